@@ -1,0 +1,1 @@
+"""Config layers, credentials and instruction files."""

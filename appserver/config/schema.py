@@ -1,0 +1,169 @@
+"""The keys of `config.toml` that we act on. Others are ignored, so that a home can be shared with the reference."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from appserver.protocol.policies import ApprovalsReviewer, GranularApproval, Personality, ReasoningSummary, SandboxMode
+
+Count = Annotated[int, Field(ge=0)]
+Seconds = Annotated[float, Field(gt=0)]
+McpApprovalMode = Literal["auto", "prompt", "writes", "approve"]
+
+# Each feature that we have, and whether it is on by default.
+FEATURES = {
+    "default_mode_request_user_input": False,
+    "goals": True,
+    "hooks": True,
+    "instant_interrupt": True,
+    "multi_agent": True,
+    "remote_compaction_v2": True,
+    "shell_tool": True,
+    "view_image": True,
+}
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(strict=True, frozen=True, defer_build=True, protected_namespaces=())
+
+
+class AuthCommand(Table):
+    command: str
+    args: list[str] = []
+
+
+class ProviderConfig(Table):
+    name: str = ""
+    base_url: str | None = None
+    wire_api: Literal["responses", "chat", "anthropic", "scripted"] = "responses"
+    script: str | None = None
+    env_key: str | None = None
+    env_key_instructions: str | None = None
+    experimental_bearer_token: str | None = None
+    auth: AuthCommand | None = None
+    requires_openai_auth: bool = False
+    query_params: dict[str, str] = {}
+    http_headers: dict[str, str] = {}
+    env_http_headers: dict[str, str] = {}
+    request_max_retries: Count = 4
+    stream_max_retries: Count = 5
+    stream_idle_timeout_ms: Count = 300_000
+    capabilities: dict[str, Any] = {}
+
+
+class McpToolConfig(Table):
+    approval_mode: McpApprovalMode | None = None
+
+
+class McpServerConfig(Table):
+    command: str | None = None
+    args: list[str] = []
+    env: dict[str, str] = {}
+    env_vars: list[str] = []
+    cwd: str | None = None
+    url: str | None = None
+    bearer_token_env_var: str | None = None
+    http_headers: dict[str, str] = {}
+    env_http_headers: dict[str, str] = {}
+    enabled: bool = True
+    required: bool = False
+    startup_timeout_sec: Seconds = 30
+    tool_timeout_sec: Seconds = 300
+    enabled_tools: list[str] | None = None
+    disabled_tools: list[str] = []
+    default_tools_approval_mode: McpApprovalMode = "auto"
+    tools: dict[str, McpToolConfig] = {}
+
+
+class WorkspaceWriteConfig(Table):
+    writable_roots: list[str] = []
+    network_access: bool = False
+    exclude_slash_tmp: bool = False
+    exclude_tmpdir_env_var: bool = False
+
+
+class EnvironmentPolicy(Table):
+    inherit: Literal["all", "core", "none"] = "all"
+    ignore_default_excludes: bool = True
+    exclude: list[str] = []
+    set: dict[str, str] = {}
+    include_only: list[str] = []
+    filters: dict[str, Literal["include", "exclude"]] = {}
+
+
+class ProfileConfig(Table):
+    extends: str | None = None
+    description: str | None = None
+    filesystem: dict[str, Any] = {}
+    network: dict[str, Any] = {}
+
+
+class AgentsConfig(Table):
+    """Any other key is the table of a role."""
+
+    model_config = ConfigDict(extra="allow")
+
+    max_depth: Count = 1
+    max_threads: Count = 6
+
+
+class ConfigValues(Table):
+    model: str | None = None
+    model_provider: str = "openai"
+    model_providers: dict[str, ProviderConfig] = {}
+    openai_base_url: str | None = None
+    review_model: str | None = None
+    service_tier: str | None = None
+    personality: Personality | None = None
+    model_reasoning_effort: str | None = None
+    model_reasoning_summary: ReasoningSummary | None = None
+    model_verbosity: Literal["low", "medium", "high"] | None = None
+    model_max_output_tokens: Count | None = None
+    forced_login_method: Literal["chatgpt", "api"] | None = None
+
+    model_context_window: Count | None = None
+    model_auto_compact_token_limit: Count | None = None
+    model_auto_compact_token_limit_scope: Literal["total", "body_after_prefix"] = "total"
+    model_post_turn_compact_threshold_percent: Annotated[int, Field(ge=0, le=100)] = 0
+    compact_prompt: str | None = None
+    experimental_compact_prompt_file: str | None = None
+
+    developer_instructions: str | None = None
+    model_instructions_file: str | None = None
+    include_permissions_instructions: bool = True
+    include_environment_context: bool = True
+    project_doc_max_bytes: Count = 32 << 10
+    project_doc_fallback_filenames: list[str] = []
+    project_root_markers: list[str] = [".git"]
+    projects: dict[str, dict[str, Any]] = {}
+
+    approval_policy: Literal["on-request", "on-failure", "never"] | GranularApproval | None = None
+    approvals_reviewer: ApprovalsReviewer = "user"
+    sandbox_mode: SandboxMode | None = None
+    sandbox_workspace_write: WorkspaceWriteConfig | None = None
+    default_permissions: str | None = None
+    permissions: dict[str, ProfileConfig] = {}
+    shell_environment_policy: EnvironmentPolicy | None = None
+
+    web_search: Literal["disabled", "cached", "indexed", "live"] | None = None
+    tool_output_token_limit: Count | None = None
+    tools: dict[str, Any] = {}
+    mcp_servers: dict[str, McpServerConfig] = {}
+    agents: AgentsConfig | None = None
+    hooks: dict[str, Any] = {}
+    bypass_hook_trust: bool = False
+    features: dict[str, Any] = {}
+    thread_unload_delay_secs: Annotated[float, Field(ge=0)] = 60
+    profile: str | None = None
+
+    @field_validator("profile")
+    @classmethod
+    def _no_profiles(cls, _: object) -> None:
+        raise ValueError("profiles are not supported; put their keys at the top level")
+
+    def feature(self, name: str) -> bool:
+        return bool(self.features.get(name, self.features.get("codex_" + name, FEATURES[name])))
+
+    def tool_enabled(self, name: str, default: bool) -> bool:
+        table = self.tools.get(name)
+        return bool(table.get("enabled", default)) if isinstance(table, dict) else default

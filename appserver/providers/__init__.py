@@ -1,0 +1,1 @@
+"""Model APIs: one adapter each, all yielding the events of `events.py`."""

@@ -1,0 +1,95 @@
+"""What a turn says to a provider and hears back, whichever API is behind it."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from appserver.protocol.responses import ContextItem
+from appserver.support.jsons import Json
+
+
+@dataclass(slots=True)
+class Request:
+    model: str
+    instructions: str
+    context: Sequence[ContextItem]
+    tools: Sequence[Json] = ()  # In the Responses forms: function, custom, namespace and web_search.
+    effort: str | None = None
+    summary: str | None = None
+    service_tier: str | None = None
+    output_schema: Json | None = None
+    originator: str = "appserver"
+    # thread_id, session_id, turn_id, root_turn_id and perhaps parent_turn_id, with whatever the client added.
+    metadata: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class ItemAdded:
+    """A message or reasoning item has begun. Deltas belong to the newest item of their type."""
+
+    item: Json
+
+
+@dataclass(slots=True)
+class Delta:
+    kind: Literal["text", "summary", "reasoning"]
+    text: str
+    index: int = 0
+
+
+@dataclass(slots=True)
+class SummaryPartAdded:
+    index: int
+
+
+@dataclass(slots=True)
+class ItemDone:
+    """A whole Responses item, which is the authority over the deltas before it."""
+
+    item: Json
+
+
+@dataclass(slots=True)
+class Usage:
+    input: int = 0  # Cached tokens included.
+    cached: int = 0
+    cache_write: int = 0
+    output: int = 0  # Reasoning tokens included.
+    reasoning: int = 0
+    total: int = 0
+
+
+@dataclass(slots=True)
+class Completed:
+    usage: Usage | None = None
+    end_turn: bool = True  # False if the model is to be asked again even without a tool call.
+
+
+Event = ItemAdded | Delta | SummaryPartAdded | ItemDone | Completed
+
+# Called once for each network read. While it waits, the stream is not read.
+Listener = Callable[[list[Event]], Awaitable[None]]
+
+
+class ModelError(Exception):
+    """A failed request. `info` is the protocol's `codexErrorInfo`, and the message is safe to show and store."""
+
+    def __init__(
+        self,
+        message: str,
+        info: str | Json = "other",
+        *,
+        retryable: bool = False,
+        retry_after: float | None = None,
+        status: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.info = info
+        self.retryable = retryable
+        self.retry_after = retry_after
+        self.status = status
+
+    @property
+    def context_full(self) -> bool:
+        return self.info == "contextWindowExceeded"

@@ -1,0 +1,1 @@
+"""JSON-RPC: messages, the outbox, connections and their transports."""

@@ -1,0 +1,38 @@
+"""Sizing, cutting and disarming text."""
+
+import re
+
+BYTES_PER_TOKEN = 4
+
+_CONTROLS = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+
+
+def tokens(size: int) -> int:
+    """The estimated tokens in so many bytes."""
+    return -(-size // BYTES_PER_TOKEN)
+
+
+def cut_middle(text: str, budget: int, marker: str = "…{tokens} tokens truncated…") -> str:
+    """Keep `budget` bytes, half from each end, around a marker."""
+    data = text.encode()
+    if len(data) <= budget:
+        return text
+    head, tail = data[: budget // 2], data[len(data) - (budget - budget // 2) :]
+    return (
+        head.decode(errors="ignore") + marker.format(tokens=tokens(len(data) - budget)) + tail.decode(errors="ignore")
+    )
+
+
+def truncated(text: str, budget: int) -> str:
+    """`cut_middle`, after a notice that tells the model how much there was."""
+    size = len(text.encode())
+    if size <= budget:
+        return text
+    lines = text.count("\n") + (not text.endswith("\n"))
+    notice = f"Warning: truncated output (original token count: {tokens(size)})\nTotal output lines: {lines}"
+    return f"{notice}\n\n{cut_middle(text, budget)}"
+
+
+def printable(text: str) -> str:
+    """Text for a terminal: control characters other than tab and newline are spelled out, so none acts."""
+    return re.sub(_CONTROLS, lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
