@@ -1,0 +1,56 @@
+"""What is known about models: OpenAI's by name, and any provider's from the list that it serves."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from appserver.providers.adapter import as_object, as_objects, as_text
+
+_EFFORTS = ("low", "medium", "high", "xhigh", "max")
+# A provider's list also has models that cannot hold a conversation.
+_OTHER_USES = r"embed|rerank|moderation|whisper|transcribe|tts|audio|realtime|dall-e|gpt-image|^sora|^babbage|^davinci"
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    id: str
+    display_name: str
+    efforts: tuple[str, ...] = ()
+    default_effort: str = "medium"
+
+
+OPENAI_MODELS = {
+    model.id: model
+    for model in (
+        ModelInfo("gpt-6.1-sol", "GPT-6.1 Sol", _EFFORTS, "low"),
+        ModelInfo("gpt-6-astra", "GPT-6 Astra", _EFFORTS, "low"),
+        ModelInfo("gpt-6-sol", "GPT-6 Sol", _EFFORTS),
+        ModelInfo("gpt-6-luna", "GPT-6 Luna", _EFFORTS),
+        ModelInfo("gpt-5.6-sol", "GPT-5.6 Sol", _EFFORTS, "low"),
+        ModelInfo("gpt-6.1-terra", "GPT-6.1 Terra", _EFFORTS, "low"),
+        ModelInfo("gpt-5.6-terra", "GPT-5.6 Terra", _EFFORTS),
+        ModelInfo("gpt-5.6-luna", "GPT-5.6 Luna", _EFFORTS),
+        ModelInfo("gpt-5.5", "GPT-5.5", _EFFORTS[:-1]),
+    )
+}
+
+
+def is_known(model: str) -> bool:
+    return model in OPENAI_MODELS
+
+
+def context_window(model: str) -> int:
+    """Too high a guess costs one refused request, after which the thread is compacted."""
+    return 200_000 if "claude-" in model else 272_000
+
+
+def listed_models(answer: Any) -> list[ModelInfo]:
+    """The models in an answer to `GET /models`, with those that we know first."""
+    found = {}
+    for entry in as_objects(as_object(answer).get("data")):
+        if (name := as_text(entry.get("id"))) and not re.search(_OTHER_USES, name):
+            levels = as_object(as_object(entry.get("capabilities")).get("effort"))
+            efforts = tuple(effort for effort in _EFFORTS if as_object(levels.get(effort)).get("supported"))
+            found[name] = ModelInfo(name, as_text(entry.get("display_name") or entry.get("name")) or name, efforts)
+    known = [model for model in OPENAI_MODELS.values() if model.id in found]
+    return known + [model for model in found.values() if not is_known(model.id)]

@@ -1,0 +1,101 @@
+"""Finding a provider's key, and keeping it out of what is shown."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import quote
+
+import anyio
+
+from appserver.config.credentials import stored_key
+from appserver.config.schema import AuthCommand, ProviderConfig
+from appserver.protocol.errors import RpcError
+from appserver.providers.events import ModelError
+
+_COMMAND_SECONDS = 30
+_SECRET_NAME = r"(?i)key|token|auth|secret|password|sig|cookie"
+
+
+class Keys:
+    """The sources of one provider's key, strongest first. Each request reads them, as a login may come between."""
+
+    def __init__(self, provider_id: str, config: ProviderConfig, home: Path) -> None:
+        self._id = provider_id
+        self._config = config
+        self._home = home
+
+    async def current(self) -> str | None:
+        """The key, or None if the provider takes none. Raises ModelError, saying what to set, if it is missing."""
+        config = self._config
+        if config.auth and not (config.env_key or config.experimental_bearer_token):
+            return await _printed_by(config.auth)
+        return self.at_hand()
+
+    def at_hand(self) -> str | None:
+        """`current`, short of running a command."""
+        config = self._config
+        if config.env_key:
+            if key := os.environ.get(config.env_key, "").strip():
+                return key
+            advice = config.env_key_instructions or f"Set it to your key for the provider `{self._id}`."
+            raise ModelError(f"Missing environment variable: `{config.env_key}`. {advice}")
+        if config.experimental_bearer_token:
+            return config.experimental_bearer_token.strip()
+        if config.auth or not config.requires_openai_auth:
+            return None
+        try:
+            stored = stored_key(self._home)
+        except RpcError as error:
+            raise ModelError(error.message) from None
+        if stored or self._id != "openai":
+            return stored and stored.strip()
+        if key := os.environ.get("OPENAI_API_KEY", "").strip():
+            return key
+        raise ModelError("No OpenAI API key. Set `OPENAI_API_KEY`, log in with a key, or set another `model_provider`.")
+
+    @property
+    def advice(self) -> str:
+        """What to do when the provider refuses the key."""
+        config = self._config
+        if config.env_key:
+            return f"check the key in `{config.env_key}`"
+        if config.experimental_bearer_token:
+            return "check the key in `experimental_bearer_token`"
+        if config.auth:
+            return f"check the key that `{config.auth.command}` prints"
+        if config.requires_openai_auth:
+            variable = ", or `OPENAI_API_KEY` if there is none" if self._id == "openai" else ""
+            return f"check the key in {self._home / 'auth.json'}{variable}"
+        return f"if it needs a key, set `env_key` in [model_providers.{self._id}]"
+
+
+def secrets_among(named_values: Iterable[tuple[str, str]]) -> list[str]:
+    """The headers and query parameters that look like credentials, less a scheme such as "Bearer"."""
+    return [value.strip().rpartition(" ")[2] for name, value in named_values if re.search(_SECRET_NAME, name)]
+
+
+def redact(text: str, secrets: Iterable[str]) -> str:
+    # One to three characters are a placeholder for a server that ignores them, and would match ordinary words.
+    for secret in sorted((secret for secret in secrets if len(secret) > 3), key=len, reverse=True):
+        for spelling in secret, quote(secret, safe=""), secret.replace("/", "\\/"):
+            text = text.replace(spelling, "[redacted]")
+    return text
+
+
+async def _printed_by(auth: AuthCommand) -> str:
+    from subprocess import DEVNULL
+
+    failure = f"The provider's `auth` command `{auth.command}`"
+    try:
+        with anyio.fail_after(_COMMAND_SECONDS):
+            done = await anyio.run_process([auth.command, *auth.args], stdin=DEVNULL, stderr=DEVNULL, check=False)
+    except TimeoutError:
+        raise ModelError(f"{failure} did not finish in {_COMMAND_SECONDS} s.") from None
+    except (OSError, ValueError) as error:
+        raise ModelError(f"{failure} could not be run: {error}") from None
+    if done.returncode:
+        raise ModelError(f"{failure} exited with status {done.returncode}.")
+    if not (key := done.stdout.decode(errors="replace").strip()):
+        raise ModelError(f"{failure} printed no key.")
+    return key

@@ -1,0 +1,127 @@
+"""A thread's way to its model. Adapters and the HTTP client are imported when a request first needs them."""
+
+import contextlib
+import importlib
+import re
+import time
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio
+
+from appserver.config.schema import ConfigValues, ProviderConfig
+from appserver.providers.adapter import Adapter
+from appserver.providers.catalog import OPENAI_MODELS, ModelInfo, listed_models
+from appserver.providers.events import Listener, ModelError, Request
+from appserver.providers.keys import Keys
+from appserver.support.jsons import Json
+
+if TYPE_CHECKING:
+    from appserver.providers.endpoint import Endpoint
+
+# For each `wire_api` that speaks HTTP, the class in the module of that name.
+_ADAPTERS = {"responses": "Responses", "chat": "Chat", "anthropic": "Anthropic"}
+_AZURE = r"(?i)^https://[^/]*\.((openai|cognitiveservices|aoai|services\.ai)\.azure\.|azure-api\.|azurefd\.)"
+
+_LIST_SECONDS = 1.5
+_KEEP_LIST_SECONDS = 300
+_KEEP_FAILURE_SECONDS = 20
+_lists: dict[str, tuple[float, list[ModelInfo]]] = {}  # By provider and key: until when it holds, and the list.
+
+
+class Provider:
+    def __init__(self, provider_id: str, config: ProviderConfig, values: ConfigValues, home: Path) -> None:
+        self.id = provider_id
+        self.config = config
+        self._values = values
+        self._home = home
+        self._keys = Keys(provider_id, config, home)
+
+    async def stream(self, request: Request, listener: Listener) -> None:
+        """One attempt, with its silent retries. Returns after delivering `Completed`, or raises ModelError."""
+        if self.config.wire_api == "scripted":
+            from appserver.providers.scripted import play
+
+            await play(self._script(), request, listener)
+        else:
+            self._check_model(request)
+            await self._endpoint.stream(self._api(request, self._values), listener)
+
+    async def compact(self, request: Request) -> list[Json]:
+        """The history that `POST /responses/compact` gives in place of the request's."""
+        if self.config.wire_api == "scripted":
+            from appserver.providers.scripted import bookmark
+
+            return [bookmark(request.context)]
+        from appserver.providers.responses import compaction_output, compaction_request
+
+        self._check_model(request)
+        return compaction_output(await self._endpoint.fetch("/responses/compact", compaction_request(request)))
+
+    @property
+    def remote_compaction(self) -> bool:
+        config = self.config
+        if config.wire_api != "responses":
+            return config.wire_api == "scripted"  # A summary would take a reply, and lose the place in the script.
+        if (stated := config.capabilities.get("remote_compaction")) in ("v2", "unsupported"):
+            return bool(stated == "v2")
+        return self._is_openai or config.name.lower() == "azure" or bool(re.match(_AZURE, config.base_url or ""))
+
+    @property
+    def hosts_web_search(self) -> bool:
+        return self._is_openai
+
+    def takes_custom_tools(self, model: str) -> bool:
+        family = re.match(r"gpt-(\d)", model)  # One digit: Azure spells 3.5 as "gpt-35".
+        return self.config.wire_api == "responses" and family is not None and int(family[1]) >= 5
+
+    async def models(self) -> list[ModelInfo]:
+        """The provider's own list, if it gives one quickly. Never raises."""
+        listed = []
+        if self.config.wire_api != "scripted":
+            with contextlib.suppress(ModelError):
+                listed = await self._listed()
+        return list(listed or (OPENAI_MODELS.values() if self._is_openai else ()))
+
+    def credential_problem(self) -> str | None:
+        """What to set if the key is missing. Uses no network and runs no command."""
+        try:
+            self._keys.at_hand()
+        except ModelError as error:
+            return error.message
+        return None
+
+    async def _listed(self) -> list[ModelInfo]:
+        name = repr((self.config, self._keys.at_hand()))
+        until, listed = _lists.get(name, (0, []))
+        if until <= time.monotonic():
+            with anyio.move_on_after(_LIST_SECONDS), contextlib.suppress(ModelError):
+                listed = listed_models(await self._endpoint.fetch("/models", query=self._api.models_query))
+            _lists[name] = time.monotonic() + (_KEEP_LIST_SECONDS if listed else _KEEP_FAILURE_SECONDS), listed
+        return listed
+
+    @property
+    def _is_openai(self) -> bool:
+        return self.config.wire_api == "responses" and self.config.name == "OpenAI"
+
+    @cached_property
+    def _api(self) -> type[Adapter]:
+        name = self.config.wire_api
+        api: type[Adapter] = getattr(importlib.import_module(f"{__package__}.{name}"), _ADAPTERS[name])
+        return api
+
+    @cached_property
+    def _endpoint(self) -> "Endpoint":
+        from appserver.providers.endpoint import Endpoint
+
+        return Endpoint(self.id, self.config, self._keys, self._api)
+
+    def _check_model(self, request: Request) -> None:
+        if not request.model and self.id != "llamacpp":  # llama.cpp serves the model that it was started with.
+            raise ModelError(f"The provider `{self.id}` has no default model. Set `model` in config.toml.")
+
+    def _script(self) -> Path:
+        if not self.config.script:
+            raise ModelError(f"Set `script` in [model_providers.{self.id}] to the file of replies to play.")
+        return self._home / Path(self.config.script).expanduser()

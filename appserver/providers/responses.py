@@ -1,0 +1,179 @@
+"""OpenAI's Responses API, whose items are our own: the context goes out as it is, and the answer is only checked."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from appserver.protocol.responses import ContextItem, message
+from appserver.providers import failures
+from appserver.providers.adapter import Adapter, as_count, as_object, as_objects, as_text
+from appserver.providers.catalog import OPENAI_MODELS
+from appserver.providers.events import Delta, ItemAdded, ItemDone, ModelError, Request, SummaryPartAdded, Usage
+from appserver.providers.reply import OWN_REASONING, fresh_id
+from appserver.support.jsons import Json, dumps, to_text, without_nulls
+
+
+class Responses(Adapter):
+    path = "/responses"
+    _any_done = False
+
+    def headers(self) -> dict[str, str]:
+        metadata = self.request.metadata
+        return super().headers() | {
+            "originator": self.request.originator,
+            "session-id": metadata.get("session_id", ""),
+            "thread-id": metadata.get("thread_id", ""),
+            "x-client-request-id": metadata.get("thread_id", ""),
+        }
+
+    def encode(self) -> bytes:
+        request, known = self.request, OPENAI_MODELS.get(self.request.model)
+        summary = request.summary or ("none" if known else "auto")
+        reasoning = {
+            "effort": self.effort or (known and known.default_effort),
+            "summary": None if summary == "none" else summary,
+        }
+        text: Json = {"verbosity": known and (self.values.model_verbosity or "low")}
+        if request.output_schema is not None:
+            text["format"] = {"type": "json_schema", "strict": True, "name": "output", "schema": request.output_schema}
+        fields = {
+            "model": request.model,
+            "stream": True,
+            "store": False,
+            "include": ["reasoning.encrypted_content"],
+            "tools": request.tools,
+            "tool_choice": "auto",
+            "parallel_tool_calls": True,
+            "reasoning": without_nulls(reasoning) or None,
+            "text": without_nulls(text) or None,
+            "max_output_tokens": self.values.model_max_output_tokens or None,
+            "service_tier": request.service_tier,
+            "prompt_cache_key": request.metadata.get("session_id") or request.metadata.get("thread_id"),
+            "client_metadata": request.metadata,
+        }
+        return _with_input(without_nulls(fields), request.instructions, request.context)
+
+    def decode(self, event: Json) -> None:
+        match event.get("type"):
+            case "response.output_text.delta" | "response.refusal.delta":
+                if text := as_text(event.get("delta")):
+                    self.events.append(Delta("text", text))
+            case "response.reasoning_summary_text.delta":
+                if text := as_text(event.get("delta")):
+                    self.events.append(Delta("summary", text, as_count(event.get("summary_index"))))
+            case "response.reasoning_text.delta":
+                if text := as_text(event.get("delta")):
+                    self.events.append(Delta("reasoning", text, as_count(event.get("content_index"))))
+            case "response.reasoning_summary_part.added":
+                self.events.append(SummaryPartAdded(as_count(event.get("summary_index"))))
+            case "response.output_item.added":
+                item = as_object(event.get("item"))
+                if item.get("type") in ("message", "reasoning") and (added := _mended(item)):
+                    self.events.append(ItemAdded(added))
+            case "response.output_item.done":
+                self._done(as_object(event.get("item")))
+            case "response.completed" | "response.incomplete":
+                self._finish(as_object(event.get("response")), whole=event["type"] == "response.completed")
+            case "response.failed":
+                raise failures.stream_failure(as_object(event.get("response")).get("error") or "the response failed")
+            case "error":
+                raise failures.stream_failure(event.get("error") or event)
+            case None if event.get("error"):
+                raise failures.stream_failure(event["error"])
+
+    def end(self) -> None:
+        raise failures.disconnected("the stream closed before response.completed")
+
+    def _done(self, item: Json) -> None:
+        self._any_done = True
+        if mended := _mended(item):
+            self.events.append(ItemDone(mended))
+
+    def _finish(self, response: Json, whole: bool) -> None:
+        if not self._any_done:  # Some servers give their items only here.
+            for item in as_objects(response.get("output")):
+                self._done(item)
+        usage = _usage(as_object(response.get("usage")))
+        if whole and response.get("status") != "incomplete":
+            self.complete(usage, end_turn=response.get("end_turn") is not False)
+            return
+        match as_object(response.get("incomplete_details")).get("reason"):
+            case "interrupted":
+                self.complete(usage, end_turn=False)
+            case "max_output_tokens":
+                raise failures.cut_off()
+            case "content_filter":
+                raise failures.filtered()
+            case reason:
+                raise failures.disconnected(f"the response is incomplete ({reason or 'no reason given'})")
+
+
+def compaction_request(request: Request) -> bytes:
+    return _with_input({"model": request.model}, request.instructions, request.context)
+
+
+def compaction_output(answer: Any) -> list[Json]:
+    output = [mended for item in as_objects(as_object(answer).get("output")) if (mended := _mended(item))]
+    if not output:
+        raise ModelError("The provider's answer to /responses/compact has no `output` items.")
+    return output
+
+
+def _with_input(fields: Json, instructions: str, context: Sequence[ContextItem]) -> bytes:
+    own = f'"{OWN_REASONING}_'.encode()
+    items = [dumps(message("developer", instructions))] if instructions else []
+    items += [item.data for item in context if item.type != "reasoning" or own not in item.data]
+    return b"".join((dumps(fields)[:-1], b',"input":[', b",".join(items), b"]}"))
+
+
+def _mended(item: Json) -> Json | None:
+    """The item with the fields that its type must have, or None if it is of no use."""
+    if not as_text(item.get("id")):
+        item.pop("id", None)
+    match as_text(item.get("type")):
+        case "message":
+            content = item.get("content")
+            parts = [{"text": content}] if isinstance(content, str) else as_objects(content)
+            return item | {"role": as_text(item.get("role")) or "assistant", "content": list(map(_part, parts))}
+        case "reasoning":
+            lists = {key: _texts(item.get(key)) for key in ("summary", "content") if key == "summary" or item.get(key)}
+            return item | lists
+        case "function_call" | "custom_tool_call" as kind:
+            # A call that the output limit cut short must not run.
+            if not as_text(item.get("name")) or item.get("status") == "incomplete":
+                return None
+            if not as_text(item.get("namespace")):
+                item.pop("namespace", None)
+            key, empty = ("arguments", "{}") if kind == "function_call" else ("input", "")
+            given = item.get(key) or empty
+            call_id = as_text(item.get("call_id")) or fresh_id("call")
+            return item | {"call_id": call_id, key: given if isinstance(given, str) else to_text(given)}
+        case "compaction_summary":
+            return item | {"type": "compaction"}
+        case "":
+            return None
+    return item
+
+
+def _part(part: Json) -> Json:
+    if part.get("type") in ("input_text", "input_image") and isinstance(part.get("text", ""), str):
+        return part  # Of a prompt that /responses/compact kept.
+    return {"type": "output_text", "text": as_text(part.get("text") or part.get("refusal"))}
+
+
+def _texts(parts: Any) -> list[Json]:
+    return [part for part in as_objects(parts) if isinstance(part.get("text"), str)]
+
+
+def _usage(usage: Json) -> Usage | None:
+    if not usage:
+        return None
+    taken, given = as_count(usage.get("input_tokens")), as_count(usage.get("output_tokens"))
+    details = as_object(usage.get("input_tokens_details"))
+    return Usage(
+        input=taken,
+        cached=as_count(details.get("cached_tokens")),
+        cache_write=as_count(details.get("cache_write_tokens")),
+        output=given,
+        reasoning=as_count(as_object(usage.get("output_tokens_details")).get("reasoning_tokens")),
+        total=as_count(usage.get("total_tokens")) or taken + given,
+    )

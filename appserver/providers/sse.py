@@ -1,0 +1,55 @@
+"""Splitting a byte stream into server-sent events, with no I/O."""
+
+import codecs
+
+MAX_EVENT = 64 << 20
+
+
+class EventSplitter:
+    """Yields each event's `data`. The other fields are dropped: every stream we read names its events in the data."""
+
+    def __init__(self, limit: int = MAX_EVENT) -> None:
+        self._limit = limit
+        self._line = bytearray()  # The line that has not ended yet.
+        self._data: list[bytes] = []  # The data lines of the event that has not ended yet.
+        self._size = 0
+        self._at_start = True
+        self._after_cr = False
+
+    def feed(self, data: bytes) -> list[bytes]:
+        """The payloads of the events that `data` completes. Raises ValueError once an event is over the limit."""
+        payloads = []
+        parts, size = self._data, self._size
+        for line in self._lines(data):
+            if not line:
+                if parts:
+                    payloads.append(b"\n".join(parts))
+                    parts, size = [], 0
+            elif line.startswith(b"data:") or line == b"data":
+                parts.append(line[5:].removeprefix(b" "))
+                size += len(line)
+        self._data, self._size = parts, size
+        if size + len(self._line) > self._limit:
+            raise ValueError(f"an event of the stream is longer than {self._limit} bytes")
+        return payloads
+
+    def close(self) -> list[bytes]:
+        """The last payload, if the stream ended without a blank line."""
+        return self.feed(b"\r\r")
+
+    def _lines(self, data: bytes) -> list[bytes]:
+        if not data:
+            return []
+        if self._after_cr:
+            data = data.removeprefix(b"\n")
+        self._after_cr = data.endswith(b"\r")
+        lines = data.splitlines()
+        rest = lines.pop() if lines and not data.endswith((b"\n", b"\r")) else b""
+        if lines and self._line:
+            lines[0] = bytes(self._line) + lines[0]
+            self._line.clear()
+        if lines and self._at_start:
+            lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
+            self._at_start = False
+        self._line += rest
+        return lines
