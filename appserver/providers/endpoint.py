@@ -27,6 +27,8 @@ _CONNECT_SECONDS = 15.0
 _DRAIN_SECONDS = 0.1
 _ERROR_BYTES = 64 << 10
 _MESSAGE_CHARS = 4000
+_HEADER_NAME = re.compile(r"[0-9a-z_!#$%&'*+.^`|~-]+")
+_NOT_IN_HEADER = re.compile(r"[\x00-\x08\n-\x1f\x7f\ud800-\udfff]")
 
 
 class Endpoint:
@@ -145,7 +147,7 @@ class Endpoint:
             headers |= {name.lower(): value.strip() for name, value in layer.items() if value}
         self._secrets.update(secrets_among(headers.items()), from_env.values())
         for name, value in headers.items():
-            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not value.isprintable():
+            if not _HEADER_NAME.fullmatch(name) or _NOT_IN_HEADER.search(value):
                 raise ModelError(f"The header {name!r} cannot be sent: its name or value holds a forbidden character.")
         return [(name.encode(), value.encode()) for name, value in headers.items()]
 

@@ -71,8 +71,9 @@ class Keys:
 
 
 def secrets_among(named_values: Iterable[tuple[str, str]]) -> list[str]:
-    """The headers and query parameters that look like credentials, less a scheme such as "Bearer"."""
-    return [value.strip().rpartition(" ")[2] for name, value in named_values if re.search(_SECRET_NAME, name)]
+    """The headers and query parameters that look like credentials, with and without a scheme such as "Bearer"."""
+    values = [value for name, value in named_values if re.search(_SECRET_NAME, name)]
+    return values + [value.partition(" ")[2] for value in values]
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:

@@ -1,0 +1,193 @@
+"""Anthropic's Messages API."""
+
+import re
+from collections.abc import Iterator
+from typing import ClassVar
+
+from appserver.config.schema import ConfigValues
+from appserver.providers import failures
+from appserver.providers.adapter import as_count, as_object, as_text
+from appserver.providers.conversation import Call, Content, Conversation, Image, Reasoning, Round
+from appserver.providers.events import ModelError, Request, Usage
+from appserver.providers.translator import PartialCall, Translator
+from appserver.support.jsons import Json, dumps, loads, to_text, without_nulls
+
+_VERSION = "2026-10-21"
+_MAX_TOKENS = 32_000  # The API requires a limit, and every current model allows this one.
+_SEAL = "anthropic:"  # In `encrypted_content`, before a thinking block as it came.
+_CACHE = {"cache_control": {"type": "ephemeral"}}
+_DATA_URL = re.compile(r"data:(image/(?:jpeg|png|gif|webp));base64,")
+
+# Models up to 4.5 take a budget of tokens for thinking, where later ones take an effort.
+_BUDGETED = r"claude-(3|[a-z]+-4(-[015])?(\D\d{8}|$))"
+_BUDGETS = {"low": 2_000, "medium": 8_000, "high": 16_000, "xhigh": 24_000, "max": 24_000}
+_MIN_BUDGET = 1024
+
+
+class Anthropic(Translator):
+    path = "/messages"
+    models_query: ClassVar = {"limit": "1000"}
+    reasoning_kind = "summary"
+
+    def __init__(self, request: Request, values: ConfigValues) -> None:
+        super().__init__(request, values)
+        self._block: Json = {}  # The one that is streaming.
+        self._thinking: list[str] = []
+        self._stop_reason = ""
+        self._usage: Json = {}
+
+    @staticmethod
+    def authorize(key: str | None) -> dict[str, str]:
+        return {"anthropic-version": _VERSION, "x-api-key": key or ""}
+
+    def encode(self) -> bytes:
+        request, conversation = self.request, Conversation(self.request, self.toolbox)
+        system = _blocks([*conversation.system])
+        messages = [message for round in conversation.rounds for message in _messages(round)]
+        # Three of the four marks: after the tools and system, where the last request ended, and where this one does.
+        for blocks in system, *(message["content"] for message in messages[-3::2]):
+            if blocks:
+                blocks[-1] |= _CACHE
+        limit = self.values.model_max_output_tokens or _MAX_TOKENS
+        thinking, effort = self._thinking_and_effort(limit)
+        schema = request.output_schema
+        output = {"effort": effort, "format": None if schema is None else {"type": "json_schema", "schema": schema}}
+        tools = [
+            {"name": tool["name"], "description": tool["description"], "input_schema": tool["parameters"]}
+            for tool in self.toolbox.functions
+        ]
+        body = {
+            "model": request.model,
+            "max_tokens": limit,
+            "stream": True,
+            "system": system or None,
+            "messages": messages,
+            "tools": tools or None,
+            "thinking": thinking,
+            "output_config": without_nulls(output) or None,
+        }
+        return dumps(without_nulls(body))
+
+    def _thinking_and_effort(self, limit: int) -> tuple[Json | None, str | None]:
+        effort = "low" if self.effort == "minimal" else self.effort
+        if not effort or effort == "none":
+            return None, None
+        if re.search(_BUDGETED, self.request.model):
+            budget = min(_BUDGETS.get(effort, _BUDGETS["medium"]), limit * 3 // 4)
+            return {"type": "enabled", "budget_tokens": budget} if budget >= _MIN_BUDGET else None, None
+        return {"type": "adaptive", "display": "omitted" if self.request.summary == "none" else "summarized"}, effort
+
+    def decode(self, event: Json) -> None:
+        match event.get("type"):
+            case "content_block_delta":
+                self._add(as_object(event.get("delta")))
+            case "content_block_start":
+                self._start(as_object(event.get("content_block")))
+            case "content_block_stop":
+                self._stop()
+            case "message_start":
+                self._usage = as_object(as_object(event.get("message")).get("usage"))
+            case "message_delta":
+                self._usage |= without_nulls(as_object(event.get("usage")))
+                self._stop_reason = as_text(as_object(event.get("delta")).get("stop_reason")) or self._stop_reason
+            case "message_stop":
+                self._stop_reason = self._stop_reason or "end_turn"
+                self.end()
+            case "error" | None if "error" in event:
+                raise failures.stream_failure(event["error"])
+
+    def end(self) -> None:
+        if not self._stop_reason:
+            raise failures.disconnected("the stream closed before a stop reason")
+        self._stop()
+        self.close_item()
+        match self._stop_reason:
+            case "max_tokens":
+                raise failures.cut_off()
+            case "model_context_window_exceeded":
+                raise ModelError("The model's context window filled up during its answer.", "contextWindowExceeded")
+            case "refusal":
+                raise ModelError("The model refused to answer.")
+            case "schema_enforcement_failed":
+                raise ModelError("The model could not make its answer fit `outputSchema`.")
+        self.release_calls()
+        self.complete(_usage(self._usage), end_turn=self._stop_reason != "pause_turn")
+
+    def _start(self, block: Json) -> None:
+        self._stop()
+        self._block = block
+        if block.get("type") == "tool_use":
+            self.close_item()
+            self.calls.append(PartialCall(as_text(block.get("id")), as_text(block.get("name"))))
+            return
+        self.release_calls()  # Blocks must go back in the order in which they came.
+        if block.get("type") in ("thinking", "redacted_thinking"):
+            self.think("")
+        self._add({"text": block.get("text"), "thinking": block.get("thinking")})
+
+    def _add(self, delta: Json) -> None:
+        if text := as_text(delta.get("text")):
+            self.say(text)
+        elif thought := as_text(delta.get("thinking")):
+            self._thinking.append(thought)
+            self.think(thought)
+        elif signature := as_text(delta.get("signature")):
+            self._block["signature"] = signature
+        elif (fragment := as_text(delta.get("partial_json"))) and self._block.get("type") == "tool_use":
+            self.calls[-1].fragments.append(fragment)
+
+    def _stop(self) -> None:
+        """A message stays open, since one answer may come as several text blocks."""
+        block, self._block = self._block, {}
+        match block.get("type"):
+            case "tool_use" if not self.calls[-1].fragments:
+                self.calls[-1].fragments.append(to_text(block.get("input") or {}))
+            case "thinking":
+                if signature := as_text(block.get("signature")):
+                    signed = {"type": "thinking", "thinking": "".join(self._thinking), "signature": signature}
+                    self.sealed = _SEAL + to_text(signed)
+                self.close_item()
+            case "redacted_thinking":
+                self.sealed = _SEAL + to_text(block)
+                self.close_item()
+        self._thinking.clear()
+
+
+def _messages(round: Round) -> Iterator[Json]:
+    if round.assistant:
+        yield {"role": "assistant", "content": [block for part in round.assistant if (block := _said(part))]}
+    results = [{"type": "tool_result", "tool_use_id": call.id, "content": _blocks(call.result)} for call in round.calls]
+    yield {"role": "user", "content": results + _blocks(round.user)}
+
+
+def _said(part: str | Reasoning | Call) -> Json | None:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    if isinstance(part, Call):
+        return {"type": "tool_use", "id": part.id, "name": part.name, "input": part.arguments}
+    try:
+        return as_object(loads(part.sealed.removeprefix(_SEAL).encode())) if part.sealed.startswith(_SEAL) else None
+    except ValueError:
+        return None  # A client can inject any item.
+
+
+def _blocks(content: Content) -> list[Json]:
+    return [{"type": "text", "text": part} if isinstance(part, str) else _image(part) for part in content]
+
+
+def _image(image: Image) -> Json:
+    if inline := _DATA_URL.match(image.url):
+        source = {"type": "base64", "media_type": inline[1], "data": image.url[inline.end() :]}
+        return {"type": "image", "source": source}
+    if image.url.startswith(("http://", "https://")):
+        return {"type": "image", "source": {"type": "url", "url": image.url}}
+    return {"type": "text", "text": "[An image in a format that this model cannot be given]"}
+
+
+def _usage(usage: Json) -> Usage | None:
+    if not usage:
+        return None
+    read, written = as_count(usage.get("cache_read_input_tokens")), as_count(usage.get("cache_creation_input_tokens"))
+    taken, given = as_count(usage.get("input_tokens")) + read + written, as_count(usage.get("output_tokens"))
+    thinking = as_count(as_object(usage.get("output_tokens_details")).get("thinking_tokens"))
+    return Usage(input=taken, cached=read, cache_write=written, output=given, reasoning=thinking, total=taken + given)

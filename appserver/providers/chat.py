@@ -1,0 +1,169 @@
+"""The Chat Completions API, as OpenAI defines it and as compatible servers bend it."""
+
+from collections.abc import Iterator
+
+from appserver.config.schema import ConfigValues
+from appserver.providers import failures
+from appserver.providers.adapter import as_count, as_object, as_objects, as_text
+from appserver.providers.conversation import Content, Conversation, Image, Reasoning, Round
+from appserver.providers.events import Request, Usage
+from appserver.providers.translator import PartialCall, Translator
+from appserver.support.jsons import Json, dumps, loads, to_text, without_nulls
+
+# Servers name the field for reasoning in two ways, and want it back under the name that they gave it.
+_REASONING_FIELDS = {"chat:reasoning_content": "reasoning_content", "chat:reasoning": "reasoning"}
+
+
+class Chat(Translator):
+    path = "/chat/completions"
+    reasoning_kind = "reasoning"
+
+    def __init__(self, request: Request, values: ConfigValues) -> None:
+        super().__init__(request, values)
+        self._latest: dict[int | None, PartialCall] = {}  # By index.
+        self._finish_reason = ""
+        self._usage: Json = {}
+
+    def encode(self) -> bytes:
+        request, conversation = self.request, Conversation(self.request, self.toolbox)
+        messages = [{"role": "system", "content": "\n\n".join(conversation.system)}] if conversation.system else []
+        body: Json = {
+            "model": request.model,
+            "messages": messages + [message for round in conversation.rounds for message in _messages(round)],
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            "reasoning_effort": self.effort,
+            "max_completion_tokens": self.values.model_max_output_tokens or None,
+            "service_tier": request.service_tier,
+        }
+        if functions := self.toolbox.functions:
+            body["tools"] = [{"type": "function", "function": function} for function in functions]
+        if request.output_schema is not None:
+            schema = {"name": "output", "strict": True, "schema": request.output_schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        return dumps(without_nulls(body))
+
+    def decode(self, event: Json) -> None:
+        if error := event.get("error"):
+            raise failures.stream_failure(error)
+        if usage := event.get("usage"):
+            self._usage = as_object(usage)
+        for choice in as_objects(event.get("choices")):
+            delta = as_object(choice.get("delta"))
+            for sealed, field in _REASONING_FIELDS.items():
+                if thought := as_text(delta.get(field)):
+                    self.think(thought)
+                    self.sealed = sealed
+                    break  # Some servers fill both.
+            if text := as_text(delta.get("content") or delta.get("refusal")):
+                self.say(text)
+            if fragments := delta.get("tool_calls"):
+                for fragment in as_objects(fragments):
+                    self._add_fragment(fragment)
+            if reason := choice.get("finish_reason"):
+                self._finish_reason = as_text(reason)
+
+    def closed(self) -> None:
+        self._finish_reason = self._finish_reason or "stop"
+        self.end()
+
+    def end(self) -> None:
+        """Usage comes after the finish reason, so nothing is complete before the stream's end."""
+        match self._finish_reason:
+            case "":
+                raise failures.disconnected("the stream closed before a finish reason")
+            case "error":
+                raise failures.disconnected("the provider ended the answer with an error")
+            case "content_filter":
+                raise failures.filtered()
+            case "length":
+                self.close_item()
+                raise failures.cut_off()
+        self.close_item()
+        self.release_calls()
+        self.complete(_usage(self._usage))
+
+    def _add_fragment(self, fragment: Json) -> None:
+        function = as_object(fragment.get("function"))
+        call_id, name, index = as_text(fragment.get("id")), as_text(function.get("name")), fragment.get("index")
+        index = index if type(index) is int else None
+        call = self._latest.get(index)
+        if index is None and call_id:
+            call = next((known for known in self.calls if known.id == call_id), call)
+        # Where indexes are missing or all 0, the next call shows by a name, with a new id or after whole arguments.
+        if call and call.name and name and (call_id != call.id if call_id and call.id else _is_whole(call)):
+            call = None
+        if not call:
+            self.calls.append(call := PartialCall())
+        self._latest[index] = call
+        call.id = call.id or call_id
+        if name != call.name:
+            call.name += name
+        if arguments := function.get("arguments"):
+            call.fragments.append(arguments if isinstance(arguments, str) else to_text(arguments))
+
+
+def _is_whole(call: PartialCall) -> bool:
+    try:
+        loads("".join(call.fragments).encode())
+    except ValueError:
+        return False
+    return True
+
+
+def _messages(round: Round) -> Iterator[Json]:
+    calls = round.calls
+    if round.assistant:
+        text = "\n\n".join(part for part in round.assistant if isinstance(part, str))
+        message: Json = {"role": "assistant", "content": text or None}
+        if calls:
+            message["tool_calls"] = [
+                {
+                    "id": call.id,
+                    "type": "function",
+                    "function": {"name": call.name, "arguments": to_text(call.arguments)},
+                }
+                for call in calls
+            ]
+            # A model needs its reasoning back only to carry on after its calls.
+            for part in round.assistant:
+                if isinstance(part, Reasoning) and (field := _REASONING_FIELDS.get(part.sealed)):
+                    message[field] = message.get(field, "") + part.text
+        yield message
+
+    shown: Content = []  # A tool message holds only text, so its images follow in the user's.
+    for call in calls:
+        texts = [part for part in call.result if isinstance(part, str)]
+        if images := [part for part in call.result if isinstance(part, Image)]:
+            shown += [f"[Images from the tool call {call.id}]", *images]
+            texts.append("[The images follow in the next user message.]")
+        yield {"role": "tool", "tool_call_id": call.id, "content": "\n".join(texts)}
+    if content := shown + round.user:
+        yield {"role": "user", "content": _user_content(content)}
+
+
+def _user_content(content: Content) -> str | list[Json]:
+    texts = [part for part in content if isinstance(part, str)]
+    if len(texts) == len(content):
+        return "\n\n".join(texts)  # The form that every server takes.
+    return [{"type": "text", "text": part} if isinstance(part, str) else _image(part) for part in content]
+
+
+def _image(image: Image) -> Json:
+    detail = {"detail": image.detail} if image.detail else {}
+    return {"type": "image_url", "image_url": {"url": image.url} | detail}
+
+
+def _usage(usage: Json) -> Usage | None:
+    if not usage:
+        return None
+    taken, given = as_count(usage.get("prompt_tokens")), as_count(usage.get("completion_tokens"))
+    details = as_object(usage.get("prompt_tokens_details"))
+    return Usage(
+        input=taken,
+        cached=as_count(details.get("cached_tokens")),
+        cache_write=as_count(details.get("cache_write_tokens")),
+        output=given,
+        reasoning=as_count(as_object(usage.get("completion_tokens_details")).get("reasoning_tokens")),
+        total=as_count(usage.get("total_tokens")) or taken + given,
+    )

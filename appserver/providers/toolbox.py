@@ -1,0 +1,58 @@
+"""A request's tools as plain functions with flat names, for the APIs that have nothing else."""
+
+import re
+import zlib
+from collections.abc import Sequence
+
+from appserver.providers.adapter import as_object, as_text
+from appserver.support.jsons import Json
+
+_MAX_NAME = 64
+_FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+
+
+class Toolbox:
+    """Hosted tools are left out: only OpenAI can run them."""
+
+    def __init__(self, tools: Sequence[Json]) -> None:
+        self.functions: list[Json] = []  # Each has a name, a description and parameters.
+        self._flat: dict[tuple[str, str], str] = {}
+        self._original: dict[str, tuple[str, str]] = {}
+        for tool in tools:
+            if tool["type"] in ("function", "custom"):
+                self._add("", tool)
+            elif tool["type"] == "namespace":
+                for index, member in enumerate(tool["tools"]):
+                    # What is said of the whole namespace is said once, with its first tool.
+                    self._add(tool["name"], member, "" if index else as_text(tool.get("description")))
+
+    def flat_name(self, namespace: str, name: str) -> str:
+        """Such as `mcp__server__tool`. A name that is too long or taken ends in a checksum of the original."""
+        key = namespace, name
+        if key not in self._flat:
+            flat = stem = _legal(f"{namespace.removesuffix('__')}__{name}" if namespace else name)
+            checksum = 0
+            while len(flat) > _MAX_NAME or flat in self._original:
+                checksum = zlib.crc32(repr(key).encode(), checksum)
+                flat = f"{stem[: _MAX_NAME - 9]}_{checksum:08x}"
+            self._flat[key], self._original[flat] = flat, key
+        return self._flat[key]
+
+    def original_name(self, flat: str) -> Json:
+        """The `name` and any `namespace` of a call. A name that the model made up is made fit to be sent back."""
+        namespace, name = self._original.get(flat) or ("", _legal(flat)[:_MAX_NAME])
+        return {"name": name, "namespace": namespace} if namespace else {"name": name}
+
+    def _add(self, namespace: str, tool: Json, preface: str = "") -> None:
+        schema = _FREE_TEXT if tool.get("type") == "custom" else as_object(tool.get("parameters"))
+        self.functions.append(
+            {
+                "name": self.flat_name(namespace, tool["name"]),
+                "description": f"{preface}\n\n{as_text(tool.get('description'))}".strip(),
+                "parameters": {"properties": {}} | schema | {"type": "object"},
+            }
+        )
+
+
+def _legal(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name) or "unnamed"

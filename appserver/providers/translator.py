@@ -1,0 +1,81 @@
+"""The base of the adapters whose API is not Responses: it builds Responses items from the pieces that they stream."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+from appserver.config.schema import ConfigValues
+from appserver.providers.adapter import Adapter
+from appserver.providers.events import Delta, ItemAdded, ItemDone, Request, SummaryPartAdded
+from appserver.providers.reply import OWN_REASONING, assistant_message, fresh_id
+from appserver.providers.toolbox import Toolbox
+from appserver.support.jsons import Json
+
+_MAX_CALL_ID = 64  # The most that Responses takes back.
+
+
+@dataclass(slots=True)
+class PartialCall:
+    id: str = ""
+    name: str = ""
+    fragments: list[str] = field(default_factory=list)
+
+
+class Translator(Adapter):
+    reasoning_kind: ClassVar[Literal["summary", "reasoning"]]
+
+    def __init__(self, request: Request, values: ConfigValues) -> None:
+        super().__init__(request, values)
+        self.toolbox = Toolbox(request.tools)
+        self.calls: list[PartialCall] = []  # Held until they are known to be whole.
+        self.sealed = ""  # The `encrypted_content` for the reasoning that is open.
+        self._open: Literal["message", "reasoning"] | None = None
+        self._id = ""
+        self._pieces: list[str] = []
+        self._blank = ""
+
+    def say(self, text: str) -> None:
+        if self._open != "message":
+            # Models put blank lines around their calls, and those alone make no message.
+            if text.isspace():
+                self._blank += text
+                return
+            self.close_item()
+            self._open, self._id = "message", fresh_id("msg")
+            self.events.append(ItemAdded(assistant_message(self._id)))
+            text, self._blank = self._blank + text, ""
+        self._pieces.append(text)
+        self.events.append(Delta("text", text))
+
+    def think(self, text: str) -> None:
+        if self._open != "reasoning":
+            self.close_item()
+            self._open, self._id = "reasoning", fresh_id(OWN_REASONING)
+            self.events.append(ItemAdded(self._reasoning()))
+        if text:
+            if not self._pieces and self.reasoning_kind == "summary":
+                self.events.append(SummaryPartAdded(0))
+            self._pieces.append(text)
+            self.events.append(Delta(self.reasoning_kind, text))
+
+    def close_item(self) -> None:
+        if self._open == "message":
+            self.events.append(ItemDone(assistant_message(self._id, "".join(self._pieces))))
+        elif self._open == "reasoning":
+            self.events.append(ItemDone(self._reasoning()))
+        self._open, self._pieces, self.sealed = None, [], ""
+
+    def release_calls(self) -> None:
+        for call in self.calls:
+            given = {
+                "call_id": call.id if 0 < len(call.id) <= _MAX_CALL_ID else fresh_id("call"),
+                "arguments": "".join(call.fragments).strip() or "{}",
+            }
+            self.events.append(ItemDone({"type": "function_call"} | self.toolbox.original_name(call.name) | given))
+        self.calls.clear()
+
+    def _reasoning(self) -> Json:
+        item: Json = {"type": "reasoning", "id": self._id, "summary": []}
+        if text := "".join(self._pieces):
+            key = "summary" if self.reasoning_kind == "summary" else "content"
+            item[key] = [{"type": f"{self.reasoning_kind}_text", "text": text}]
+        return item | {"encrypted_content": self.sealed} if self.sealed else item

@@ -1,0 +1,180 @@
+"""What is particular to each API, and to the servers that imitate it."""
+
+import json
+import re
+
+import pytest
+
+from appserver.protocol.responses import message, text_of
+from appserver.providers.events import ModelError
+from appserver.providers.toolbox import Toolbox
+from tests.support.apis import NAME, Answer, chunk, content_block, signed
+from tests.support.asking import ask, call, namespace, request, result, tool, user
+from tests.support.rig import output, response
+from tests.support.service import Plain
+
+pytestmark = pytest.mark.anyio
+
+DONE = b"data: [DONE]\n\n"
+
+
+def test_flat_names_fit_are_unique_and_map_back():
+    long = "t" * 70
+    toolbox = Toolbox([tool("a__b"), namespace("a", "b", "c.d", "c_d", long + "1", long + "2")])
+    flat = [function["name"] for function in toolbox.functions]
+    assert len(set(flat)) == 6 and all(re.fullmatch(NAME, name) for name in flat)
+    members = [{"namespace": "a", "name": name} for name in ("b", "c.d", "c_d", long + "1", long + "2")]
+    assert list(map(toolbox.original_name, flat)) == [{"name": "a__b"}, *members]
+    assert toolbox.original_name("functions.made up") == {"name": "functions_made_up"}
+
+
+async def test_a_responses_request_carries_the_context_unchanged_and_the_thread_ids(connect, service):
+    metadata = {"thread_id": "t", "session_id": "s", "turn_id": "u"}
+    item = user("hi") | {"unknown": [1]}
+    await ask(connect(), item, metadata=metadata, originator="édit", service_tier="flex")
+    await ask(connect(), model="gpt-5.5")
+    unknown, known = service.seen
+    assert unknown.body["input"] == [message("developer", "Be brief."), item]
+    assert (unknown.body["client_metadata"], unknown.body["prompt_cache_key"]) == (metadata, "s")
+    assert (unknown.headers["thread-id"], unknown.headers["originator"].encode("latin-1").decode()) == ("t", "édit")
+    assert (unknown.body["reasoning"], unknown.body["service_tier"]) == ({"summary": "auto"}, "flex")
+    assert (known.body["reasoning"], known.body["text"]) == ({"effort": "medium"}, {"verbosity": "low"})
+
+
+async def test_responses_items_are_mended_or_dropped(connect, service):
+    items = [
+        {"type": "message", "id": None, "content": "bare"},
+        {"type": "message", "role": "assistant", "content": [{"type": "refusal", "refusal": "No."}]},
+        {"type": "function_call", "name": "run", "arguments": {"n": 1}},
+        {"type": "function_call", "arguments": "{}"},
+        {"type": "compaction_summary", "encrypted_content": "x"},
+    ]
+    service.will(response(b"data: {broken\n\n", *map(output, items)))
+    bare, refusal, called, compaction = (await ask(connect())).items
+    assert (bare, refusal) == (message("assistant", "bare"), message("assistant", "No."))
+    assert called["call_id"] and called["arguments"] == '{"n":1}'
+    assert compaction == {"type": "compaction", "encrypted_content": "x"}
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        {"type": "response.completed", "response": {"end_turn": False}},
+        {"type": "response.incomplete", "response": {"incomplete_details": {"reason": "interrupted"}}},
+    ],
+)
+async def test_a_response_can_ask_for_another_request(connect, service, last):
+    service.will([last])
+    assert (await ask(connect())).completed.end_turn is False
+
+
+async def test_the_compact_endpoint_returns_the_new_history(connect, service):
+    history = [user("kept"), {"type": "compaction", "encrypted_content": "x"}]
+    service.will(Plain(200, {"output": history}), Plain(200, {"output": []}))
+    assert await connect().compact(request()) == history
+    assert (service.seen[0].path, set(service.seen[0].body)) == ("/v1/responses/compact", {"model", "input"})
+    with pytest.raises(ModelError, match="no `output`"):
+        await connect().compact(request())
+
+
+def piece(name=None, arguments=None, **fields):
+    return chunk(tool_calls=[{"function": {"name": name, "arguments": arguments}, **fields}])
+
+
+TWO_CALLS = {
+    "no index": [piece("a", '{"n"', id="1"), piece(None, ":1}"), piece("b", "{}", id="2")],
+    "no index, interleaved": [piece("a", '{"n"', id="1"), piece("b", "{}", id="2"), piece(None, ":1}", id="1")],
+    "no id": [piece("a", '{"n"', index=0), piece("b", "", index=1), piece(None, ":1}", index=0)],
+    "neither": [piece("a", '{"n"'), piece(None, ":1}"), piece("b", "")],
+    "every index 0": [piece("a", '{"n":1}', id="1", index=0), piece("b", "{}", id="2", index=0)],
+    "name repeated": [piece("a", '{"n"', id="1", index=0), piece("a", ":1}", id="1", index=0), piece("b", index=1)],
+    "arguments as an object": [piece("a", {"n": 1}, index=0), piece("b", {}, index=1)],
+}
+
+
+@pytest.mark.parametrize("style", TWO_CALLS)
+async def test_chat_calls_are_taken_as_they_come(connect, service, style):
+    service.will([chunk(content="\n\n"), *TWO_CALLS[style], chunk("stop"), DONE])
+    heard = await ask(connect("chat"))
+    assert heard.calls == [("a", '{"n":1}'), ("b", "{}")]
+    assert len({item["call_id"] for item in heard.items}) == 2
+
+
+@pytest.mark.parametrize("ending", [[chunk("stop")], [DONE], [b"data: " + json.dumps(chunk("stop")).encode()]])
+async def test_a_chat_stream_needs_only_one_sign_of_its_end(connect, service, ending):
+    service.will([b": keep-alive\n\n", {"choices": []}, chunk(content="\n"), chunk(content="hi"), *ending])
+    heard = await ask(connect("chat"))
+    assert ([text_of(item["content"]) for item in heard.items], heard.completed.usage) == (["\nhi"], None)
+
+
+@pytest.mark.parametrize("field", ["reasoning", "reasoning_content"])
+async def test_chat_reasoning_goes_back_under_the_name_it_came_with(connect, service, field):
+    service.will([chunk(**{field: "Hmm"}), piece("run", "{}", id="a"), DONE])
+    items = (await ask(connect("chat"))).items
+    await ask(connect("chat"), user("hi"), *items, result("a", "done"))
+    sent = service.seen[1].body["messages"][2]
+    assert {key: sent[key] for key in sent if key.startswith("reasoning")} == {field: "Hmm"}
+
+
+async def test_instructions_open_a_chat_and_later_ones_are_marked(connect, service):
+    await ask(connect("chat"), message("developer", "Rules"), user("hi"), message("developer", "More"))
+    assert service.seen[0].body["messages"] == [
+        {"role": "system", "content": "Be brief.\n\nRules"},
+        {"role": "user", "content": "hi\n\n<system>\nMore\n</system>"},
+    ]
+
+
+def stopping(reason):
+    return {"type": "message_delta", "delta": {"stop_reason": reason}}
+
+
+async def test_thinking_goes_back_intact_and_in_place(connect, service):
+    blocks = [
+        signed(""),
+        {"type": "text", "text": "First"},
+        {"type": "tool_use", "id": "a", "name": "run", "input": {"n": 1}},
+        {"type": "redacted_thinking", "data": "opaque"},
+        signed("Then é"),
+        {"type": "tool_use", "id": "b", "name": "run", "input": {}},
+    ]
+    service.will(
+        [*(event for at, block in enumerate(blocks) for event in content_block(at, block)), stopping("tool_use")]
+    )
+    items = (await ask(connect("anthropic"))).items
+    await ask(connect("anthropic"), user("hi"), *items, result("a", "1"), result("b", "2"))
+    assert service.seen[1].body["messages"][1] == {"role": "assistant", "content": blocks}
+
+
+async def test_the_cache_is_marked_after_the_system_and_where_the_last_two_requests_end(connect, service):
+    service.will(Answer(["ok"]))
+    heard = await ask(
+        connect("anthropic"), user("1"), message("assistant", "2"), user("3"), call("a"), result("a", "5")
+    )
+    seen = service.seen[0]
+    marked = ["cache_control" in each["content"][-1] for each in seen.body["messages"]]
+    assert marked == [False, False, True, False, True] and "cache_control" in seen.body["system"][-1]
+    assert (seen.headers["anthropic-version"], heard.completed.usage.cache_write) == ("2026-10-21", 10)
+
+
+@pytest.mark.parametrize(
+    ("model", "effort", "thinking", "sent"),
+    [
+        ("claude-sonnet-5-6", None, None, None),
+        ("claude-sonnet-5-6", "none", None, None),
+        ("claude-opus-4-6", "minimal", {"type": "adaptive", "display": "summarized"}, {"effort": "low"}),
+        ("claude-opus-5", "ultra", {"type": "adaptive", "display": "summarized"}, {"effort": "max"}),
+        ("claude-haiku-4-5-20251001", "high", {"type": "enabled", "budget_tokens": 16_000}, None),
+    ],
+)
+async def test_effort_becomes_the_thinking_that_the_model_takes(connect, service, model, effort, thinking, sent):
+    await ask(connect("anthropic"), model=model, effort=effort)
+    body = service.seen[0].body
+    assert (body.get("thinking"), body.get("output_config")) == (thinking, sent)
+
+
+async def test_anthropic_stop_reasons_that_are_no_whole_answer(connect, service):
+    reasons = "refusal", "schema_enforcement_failed", "model_context_window_exceeded", "pause_turn"
+    service.will(*([stopping(reason)] for reason in reasons))
+    refused, unfit, full, paused = [await ask(connect("anthropic")) for _ in reasons]
+    assert "refused" in refused.error.message and "outputSchema" in unfit.error.message
+    assert full.error.context_full and paused.completed.end_turn is False
