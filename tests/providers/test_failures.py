@@ -16,6 +16,7 @@ from appserver.config.schema import AuthCommand
 from tests.support.apis import APIS, Answer
 from tests.support.asking import ask
 from tests.support.service import Plain, Service
+from tests.support.steps import soon
 
 pytestmark = pytest.mark.anyio
 
@@ -213,6 +214,15 @@ async def test_many_streams_are_open_at_once(connect, service):
             for _ in range(120):
                 group.start_soon(one)
     assert sum(bool(heard.completed) for heard in answers) == 120
+
+
+async def test_cancelling_before_the_headers_closes_the_connection(connect, service):
+    service.will(threading.Event())
+    async with anyio.create_task_group() as group:
+        group.start_soon(ask, connect())
+        assert await anyio.to_thread.run_sync(soon, lambda: service.seen)
+        group.cancel_scope.cancel()
+    assert await anyio.to_thread.run_sync(service.hung_up.wait, 10)
 
 
 async def test_a_stream_left_open_after_its_end_does_not_hold_the_turn(connect, service, api, wire_api):
