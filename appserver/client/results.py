@@ -1,0 +1,66 @@
+"""What a finished turn comes to: its answer, and its items as messages for a transcript."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from appserver.client.items import headline, outcome, setback, text_of
+from appserver.support.jsons import Json
+
+
+@dataclass(frozen=True, slots=True)
+class TurnResult:
+    turn_id: str
+    status: Literal["completed", "interrupted", "failed"]
+    text: str
+    messages: list[Json]
+    items: list[Json]
+    error: Json | None
+
+
+class TurnFailed(Exception):
+    """The turn ended in an error. `result` holds what it did before that."""
+
+    def __init__(self, result: TurnResult) -> None:
+        super().__init__(result.error["message"] if result.error else "the turn failed")
+        self.result = result
+
+
+def result_of(turn: Json, items: list[Json]) -> TurnResult:
+    """`turn` is from `turn/completed`, and `items` from each `item/completed`."""
+    said = [item for item in items if item["type"] == "agentMessage" and item["text"]]
+    answer = next((item for item in reversed(said) if item.get("phase") != "commentary"), None)
+    text = answer["text"] if answer else ""
+    return TurnResult(turn["id"], turn["status"], text, _messages(turn["id"], items, answer), items, turn.get("error"))
+
+
+def _messages(turn_id: str, items: list[Json], answer: Json | None) -> list[Json]:
+    """Identities name what a message is to its turn, never its position, so they are the same wherever it is sent."""
+    prompt = next((item for item in items if item["type"] == "userMessage"), None)
+    messages: dict[str, Json] = {}
+    for item in items:
+        role, content = _role_and_content(item)
+        if not content:
+            continue
+        if item["type"] == "reasoning":
+            name = "reasoning"
+        else:
+            name = "prompt" if item is prompt else "assistant" if item is answer else item["id"]
+        if name == "reasoning" and name in messages:
+            content = f"{messages[name]['content']}\n\n{content}"
+        messages[name] = {"role": role, "content": content, "identity": f"{turn_id}:{name}"}
+    return list(messages.values())
+
+
+def _role_and_content(item: Json) -> tuple[str, str]:
+    match item["type"]:
+        case "userMessage":
+            return "user", text_of(item["content"])
+        case "hookPrompt":
+            return "user", text_of(item["fragments"])
+        case "agentMessage" | "plan":
+            return "assistant", item["text"]
+        case "reasoning":
+            return "assistant", text_of(item.get("summary") or item.get("content"))
+        case "contextCompaction":
+            return "system", "The conversation was compacted."
+    return "tool", text_of([headline(item), setback(item), outcome(item)])

@@ -1,0 +1,90 @@
+"""The transcript format, with no I/O: a header, then entries that each point at the one before.
+
+It uses the standard `json`, as the file is the host's: orjson would round its integers past 64 bits.
+"""
+
+import codecs
+import json
+from collections.abc import Collection
+from pathlib import Path
+
+from appserver.support.clock import iso, new_id, now_ms
+from appserver.support.jsons import Json
+
+VERSION = 3
+
+
+class Transcript:
+    """`lines` are those of the file, with whatever they lacked. `mended` says whether they lacked anything."""
+
+    def __init__(self, data: bytes, path: Path) -> None:
+        self.lines = [line.removesuffix(b"\r") for line in data.removeprefix(codecs.BOM_UTF8).split(b"\n")]
+        self.lines = [line for line in self.lines if line.strip()]
+        self.mended = False
+        self.keys: set[str] = set()
+        self.messages: list[Json] = []
+        self._last_id: object = None
+
+        # A line that is no JSON object, such as one torn by a crash, is kept as it is and is no link in the chain.
+        records = {index: record for index, line in enumerate(self.lines) if (record := _parse(line)) is not None}
+        if not _is_transcript(self.lines, records.values()):
+            raise ValueError(f"{path} is not a transcript")
+        for index, record in records.items():
+            if missing := self._header(record) if record.get("type") == "session" else self._entry(record):
+                self.lines[index] = _line(record | missing)
+                self.mended = True
+        if not any(record.get("type") == "session" for record in records.values()):
+            header = {"type": "session", "version": VERSION, "id": new_id(), "timestamp": iso(now_ms())}
+            self.lines.insert(0, _line(header))
+            self.mended = True
+
+    def add(self, message: Json) -> bytes:
+        """Add an entry, and return its line."""
+        entry = {"type": "message", "id": new_id(), "parentId": self._last_id, "timestamp": iso(now_ms())}
+        self._last_id = entry["id"]
+        self.lines.append(_line(entry | {"message": message}))
+        return self.lines[-1]
+
+    def _header(self, header: Json) -> Json:
+        version = header.get("version")
+        return {} if isinstance(version, int) and version >= VERSION else {"version": VERSION}
+
+    def _entry(self, entry: Json) -> Json:
+        """Take note of an entry, and return the fields that it lacks."""
+        missing: Json = {}
+        if entry.get("id") in (None, ""):
+            missing["id"] = new_id()
+        if "parentId" not in entry:
+            missing["parentId"] = self._last_id
+        self._last_id = (entry | missing)["id"]
+        if isinstance(message := entry.get("message"), dict):
+            self.messages.append(message)
+            if isinstance(key := message.get("idempotencyKey"), str):
+                self.keys.add(key)
+        return missing
+
+
+def compact(value: object) -> bytes:
+    """UTF-8 JSON with nothing escaped but what must be, which includes half a surrogate pair."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
+
+
+def _is_transcript(lines: list[bytes], records: Collection[Json]) -> bool:
+    if records:
+        return any("type" in record or "message" in record for record in records)
+    return b'{"'.startswith(b"\n".join(lines)[:2])  # It is empty, or its header was torn.
+
+
+def _line(record: Json) -> bytes:
+    line = compact(record)
+    for separator in "\x85\u2028\u2029":  # Some readers end a line at these.
+        line = line.replace(separator.encode(), b"\\u%04x" % ord(separator))
+    return line
+
+
+def _parse(line: bytes) -> Json | None:
+    try:
+        record = json.loads(line.decode())
+    except ValueError:
+        return None
+    return record if isinstance(record, dict) else None
