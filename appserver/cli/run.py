@@ -1,0 +1,139 @@
+"""`appserver run`: one turn through the client library."""
+
+import argparse
+import codecs
+import contextlib
+import json
+import os
+import signal
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import anyio
+
+from appserver.client import ServerExited, Thread, TurnFailed, TurnResult, connect, mirror_transcript
+from appserver.client.items import text_of
+from appserver.client.process import OUR_SERVER
+from appserver.client.tasks import hidden_task_group
+from appserver.client.terminal import Terminal, write_out
+from appserver.client.transcript import Transcript
+from appserver.support.jsons import Json, loads
+
+EXIT_STATUS = {"completed": 0, "failed": 1, "interrupted": 130}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("prompt", type=_prompt, help="what to ask")
+    parser.add_argument("--resume", metavar="THREAD", help="continue this thread, or start afresh if it is refused")
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    parser.add_argument(
+        "--history", metavar="FILE", type=_history, default=[], help="chat messages that a fresh thread is told of"
+    )
+    parser.add_argument("--transcript", metavar="FILE", type=_transcript, help="mirror the turn into this file")
+
+
+def run(args: argparse.Namespace) -> int:
+    return anyio.run(_run, args)
+
+
+async def _run(args: argparse.Namespace) -> int:
+    terminal = Terminal(streaming=not args.json)
+    command = [*OUR_SERVER, *(word for override in args.overrides for word in ("-c", override))]
+    async with connect(command, on_approval=terminal.ask) as client:
+        thread = await client.resume_or_start(args.resume, history=_ending_with(args.prompt, args.history))
+        if thread.resume_error:
+            terminal.note(f"cannot resume {args.resume}, so starting afresh: {thread.resume_error}")
+        terminal.note(f"thread {thread.id}")
+        result = await _turn(thread, args.prompt, terminal)
+        if args.transcript:
+            mirror_transcript(args.transcript, result.messages, scope=thread.id)
+    if args.json:
+        write_out(json.dumps(_summary(thread, result)) + "\n")  # ASCII, so that none of it acts on a terminal.
+    if result.status != "completed":
+        terminal.note(
+            f"the turn failed: {result.error['message']}" if result.error else f"the turn was {result.status}"
+        )
+    return EXIT_STATUS[result.status]
+
+
+async def _turn(thread: Thread, prompt: str, terminal: Terminal) -> TurnResult:
+    with anyio.open_signal_receiver(signal.SIGINT) as ctrl_c:
+        async with hidden_task_group() as tasks:
+            tasks.start_soon(_interrupt_on, ctrl_c, thread)
+            try:
+                result = await thread.run(prompt, on_event=terminal.show)
+            except TurnFailed as failure:
+                result = failure.result
+            tasks.cancel_scope.cancel()
+    return result
+
+
+async def _interrupt_on(ctrl_c: AsyncIterator[signal.Signals], thread: Thread) -> None:
+    """The turn still comes to its end, so what it did is reported. A second Ctrl-C does not wait for that."""
+    await anext(ctrl_c)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with contextlib.suppress(ServerExited):  # The turn's own call raises it too.
+        await thread.interrupt()
+
+
+def _summary(thread: Thread, result: TurnResult) -> Json:
+    return {
+        "threadId": thread.id,
+        "resumed": thread.resumed,
+        "turnId": result.turn_id,
+        "status": result.status,
+        "error": result.error,
+        "text": result.text,
+        "messages": result.messages,
+    }
+
+
+def _ending_with(prompt: str, history: list[Json]) -> list[Json]:
+    """The file may end with the prompt already, as the library expects, or stop short of it."""
+    if history and history[-1].get("role") == "user" and text_of(history[-1].get("content")).strip() == prompt.strip():
+        return history
+    return [*history, {"role": "user", "content": prompt}]
+
+
+def _prompt(word: str) -> str:
+    if not word.strip():
+        raise argparse.ArgumentTypeError("it is empty")
+    return os.fsencode(word).decode(errors="replace")
+
+
+def _history(name: str) -> list[Json]:
+    try:
+        messages = _messages(Path(name))
+    except (OSError, ValueError) as error:
+        raise argparse.ArgumentTypeError(f"cannot read {name}: {error}") from None
+    for number, message in enumerate(messages, 1):
+        if not isinstance(message, dict) or "role" not in message:
+            raise argparse.ArgumentTypeError(f"entry {number} of {name} is not a message with a role")
+    return messages
+
+
+def _messages(path: Path) -> list[Json]:
+    """A JSON array of messages, one message a line, or a transcript."""
+    data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    if data.lstrip().startswith(b"["):
+        return list(loads(data))
+    messages = []
+    for number, line in enumerate(data.splitlines(), 1):
+        try:
+            record = loads(line) if line.strip() else None
+        except ValueError:
+            raise ValueError(f"line {number} is not JSON") from None
+        if isinstance(record, dict) and record.get("type") == "session":
+            return Transcript(data, path).messages
+        if record is not None:
+            messages.append(record)
+    return messages
+
+
+def _transcript(name: str) -> str:
+    """A file that is not one is refused now, before a turn is spent."""
+    try:
+        mirror_transcript(name, [], scope="")
+    except (OSError, ValueError) as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return name
