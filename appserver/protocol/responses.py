@@ -16,6 +16,23 @@ OUTPUT_OF = {
 }
 COMPACTIONS = ("compaction", "context_compaction")
 
+# Each type that we know, and the members that it cannot do without.
+REQUIRED: dict[str, dict[str, type | tuple[type, ...]]] = {
+    "message": {"role": str, "content": list},
+    "reasoning": {"summary": list},
+    "function_call": {"call_id": str, "name": str, "arguments": str},
+    "function_call_output": {"output": (str, list)},
+    "custom_tool_call": {"call_id": str, "name": str, "input": str},
+    "custom_tool_call_output": {"call_id": str, "output": (str, list)},
+    "local_shell_call": {"call_id": str},
+    "tool_search_call": {"call_id": str},
+    "tool_search_output": {"tools": list},
+    "web_search_call": {},
+    "image_generation_call": {"result": str},
+    "compaction": {"encrypted_content": str},
+    "context_compaction": {},
+}
+
 
 class ContextItem(NamedTuple):
     """An item, encoded once so that a request is a join of bytes."""
@@ -27,15 +44,36 @@ class ContextItem(NamedTuple):
     @classmethod
     def of(cls, item: Json) -> "ContextItem":
         data = dumps(item)
-        parts = item.get("content") or item.get("output")
-        urls = [part.get("image_url") for part in parts if isinstance(part, dict)] if isinstance(parts, list) else []
-        images = [len(url) for url in urls if isinstance(url, str)]
         # orjson leaves spare room in what it returns, which adds up over a long context.
-        return cls(item["type"], bytes(memoryview(data)), tokens(len(data) - sum(images)) + IMAGE_TOKENS * len(images))
+        return cls(item["type"], bytes(memoryview(data)), estimate(item, len(data)))
 
     def decode(self) -> Json:
         item: Json = loads(self.data)
         return item
+
+
+def fault_in(item: object) -> str | None:
+    """Why a model would refuse this item. An unknown type is no fault: it is passed over."""
+    if not isinstance(item, dict) or not isinstance(item.get("type"), str):
+        return "missing field `type`"
+    for name, kind in REQUIRED.get(item["type"], {}).items():
+        if name not in item:
+            return f"missing field `{name}`"
+        if not isinstance(value := item[name], kind) or (isinstance(value, list) and not all(map(_is_part, value))):
+            return f"invalid value in `{name}`"
+    return None if isinstance(item.get("call_id"), str | None) else "invalid value in `call_id`"
+
+
+def _is_part(part: object) -> bool:
+    return isinstance(part, dict) and isinstance(part.get("text", ""), str)
+
+
+def estimate(item: Json, size: int) -> int:
+    """The tokens in an item whose JSON has this many bytes."""
+    parts = item.get("content") or item.get("output")
+    urls = [part.get("image_url") for part in parts if isinstance(part, dict)] if isinstance(parts, list) else []
+    images = [len(url) for url in urls if isinstance(url, str)]
+    return tokens(size - sum(images)) + IMAGE_TOKENS * len(images)
 
 
 def message(role: str, *texts: str) -> Json:

@@ -1,0 +1,71 @@
+"""Logging in, and the models that it gives access to."""
+
+from typing import Literal
+
+from typing_extensions import TypedDict
+
+from appserver.protocol.base import PageParams, Params
+
+
+class ApiKeyAccount(TypedDict):
+    type: Literal["apiKey"]
+
+
+class AccountResponse(TypedDict):
+    account: ApiKeyAccount | None
+    requiresOpenaiAuth: bool
+
+
+class LoginParams(Params):
+    type: str
+    api_key: str | None = None
+
+
+class CancelLoginParams(Params):
+    login_id: str
+
+
+class CancelLoginResponse(TypedDict):
+    status: Literal["notFound"]
+
+
+class ModelListParams(PageParams):
+    include_hidden: bool = False
+
+
+class EffortOption(TypedDict):
+    reasoningEffort: str
+    description: str
+
+
+class Model(TypedDict):
+    id: str
+    model: str
+    displayName: str
+    description: str
+    hidden: bool
+    isDefault: bool
+    defaultReasoningEffort: str
+    supportedReasoningEfforts: list[EffortOption]
+    inputModalities: list[str]
+
+
+class ModelListResponse(TypedDict):
+    data: list[Model]
+    nextCursor: str | None
+
+
+class ProviderCapabilities(TypedDict):
+    imageGeneration: bool
+    webSearch: bool
+
+
+class AppListResponse(TypedDict):
+    data: list[None]
+    nextCursor: None
+
+
+class PluginListResponse(TypedDict):
+    marketplaces: list[None]
+    marketplaceLoadErrors: list[None]
+    featuredPluginIds: list[str]

@@ -1,0 +1,76 @@
+"""Commands that a client runs itself, and the terminals that a thread has left running."""
+
+from typing import Annotated
+
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from appserver.protocol.base import Count, PageParams, Params, ThreadParams
+from appserver.protocol.policies import SandboxPolicy
+
+
+class TerminalSize(TypedDict):
+    rows: Annotated[int, Field(ge=0, lt=1 << 16)]
+    cols: Annotated[int, Field(ge=0, lt=1 << 16)]
+
+
+class ExecParams(Params):
+    experimental = ("permissionProfile",)
+
+    command: list[str]
+    cwd: str | None = None
+    env: dict[str, str | None] | None = None
+    sandbox_policy: SandboxPolicy | None = None
+    permission_profile: str | None = None
+    timeout_ms: int | None = None
+    disable_timeout: bool = False
+    output_bytes_cap: Count | None = None
+    disable_output_cap: bool = False
+    process_id: str | None = None
+    stream_stdin: bool = False
+    stream_stdout_stderr: bool = False
+    tty: bool = False
+    size: TerminalSize | None = None
+
+
+class ExecResponse(TypedDict):
+    exitCode: int
+    stdout: str
+    stderr: str
+
+
+class ProcessParams(Params):
+    process_id: str
+
+
+class ExecWriteParams(ProcessParams):
+    delta_base64: str | None = None
+    close_stdin: bool = False
+
+
+class ExecResizeParams(ProcessParams):
+    size: TerminalSize
+
+
+class TerminalListParams(ThreadParams, PageParams):
+    pass
+
+
+class Terminal(TypedDict):
+    processId: str
+    itemId: str
+    command: str
+    cwd: str
+
+
+class TerminalListResponse(TypedDict):
+    data: list[Terminal]
+    nextCursor: str | None
+
+
+class TerminateParams(ThreadParams, ProcessParams):
+    pass
+
+
+class TerminateResponse(TypedDict):
+    terminated: bool

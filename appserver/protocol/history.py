@@ -1,0 +1,125 @@
+"""Requests that read or edit stored threads."""
+
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from appserver.protocol.base import Count, PageParams, SortDirection, ThreadParams
+from appserver.protocol.items import ThreadItem
+from appserver.protocol.threads import BackwardsCursors, Thread, ThreadResponse, TurnsPageParams
+
+SourceKind = Literal[
+    "cli",
+    "vscode",
+    "exec",
+    "appServer",
+    "subAgent",
+    "subAgentReview",
+    "subAgentCompact",
+    "subAgentThreadSpawn",
+    "subAgentOther",
+    "unknown",
+]
+
+
+class UnreadPosition(TypedDict):
+    type: Literal["threadStart", "turn"]
+    turnId: NotRequired[str]
+
+
+class ReadState(TypedDict):
+    firstUnread: UnreadPosition | None
+    revision: str
+
+
+class ThreadReadParams(ThreadParams):
+    include_turns: bool = False
+
+
+class ThreadReadResponse(ThreadResponse):
+    readState: ReadState | None
+
+
+class ThreadListParams(PageParams):
+    experimental = ("parentThreadId", "ancestorThreadId")
+
+    sort_key: Literal["created_at", "updated_at", "recency_at"] = "created_at"
+    sort_direction: SortDirection = "desc"
+    archived: bool = False
+    cwd: str | list[str] | None = None
+    search_term: str | None = None
+    excluded_thread_ids: list[str] | None = None
+    model_providers: list[str] | None = None
+    source_kinds: list[SourceKind] | None = None
+    parent_thread_id: str | None = None
+    ancestor_thread_id: str | None = None
+    originators: list[str] | None = None
+
+
+class ThreadListResponse(TypedDict):
+    data: list[Thread]
+    nextCursor: str | None
+    backwardsCursor: str | None
+    readStates: dict[str, ReadState]
+
+
+class TurnsListParams(ThreadParams, TurnsPageParams):
+    cursor: str | None = None
+
+
+class ItemAnchor(TypedDict):
+    type: Literal["item"]
+    itemId: str
+
+
+class ItemsListParams(ThreadParams):
+    turn_id: str | None = None
+    cursor: str | ItemAnchor | None = None
+    limit: Count | None = None
+    sort_direction: SortDirection = "asc"
+
+
+class ItemEntry(TypedDict):
+    turnId: str
+    item: ThreadItem
+    startedAtMs: int | None
+    completedAtMs: int | None
+
+
+class ItemsPage(TypedDict):
+    data: list[ItemEntry]
+    nextCursor: str | None
+    backwardsCursor: str | None
+
+
+class RevertParams(ThreadParams):
+    before_turn_id: str
+
+
+class RevertResponse(ThreadResponse, BackwardsCursors):
+    pass
+
+
+class RollbackParams(ThreadParams):
+    num_turns: Count
+
+
+class NameParams(ThreadParams):
+    name: str
+
+
+class InjectItemsParams(ThreadParams):
+    items: list[Any]
+
+
+class ReadOperation(TypedDict):
+    type: Literal["read", "unread"]
+
+
+class ReadStateParams(ThreadParams):
+    operation: ReadOperation
+    expected_revision: str
+
+
+class ReadStateResponse(TypedDict):
+    readState: ReadState

@@ -1,0 +1,71 @@
+"""Hooks, and their runs."""
+
+from typing import Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from appserver.protocol.config import CwdsParams, FileError
+
+TrustStatus = Literal["managed", "untrusted", "trusted", "modified"]
+RunStatus = Literal["running", "completed", "failed", "blocked", "stopped"]
+
+HookMetadata = TypedDict(
+    "HookMetadata",
+    {
+        "key": str,
+        "eventName": str,
+        "matcher": str | None,
+        "handlerType": Literal["command", "mcpTool"],
+        "command": NotRequired[str],
+        "async": NotRequired[bool],
+        "server": NotRequired[str],
+        "tool": NotRequired[str],
+        "timeoutSec": int,
+        "statusMessage": str | None,
+        "additionalContextLimit": int | None,
+        "source": str,
+        "sourcePath": str,
+        "displayOrder": int,
+        "enabled": bool,
+        "isManaged": bool,
+        "currentHash": str,
+        "trustStatus": TrustStatus,
+    },
+)
+
+
+class HooksListParams(CwdsParams):
+    thread_id: str | None = None
+
+
+class HooksEntry(TypedDict):
+    cwd: str
+    hooks: list[HookMetadata]
+    warnings: list[str]
+    errors: list[FileError]
+
+
+class HooksListResponse(TypedDict):
+    data: list[HooksEntry]
+
+
+class HookEntry(TypedDict):
+    kind: Literal["warning", "context", "feedback", "stop", "error"]
+    text: str
+
+
+class HookRun(TypedDict):
+    id: str
+    eventName: str
+    handlerType: Literal["command", "mcpTool"]
+    executionMode: Literal["sync"]
+    scope: Literal["thread", "turn"]
+    source: str
+    sourcePath: str
+    displayOrder: int
+    status: RunStatus
+    statusMessage: str | None
+    startedAt: int
+    completedAt: int | None
+    durationMs: int | None
+    entries: list[HookEntry]

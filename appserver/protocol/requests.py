@@ -1,0 +1,76 @@
+"""Every request that we send to a client, with the members of its params and of the result that it expects."""
+
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from appserver.protocol.items import CommandAction
+from appserver.protocol.notifications import OF_ITEM, OF_THREAD, OF_TURN, Members
+from appserver.support.jsons import Json
+
+Decision = Literal["accept", "acceptForSession", "decline", "cancel"]
+
+
+class Amendment(TypedDict):
+    execpolicy_amendment: list[str]
+
+
+class AcceptWithAmendment(TypedDict):
+    acceptWithExecpolicyAmendment: Amendment
+
+
+class Question(TypedDict):
+    id: str
+    header: str
+    question: str
+    options: list[dict[str, str]]
+    isOther: bool
+    isSecret: bool
+
+
+class Answer(TypedDict):
+    answers: list[str]
+
+
+APPROVAL: Members = OF_ITEM | {"reason": str | None, "startedAtMs": int}
+
+SERVER_REQUESTS: dict[str, tuple[Members, Members]] = {
+    "item/commandExecution/requestApproval": (
+        APPROVAL
+        | {
+            "kind": Literal["command", "writeStdin"],
+            "approvalId": NotRequired[str],
+            "command": str,
+            "cwd": str,
+            "commandActions": list[CommandAction],
+            "proposedExecpolicyAmendment": list[str] | None,
+            "availableDecisions": list[Decision | AcceptWithAmendment],
+        },
+        {"decision": Decision | AcceptWithAmendment},
+    ),
+    "item/fileChange/requestApproval": (APPROVAL | {"grantRoot": None}, {"decision": Decision}),
+    "item/tool/requestUserInput": (
+        OF_ITEM | {"questions": list[Question], "isBlocking": bool},
+        {"answers": dict[str, Answer]},
+    ),
+    "item/tool/call": (
+        OF_TURN | {"callId": str, "namespace": str | None, "tool": str, "arguments": Any},
+        {"success": bool, "contentItems": list[Json]},
+    ),
+    "mcpServer/elicitation/request": (
+        OF_THREAD
+        | {
+            "turnId": str | None,
+            "serverName": str,
+            "mode": Literal["form"],
+            "message": str,
+            "requestedSchema": Json,
+            "_meta": Json | None,
+        },
+        {
+            "action": Literal["accept", "decline", "cancel"],
+            "content": NotRequired[Json | None],
+            "_meta": NotRequired[Json | None],
+        },
+    ),
+}

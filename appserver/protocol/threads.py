@@ -1,0 +1,189 @@
+"""Threads, and the requests that open them."""
+
+from typing import Any, Literal, NotRequired
+
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from appserver.protocol.base import Count, Params, SortDirection, ThreadParams
+from appserver.protocol.policies import (
+    ActivePermissionProfile,
+    ApprovalPolicy,
+    ApprovalsReviewer,
+    CollaborationMode,
+    Personality,
+    ReasoningSummary,
+    SandboxMode,
+    SandboxPolicy,
+)
+from appserver.protocol.turns import ItemsView, Turn
+from appserver.support.jsons import Json
+
+HistoryMode = Literal["paginated", "legacy"]
+ActiveFlag = Literal["waitingOnApproval", "waitingOnUserInput"]
+
+
+class ThreadStatus(TypedDict):
+    type: Literal["notLoaded", "idle", "active", "systemError"]
+    activeFlags: NotRequired[list[ActiveFlag]]
+
+
+class GitInfo(TypedDict):
+    sha: str | None
+    branch: str | None
+    originUrl: str | None
+
+
+class Thread(TypedDict):
+    id: str
+    sessionId: str
+    forkedFromId: str | None
+    parentThreadId: str | None
+    projectId: None
+    name: str | None
+    preview: str
+    ephemeral: bool
+    historyMode: HistoryMode
+    modelProvider: str
+    model: str | None
+    reasoningEffort: str | None
+    createdAt: int
+    updatedAt: int
+    recencyAt: int
+    status: ThreadStatus
+    path: str | None
+    cwd: str
+    cliVersion: str
+    originator: str | None
+    source: str | Json
+    threadSource: str | None
+    agentNickname: str | None
+    agentRole: str | None
+    gitInfo: GitInfo | None
+    turns: list[Turn]
+
+
+class ThreadSettings(TypedDict):
+    model: str
+    modelProvider: str
+    effort: str | None
+    summary: ReasoningSummary | None
+    serviceTier: str | None
+    personality: Personality | None
+    collaborationMode: CollaborationMode
+    cwd: str
+    approvalPolicy: ApprovalPolicy
+    approvalsReviewer: ApprovalsReviewer
+    sandboxPolicy: SandboxPolicy
+    activePermissionProfile: ActivePermissionProfile | None
+
+
+class DynamicTool(TypedDict):
+    """A function, or a namespace of them."""
+
+    type: NotRequired[Literal["function", "namespace"]]
+    name: str
+    description: str
+    inputSchema: NotRequired[Any]
+    deferLoading: NotRequired[bool]
+    tools: NotRequired[list["DynamicTool"]]
+
+
+class OpenParams(Params):
+    model: str | None = None
+    model_provider: str | None = None
+    service_tier: str | None = None
+    personality: Personality | None = None
+    cwd: str | None = None
+    approval_policy: ApprovalPolicy | None = None
+    approvals_reviewer: ApprovalsReviewer | None = None
+    sandbox: SandboxMode | None = None
+    permissions: str | None = None
+    config: Json | None = None
+    base_instructions: str | None = None
+    developer_instructions: str | None = None
+
+
+class ThreadStartParams(OpenParams):
+    experimental = ("historyMode", "dynamicTools", "permissions")
+
+    ephemeral: bool = False
+    history_mode: HistoryMode = "paginated"
+    persist_extended_history: bool = False
+    dynamic_tools: list[DynamicTool] | None = None
+    session_start_source: Literal["startup", "clear"] = "startup"
+    thread_source: str | None = None
+
+
+class TurnsPageParams(Params):
+    limit: Count | None = None
+    sort_direction: SortDirection = "desc"
+    items_view: ItemsView = "summary"
+
+
+class ThreadResumeParams(OpenParams, ThreadParams):
+    experimental = ("path", "history", "initialTurnsPage", "permissions")
+
+    path: str | None = None
+    history: list[Any] | None = None
+    exclude_turns: bool = False
+    initial_turns_page: TurnsPageParams | None = None
+    replay: bool = Field(False, description="Send the running turn's events so far, then go on live.")
+
+
+class ThreadForkParams(OpenParams, ThreadParams):
+    experimental = ("path", "beforeTurnId", "permissions")
+
+    path: str | None = None
+    last_turn_id: str | None = None
+    before_turn_id: str | None = None
+    ephemeral: bool = False
+    exclude_turns: bool = False
+    thread_source: str | None = None
+
+
+class ThreadResponse(TypedDict):
+    thread: Thread
+
+
+class ThreadStartResponse(ThreadResponse):
+    model: str
+    modelProvider: str
+    reasoningEffort: str | None
+    serviceTier: str | None
+    cwd: str
+    instructionSources: list[str]
+    approvalPolicy: ApprovalPolicy
+    approvalsReviewer: ApprovalsReviewer
+    sandbox: SandboxPolicy
+    activePermissionProfile: ActivePermissionProfile | None
+
+
+class TurnsPage(TypedDict):
+    data: list[Turn]
+    nextCursor: str | None
+    backwardsCursor: str | None
+
+
+class BackwardsCursors(TypedDict):
+    turnsBackwardsCursor: str | None
+    itemsBackwardsCursor: str | None
+
+
+class Replay(TypedDict):
+    complete: bool
+
+
+class ThreadResumeResponse(ThreadStartResponse, BackwardsCursors):
+    collaborationMode: CollaborationMode
+    initialTurnsPage: TurnsPage | None
+    replay: NotRequired[Replay]
+
+
+class UnsubscribeResponse(TypedDict):
+    status: Literal["unsubscribed", "notSubscribed", "notLoaded"]
+
+
+class LoadedListResponse(TypedDict):
+    data: list[str]
+    nextCursor: str | None

@@ -1,0 +1,148 @@
+"""Turns, and the requests that drive them."""
+
+from typing import Annotated, ClassVar, Literal, NotRequired
+
+from pydantic import Discriminator
+from typing_extensions import TypedDict
+
+from appserver.protocol.base import ThreadParams
+from appserver.protocol.items import ThreadItem, UserInput
+from appserver.protocol.policies import (
+    ApprovalPolicy,
+    ApprovalsReviewer,
+    CollaborationMode,
+    Personality,
+    ReasoningSummary,
+    SandboxPolicy,
+)
+from appserver.support.jsons import Json
+
+TurnStatus = Literal["inProgress", "completed", "interrupted", "failed"]
+ItemsView = Literal["notLoaded", "summary", "full"]
+
+
+class TurnError(TypedDict):
+    message: str
+    codexErrorInfo: str | Json | None
+    additionalDetails: str | None
+
+
+class Turn(TypedDict):
+    id: str
+    rootTurnId: str | None
+    items: list[ThreadItem]
+    itemsView: ItemsView
+    status: TurnStatus
+    error: TurnError | None
+    startedAt: int | None
+    completedAt: int | None
+    durationMs: int | None
+
+
+class TokenCounts(TypedDict):
+    totalTokens: int
+    inputTokens: int
+    cachedInputTokens: int
+    cacheWriteInputTokens: int
+    outputTokens: int
+    reasoningOutputTokens: int
+
+
+class TokenUsage(TypedDict):
+    total: TokenCounts
+    last: TokenCounts
+    modelContextWindow: int | None
+
+
+class AdditionalContext(TypedDict):
+    kind: Literal["application", "untrusted"]
+    value: str
+
+
+class ToolOutput(TypedDict):
+    name: str
+    namespace: NotRequired[str | None]
+    output: str | list[Json]
+
+
+class SettingsUpdateParams(ThreadParams):
+    model: str | None = None
+    effort: str | None = None
+    summary: ReasoningSummary | None = None
+    service_tier: str | None = None
+    personality: Personality | None = None
+    collaboration_mode: CollaborationMode | None = None
+    cwd: str | None = None
+    approval_policy: ApprovalPolicy | None = None
+    approvals_reviewer: ApprovalsReviewer | None = None
+    sandbox_policy: SandboxPolicy | None = None
+    permissions: str | None = None
+
+
+class InputParams(ThreadParams):
+    experimental: ClassVar[tuple[str, ...]] = ("additionalContext", "responsesapiClientMetadata")
+
+    input: list[UserInput]
+    client_user_message_id: str | None = None
+    additional_context: dict[str, AdditionalContext] | None = None
+    responsesapi_client_metadata: dict[str, str] | None = None
+
+
+class TurnStartParams(InputParams, SettingsUpdateParams):
+    experimental = (*InputParams.experimental, "collaborationMode", "permissions")
+
+    tool_output: ToolOutput | None = None
+    output_schema: Json | None = None
+    service_tier_for_turn: str | None = None
+    parent_turn_id: str | None = None
+    root_turn_id: str | None = None
+    turn_trigger: str | None = None
+
+
+class TurnStartResponse(TypedDict):
+    turn: Turn
+
+
+class TurnSteerParams(InputParams):
+    expected_turn_id: str
+
+
+class TurnSteerResponse(TypedDict):
+    turnId: str
+
+
+class TurnInterruptParams(ThreadParams):
+    turn_id: str
+
+
+class UncommittedTarget(TypedDict):
+    type: Literal["uncommittedChanges"]
+
+
+class BranchTarget(TypedDict):
+    type: Literal["baseBranch"]
+    branch: str
+
+
+class CommitTarget(TypedDict):
+    type: Literal["commit"]
+    sha: str
+    title: NotRequired[str | None]
+
+
+class CustomTarget(TypedDict):
+    type: Literal["custom"]
+    instructions: str
+
+
+ReviewTarget = Annotated[UncommittedTarget | BranchTarget | CommitTarget | CustomTarget, Discriminator("type")]
+
+
+class ReviewStartParams(ThreadParams):
+    target: ReviewTarget
+    delivery: Literal["inline"] | None = None
+
+
+class ReviewStartResponse(TypedDict):
+    turn: Turn
+    reviewThreadId: str
