@@ -14,10 +14,10 @@ import anyio
 from appserver.client import ServerExited, Thread, TurnFailed, TurnResult, connect, mirror_transcript
 from appserver.client.items import text_of
 from appserver.client.process import OUR_SERVER
-from appserver.client.tasks import hidden_task_group
 from appserver.client.terminal import Terminal, write_out
 from appserver.client.transcript import Transcript
 from appserver.support.jsons import Json, loads
+from appserver.support.tasks import task_group
 
 EXIT_STATUS = {"completed": 0, "failed": 1, "interrupted": 130}
 
@@ -58,7 +58,7 @@ async def _run(args: argparse.Namespace) -> int:
 
 async def _turn(thread: Thread, prompt: str, terminal: Terminal) -> TurnResult:
     with anyio.open_signal_receiver(signal.SIGINT) as ctrl_c:
-        async with hidden_task_group() as tasks:
+        async with task_group() as tasks:
             tasks.start_soon(_interrupt_on, ctrl_c, thread)
             try:
                 result = await thread.run(prompt, on_event=terminal.show)

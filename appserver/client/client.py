@@ -14,9 +14,9 @@ from appserver.client.connection import Connection
 from appserver.client.events import Event
 from appserver.client.process import OUR_SERVER, ServerProcess
 from appserver.client.seeding import seeded
-from appserver.client.tasks import hidden_task_group
 from appserver.client.thread import Thread
 from appserver.protocol.errors import RpcError
+from appserver.support.tasks import task_group
 
 HELLO = {"clientInfo": {"name": "appserver_client", "version": __version__}, "capabilities": {"experimentalApi": True}}
 
@@ -78,7 +78,7 @@ async def connect(
     # In a session of its own, a Ctrl-C at the terminal reaches only the host, which decides what it means.
     server = ServerProcess(await anyio.open_process(command or OUR_SERVER, env=env, cwd=cwd, start_new_session=True))
     connection = Connection(server)
-    async with hidden_task_group() as tasks:
+    async with task_group() as tasks:
         tasks.start_soon(connection.run)
         tasks.start_soon(Approver(connection, on_approval).run, tasks)
         try:

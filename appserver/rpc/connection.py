@@ -1,0 +1,108 @@
+"""One client, whatever carries its messages."""
+
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+import anyio
+
+from appserver.protocol.errors import RpcError
+from appserver.rpc.deltas import Stream
+from appserver.rpc.handshake import Peer
+from appserver.rpc.messages import Invalid, Request, RequestId, Response, decode, encode
+from appserver.rpc.outbox import Outbox, notification
+
+MAX_IN_FLIGHT = 1024
+ANSWER_GRACE = 2  # Seconds that requests already read have to finish, once the peer stops sending.
+
+
+class Transport(Protocol):
+    async def receive(self) -> list[bytes | None]:
+        """The next messages, with None for one that was too long. Raises `anyio.EndOfStream`."""
+
+    async def send(self, messages: list[bytes]) -> None:
+        """Raises `anyio.BrokenResourceError` if the peer is gone."""
+
+
+class Connection:
+    def __init__(self, transport: Transport, peer: Peer | None = None, patience: float | None = None) -> None:
+        """`patience` is how many seconds the peer may hold producers up before it is dropped."""
+        self.peer = peer
+        self.outbox = Outbox()
+        self._transport = transport
+        self._patience = patience
+        self._slots = anyio.Semaphore(MAX_IN_FLIGHT, fast_acquire=True)
+        self._reading = anyio.CancelScope()
+        self._writing = anyio.CancelScope()
+
+    def wants(self, method: str) -> bool:
+        return self.peer is not None and method not in self.peer.opted_out
+
+    def notify(self, method: str, params: object) -> None:
+        if self.wants(method):
+            self.outbox.put(notification(method, params))
+
+    def notify_delta(self, stream: Stream, text: str, size: int) -> None:
+        if self.wants(stream.method):
+            self.outbox.put_delta(stream, text, size)
+
+    def respond(self, request_id: RequestId | None, result: object) -> None:
+        outcome = {"error": result.to_wire()} if isinstance(result, RpcError) else {"result": result}
+        self.outbox.put(encode({"id": request_id, **outcome}))
+
+    async def room(self) -> None:
+        if self.outbox.full:
+            with anyio.move_on_after(self._patience) as waiting:
+                await self.outbox.room()
+            if waiting.cancelled_caught:
+                self.drop()
+
+    async def read(
+        self, on_request: Callable[[Request], Awaitable[None]], on_response: Callable[[Response], None]
+    ) -> None:
+        """Run each request in a task of its own until the peer stops sending. A flood is read more slowly."""
+
+        async def run(request: Request) -> None:
+            try:
+                await on_request(request)
+            finally:
+                self._slots.release()
+
+        async with anyio.create_task_group() as requests:
+            with self._reading:
+                while lines := await self._receive():
+                    for message in map(decode, lines):
+                        if isinstance(message, Request):
+                            await self._slots.acquire()
+                            requests.start_soon(run, message)
+                        elif isinstance(message, Response):
+                            on_response(message)
+                        elif isinstance(message, Invalid):
+                            await self.room()
+                            self.respond(message.id, message.error)
+            requests.cancel_scope.deadline = anyio.current_time() + (0 if self._reading.cancel_called else ANSWER_GRACE)
+
+    async def write(self) -> None:
+        """Write the outbox until it is closed and empty, or the peer is gone."""
+        with self._writing:
+            try:
+                while messages := await self.outbox.take():
+                    await self._transport.send(messages)
+            except anyio.BrokenResourceError:
+                self.drop()
+
+    def finish(self, grace: float) -> None:
+        """Give the writer this long to send what is left."""
+        self.outbox.close()
+        self._writing.deadline = anyio.current_time() + grace
+
+    def drop(self) -> None:
+        self._reading.cancel()
+        self.finish(0)
+
+    async def _receive(self) -> list[bytes | None]:
+        try:
+            while not (lines := await self._transport.receive()):
+                pass
+        except anyio.EndOfStream:
+            return []
+        return lines

@@ -1,0 +1,37 @@
+"""The first moments on stdio, before the event loop and the libraries have been imported."""
+
+import os
+import select
+from pathlib import Path
+from typing import NamedTuple
+
+from appserver.protocol.errors import RpcError
+from appserver.rpc.handshake import Peer, greeting
+from appserver.rpc.messages import Request, decode, encode
+
+WAIT = 0.05  # For a client that is slower than this, the time is better spent on imports.
+
+
+class Opening(NamedTuple):
+    input: int
+    output: int
+    unread: bytes
+    peer: Peer | None
+
+
+def open_stdio(home: Path) -> Opening:
+    """Take over stdio, and answer `initialize` if it is already waiting. Anything else is left for the server."""
+    source, sink = os.dup(0), os.dup(1)
+    os.dup2(2, 1)  # A stray print must not reach the wire.
+    data = os.read(source, 1 << 16) if select.select([source], [], [], WAIT)[0] else b""
+    line, newline, rest = data.partition(b"\n")
+    request = decode(line)
+    if not (newline and isinstance(request, Request) and request.method == "initialize"):
+        return Opening(source, sink, data, None)
+    try:
+        peer = Peer.parse(request.params)
+    except RpcError:
+        return Opening(source, sink, data, None)
+    with open(sink, "wb", closefd=False) as wire:
+        wire.write(encode({"id": request.id, "result": greeting(home)}) + b"\n")
+    return Opening(source, sink, rest, peer)

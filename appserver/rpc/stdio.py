@@ -1,0 +1,43 @@
+"""Messages as lines on stdin and stdout."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+import anyio
+
+from appserver.rpc.opening import Opening
+from appserver.support import pipes
+from appserver.support.lines import LineSplitter
+
+
+class Stdio:
+    def __init__(self, opening: Opening) -> None:
+        self._input, self._output, self._unread, _ = opening
+        self._lines = LineSplitter()
+
+    @contextlib.contextmanager
+    def non_blocking(self) -> Iterator[None]:
+        """The mode is put back afterwards, since a terminal is shared with its shell."""
+        modes = {fd: os.get_blocking(fd) for fd in (self._input, self._output)}
+        for fd in modes:
+            os.set_blocking(fd, False)
+        try:
+            yield
+        finally:
+            for fd, mode in modes.items():
+                os.set_blocking(fd, mode)
+
+    async def receive(self) -> list[bytes | None]:
+        data, self._unread = self._unread or await pipes.read(self._input), b""
+        if data:
+            return self._lines.feed(data)
+        if last := self._lines.close():
+            return last
+        raise anyio.EndOfStream
+
+    async def send(self, messages: list[bytes]) -> None:
+        try:
+            await pipes.write(self._output, b"\n".join([*messages, b""]))
+        except OSError as error:
+            raise anyio.BrokenResourceError from error

@@ -1,0 +1,171 @@
+"""A child process in a group of its own, on pipes or a terminal."""
+
+import contextlib
+import fcntl
+import os
+import pwd
+import signal
+import subprocess
+import termios
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Literal, Self
+
+import anyio
+
+from appserver.support import pipes, reaper
+
+StreamName = Literal["stdout", "stderr"]
+# A sink takes its data before it first waits, as the wait may be cancelled.
+Sink = Callable[[StreamName, bytes], Awaitable[None]]
+
+_POLL = 0.005
+_LAST_READS = 64  # Enough for what a pipe or terminal holds, and an end to a survivor that writes without pause.
+
+
+def user_shell() -> str:
+    """The account's shell, which `$SHELL` need not be."""
+    with contextlib.suppress(KeyError):
+        shell = pwd.getpwuid(os.getuid()).pw_shell
+        if os.path.basename(shell) in ("bash", "zsh", "sh", "dash", "ksh"):
+            return shell
+    return "/bin/sh"
+
+
+class Process:
+    """Leaving the `async with` block kills the whole group, unless it was disowned."""
+
+    def __init__(
+        self,
+        argv: Sequence[str],
+        cwd: str,
+        env: Mapping[str, str] | None = None,
+        *,
+        stdin: bool = False,
+        merge: bool = False,
+        terminal: tuple[int, int] | None = None,
+        pass_fds: Sequence[int] = (),
+    ) -> None:
+        """`terminal` is rows and columns. Raises OSError if the process cannot start."""
+        reaper.start()
+        self._input: int | None = None
+        self._outputs: dict[StreamName, int] = {}
+        self._writing = anyio.Lock(fast_acquire=True)
+        self._owned = True
+        ends: dict[str, int] = {}
+        try:
+            self._connect(ends, stdin, merge, terminal)
+            self._child = subprocess.Popen(
+                argv,
+                cwd=cwd,
+                env=env,
+                stdin=ends.get("stdin", subprocess.DEVNULL),
+                stdout=ends["stdout"],
+                stderr=ends.get("stderr", subprocess.STDOUT),
+                pass_fds=pass_fds,
+                start_new_session=True,
+                preexec_fn=(lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)) if terminal else None,
+            )
+        except (OSError, ValueError) as error:  # ValueError is a NUL in an argument or a variable.
+            self._close()
+            raise error if isinstance(error, OSError) else OSError(str(error)) from None
+        finally:
+            for fd in set(ends.values()):
+                os.close(fd)
+        reaper.watch(self._child.pid)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._owned:
+            self.signal(signal.SIGKILL)
+        with anyio.move_on_after(1, shield=True):
+            await self.wait()
+        self._owned = False
+        reaper.forget(self._child.pid)
+        self._close()
+
+    def disown(self) -> None:
+        self._owned = False
+
+    def signal(self, number: int) -> bool:
+        """Signal the group, and say whether it still has members."""
+        try:
+            if self._owned:
+                os.killpg(self._child.pid, number)
+        except (ProcessLookupError, PermissionError):
+            self._owned = False  # The number is free for reuse now.
+        return self._owned
+
+    async def write(self, data: bytes) -> None:
+        """Raises BrokenPipeError if stdin is closed."""
+        async with self._writing:
+            if self._input is None:
+                raise BrokenPipeError("stdin is closed")
+            try:
+                await pipes.write(self._input, data)
+            except (OSError, anyio.ClosedResourceError) as error:
+                raise BrokenPipeError("stdin is closed") from error
+
+    def close_stdin(self) -> None:
+        if self._input is not None:
+            anyio.notify_closing(self._input)
+            os.close(self._input)
+            self._input = None
+
+    def resize(self, size: tuple[int, int]) -> None:
+        termios.tcsetwinsize(self._outputs["stdout"], size)
+
+    async def wait(self) -> int:
+        """The exit code, which is 128+n after a signal."""
+        if self._child.poll() is None and hasattr(os, "pidfd_open"):
+            fd = os.pidfd_open(self._child.pid)
+            try:
+                await anyio.wait_readable(fd)
+            finally:
+                anyio.notify_closing(fd)
+                os.close(fd)
+        while (code := self._child.poll()) is None:
+            await anyio.sleep(_POLL)
+        return 128 - code if code < 0 else code
+
+    async def run(self, sink: Sink) -> int:
+        """Pass output on until the process exits. What it started may hold the pipes for longer, and is not awaited."""
+
+        async def pump(name: StreamName, fd: int) -> None:
+            while data := await pipes.read(fd):
+                await sink(name, data)
+
+        async with anyio.create_task_group() as pumps:
+            for name, fd in self._outputs.items():
+                pumps.start_soon(pump, name, fd)
+            code = await self.wait()
+            pumps.cancel_scope.cancel()
+        for name, fd in self._outputs.items():
+            for _ in range(_LAST_READS):
+                if not (data := pipes.read_now(fd)):
+                    break
+                await sink(name, data)
+        return code
+
+    def _connect(self, ends: dict[str, int], stdin: bool, merge: bool, terminal: tuple[int, int] | None) -> None:
+        if terminal:
+            self._outputs["stdout"], ends["stdout"] = os.openpty()
+            self._input, ends["stdin"] = os.dup(self._outputs["stdout"]), ends["stdout"]
+            self.resize(terminal)
+        else:
+            self._outputs["stdout"], ends["stdout"] = os.pipe()
+            if not merge:
+                self._outputs["stderr"], ends["stderr"] = os.pipe()
+            if stdin:
+                ends["stdin"], self._input = os.pipe()
+        for fd in (self._input, *self._outputs.values()):
+            if fd is not None:
+                os.set_blocking(fd, False)
+
+    def _close(self) -> None:
+        self.close_stdin()
+        while self._outputs:
+            _, fd = self._outputs.popitem()
+            anyio.notify_closing(fd)
+            os.close(fd)
