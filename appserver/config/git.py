@@ -1,0 +1,32 @@
+"""Which commit a project is at, read from its files: running git would cost more than a whole turn."""
+
+import contextlib
+from pathlib import Path
+
+from appserver.protocol.threads import GitInfo
+from appserver.support.files import read_text
+
+
+def git_info(root: Path) -> GitInfo | None:
+    try:
+        folder = root / ".git"
+        if folder.is_file():  # A worktree or a submodule.
+            folder = root / read_text(folder).removeprefix("gitdir:").strip()
+        head = read_text(folder / "HEAD").strip()
+    except (OSError, ValueError):
+        return None
+    if not head.startswith("ref: "):
+        return {"sha": head, "branch": None, "originUrl": None}
+    ref = head.removeprefix("ref: ")
+    return {"sha": _resolve(folder, ref), "branch": ref.removeprefix("refs/heads/"), "originUrl": None}
+
+
+def _resolve(folder: Path, ref: str) -> str | None:
+    with contextlib.suppress(OSError, ValueError):
+        if (folder / "commondir").exists():
+            folder /= read_text(folder / "commondir").strip()
+        if (folder / ref).exists():
+            return read_text(folder / ref).strip()[:64]
+        packed = read_text(folder / "packed-refs").splitlines()
+        return next((line.split()[0] for line in packed if line.endswith(" " + ref)), None)
+    return None

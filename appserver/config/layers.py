@@ -1,0 +1,206 @@
+"""Finding the config layers for a folder, and merging them."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from appserver.config.schema import ConfigValues
+from appserver.protocol.base import error_path, explain
+from appserver.protocol.errors import RpcError
+from appserver.support.files import read_text
+from appserver.support.jsons import Json
+from appserver.support.placeholders import is_placeholder
+
+SYSTEM = Path("/etc/codex/config.toml")
+SESSION = Path("/<session-flags>/config.toml")
+
+# A repository must not be able to send the user's prompts and keys elsewhere, or to vouch for itself.
+USER_ONLY = ("model_provider", "model_providers", "openai_base_url", "profile", "projects", "bypass_hook_trust")
+PATH_KEYS = ("model_instructions_file", "experimental_compact_prompt_file")
+
+
+class ConfigError(RpcError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"failed to load configuration: {cause}")
+
+
+@dataclass(frozen=True)
+class Layer:
+    kind: Literal["system", "user", "project", "sessionFlags"]
+    path: Path
+    table: Json
+    disabled_reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Config:
+    home: Path
+    cwd: Path
+    folders: list[Path]  # From the project's root down to cwd.
+    trust: str | None
+    layers: list[Layer]  # Weakest first.
+    values: ConfigValues
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def active_layers(self) -> list[Layer]:
+        return [layer for layer in self.layers if not layer.disabled_reason]
+
+    def file_text(self, key: str) -> str | None:
+        """The contents of the file that one of `PATH_KEYS` names, relative to the layer that names it."""
+        for layer in reversed(self.active_layers):
+            if key in layer.table:
+                folder = self.cwd if layer.kind == "sessionFlags" else layer.path.parent
+                try:
+                    return read_text(folder / os.path.expanduser(layer.table[key])).strip()
+                except OSError as error:
+                    raise ConfigError(f"`{key}` in {layer.path}: {error}") from None
+        return None
+
+
+@dataclass(frozen=True)
+class ConfigSource:
+    """What is fixed when the server starts. The files are read afresh at every load."""
+
+    home: Path
+    flags: Json = field(default_factory=dict)
+
+    @property
+    def user_file(self) -> Path:
+        return self.home / "config.toml"
+
+    def load(self, cwd: str | None = None, overrides: Json | None = None, user: Json | None = None) -> Config:
+        """`user` stands in for the user's file, to try an edit before it is written."""
+        below = [
+            Layer("system", SYSTEM, read_table(SYSTEM)),
+            Layer("user", self.user_file, read_table(self.user_file) if user is None else user),
+        ]
+        if table := read_table(own := self.home / "appserver" / "config.toml"):
+            below.append(Layer("user", own, table))
+        session = merged([self.flags, expand((overrides or {}).items())])
+        above = [Layer("sessionFlags", SESSION, session)] if session else []
+        values = _validate(below + above)
+
+        folder = Path(os.path.abspath(cwd or "."))
+        folders = _project_folders(folder, values.project_root_markers)
+        entries = [values.projects.get(str(path)) for path in (*reversed(folders), folder.resolve())]
+        trust = next((entry.get("trust_level") for entry in entries if entry), None)
+        warnings: list[str] = []
+        dots = [path / ".codex" for path in folders if os.path.isdir(path / ".codex")]
+        projects = [_project_layer(dot, trust, warnings) for dot in dots if dot.resolve() != self.home.resolve()]
+        layers = below + projects + above
+        if projects and trust == "trusted":
+            values = _validate(layers)
+        return Config(self.home, folder, folders, trust, layers, values, warnings)
+
+
+def parse_flags(flags: Iterable[str]) -> Json:
+    """`-c KEY=VALUE` flags as one table. A value is TOML if it parses, and otherwise a string."""
+    pairs = []
+    for flag in flags:
+        key, equals, text = flag.partition("=")
+        if not equals or not key.strip():
+            raise ConfigError("an override must have the form KEY=VALUE")
+        try:
+            pairs.append((key.strip(), tomllib.loads(f"value = {text}")["value"]))
+        except tomllib.TOMLDecodeError:
+            pairs.append((key.strip(), text.strip()))
+    return expand(pairs)
+
+
+def split_key(key: str) -> list[str]:
+    """The segments of a dotted key. A quoted segment may hold dots."""
+    segments = re.findall(r'(?:^|\.)(?:"((?:[^"\\]|\\.)*)"(?=\.|$)|([^.]*))', key)
+    return [re.sub(r"\\(.)", r"\1", quoted) or bare for quoted, bare in segments]
+
+
+def expand(pairs: Iterable[tuple[str, object]]) -> Json:
+    tables = []
+    for key, value in pairs:
+        for segment in reversed(split_key(key)):
+            value = {segment: value}
+        assert isinstance(value, dict)
+        tables.append(value)
+    return merged(tables)
+
+
+def merged(tables: Iterable[Json]) -> Json:
+    """Later tables win, key by key. Null, which only JSON can say, sets nothing."""
+    result: Json = {}
+    for table in tables:
+        for key, value in table.items():
+            if isinstance(value, dict):
+                result[key] = merged([result[key], value] if isinstance(result.get(key), dict) else [value])
+            elif value is not None:
+                result[key] = value
+    return result
+
+
+def lookup(table: object, path: Sequence[str | int]) -> object:
+    for step in path:
+        table = table.get(step) if isinstance(table, dict) else None
+    return table
+
+
+def read_table(path: Path) -> Json:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise ConfigError(f"{path}: not UTF-8 (at line {line}); save it as UTF-8") from None
+    except (OSError, tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def _project_folders(cwd: Path, markers: list[str]) -> list[Path]:
+    upwards = [cwd, *cwd.parents]
+    for depth, folder in enumerate(upwards):
+        if any(_is_there(folder / marker) for marker in markers):
+            return upwards[depth::-1]
+    return [cwd]
+
+
+def _is_there(path: Path) -> bool:
+    return os.path.exists(path) and not is_placeholder(str(path))
+
+
+def _project_layer(dot: Path, trust: str | None, warnings: list[str]) -> Layer:
+    path = dot / "config.toml"
+    if trust != "trusted":
+        reason = f'{dot} is ignored until [projects."{dot.parent}"] has trust_level = "trusted" in your config.toml'
+        if os.path.exists(path) or os.path.exists(dot / "hooks.json"):
+            warnings.append(reason)
+        return Layer("project", path, {}, reason)
+    table = read_table(path)
+    warnings += [f"`{key}` in {path} is ignored: only your own config may set it" for key in USER_ONLY if key in table]
+    return Layer("project", path, {key: value for key, value in table.items() if key not in USER_ONLY})
+
+
+def _validate(layers: list[Layer]) -> ConfigValues:
+    table = merged(layer.table for layer in layers)
+    try:
+        return ConfigValues.model_validate(table)
+    except ValidationError as error:
+        keys = [step for step in error_path(error, table) if isinstance(step, str)]
+        layer = next((layer for layer in reversed(layers) if lookup(layer.table, keys) is not None), layers[-1])
+        raise ConfigError(f"{_place(layer, keys)}: {explain(error, table)}") from None
+
+
+def _place(layer: Layer, keys: list[str]) -> str:
+    """File and line of a key. tomllib keeps no positions, so each segment is looked for after the one before."""
+    if layer.kind == "sessionFlags":
+        return "in an override"
+    text, start = read_text(layer.path) if layer.path.exists() else "", 0
+    for key in keys:
+        if found := re.compile(rf"""^[^#\n]*?(?<![\w-])({re.escape(key)})["']?\s*[=.\]]""", re.M).search(text, start):
+            start = text.rfind("\n", 0, found.start(1)) + 1
+    line = text.count("\n", 0, start) + 1
+    return f"{layer.path}:{line}"
