@@ -1,0 +1,1 @@
+"""Rollouts: the append-only files that threads are stored in, and the folds that read them."""

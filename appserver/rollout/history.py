@@ -1,0 +1,115 @@
+"""The turns that a client sees, as a fold over a rollout's records. Items stay in the storage until asked for."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from appserver.protocol.turns import TurnError, TurnStatus
+from appserver.rollout.context import Mark
+from appserver.rollout.legacy_items import ITEM_OF
+from appserver.rollout.records import Place
+from appserver.rollout.stored_items import PLAIN, wire_type
+from appserver.rollout.stored_turns import load_error
+from appserver.support.jsons import Json
+
+_WIRE_TYPES = {kind[0].upper() + kind[1:]: kind for kind in PLAIN}
+
+
+class StoredItem(NamedTuple):
+    type: str
+    places: tuple[Place, ...]
+
+
+@dataclass(slots=True)
+class StoredTurn:
+    id: str
+    offset: int  # Where its first record is.
+    mark: Mark  # The context before it.
+    numbered: int  # How many legacy items had been numbered before it.
+    root_id: str | None = None
+    parent_id: str | None = None
+    status: TurnStatus = "inProgress"  # Until a closing record comes, which after a crash is never.
+    error: TurnError | None = None
+    started_at: int | None = None
+    completed_at: int | None = None
+    duration_ms: int | None = None
+    items: dict[str, StoredItem] = field(default_factory=dict)
+
+    def ids_of(self, kind: str) -> list[str]:
+        return [item_id for item_id, item in self.items.items() if item.type == kind]
+
+
+class History:
+    def __init__(self) -> None:
+        self.turns: list[StoredTurn] = []
+        self.reverted: set[str] = set()
+        self.had_prompt = False
+        self._positions: dict[str, int] = {}
+        self._client_ids: dict[str, str] = {}
+        self._numbered = 0
+
+    def position(self, turn_id: str | None) -> int | None:
+        return self._positions.get(turn_id or "")
+
+    def find(self, turn_id: str | None) -> StoredTurn | None:
+        position = self.position(turn_id)
+        return None if position is None else self.turns[position]
+
+    def turn_of_client_id(self, client_id: str) -> StoredTurn | None:
+        return self.find(self._client_ids.get(client_id))
+
+    def open(self, turn_id: str, offset: int, mark: Mark) -> StoredTurn:
+        self._positions[turn_id] = len(self.turns)
+        self.turns.append(turn := StoredTurn(turn_id, offset, mark, self._numbered))
+        return turn
+
+    def describe(self, turn: StoredTurn, payload: Json) -> None:
+        """Take what any of a turn's records says of it, so that the loss of one loses little."""
+        attribution = payload.get("turn_attribution") or {}
+        turn.root_id = turn.root_id or _text(payload.get("root_turn_id")) or _text(attribution.get("root_turn_id"))
+        turn.parent_id = turn.parent_id or _text(attribution.get("parent_turn_id"))
+        turn.started_at = turn.started_at or _number(payload.get("started_at"))
+
+    def close(self, turn: StoredTurn, payload: Json) -> None:
+        turn.error = load_error(payload["error"]) if payload.get("error") else turn.error
+        turn.status = "interrupted" if payload["type"] == "turn_aborted" else "failed" if turn.error else "completed"
+        turn.completed_at, turn.duration_ms = _number(payload.get("completed_at")), _number(payload.get("duration_ms"))
+
+    def add_item(self, turn: StoredTurn, item: Json, place: Place) -> None:
+        if (kind := _WIRE_TYPES.get(item["type"])) and _text(item["id"]):
+            self._add(turn, item["id"], StoredItem(kind, (place,)), item)
+
+    def add_legacy_item(self, turn: StoredTurn, payload: Json, place: Place) -> None:
+        kind = wire_type(ITEM_OF[payload["type"]])
+        last = next(reversed(turn.items), None)
+        if kind == "reasoning" and last and turn.items[last].type == kind:
+            turn.items[last] = StoredItem(kind, (*turn.items[last].places, place))
+            return
+        if not (item_id := _text(payload.get("call_id") or payload.get("item_id"))):
+            self._numbered += 1
+            item_id = f"item-{self._numbered}"
+        self._add(turn, item_id, StoredItem(kind, (place,)), payload)
+
+    def drop_from(self, position: int) -> StoredTurn:
+        """Revert the turn at this position and all after it, and return the first of them."""
+        dropped = self.turns[position:]
+        del self.turns[position:]
+        for turn in dropped:
+            del self._positions[turn.id]
+            self.reverted.add(turn.id)
+        self._numbered = dropped[0].numbered
+        return dropped[0]
+
+    def _add(self, turn: StoredTurn, item_id: str, item: StoredItem, fields: Json) -> None:
+        turn.items[item_id] = item
+        if item.type == "userMessage":
+            self.had_prompt = True
+            if client_id := _text(fields.get("client_id")):
+                self._client_ids[client_id] = turn.id
+
+
+def _text(value: object) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+def _number(value: object) -> int | None:
+    return value if isinstance(value, int) else None

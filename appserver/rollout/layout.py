@@ -1,0 +1,79 @@
+"""Where rollouts lie in a home, and what their names say."""
+
+import contextlib
+import os
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+_UUID = "[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}"
+_NAME = re.compile(rf"rollout-([0-9-]{{10}}T[0-9-]{{8}})-({_UUID})(?:_({_UUID}))?\.jsonl(?:\.zst)?")
+
+SESSIONS, ARCHIVED = "sessions", "archived_sessions"
+
+
+class RolloutFile(NamedTuple):
+    path: str
+    stamp: str  # Local time.
+    thread_id: str
+    rollout_id: str  # Differs from the thread's id in a file that the reference began at a revert.
+
+    @classmethod
+    def at(cls, path: str) -> "RolloutFile | None":
+        name = _NAME.fullmatch(path, path.rfind("/") + 1)
+        return cls(path, name[1], name[2], name[3] or name[2]) if name else None
+
+    @property
+    def archived(self) -> bool:
+        return self.path.rpartition("/")[0].endswith(ARCHIVED)
+
+    @property
+    def compressed(self) -> bool:
+        return self.path.endswith(".zst")
+
+    def moved(self, home: Path, archived: bool) -> Path:
+        folder = home / ARCHIVED if archived else home / SESSIONS / self.stamp[:10].replace("-", "/")
+        return folder / os.path.basename(self.path)
+
+
+def is_thread_id(text: str) -> bool:
+    return re.fullmatch(_UUID, text) is not None
+
+
+def new_path(home: Path, thread_id: str, created_ms: int) -> Path:
+    name = time.strftime(f"%Y/%m/%d/rollout-%Y-%m-%dT%H-%M-%S-{thread_id}.jsonl", time.localtime(created_ms / 1000))
+    return home / SESSIONS / name
+
+
+def find_files(home: Path, containing: str = "") -> Iterator[RolloutFile]:
+    """Every rollout, or those with an id in their name. No file is opened."""
+    folders = [str(home / SESSIONS)]
+    for _ in ("year", "month", "day"):
+        folders = [f"{folder}/{name}" for folder in folders for name in _names(folder) if name.isdigit()]
+    for folder in (*folders, str(home / ARCHIVED)):
+        for name in _names(folder):
+            if containing in name and (file := RolloutFile.at(f"{folder}/{name}")):
+                yield file
+
+
+def current_files(files: Iterator[RolloutFile]) -> dict[str, RolloutFile]:
+    """For each thread, the file that it goes on in."""
+    threads = defaultdict(list)
+    for file in files:
+        threads[file.thread_id].append(file)
+    return {
+        thread_id: found[0] if len(found) == 1 else max(found, key=_newness) for thread_id, found in threads.items()
+    }
+
+
+def _newness(file: RolloutFile) -> tuple[bool, str, bool, bool]:
+    return file.rollout_id != file.thread_id, file.rollout_id, not file.compressed, not file.archived
+
+
+def _names(folder: str) -> list[str]:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        return os.listdir(folder)
+    return []

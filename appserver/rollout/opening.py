@@ -1,0 +1,89 @@
+"""Opening a stored rollout, whoever wrote it: compressed, built on others, or with a damaged header."""
+
+import contextlib
+import itertools
+import os
+import shutil
+import time
+from pathlib import Path
+from typing import IO
+
+from appserver.protocol.errors import INTERNAL_ERROR, RpcError
+from appserver.rollout.header import Header
+from appserver.rollout.layout import RolloutFile, find_files
+from appserver.rollout.records import MALFORMED, decode
+from appserver.rollout.rollout import Rollout
+from appserver.rollout.storage import FileStorage, lines, open_to_append
+from appserver.support.files import replacing
+
+
+class StoredRollout(Rollout):
+    def __init__(self, home: Path, file: RolloutFile, writable: bool = False) -> None:
+        """To write, hold the thread's writer lock."""
+        self.file = file = _decompressed(file) if writable and file.compressed else file
+        own = open_to_append(Path(file.path)) if writable else _open(file)
+        header, self.header_damaged = _read_header(file, own)
+        self.base_ids: list[str] = []
+        self.missing_base: str | None = None
+        bases: list[tuple[IO[bytes], int]] = []
+        base = header.history_base
+        while base and base[0] not in (*self.base_ids, file.rollout_id):
+            self.base_ids.append(base[0])
+            if not (found := next((f for f in find_files(home, base[0]) if f.rollout_id == base[0]), None)):
+                self.missing_base = base[0]
+                break
+            opened = _open(found)
+            bases.insert(0, (opened, min(base[1], os.fstat(opened.fileno()).st_size)))
+            base = _read_header(found, opened)[0].history_base
+        storage = FileStorage(Path(file.path), own, bases)
+        # A fork of the reference's is known by its own first prompt, not by one that it inherited.
+        self.own_offset = storage.inherited if header.forked_from and file.rollout_id == file.thread_id else 0
+        super().__init__(header, storage)
+        if writable:
+            self.append_later(*self.fold.unsettled())
+        else:
+            self.fold.settle()
+
+
+def _read_header(file: RolloutFile, opened: IO[bytes]) -> tuple[Header, bool]:
+    """The header, and whether it had to be made up from the file's name and first records."""
+    first = [line for _, line in itertools.islice(decode(lines(FileStorage(Path(file.path), opened), 16 << 10)), 4)]
+    records = list(filter(None, first))
+    if records and records[0]["type"] == "session_meta":
+        with contextlib.suppress(*MALFORMED):
+            return Header.parse(records[0]["payload"], file.thread_id), False
+    created = 0.0
+    with contextlib.suppress(ValueError, OverflowError):
+        created = time.mktime(time.strptime(file.stamp, "%Y-%m-%dT%H-%M-%S"))
+    paginated = not records or any("ordinal" in line for line in records)
+    return Header(
+        file.thread_id, int(created * 1000), file.thread_id, mode="paginated" if paginated else "legacy"
+    ), True
+
+
+def _open(file: RolloutFile) -> IO[bytes]:
+    if not file.compressed:
+        return open(file.path, "rb", 0)
+    import tempfile
+
+    _decompress(file, plain := tempfile.TemporaryFile())  # noqa: SIM115  It lives as long as its storage.
+    return plain
+
+
+def _decompressed(file: RolloutFile) -> RolloutFile:
+    plain = file._replace(path=file.path.removesuffix(".zst"))
+    with replacing(Path(plain.path)) as target:
+        _decompress(file, target)
+    os.unlink(file.path)
+    return plain
+
+
+def _decompress(file: RolloutFile, target: IO[bytes]) -> None:
+    import zstandard
+
+    try:
+        with zstandard.ZstdDecompressor().stream_reader(open(file.path, "rb"), read_across_frames=True) as source:
+            shutil.copyfileobj(source, target)
+    except zstandard.ZstdError as error:
+        raise RpcError(f"failed to read thread: {file.path}: {error}", INTERNAL_ERROR) from None
+    target.flush()

@@ -1,0 +1,69 @@
+"""What a list shows of a thread."""
+
+from typing import NamedTuple
+
+from appserver.protocol.history import ReadState
+from appserver.protocol.items import prompt_text
+from appserver.protocol.threads import Thread
+from appserver.rollout.opening import StoredRollout
+from appserver.rollout.rollout import Rollout
+from appserver.support.jsons import Json
+
+
+class Summary(NamedTuple):
+    thread: Thread  # Not loaded, without turns.
+    read_state: ReadState
+    listed: bool  # Lists show only threads that have had a prompt.
+    base_ids: list[str]  # The rollouts that this one cannot do without.
+    created_at: int  # These three are milliseconds, to sort by.
+    updated_at: int
+    recency_at: int
+
+
+def summarize(rollout: Rollout) -> Summary:
+    header, fold = rollout.header, rollout.fold
+    own_offset, base_ids = (rollout.own_offset, rollout.base_ids) if isinstance(rollout, StoredRollout) else (0, [])
+    turns = (turn for turn in fold.history.turns if turn.offset >= own_offset)
+    prompt = next((item for turn in turns for item in rollout.items(turn, turn.ids_of("userMessage"))), None)
+    path = rollout.storage.path
+    thread: Thread = {
+        "id": header.id,
+        "sessionId": header.session_id,
+        "forkedFromId": header.forked_from,
+        "parentThreadId": header.parent_id,
+        "projectId": None,
+        "name": fold.name,
+        "preview": prompt_text(prompt["content"]).strip() if prompt and prompt["type"] == "userMessage" else "",
+        "ephemeral": path is None,
+        "historyMode": header.mode,
+        "modelProvider": fold.settings.get("provider", ""),
+        "model": fold.settings.get("model"),
+        "reasoningEffort": fold.settings.get("effort"),
+        "createdAt": header.created_ms // 1000,
+        "updatedAt": fold.updated_ms // 1000,
+        "recencyAt": fold.recency_ms // 1000,
+        "status": {"type": "notLoaded"},
+        "path": str(path) if path else None,
+        "cwd": fold.settings.get("cwd", header.cwd),
+        "cliVersion": header.cli_version,
+        "originator": header.originator,
+        "source": _wire_source(header.source),
+        "threadSource": header.thread_source,
+        "agentNickname": header.spawn.get("agent_nickname"),
+        "agentRole": header.spawn.get("agent_role"),
+        "gitInfo": header.git,
+        "turns": [],
+    }
+    listed = prompt is not None or (fold.history.had_prompt and not own_offset)
+    return Summary(thread, fold.read_state, listed, base_ids, header.created_ms, fold.updated_ms, fold.recency_ms)
+
+
+def _wire_source(source: str | Json) -> str | Json:
+    match source:
+        case "cli" | "vscode" | "exec" | {"custom": str()}:
+            return source
+        case "mcp":
+            return "appServer"
+        case {"subagent": origin}:
+            return {"subAgent": origin}
+    return "unknown"
