@@ -19,6 +19,8 @@ def stored_key(home: Path) -> str | None:
 
 
 def store_key(home: Path, key: str) -> None:
+    if not (key := key.strip()):
+        raise RpcError("the API key must not be empty")
     with replacing(home / "auth.json", mode=0o600) as file:
         file.write(dumps({"auth_mode": "apikey", "OPENAI_API_KEY": key}))
 

@@ -10,7 +10,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from appserver.config.schema import ConfigValues
+from appserver.config.schema import KNOWN_KEYS, ConfigValues
 from appserver.protocol.base import error_path, explain
 from appserver.protocol.errors import RpcError
 from appserver.support.files import read_text
@@ -46,11 +46,18 @@ class Config:
     trust: str | None
     layers: list[Layer]  # Weakest first.
     values: ConfigValues
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[str]
+    overrides: Json | None  # What a request added, kept for a reload.
 
     @property
     def active_layers(self) -> list[Layer]:
         return [layer for layer in self.layers if not layer.disabled_reason]
+
+    @property
+    def unknown_keys(self) -> list[str]:
+        """Top-level keys that neither we nor the reference know, each with its place."""
+        unknown = [(layer, key) for layer in self.layers for key in layer.table if key not in KNOWN_KEYS]
+        return [f"{_place(layer, [key])}: unknown key `{key}`" for layer, key in unknown]
 
     def file_text(self, key: str) -> str | None:
         """The contents of the file that one of `PATH_KEYS` names, relative to the layer that names it."""
@@ -97,7 +104,7 @@ class ConfigSource:
         layers = below + projects + above
         if projects and trust == "trusted":
             values = _validate(layers)
-        return Config(self.home, folder, folders, trust, layers, values, warnings)
+        return Config(self.home, folder, folders, trust, layers, values, warnings, overrides)
 
 
 def parse_flags(flags: Iterable[str]) -> Json:

@@ -167,3 +167,21 @@ class ConfigValues(Table):
     def tool_enabled(self, name: str, default: bool) -> bool:
         table = self.tools.get(name)
         return bool(table.get("enabled", default)) if isinstance(table, dict) else default
+
+
+# Keys that only the reference or its terminal UI act on. Clients read them back through us.
+_THEIRS = """
+allow_login_shell allow_symlinked_codex_home analytics apps apps_mcp_product_sku audio auto_review
+background_terminal_max_timeout browser_use chatgpt_base_url check_for_update_on_startup cli_auth_credentials_store
+cloud computer_use daybreak desktop disable_paste_burst experimental_realtime_start_instructions
+experimental_realtime_webrtc_call_base_url experimental_realtime_ws_backend_prompt experimental_realtime_ws_base_url
+experimental_realtime_ws_model experimental_realtime_ws_startup_context experimental_thread_store
+experimental_thread_store_endpoint experimental_use_unified_exec_tool feedback file_opener forced_chatgpt_workspace_id
+ghost_snapshot goals hide_agent_reasoning history include_apps_instructions include_collaboration_mode_instructions
+include_environment_context_time instructions js_repl_node_module_dirs js_repl_node_path log_dir marketplaces
+mcp_enterprise_managed_auth mcp_oauth_callback_port mcp_oauth_callback_url mcp_oauth_credentials_store
+mcp_optional_startup_grace_ms memories model_catalog_json notice notify orchestrator oss_provider otel
+plan_mode_reasoning_effort plugins profiles realtime responses_api_metadata show_raw_agent_reasoning skills sqlite_home
+suppress_unstable_features_warning tool_suggest tui windows
+"""
+KNOWN_KEYS = frozenset((*ConfigValues.model_fields, *_THEIRS.split()))

@@ -4,7 +4,7 @@ from typing import Literal
 
 from typing_extensions import TypedDict
 
-from appserver.protocol.base import PageParams, Params
+from appserver.protocol.base import Params
 
 
 class ApiKeyAccount(TypedDict):
@@ -27,10 +27,6 @@ class CancelLoginParams(Params):
 
 class CancelLoginResponse(TypedDict):
     status: Literal["notFound"]
-
-
-class ModelListParams(PageParams):
-    include_hidden: bool = False
 
 
 class EffortOption(TypedDict):
@@ -69,3 +65,12 @@ class PluginListResponse(TypedDict):
     marketplaces: list[None]
     marketplaceLoadErrors: list[None]
     featuredPluginIds: list[str]
+
+
+class RateLimits(TypedDict):
+    primary: None
+    secondary: None
+
+
+class RateLimitsResponse(TypedDict):
+    rateLimits: RateLimits

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, with_config
 from pydantic.alias_generators import to_camel
 from typing_extensions import TypedDict
 
@@ -10,6 +10,10 @@ from appserver.protocol.errors import RpcError
 
 Count = Annotated[int, Field(ge=0)]
 SortDirection = Literal["asc", "desc"]
+
+
+# For a TypedDict inside params whose members the wire spells in snake case. They would inherit the camel-case aliases.
+as_spelt = with_config(ConfigDict(strict=True))
 
 
 class Empty(TypedDict):

@@ -5,11 +5,14 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import Discriminator
 from typing_extensions import TypedDict
 
+from appserver.protocol.base import as_spelt
 from appserver.support.jsons import Json
 
 ImageDetail = Literal["auto", "low", "high", "original"]
 CallStatus = Literal["inProgress", "completed", "failed"]
 ActionStatus = Literal["inProgress", "completed", "failed", "declined"]
+
+MOVED = "\n\nMoved to: "  # Ends the diff of a file that was moved, before its new path.
 
 
 class ByteRange(TypedDict):
@@ -22,6 +25,7 @@ class TextElement(TypedDict):
     placeholder: NotRequired[str | None]
 
 
+@as_spelt
 class TextInput(TypedDict):
     type: Literal["text"]
     text: str

@@ -5,12 +5,15 @@ from typing import Annotated, Literal, NotRequired
 from pydantic import Discriminator
 from typing_extensions import TypedDict
 
+from appserver.protocol.base import as_spelt
+
 SandboxMode = Literal["read-only", "workspace-write", "danger-full-access"]
 ApprovalsReviewer = Literal["user", "auto_review", "guardian_subagent"]
 ReasoningSummary = Literal["auto", "concise", "detailed", "none"]
 Personality = Literal["none", "friendly", "pragmatic"]
 
 
+@as_spelt
 class Granular(TypedDict):
     sandbox_approval: bool
     rules: bool
@@ -56,6 +59,7 @@ class ActivePermissionProfile(TypedDict):
     extends: str | None
 
 
+@as_spelt
 class ModeSettings(TypedDict):
     model: str
     reasoning_effort: NotRequired[str | None]

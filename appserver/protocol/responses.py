@@ -1,7 +1,8 @@
 """Responses API items, the form in which every thread keeps its model's context."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from appserver.protocol.errors import RpcError
 from appserver.support.jsons import Json, dumps, loads
 from appserver.support.text import tokens
 
@@ -62,6 +63,16 @@ def fault_in(item: object) -> str | None:
         if not isinstance(value := item[name], kind) or (isinstance(value, list) and not all(map(_is_part, value))):
             return f"invalid value in `{name}`"
     return None if isinstance(item.get("call_id"), str | None) else "invalid value in `call_id`"
+
+
+def checked_items(field: str, items: list[Any]) -> list[Json]:
+    """A client's items, without those of unknown type."""
+    if not items:
+        raise RpcError(f"{field} must not be empty")
+    for position, item in enumerate(items):
+        if fault := fault_in(item):
+            raise RpcError(f"{field}[{position}] is not a valid response item: {fault}")
+    return [item for item in items if item["type"] in REQUIRED]
 
 
 def _is_part(part: object) -> bool:

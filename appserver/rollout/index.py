@@ -48,14 +48,17 @@ class Index:
         self._path = home / "appserver" / "index.sqlite"
         self._lock = threading.Lock()
         self._memory: sqlite3.Connection | None = None
+        self._passed_over: set[str] | None = None  # The threads that were loaded at the last catching up.
 
     def scan(self, scan: Scan, loaded: Collection[str], take: Callable[[Iterator[Summary]], T]) -> T:
         """Give `take` the summaries in order, but for those of loaded threads, which their owner knows better."""
 
         def run(db: sqlite3.Connection, fresh: bool) -> T:
             # Later pages go on in the order that the first one saw.
-            if fresh or scan.start is None or not db.execute("select 1 from threads_1 limit 1").fetchone():
+            current = self._passed_over is not None and self._passed_over.issubset(loaded)
+            if fresh or not (scan.start and current and db.execute("select 1 from threads_1 limit 1").fetchone()):
                 self._catch_up(db, loaded)
+                self._passed_over = set(loaded)
             with contextlib.closing(_select(db, scan)) as rows:
                 return take(self._summary(path, data) for thread_id, path, data in rows if thread_id not in loaded)
 

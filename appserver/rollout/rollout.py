@@ -68,6 +68,14 @@ class Rollout:
         """Have the records go ahead of the next append: there is no file yet, or no room just now."""
         self._owed += [record for record in records if level_of(record) <= self._level]
 
+    def append_or_owe(self, *records: Record) -> None:
+        """`append`, for what has happened whether or not there is room to say so."""
+        try:
+            self.append(*records)
+        except StorageError:
+            self.append_later(*records)
+            raise
+
     async def sync(self) -> None:
         try:
             await self.storage.sync()

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, cast
 from urllib.parse import unquote
 
-from appserver.protocol.items import ThreadItem
+from appserver.protocol.agents import agent_status
+from appserver.protocol.items import MOVED, ThreadItem
 from appserver.protocol.reviews import verdict_text
 from appserver.rollout.casing import camel, camel_keys, snake, snake_keys
 from appserver.support.jsons import Json, to_text, without_nulls
@@ -15,7 +16,6 @@ from appserver.support.text import cut_middle
 
 OUTPUT_LIMIT = 64 << 10
 CUT = "\n... command output truncated for persistence ...\n"
-MOVED = "\n\nMoved to: "
 
 # The members that differ only in case. `_STORE` and `_LOAD` convert the others.
 PLAIN: dict[str, tuple[str, ...]] = {
@@ -133,13 +133,6 @@ def _load_mcp(stored: Json) -> Json:
     result = stored.get("result")
     shown = result and {key: result.get(key) for key in ("content", "structuredContent", "_meta")}
     return {"result": shown, "readOnlyHint": stored.get("readOnlyHint")}
-
-
-def agent_status(state: Json) -> str | Json:
-    """A sub-agent's state as rollouts and the model have it."""
-    return (
-        {state["status"]: state["message"]} if state["status"] in ("completed", "errored") else snake(state["status"])
-    )
 
 
 def _load_agent_state(status: str | Json) -> Json:

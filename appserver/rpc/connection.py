@@ -1,5 +1,6 @@
 """One client, whatever carries its messages."""
 
+import math
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
@@ -28,6 +29,7 @@ class Connection:
         """`patience` is how many seconds the peer may hold producers up before it is dropped."""
         self.peer = peer
         self.outbox = Outbox()
+        self.ended_at = math.inf  # When the peer stopped sending.
         self._transport = transport
         self._patience = patience
         self._slots = anyio.Semaphore(MAX_IN_FLIGHT, fast_acquire=True)
@@ -40,6 +42,11 @@ class Connection:
     def notify(self, method: str, params: object) -> None:
         if self.wants(method):
             self.outbox.put(notification(method, params))
+
+    def forward(self, method: str, message: bytes) -> None:
+        """Send a notification that has been encoded once for all of its readers."""
+        if self.wants(method):
+            self.outbox.put(message)
 
     def notify_delta(self, stream: Stream, text: str, size: int) -> None:
         if self.wants(stream.method):
@@ -79,7 +86,8 @@ class Connection:
                         elif isinstance(message, Invalid):
                             await self.room()
                             self.respond(message.id, message.error)
-            requests.cancel_scope.deadline = anyio.current_time() + (0 if self._reading.cancel_called else ANSWER_GRACE)
+            self.ended_at = anyio.current_time()
+            requests.cancel_scope.deadline = self.ended_at + (0 if self._reading.cancel_called else ANSWER_GRACE)
 
     async def write(self) -> None:
         """Write the outbox until it is closed and empty, or the peer is gone."""

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import termios
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import cache
 from typing import Literal, Self
 
 import anyio
@@ -22,6 +23,7 @@ _POLL = 0.005
 _LAST_READS = 64  # Enough for what a pipe or terminal holds, and an end to a survivor that writes without pause.
 
 
+@cache
 def user_shell() -> str:
     """The account's shell, which `$SHELL` need not be."""
     with contextlib.suppress(KeyError):

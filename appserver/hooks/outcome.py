@@ -1,0 +1,133 @@
+"""What a hook's exit code and output mean. It does no I/O."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import ConfigDict, Field, ValidationError
+
+from appserver.hooks.events import EVENTS
+from appserver.protocol.base import Params, explain
+from appserver.protocol.hooks import HookEntry, RunStatus
+from appserver.rpc.messages import too_deep
+from appserver.support.jsons import Json, loads
+
+BLOCKING_EXIT = 2
+
+
+@dataclass
+class Outcome:
+    status: RunStatus = "completed"
+    reason: str | None = None  # Why it blocked, stopped or failed.
+    warning: str | None = None
+    context: str | None = None
+    updated_input: Json | None = None
+    allows: bool = False
+
+    @property
+    def entries(self) -> list[HookEntry]:
+        kinds: dict[RunStatus, Literal["feedback", "stop"]] = {"blocked": "feedback", "stopped": "stop"}
+        entries: list[HookEntry] = [
+            {"kind": "warning", "text": self.warning or ""},
+            {"kind": "context", "text": self.context or ""},
+            {"kind": kinds.get(self.status, "error"), "text": self.reason or ""},
+        ]
+        return [entry for entry in entries if entry["text"]]
+
+
+class Strict(Params):
+    """A misspelt key must fail the run, or a hook that was meant to block would pass in silence."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class Permission(Strict):
+    behavior: Literal["allow", "deny"]
+    message: str | None = None
+
+
+class Specific(Strict):
+    hook_event_name: str
+    additional_context: str | None = None
+    permission_decision: Literal["allow", "deny"] | None = None
+    permission_decision_reason: str | None = None
+    updated_input: dict[str, Any] | None = None
+    decision: Permission | None = None
+
+
+class Output(Strict):
+    proceed: bool = Field(True, alias="continue")
+    stop_reason: str | None = None
+    suppress_output: bool = False
+    system_message: str | None = None
+    decision: Literal["block"] | None = None
+    reason: str | None = None
+    hook_specific_output: Specific | None = None
+
+
+def read_outcome(event: str, code: int, stdout: str, stderr: str) -> Outcome:
+    stdout, stderr, kind = stdout.strip(), stderr.strip(), EVENTS[event]
+    if code == BLOCKING_EXIT and kind.blocks and stderr:
+        return Outcome("blocked", stderr)
+    if code:
+        return Outcome("failed", f"hook exited with code {code}" + (f": {stderr[-1000:]}" if stderr else ""))
+    if not stdout or not kind.has_stdout:
+        return Outcome()
+    if not stdout.startswith(("{", "[")):
+        if kind.plain_text == "error":
+            return Outcome("failed", f"a {event} hook must print JSON or nothing")
+        return Outcome(context=stdout if kind.plain_text == "context" else None)
+    try:
+        output = _parse(stdout)
+    except ValueError as error:
+        return Outcome("failed", f"hook printed invalid JSON output: {error}")
+    if fault := _fault(event, output):
+        return Outcome("failed", fault, output.system_message)
+    return _decide(event, output)
+
+
+def _parse(stdout: str) -> Output:
+    if too_deep(raw := loads(stdout.encode())):
+        raise ValueError("it is nested too deeply")
+    try:
+        return Output.model_validate(raw)
+    except ValidationError as error:
+        raise ValueError(explain(error, raw)) from None
+
+
+def _fault(event: str, output: Output) -> str | None:
+    kind, specific = EVENTS[event], output.hook_specific_output or Specific.model_construct(hook_event_name=event)
+    decision, reason = specific.permission_decision, (specific.permission_decision_reason or "").strip()
+    unsupported = {
+        "continue: false": not output.proceed and not kind.stops,
+        "decision: block": output.decision and (not kind.blocks or event == "PermissionRequest"),
+        "suppressOutput": output.suppress_output and kind.matches == "tool_name",
+        "additionalContext": specific.additional_context is not None and not kind.adds_context,
+        "permissionDecision": decision and event != "PreToolUse",
+        "hookSpecificOutput.decision": specific.decision and event != "PermissionRequest",
+    }
+    if used := next((name for name, found in unsupported.items() if found), None):
+        return f"a {event} hook cannot use `{used}`"
+    if output.proceed and output.decision and not (output.reason or "").strip():
+        return "`decision: block` needs a `reason`"
+    if (decision == "deny" and not reason) or (reason and not decision):
+        return "`permissionDecision: deny` and `permissionDecisionReason` go together"
+    if (decision == "allow") != (specific.updated_input is not None):
+        return "`permissionDecision: allow` and `updatedInput` go together"
+    return None
+
+
+def _decide(event: str, output: Output) -> Outcome:
+    outcome, specific = Outcome(warning=output.system_message), output.hook_specific_output
+    if specific:
+        outcome.context, outcome.updated_input = specific.additional_context, specific.updated_input
+        outcome.allows = bool(specific.decision and specific.decision.behavior == "allow")
+    if not output.proceed:
+        usual = f"a {event} hook stopped this" if event in ("PostToolUse", "PreCompact", "PostCompact") else None
+        outcome.status, outcome.reason = "stopped", output.stop_reason or usual
+    elif output.decision:
+        outcome.status, outcome.reason = "blocked", (output.reason or "").strip()
+    elif specific and specific.permission_decision == "deny":
+        outcome.status, outcome.reason = "blocked", (specific.permission_decision_reason or "").strip()
+    elif specific and specific.decision and not outcome.allows:
+        outcome.status, outcome.reason = "blocked", specific.decision.message or "a hook denied the request"
+    return outcome

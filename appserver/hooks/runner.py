@@ -1,0 +1,138 @@
+"""A thread's hooks: which of them run at an event, and what they decide together."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import anyio
+from anyio.abc import TaskGroup
+from pydantic.alias_generators import to_snake
+
+from appserver.hooks.discovery import Declared
+from appserver.hooks.events import EVENTS
+from appserver.hooks.execution import McpCaller, execute
+from appserver.hooks.hook import CONTEXT_LIMIT, Hook
+from appserver.hooks.outcome import Outcome
+from appserver.protocol.hooks import HookRun
+from appserver.protocol.items import HookPromptFragment
+from appserver.support.clock import now_ms
+from appserver.support.jsons import Json
+from appserver.support.tasks import gather
+
+BACKGROUND_AT_ONCE = 8
+
+
+@dataclass
+class Verdict:
+    context: list[str] = field(default_factory=list)
+    reasons: list[HookPromptFragment] = field(default_factory=list)  # For blocking or stopping, in declared order.
+    blocked: bool = False
+    stopped: bool = False
+    allowed: bool = False
+    updated_input: Json | None = None
+
+
+class Hooks:
+    def __init__(
+        self,
+        declared: Declared,
+        thread_id: str,
+        tasks: TaskGroup,
+        notify: Callable[[str, Json], None],
+        call_mcp: McpCaller,
+    ) -> None:
+        """Background runs belong to `tasks`, and so end with the thread."""
+        self.declared = declared
+        self._thread_id = thread_id
+        self._tasks = tasks
+        self._notify = notify
+        self._call_mcp = call_mcp
+        self._slots = anyio.Semaphore(BACKGROUND_AT_ONCE)
+        self._finished: list[Outcome] = []
+
+    def any_for(self, event: str) -> bool:
+        return event in self.declared.runnable
+
+    def awaited_at(self, event: str) -> bool:
+        return any(not hook.background for hook in self.declared.runnable.get(event, ()))
+
+    @property
+    def may_precede_prompt(self) -> bool:
+        return bool(self._finished) or any(map(self.awaited_at, ("SessionStart", "SubagentStart", "UserPromptSubmit")))
+
+    def take_finished(self) -> list[Outcome]:
+        """The background runs that have ended since the last call. Only their context and warnings count."""
+        finished, self._finished = self._finished, []
+        return finished
+
+    async def fire(self, event: str, payload: Json, call_id: str | None = None) -> Verdict:
+        turn_id, verdict = payload["turn_id"], Verdict()
+        payload = {k: v for k, v in payload.items() if k not in EVENTS[event].omits} | {"hook_event_name": event}
+        runs = []
+        for hook in self.declared.runnable.get(event, ()):
+            if hook.matches(payload) and hook.background:
+                self._tasks.start_soon(self._run_in_background, hook, payload)
+            elif hook.matches(payload):
+                runs.append((hook, _begin(hook, call_id)))
+                self._notify("hook/started", {"turnId": turn_id, "run": runs[-1][1]})
+
+        async def perform(entry: tuple[Hook, HookRun]) -> Outcome:
+            (hook, run), began = entry, now_ms()
+            outcome = await execute(hook, payload, self._call_mcp)
+            run["status"], run["entries"] = outcome.status, outcome.entries
+            run["completedAt"], run["durationMs"] = now_ms() // 1000, now_ms() - began
+            if outcome.updated_input is not None:
+                verdict.updated_input = outcome.updated_input  # The last to finish wins.
+            return outcome
+
+        try:
+            outcomes = await gather(perform, runs)
+        finally:
+            for _, run in runs:
+                if run["status"] == "running":
+                    run["status"], run["entries"] = "failed", [{"kind": "error", "text": "hook was interrupted"}]
+                self._notify("hook/completed", {"turnId": turn_id, "run": run})
+        for (hook, run), outcome in zip(runs, outcomes, strict=True):
+            self._count(verdict, hook, run["id"], outcome)
+        return verdict
+
+    async def _run_in_background(self, hook: Hook, payload: Json) -> None:
+        async with self._slots:
+            outcome = await execute(hook, payload, self._call_mcp)
+        if outcome.context or outcome.warning:
+            outcome.context = outcome.context and self._fit(outcome.context, hook.context_limit)
+            self._finished.append(outcome)
+
+    def _count(self, verdict: Verdict, hook: Hook, run_id: str, outcome: Outcome) -> None:
+        verdict.blocked |= outcome.status == "blocked"
+        verdict.stopped |= outcome.status == "stopped"
+        verdict.allowed |= outcome.allows
+        if outcome.context:
+            verdict.context.append(self._fit(outcome.context, hook.context_limit))
+        if outcome.reason and outcome.status != "failed":
+            spilled = hook.event in ("Stop", "SubagentStop", "PostToolUse")
+            verdict.reasons.append({"text": self._fit(outcome.reason, None if spilled else 0), "hookRunId": run_id})
+
+    def _fit(self, text: str, limit: int | None) -> str:
+        from appserver.hooks.spill import spill
+
+        return spill(text, CONTEXT_LIMIT if limit is None else limit, self._thread_id)
+
+
+def _begin(hook: Hook, call_id: str | None) -> HookRun:
+    listed = hook.to_wire()
+    return {
+        "id": f"{to_snake(hook.event).replace('_', '-')}:{hook.order}:{hook.path}" + (f":{call_id}" if call_id else ""),
+        "eventName": listed["eventName"],
+        "handlerType": listed["handlerType"],
+        "executionMode": "sync",
+        "scope": "thread" if EVENTS[hook.event].of_thread else "turn",
+        "source": hook.source,
+        "sourcePath": listed["sourcePath"],
+        "displayOrder": hook.order,
+        "status": "running",
+        "statusMessage": listed["statusMessage"],
+        "startedAt": now_ms() // 1000,
+        "completedAt": None,
+        "durationMs": None,
+        "entries": [],
+    }
