@@ -1,0 +1,71 @@
+"""Asking before acting. No answer, or one that we do not know, means that the action does not run."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import anyio.lowlevel
+
+from appserver.config.settings import Settings
+from appserver.support.jsons import Json
+from appserver.tools.host import Host
+from appserver.tools.tool import Call, ToolError
+
+
+class Refused(ToolError):
+    def __init__(self, message: str, status: Literal["declined", "failed"] = "declined") -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Approval(NamedTuple):
+    call: Call
+    action: Json  # What would be done, as a reviewer is told.
+    reason: str | None
+    grants: Sequence[Hashable]  # What accepting it for the session covers.
+    method: str
+    params: Json
+
+
+def may_ask(settings: Settings, kind: Literal["sandbox_approval", "rules", "mcp_elicitations"]) -> bool:
+    policy = settings.approval_policy
+    return policy["granular"][kind] if isinstance(policy, dict) else policy != "never"
+
+
+async def approve(host: Host, approval: Approval) -> list[str] | None:
+    """Return if the action may run, with the command prefix that is to be allowed from now on, if any."""
+    if approval.grants and host.toolkit.grants.issuperset(approval.grants):
+        return None
+    if verdict := await host.prejudge(approval):
+        if not verdict.allow:
+            raise Refused(f"This was denied: {verdict.reason}\nDo not try to reach the same end another way.")
+        return None
+    match _decision(await host.stage.ask(approval.method, **approval.params)):
+        case "accept":
+            return None
+        case "acceptForSession":
+            host.toolkit.grants.update(approval.grants)
+            return None
+        case {"acceptWithExecpolicyAmendment": {"execpolicy_amendment": list(words)}} if approval.action[
+            "type"
+        ] == "command" and all(isinstance(word, str) for word in words):
+            return words
+        case "cancel":
+            host.interrupt()
+            await anyio.lowlevel.checkpoint()
+        case "decline":
+            raise Refused("The user declined this. Do not try to reach the same end another way.")
+    raise Refused("This was not done: the request for approval got no valid answer.", "failed")
+
+
+def _decision(result: Any) -> Any:
+    """MCP calls are asked about in an elicitation, which has other words for the same answers."""
+    match result:
+        case {"decision": decision}:
+            return decision
+        case {"action": "accept", "_meta": {"persist": "session" | "always"}}:
+            return "acceptForSession"
+        case {"action": "accept"}:
+            return "accept"
+        case {"action": "decline" | "cancel"}:
+            return "decline"
+    return None

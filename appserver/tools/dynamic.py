@@ -1,0 +1,87 @@
+"""Tools that the client declares and runs."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from appserver.protocol.errors import RpcError
+from appserver.protocol.items import DynamicToolCall
+from appserver.protocol.threads import DynamicTool
+from appserver.support.clock import now_ms
+from appserver.support.jsons import Json
+from appserver.tools.budget import fitted
+from appserver.tools.host import Host
+from appserver.tools.schemas import parameters
+from appserver.tools.tool import Call, Offer, Output, function_spec
+
+
+def checked(tools: list[DynamicTool], within: str | None = None) -> list[DynamicTool]:
+    """The tools as they are stored, each with its `type`."""
+    found: dict[str, DynamicTool] = {}
+    for tool in tools:
+        name, kind = tool["name"], tool.get("type", "function")
+        faults = {
+            "must match ^[a-zA-Z0-9_-]+$": not re.fullmatch("[a-zA-Z0-9_-]+", name),
+            "is a duplicate": name in found,
+            "uses the reserved prefix `mcp__`": name.startswith("mcp__"),
+            "can have `deferLoading` only inside a namespace": tool.get("deferLoading") and not within,
+            "is a namespace inside a namespace": kind == "namespace" and within,
+            "needs an `inputSchema` object": kind == "function" and not isinstance(tool.get("inputSchema"), dict),
+        }
+        if fault := next((text for text, present in faults.items() if present), None):
+            raise RpcError(f"dynamic tool name `{name}` {fault}")
+        found[name] = {**tool, "type": kind}
+        if kind == "namespace":
+            found[name]["tools"] = checked(tool.get("tools", []), name)
+    return list(found.values())
+
+
+def dynamic_offers(tools: list[Any], namespace: tuple[str, str] | None = None) -> Iterator[Offer]:
+    """They may come from a rollout, so their shape is not taken on trust."""
+    for tool in tools:
+        match tool:
+            case {"type": "namespace", "name": str(name), "tools": list(members)}:
+                yield from dynamic_offers(members, (name, str(tool.get("description", ""))))
+            case {"name": str(name)}:
+                spec = function_spec(name, str(tool.get("description", "")), parameters(tool.get("inputSchema")))
+                own = (tool["namespace"], "") if isinstance(tool.get("namespace"), str) else namespace
+                yield Offer(spec, lambda _: AskClient(), own)
+
+
+class AskClient:
+    async def run(self, host: Host, call: Call) -> Output:
+        item: DynamicToolCall = {
+            "type": "dynamicToolCall",
+            "id": call.id,
+            "namespace": call.namespace,
+            "tool": call.name,
+            "arguments": call.arguments,
+            "status": "inProgress",
+            "contentItems": None,
+            "success": None,
+            "durationMs": None,
+        }
+        host.stage.start(item)
+        began, success = now_ms(), False
+        content: list[Json] = [{"type": "inputText", "text": "The client gave no valid answer to this call."}]
+        try:
+            asked = {"namespace": call.namespace, "tool": call.name, "arguments": call.arguments}
+            match await host.stage.ask("item/tool/call", callId=call.id, **asked):
+                case {"success": bool(given), "contentItems": list(parts)} if all(map(_to_model, parts)):
+                    success, content = given, parts
+        finally:
+            item["status"], item["success"] = "completed" if success else "failed", success
+            item["contentItems"], item["durationMs"] = content, now_ms() - began
+            host.stage.complete(item)
+        return fitted(host, list(map(_to_model, content)))
+
+
+def _to_model(part: Any) -> Json:
+    match part:
+        case {"type": "inputText", "text": str(text)}:
+            return {"type": "input_text", "text": text}
+        case {"type": "inputImage", "imageUrl": str(url)}:
+            return {"type": "input_image", "image_url": url}
+        case {"type": "inputAudio", "audioUrl": str()}:
+            return {"type": "input_text", "text": "(audio, which cannot be passed on)"}
+    return {}

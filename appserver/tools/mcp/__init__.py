@@ -1,0 +1,1 @@
+"""A client for MCP servers, over stdio and streamable HTTP."""

@@ -1,0 +1,44 @@
+"""An MCP server as a child process."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from appserver.config.schema import McpServerConfig
+from appserver.support.jsons import Json, dumps
+from appserver.support.lines import LineSplitter
+from appserver.support.process import Process, StreamName
+from appserver.support.tasks import task_group
+from appserver.tools.shell.environment import CORE, only
+
+STDERR_KEPT = 1000
+
+
+@contextlib.asynccontextmanager
+async def connect(
+    config: McpServerConfig, cwd: str, receive: Callable[[bytes], None]
+) -> AsyncIterator[Callable[[Json], Awaitable[None]]]:
+    """Gives a function that sends. The block ends with an OSError when the server does."""
+    lines, complaints = LineSplitter(), bytearray()
+
+    async def hear(name: StreamName, data: bytes) -> None:
+        if name == "stderr":
+            complaints.extend(data)
+            del complaints[:-STDERR_KEPT]
+        else:
+            for line in filter(None, lines.feed(data)):
+                receive(line)
+
+    async def watch() -> None:
+        code = await process.run(hear)
+        raise OSError(f"it exited with code {code}. {complaints.decode(errors='replace')}".strip())
+
+    async def send(message: Json) -> None:
+        with contextlib.suppress(BrokenPipeError):  # Its exit code says more.
+            await process.write(dumps(message) + b"\n")
+
+    env = only(dict(os.environ), (*CORE, "TERM", *config.env_vars)) | config.env
+    argv, folder = [config.command or "", *config.args], os.path.join(cwd, config.cwd or "")
+    async with Process(argv, folder, env, stdin=True) as process, task_group() as tasks:
+        tasks.start_soon(watch)
+        yield send

@@ -1,0 +1,107 @@
+"""`apply_patch`: edit files."""
+
+import os
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import anyio.to_thread
+from pydantic import Field, PrivateAttr
+
+from appserver.protocol.items import FileChange
+from appserver.support.clock import now_ms
+from appserver.tools.approvals import Approval, Refused, approve, may_ask
+from appserver.tools.fence import writable
+from appserver.tools.host import Host
+from appserver.tools.tool import Call, Offer, Tool, ToolError
+
+if TYPE_CHECKING:
+    from appserver.tools.patch.changes import Change
+
+
+class ApplyPatch(Tool):
+    """Create, change, move and delete files. A patch applies whole or not at all. For example:
+
+    *** Begin Patch
+    *** Add File: docs/notes.md
+    +Every line of a new file starts with a plus.
+    *** Update File: src/shop.py
+    @@ def total(prices):
+         result = 0
+    -    for price in prices[1:]:
+    +    for price in prices:
+             result += price
+    *** Delete File: src/unused.py
+    *** End Patch
+
+    In an update, each line starts with a space (it stays), `-` (it goes) or `+` (it is new). Copy about three lines
+    that stay around each change, exactly. `@@` starts the next change, in file order; text after it names an earlier
+    line to search from. There are no line numbers. To rename, put `*** Move to: new/path` under the header."""
+
+    name: ClassVar[str] = "apply_patch"
+    exclusive: ClassVar[bool] = True
+
+    input: str = Field(description="The whole patch.")
+    _workdir: str = PrivateAttr("")
+
+    @classmethod
+    def within(cls, workdir: str, patch: str) -> Self:
+        action = cls(input=patch)
+        action._workdir = workdir
+        return action
+
+    @classmethod
+    def offer(cls, host: Host) -> Offer | None:
+        if (offer := super().offer(host)) and host.provider.takes_custom_tools(host.settings.model):
+            from appserver.tools.patch.syntax import GRAMMAR
+
+            form = {"type": "grammar", "syntax": "lark", "definition": GRAMMAR}
+            return offer._replace(
+                spec={"type": "custom", "name": cls.name, "description": offer.spec["description"], "format": form}
+            )
+        return offer
+
+    async def run(self, host: Host, call: Call) -> str:
+        from appserver.tools.patch import changes, diff, syntax
+
+        settings, began = host.settings, now_ms()
+        cwd, sections = os.path.join(settings.cwd, self._workdir), syntax.parse_patch(self.input)
+        planned = await anyio.to_thread.run_sync(changes.plan, sections, cwd, settings.permissions)
+        paths = [edit.real_path for change in planned for edit in change.edits]
+        outside = [path for path in paths if not writable(settings.permissions, settings.cwd, path)]
+        if outside and not may_ask(settings, "sandbox_approval"):
+            raise ToolError(f"Refused: the sandbox does not let {outside[0]} be written, and approvals are off.")
+        shown = await anyio.to_thread.run_sync(lambda: sorted(map(diff.to_wire, planned), key=lambda c: c["path"]))
+        item: FileChange = {"type": "fileChange", "id": call.id, "changes": shown, "status": "inProgress"}
+        host.stage.start(item)
+        item["status"] = "declined"
+        try:
+            if outside or settings.approval_policy == "untrusted":
+                await approve(host, _approval(call, settings.cwd, paths, outside))
+            await anyio.to_thread.run_sync(changes.apply, planned)
+            item["status"] = "completed"
+        except Refused as refusal:
+            item["status"] = refusal.status
+            raise
+        except OSError as error:
+            item["status"] = "failed"
+            raise ToolError(f"The patch could not be written, and was undone: {error}") from None
+        finally:
+            host.stage.complete(item)
+        with anyio.CancelScope(shield=True):  # The files have changed, so the model must hear of it.
+            host.stage.notify("turn/diff/updated", diff=await anyio.to_thread.run_sync(host.diff.add, planned))
+        return f"Exit code: 0\nWall time: {(now_ms() - began) / 1000:.1f} seconds\nOutput:\n{_summary(planned)}"
+
+
+def _approval(call: Call, cwd: str, paths: list[str], outside: list[str]) -> Approval:
+    reason = f"It writes outside the sandbox: {', '.join(outside)}" if outside else None
+    params = {"itemId": call.id, "reason": reason, "grantRoot": None, "startedAtMs": now_ms()}
+    action = {"type": "applyPatch", "cwd": cwd, "files": paths}
+    return Approval(call, action, reason, paths, "item/fileChange/requestApproval", params)
+
+
+def _summary(planned: "list[Change]") -> str:
+    sections = [change.section for change in planned]
+    letters = {"add": "A", "update": "M", "delete": "D"}
+    lines = [
+        f"{letter} {s.move_to or s.path}\n" for kind, letter in letters.items() for s in sections if s.kind == kind
+    ]
+    return "Success. The patch changed these files:\n" + "".join(lines)

@@ -1,0 +1,145 @@
+"""From a patch to the files that it changes: all of them, or none."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from appserver.config.permissions import Permissions
+from appserver.tools.fence import readable
+from appserver.tools.patch.matching import patched
+from appserver.tools.patch.syntax import Section
+from appserver.tools.tool import ToolError
+
+MAX_FILE = 32 << 20
+
+
+class State(NamedTuple):
+    """What is at a path: a file's bytes, or a symbolic link's target."""
+
+    data: bytes
+    mode: int | None  # None for a new file, which gets the usual one.
+
+    @property
+    def text(self) -> str:
+        return self.data.decode(errors="replace")
+
+
+class Edit(NamedTuple):
+    real_path: str  # Free of links, so that the place that was approved is the place that is written.
+    before: State | None
+    after: State | None
+
+
+class Change(NamedTuple):
+    section: Section
+    path: str
+    moved_to: str | None
+    edits: list[Edit]
+
+
+def plan(sections: list[Section], cwd: str, permissions: Permissions) -> list[Change]:
+    changes = []
+    for section in sections:
+        try:
+            changes.append(_plan(section, cwd, permissions))
+        except UnicodeDecodeError:
+            raise ToolError(f"Nothing was changed: {section.path} is not UTF-8 text.") from None
+        except OSError as error:
+            raise ToolError(f"Nothing was changed: {section.path}: {error.strerror or error}") from None
+    paths = [edit.real_path for change in changes for edit in change.edits]
+    if len(set(paths)) < len(paths):
+        raise ToolError("Nothing was changed: a file may appear only once in a patch.")
+    return changes
+
+
+def apply(changes: list[Change]) -> None:
+    """Raises OSError, after undoing what was done."""
+    with contextlib.ExitStack() as folders, contextlib.ExitStack() as undo:
+        for edit in (edit for change in changes for edit in change.edits):
+            folder, name = folders.enter_context(_folder(edit.real_path, undo)), os.path.basename(edit.real_path)
+            if _read(name, folder) != edit.before:
+                raise OSError(f"{edit.real_path} has changed since the patch was read")
+            _write(name, folder, edit.after)
+            undo.callback(_write, name, folder, edit.before)
+        undo.pop_all()
+
+
+def _plan(section: Section, cwd: str, permissions: Permissions) -> Change:
+    path = os.path.normpath(os.path.join(cwd, section.path))
+    moved_to = os.path.normpath(os.path.join(cwd, section.move_to or path))
+    if not (readable(permissions, path) and readable(permissions, moved_to)):
+        raise OSError("the permission profile denies it")
+    # A link is written through, but is itself what a delete or a move removes.
+    target, entry = (
+        os.path.realpath(path),
+        os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)),
+    )
+    before = _read(entry if section.kind == "delete" else target)
+    if section.kind == "add":
+        text = "".join(line + "\n" for chunk in section.chunks for _, line in chunk.lines)
+        return Change(
+            section, path, None, [Edit(target, before, State(text.encode(), before.mode if before else None))]
+        )
+    if before is None:
+        raise OSError("there is no such file")
+    if section.kind == "delete":
+        return Change(section, path, None, [Edit(entry, before, None)])
+    after = State(patched(before.data.decode(), section.chunks, section.path).encode(), before.mode)
+    if (destination := os.path.realpath(moved_to)) == target:
+        return Change(section, path, None, [Edit(target, before, after)])
+    return Change(
+        section, path, moved_to, [Edit(entry, _read(entry), None), Edit(destination, _read(destination), after)]
+    )
+
+
+@contextlib.contextmanager
+def _folder(real_path: str, undo: contextlib.ExitStack) -> Iterator[int]:
+    """The file's folder, made if need be. No link is followed: a command may have swapped one in since the check."""
+    flags = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+    fd, reached = os.open("/", flags), ""
+    try:
+        for name in filter(None, os.path.dirname(real_path).split("/")):
+            reached += "/" + name
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(name, dir_fd=fd)
+                undo.callback(os.rmdir, reached)
+            parent, fd = fd, os.open(name, flags, dir_fd=fd)
+            os.close(parent)
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def _read(name: str, folder: int | None = None) -> State | None:
+    try:
+        found = os.lstat(name, dir_fd=folder)
+    except FileNotFoundError:
+        return None
+    if stat.S_ISLNK(found.st_mode):
+        return State(os.fsencode(os.readlink(name, dir_fd=folder)), found.st_mode)
+    if not stat.S_ISREG(found.st_mode) or found.st_size > MAX_FILE:
+        raise OSError(f"it is not a regular file of at most {MAX_FILE >> 20} MiB")
+    with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+        return State(file.read(), found.st_mode)
+
+
+def _write(name: str, folder: int, state: State | None) -> None:
+    """By renaming, so that a full disk leaves the old file whole and a hard link carries nothing out of the fence."""
+    if state is None:
+        os.unlink(name, dir_fd=folder)
+        return
+    draft = f".{os.urandom(6).hex()}.tmp"
+    try:
+        if state.mode and stat.S_ISLNK(state.mode):
+            os.symlink(state.data, draft, dir_fd=folder)
+        else:
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb") as file:
+                if state.mode:
+                    os.fchmod(file.fileno(), stat.S_IMODE(state.mode))
+                file.write(state.data)
+        os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(draft, dir_fd=folder)

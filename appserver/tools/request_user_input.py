@@ -1,0 +1,44 @@
+"""`request_user_input`: multiple-choice questions for the user."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from appserver.support.jsons import to_text
+from appserver.tools.host import Host
+from appserver.tools.tool import Arguments, Call, Tool, ToolError
+
+
+class Option(Arguments):
+    label: str = Field(description="A few words.")
+    description: str = Field(description="What choosing it means, in one sentence.")
+
+
+class Question(Arguments):
+    id: str = Field(description="The key of its answer, in snake_case.")
+    header: str = Field(description="A title of up to 12 characters.")
+    question: str
+    options: list[Option] = Field(description="Two or three, best first. The user can always write another answer.")
+
+
+class RequestUserInput(Tool):
+    """Ask the user up to three short questions, and wait for the answers. Use it only in Plan mode, and only for a
+    choice that looking at the project cannot settle."""
+
+    name: ClassVar[str] = "request_user_input"
+
+    questions: list[Question] = Field(min_length=1)
+
+    @classmethod
+    def available(cls, host: Host) -> bool:
+        return host.config.values.tool_enabled("experimental_request_user_input", default=True)
+
+    async def run(self, host: Host, call: Call) -> str:
+        if host.settings.mode != "plan" and not host.config.values.feature("default_mode_request_user_input"):
+            raise ToolError("request_user_input is only available in Plan mode. Ask in your reply instead.")
+        questions = [question.model_dump() | {"isOther": True, "isSecret": False} for question in self.questions]
+        result = await host.stage.ask(
+            "item/tool/requestUserInput", itemId=call.id, questions=questions, isBlocking=True
+        )
+        answers = result.get("answers") if isinstance(result, dict) else None
+        return to_text({"answers": answers if isinstance(answers, dict) else {}})

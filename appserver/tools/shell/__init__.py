@@ -1,0 +1,1 @@
+"""Commands: judging them, fencing them and keeping their sessions."""

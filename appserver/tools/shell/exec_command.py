@@ -1,0 +1,167 @@
+"""`exec_command`: run a shell command."""
+
+import os
+import re
+import shlex
+import shutil
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from appserver.protocol.items import CommandExecution
+from appserver.support.clock import now_ms
+from appserver.support.jsons import Json
+from appserver.support.process import user_shell
+from appserver.tools.approvals import Approval, Refused, approve
+from appserver.tools.budget import output_budget
+from appserver.tools.host import Host
+from appserver.tools.patch.apply_patch import ApplyPatch
+from appserver.tools.shell import sandbox
+from appserver.tools.shell.environment import UNATTENDED, inherited
+from appserver.tools.shell.policy import Ruling, judge
+from appserver.tools.shell.rules import allow_prefix, load_rules
+from appserver.tools.shell.script import SHELLS, command_actions, read_script
+from appserver.tools.shell.session import Session
+from appserver.tools.tool import Action, Call, Output, Report, Tool, ToolError
+
+MAX_SESSIONS = 64
+MAX_COMMAND = 128 << 10  # Linux takes no longer argument.
+TERMINAL = (24, 80)
+
+_HEREDOC = (
+    r"""\s*(?:cd\s+([\w./-]+|'[^']*'|"[^"$`\\]*")\s*&&\s*)?apply_?patch\s*<<-?\s*(['"]?)(\w+)\2[ \t]*\n(.*)\n\3\s*"""
+)
+
+
+class ExecCommand(Tool):
+    """Run a shell command, and get its exit code and output. If it is still running after `yield_time_ms`, you get a
+    session ID to use with write_stdin. Commands that you call for together run at the same time."""
+
+    name: ClassVar[str] = "exec_command"
+
+    cmd: str
+    workdir: str = Field("", description="Where to run it; relative to the working directory. Prefer this to `cd`.")
+    shell: str | None = Field(None, description="The user's shell by default.")
+    login: bool = Field(True, description="Run as a login shell. Default true.")
+    tty: bool = Field(False, description="Give it a terminal, so that you can type into it. Otherwise stdin is empty.")
+    yield_time_ms: float = Field(10_000, description="How long to wait for it, from 250 to 30000. Default 10000.")
+    max_output_tokens: int | None = Field(None, description="Longer output loses its middle.")
+    sandbox_permissions: Literal["use_default", "require_escalated"] = Field(
+        "use_default", description="`require_escalated` asks the user to let it run outside the sandbox."
+    )
+    justification: str | None = Field(None, description="With `require_escalated`: one sentence for the user on why.")
+    prefix_rule: list[str] | None = Field(
+        None,
+        description='With `require_escalated`: leading words that the user may allow for good, like ["npm", "test"].',
+    )
+
+    @classmethod
+    def available(cls, host: Host) -> bool:
+        return host.config.values.feature("shell_tool")
+
+    @classmethod
+    def prepare(cls, arguments: Json) -> Action:
+        command = super().prepare(arguments)
+        assert isinstance(command, cls)
+        if heredoc := re.fullmatch(_HEREDOC, command.cmd, re.DOTALL):
+            return ApplyPatch.within(os.path.join(command.workdir, (heredoc[1] or "").strip("'\"")), heredoc[4])
+        if command.cmd.lstrip().startswith("*** Begin Patch"):
+            raise ToolError("That is a patch, not a command. Give it to apply_patch.")
+        if len(command.cmd.encode()) >= MAX_COMMAND or "\0" in command.cmd + command.workdir + (command.shell or ""):
+            raise ToolError(f"A command must be under {MAX_COMMAND >> 10} KiB, and hold no NUL character.")
+        return command
+
+    async def run(self, host: Host, call: Call) -> Output | Report:
+        settings, sessions = host.settings, host.toolkit.sessions
+        workdir = os.path.normpath(os.path.join(settings.cwd, self.workdir))
+        argv = [self._shell(), "-lc" if self.login else "-c", self.cmd]
+        ruling = self._judge(host)
+        _make_room(sessions)
+        item = _item(call.id, argv, workdir)
+        session = Session(call, item, host.stage, self.tty, settings.permissions.fenced and not ruling.fenced)
+        if not ruling.ask:
+            item["source"], item["processId"] = "unifiedExecStartup", str(session.id)
+        host.stage.start(item)
+        if ruling.ask:
+            await self._seek_approval(host, call, item, ruling)
+            item["source"], item["processId"] = "unifiedExecStartup", str(session.id)
+
+        ids = {"THREAD": host.stage.ids["threadId"], "SESSION": host.toolkit.session_id, "TOOL_CALL": call.id}
+        env = inherited(host.config.values.shell_environment_policy) | UNATTENDED
+        env |= {f"CODEX_{name}_ID": value for name, value in ids.items()}
+        fence = (settings.permissions, settings.cwd) if ruling.fenced else None
+        launching = sandbox.launch(argv, workdir, env, fence, merge=True, terminal=TERMINAL if self.tty else None)
+        host.toolkit.tasks.start_soon(session.live, launching)
+        sessions[session.id] = session
+        try:
+            waiting = max(250, min(self.yield_time_ms, 30_000))
+            return await session.collect(waiting, output_budget(host, self.max_output_tokens))
+        except BaseException:
+            await session.kill()
+            raise
+        finally:
+            if session.exited.is_set():
+                sessions.pop(session.id, None)
+
+    def _shell(self) -> str:
+        """Only a system's shell: approvals and rules judge the script, so what reads it must be what it seems."""
+        if not self.shell or self.shell == user_shell():
+            return user_shell()
+        name = os.path.basename(self.shell)
+        if name in SHELLS and (found := shutil.which(name, path="/bin:/usr/bin:/usr/local/bin:/opt/homebrew/bin")):
+            return found
+        raise ToolError(f"`shell` must be one of {', '.join(sorted(SHELLS))}, and installed. Run others from `cmd`.")
+
+    def _judge(self, host: Host) -> Ruling:
+        try:
+            rules = load_rules(host.config.home)
+        except ValueError as error:
+            raise ToolError(f"No command can run until the user mends their rules: {error}") from None
+        have_sandbox = not host.settings.permissions.fenced or bool(sandbox.find_bwrap())
+        return judge(self.cmd, self.sandbox_permissions == "require_escalated", host.settings, rules, have_sandbox)
+
+    async def _seek_approval(self, host: Host, call: Call, item: CommandExecution, ruling: Ruling) -> None:
+        script = read_script(self.cmd)
+        words = script.commands[0] if script.plain and script.commands else None
+        # A model may not slip in a rule for some other command.
+        own = self.prefix_rule and any(c[: len(self.prefix_rule)] == self.prefix_rule for c in script.commands)
+        prefix = self.prefix_rule if own else words
+        amendment = [{"acceptWithExecpolicyAmendment": {"execpolicy_amendment": prefix}}] if prefix else []
+        reason = "\n".join(filter(None, (self.justification, ruling.reason))) or None
+        where = {"command": item["command"], "cwd": item["cwd"]}
+        params: Json = where | {"kind": "command", "itemId": call.id, "reason": reason, "startedAtMs": now_ms()}
+        params |= {"commandActions": item["commandActions"], "proposedExecpolicyAmendment": prefix}
+        params |= {"availableDecisions": ["accept", "acceptForSession", *amendment, "decline", "cancel"]}
+        action = {"type": "command", "source": "unifiedExec", **where}
+        grant = (item["command"], item["cwd"], ruling.fenced, self.tty)
+        try:
+            approval = Approval(call, action, reason, [grant], "item/commandExecution/requestApproval", params)
+            if allowed := await approve(host, approval):
+                allow_prefix(host.config.home, allowed)
+        except BaseException as error:
+            item["status"] = error.status if isinstance(error, Refused) else "declined"
+            host.stage.complete(item)
+            raise
+
+
+def _item(call_id: str, argv: list[str], workdir: str) -> CommandExecution:
+    return {
+        "type": "commandExecution",
+        "id": call_id,
+        "command": shlex.join(argv),
+        "cwd": workdir,
+        "processId": None,
+        "source": "agent",
+        "status": "inProgress",
+        "commandActions": command_actions(argv[-1], workdir),
+        "aggregatedOutput": None,
+        "exitCode": None,
+        "durationMs": None,
+    }
+
+
+def _make_room(sessions: dict[int, Session]) -> None:
+    if len(sessions) >= MAX_SESSIONS:
+        if not (ended := next((session for session in sessions.values() if session.exited.is_set()), None)):
+            raise ToolError(f"{MAX_SESSIONS} commands are still running. End one with write_stdin first.")
+        del sessions[ended.id]

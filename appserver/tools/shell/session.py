@@ -1,0 +1,101 @@
+"""A command that the model started. It may outlive the call and the turn, but not the thread."""
+
+import codecs
+import contextlib
+import itertools
+import os
+import signal
+from contextlib import AbstractAsyncContextManager
+
+import anyio
+
+from appserver.protocol.errors import RpcError
+from appserver.protocol.items import CommandExecution
+from appserver.support.clock import now_ms
+from appserver.support.process import Process, StreamName
+from appserver.support.text import tokens, truncated
+from appserver.tools.host import Stage
+from appserver.tools.shell.output import HeadAndTail
+from appserver.tools.tool import Call, Report
+
+KEPT = 1 << 20
+STREAMED = 8 << 20
+
+# Ids start anywhere, so that one which a model recalls from before a restart names no other command.
+_ids = itertools.count(1000 + int.from_bytes(os.urandom(2)))
+
+
+class Session:
+    def __init__(self, call: Call, item: CommandExecution, stage: Stage, tty: bool, escalated: bool) -> None:
+        self.id = next(_ids)
+        self.call = call
+        self.item = item
+        self.tty = tty
+        self.escalated = escalated
+        self.process: Process | None = None
+        self.exited = anyio.Event()
+        self._stage = stage
+        self._whole = HeadAndTail(KEPT)
+        self._unread = HeadAndTail(KEPT)
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._scope = anyio.CancelScope()
+
+    async def live(self, launching: AbstractAsyncContextManager[Process]) -> None:
+        """Run the command and complete its item, however it ends."""
+        began = now_ms()
+        try:
+            with self._scope:
+                async with launching as self.process:
+                    self._finish(await self.process.run(self._hear), began)
+                    # What it left in the background lives until the thread ends, and must not block on a full pipe.
+                    while self.process.signal(0):
+                        await anyio.sleep(1)
+                        await self.process.run(_discard)
+        except OSError as error:
+            await self._hear("stderr", f"failed to start the command: {error}".encode())
+            self._finish(-1, began)
+        finally:
+            self._finish(128 + signal.SIGKILL, began)
+
+    async def kill(self) -> None:
+        self._scope.cancel()
+        with anyio.CancelScope(shield=True):
+            await self.exited.wait()
+
+    async def collect(self, milliseconds: float, budget: int) -> Report:
+        """What the model has not yet read, once the command exits or the time is up."""
+        began = now_ms()
+        with anyio.move_on_after(milliseconds / 1000):
+            await self.exited.wait()
+        unread, self._unread = self._unread, HeadAndTail(KEPT)
+        text, over = truncated(unread.text(), budget), self.exited.is_set()
+        lines = (
+            f"Chunk ID: {os.urandom(3).hex()}",
+            f"Wall time: {(now_ms() - began) / 1000:.4f} seconds",
+            f"Process exited with code {self.item['exitCode']}"
+            if over
+            else f"Process running with session ID {self.id}",
+            f"Original token count: {tokens(unread.size)}",
+            f"Output:\n{text}",
+        )
+        return Report("\n".join(lines), self.call if over else None, text)
+
+    async def _hear(self, _: StreamName, data: bytes) -> None:
+        room = STREAMED - self._whole.size
+        self._whole.add(data)
+        self._unread.add(data)
+        if room > 0 and (text := self._decoder.decode(data[:room])):
+            await self._stage.output(self.item["id"], text)
+
+    def _finish(self, code: int, began: int) -> None:
+        if not self.exited.is_set():
+            self.exited.set()
+            item = self.item
+            item["status"], item["exitCode"] = "failed" if code else "completed", code
+            item["aggregatedOutput"], item["durationMs"] = self._whole.text() or None, now_ms() - began
+            with contextlib.suppress(RpcError):  # The record waits for room, and the turn's next write fails the turn.
+                self._stage.complete(item)
+
+
+async def _discard(_: StreamName, data: bytes) -> None:
+    """Nobody is listening any more."""

@@ -1,0 +1,75 @@
+"""`write_stdin`: type into a running command, or wait for more of its output."""
+
+import contextlib
+import signal
+from typing import ClassVar
+
+import anyio
+from pydantic import Field
+
+from appserver.support.clock import new_id, now_ms
+from appserver.support.jsons import Json
+from appserver.tools.approvals import Approval, approve, may_ask
+from appserver.tools.budget import output_budget
+from appserver.tools.host import Host
+from appserver.tools.shell.session import Session
+from appserver.tools.tool import Call, Report, Tool, ToolError
+
+CTRL_C = "\x03"
+WRITE_SECONDS = 10
+
+
+class WriteStdin(Tool):
+    """Type into a command that exec_command left running, and get its new output. With no `chars`, just wait for
+    output. "\\u0003" interrupts it."""
+
+    name: ClassVar[str] = "write_stdin"
+
+    session_id: int
+    chars: str = Field("", description="End a line with \\n. The command must have been started with `tty`.")
+    yield_time_ms: float = Field(250, description="How long to wait; with no `chars`, from 5000 to 300000.")
+    max_output_tokens: int | None = Field(None, description="Longer output loses its middle.")
+
+    @classmethod
+    def available(cls, host: Host) -> bool:
+        return host.config.values.feature("shell_tool")
+
+    async def run(self, host: Host, call: Call) -> Report:
+        if not (session := host.toolkit.sessions.get(self.session_id)):
+            raise ToolError(f"There is no session {self.session_id}. It has ended; start the command again.")
+        if self.chars and not session.exited.is_set():
+            await self._type(host, call, session)
+        least, most = (250, 30_000) if self.chars else (5_000, 300_000)
+        budget = output_budget(host, self.max_output_tokens)
+        report = await session.collect(max(least, min(self.yield_time_ms, most)), budget)
+        if report.finished:
+            host.toolkit.sessions.pop(session.id, None)
+        return report
+
+    async def _type(self, host: Host, call: Call, session: Session) -> None:
+        if not session.tty and self.chars != CTRL_C:
+            raise ToolError("This session has no stdin. Start the command again with `tty: true` to type into it.")
+        if session.escalated and self.chars != CTRL_C:
+            await self._seek_approval(host, call, session)
+        assert session.process
+        ids = {"itemId": session.item["id"], "processId": str(session.id)}
+        host.stage.notify("item/commandExecution/terminalInteraction", **ids, stdin=self.chars)
+        if not session.tty:
+            session.process.signal(signal.SIGINT)
+            return
+        with anyio.move_on_after(WRITE_SECONDS) as writing, contextlib.suppress(BrokenPipeError):
+            await session.process.write(self.chars.encode())
+        if writing.cancelled_caught:
+            raise ToolError("The command is not reading its input, and got only part of it.")
+
+    async def _seek_approval(self, host: Host, call: Call, session: Session) -> None:
+        """What is typed into a terminal outside the sandbox runs outside it too."""
+        if not may_ask(host.settings, "sandbox_approval"):
+            raise ToolError("Refused: this terminal is outside the sandbox, and approvals are off.")
+        item, reason = session.item, f"Type {self.chars!r} into a terminal that is outside the sandbox."
+        shared = {"approvalId": new_id(), "cwd": item["cwd"]}
+        action = shared | {"type": "writeStdin", "processId": str(session.id), "stdin": self.chars}
+        params: Json = shared | {"kind": "writeStdin", "itemId": item["id"], "reason": reason, "startedAtMs": now_ms()}
+        params |= {"command": item["command"], "commandActions": item["commandActions"]}
+        params |= {"proposedExecpolicyAmendment": None, "availableDecisions": ["accept", "decline", "cancel"]}
+        await approve(host, Approval(call, action, reason, (), "item/commandExecution/requestApproval", params))

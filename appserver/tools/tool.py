@@ -1,0 +1,112 @@
+"""The one interface behind which every tool stands."""
+
+import inspect
+from collections.abc import Callable
+from functools import cache
+from types import NoneType, UnionType
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Union, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from appserver.protocol.base import explain
+from appserver.support.jsons import Json
+
+if TYPE_CHECKING:
+    from appserver.tools.host import Host
+
+Output = str | list[Json]
+
+
+class ToolError(Exception):
+    """A call that did not do its job. The message is the output that the model gets, so it says what to do."""
+
+
+class Call(NamedTuple):
+    id: str  # Also the id of the item that shows it.
+    namespace: str | None
+    name: str
+    arguments: Json
+
+
+class Report(NamedTuple):
+    """An output, from a tool that has something else to tell PostToolUse hooks."""
+
+    output: Output
+    finished: Call | None  # The call that is now over: this one, an earlier one, or none yet.
+    result: object
+
+
+class Action(Protocol):
+    """A call whose arguments are understood. One with `exclusive = True` runs alone, in its turn."""
+
+    async def run(self, host: "Host", call: Call) -> Output | Report: ...
+
+
+class Offer(NamedTuple):
+    """A tool, as the model is offered it."""
+
+    spec: Json
+    prepare: Callable[[Json], Action]  # Raises ToolError.
+    namespace: tuple[str, str] | None = None  # Its name and description.
+
+
+class Arguments(BaseModel):
+    """Lenient, since models send `"5"` for 5 and null for what they leave out."""
+
+    model_config = ConfigDict(defer_build=True)
+
+
+class Tool(Arguments):
+    """A built-in tool. Its docstring and fields are what the model reads, and an instance is one call."""
+
+    name: ClassVar[str]
+    namespace: ClassVar[tuple[str, str] | None] = None
+
+    @classmethod
+    def offer(cls, host: "Host") -> Offer | None:
+        return _offer(cls) if cls.available(host) else None
+
+    @classmethod
+    def available(cls, host: "Host") -> bool:
+        return True
+
+    @classmethod
+    def prepare(cls, arguments: Json) -> Action:
+        try:
+            return cls.model_validate({key: value for key, value in arguments.items() if value is not None})
+        except ValidationError as error:
+            raise ToolError(f"Invalid arguments for {cls.name}: {explain(error, arguments)}") from None
+
+    async def run(self, host: "Host", call: Call) -> Output | Report:
+        raise NotImplementedError
+
+
+def function_spec(name: str, description: str, parameters: object) -> Json:
+    return {"type": "function", "name": name, "description": description, "strict": False, "parameters": parameters}
+
+
+@cache
+def _offer(tool: type[Tool]) -> Offer:
+    return Offer(
+        function_spec(tool.name, inspect.cleandoc(tool.__doc__ or ""), _schema(tool)), tool.prepare, tool.namespace
+    )
+
+
+def _schema(kind: Any) -> Json:
+    """The plain subset of JSON Schema that every provider takes. pydantic's own has references and titles."""
+    origin, members = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        return _schema(next(member for member in members if member is not NoneType))
+    if origin is Literal:
+        return {"type": "string", "enum": list(members)}
+    if origin is list:
+        return {"type": "array", "items": _schema(members[0])}
+    if issubclass(kind, Arguments):
+        fields = kind.model_fields
+        properties = {
+            name: _schema(field.annotation) | ({"description": field.description} if field.description else {})
+            for name, field in fields.items()
+        }
+        required = [name for name, field in fields.items() if field.is_required()]
+        return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+    return {"type": {str: "string", bool: "boolean", int: "integer", float: "number"}[kind]}

@@ -1,0 +1,65 @@
+"""The tools that one turn offers its model."""
+
+from collections.abc import Iterator
+
+from appserver.support.jsons import Json
+from appserver.tools import agents, goals
+from appserver.tools.host import Host
+from appserver.tools.patch.apply_patch import ApplyPatch
+from appserver.tools.request_user_input import RequestUserInput
+from appserver.tools.shell.exec_command import ExecCommand
+from appserver.tools.shell.write_stdin import WriteStdin
+from appserver.tools.tool import Offer, Tool, ToolError
+from appserver.tools.update_plan import UpdatePlan
+from appserver.tools.view_image import ViewImage
+
+TOOLS: tuple[type[Tool], ...] = (
+    ExecCommand,
+    WriteStdin,
+    ApplyPatch,
+    UpdatePlan,
+    ViewImage,
+    RequestUserInput,
+    goals.GetGoal,
+    goals.CreateGoal,
+    goals.UpdateGoal,
+    agents.SpawnAgent,
+    agents.SendInput,
+    agents.WaitAgent,
+    agents.CloseAgent,
+    agents.ResumeAgent,
+)
+
+
+class Toolbox:
+    def __init__(self, host: Host, web_search: bool) -> None:
+        self._offers = {(offer.namespace and offer.namespace[0], offer.spec["name"]): offer for offer in _offers(host)}
+        self.specs: list[Json] = []
+        members: dict[str, list[Json]] = {}
+        for offer in self._offers.values():
+            if offer.namespace and (name := offer.namespace[0]) not in members:
+                tools = members[name] = []
+                self.specs.append(
+                    {"type": "namespace", "name": name, "description": offer.namespace[1], "tools": tools}
+                )
+            (members[offer.namespace[0]] if offer.namespace else self.specs).append(offer.spec)
+        mode = host.config.values.web_search
+        if web_search and mode != "disabled" and (mode or host.provider.hosts_web_search):
+            live = mode == "live" if mode else not host.settings.permissions.fenced
+            self.specs.append({"type": "web_search", "external_web_access": live})
+
+    def find(self, namespace: str | None, name: str) -> Offer:
+        if offer := self._offers.get((namespace, name)):
+            return offer
+        known = ", ".join(".".join(filter(None, key)) for key in self._offers)
+        raise ToolError(f"There is no tool `{'.'.join(filter(None, (namespace, name)))}`. The tools are: {known}.")
+
+
+def _offers(host: Host) -> Iterator[Offer]:
+    """A later offer replaces an earlier one of the same name."""
+    yield from filter(None, (tool.offer(host) for tool in TOOLS))
+    if host.toolkit.servers:
+        from appserver.tools.mcp.calls import mcp_offers
+
+        yield from mcp_offers(host)
+    yield from host.toolkit.dynamic_offers
