@@ -1,0 +1,1 @@
+"""Loaded threads and their turns."""

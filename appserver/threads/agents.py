@@ -1,0 +1,137 @@
+"""Sub-agents: threads that a turn starts. Their turns name that turn as parent, and keep its root."""
+
+import contextlib
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import anyio
+
+from appserver.config.roles import Role, find_roles
+from appserver.protocol.agents import agent_status, is_final
+from appserver.protocol.errors import RpcError
+from appserver.protocol.items import AgentState, UserInput
+from appserver.protocol.responses import message
+from appserver.rollout.layout import is_thread_id
+from appserver.support.jsons import Json, to_text
+from appserver.threads import inputs
+from appserver.tools.host import Child
+
+if TYPE_CHECKING:
+    from appserver.threads.thread import Thread
+    from appserver.threads.turn import Turn
+
+NICKNAMES = ("Alder", "Birch", "Cedar", "Elm", "Fir", "Hazel", "Larch", "Maple", "Oak", "Rowan", "Willow", "Yew")
+
+
+class Agents:
+    def __init__(self, turn: "Turn") -> None:
+        self._turn = turn
+        self._thread = turn.thread
+        self._manager = turn.thread.manager
+        self._header = turn.thread.rollout.header
+        limits = turn.config.values.agents
+        self._max_depth, self._max_threads = (limits.max_depth, limits.max_threads) if limits else (1, 6)
+
+    @property
+    def may_spawn(self) -> bool:
+        return bool(self._header.spawn.get("depth", 0) < self._max_depth)
+
+    async def spawn(
+        self, prompt: list[UserInput], fork: bool, role: str | None, model: str | None, effort: str | None
+    ) -> Child:
+        from appserver.threads.opening import spawn_thread
+
+        roles = find_roles(self._turn.config)
+        if role not in (None, "", "default", *roles):
+            raise RpcError(f"There is no role `{role}`. The roles are: {', '.join(['default', *roles])}.")
+        chosen, own = roles.get(role or "") or Role("", None, None, None), self._turn.settings
+        settings = replace(own, model=model or chosen.model or own.model, effort=effort or chosen.effort or own.effort)
+        given = inputs.prompt(self._thread, prompt)
+        async with self._manager.order(f"agents of {self._header.session_id}"):
+            taken = {thread.rollout.header.spawn.get("agent_nickname") for thread in self._make_room()}
+            nickname = next((name for name in NICKNAMES if name not in taken), f"Agent {len(taken) + 1}")
+            origin: Json = {"parent_thread_id": self._thread.id, "depth": self._header.spawn.get("depth", 0) + 1}
+            origin |= {"agent_path": None, "agent_nickname": nickname, "agent_role": role if role in roles else None}
+            with anyio.CancelScope(shield=True):  # A child that the model never hears of could not be closed.
+                child = await spawn_thread(self._turn, settings, origin, chosen.instructions, fork)
+                await self._submit(child, given)
+        return Child(child.id, nickname)
+
+    async def send(self, thread_id: str, prompt: list[UserInput], interrupt: bool) -> str:
+        async with self._manager.order(thread_id):
+            child = self._find(thread_id)
+            if interrupt:
+                await child.interrupt()
+            return await self._submit(child, inputs.prompt(child, prompt))
+
+    async def wait(self, thread_ids: list[str]) -> None:
+        async def watch(turn: "Turn") -> None:
+            await turn.ended.wait()
+            watchers.cancel_scope.cancel()
+
+        while not any(is_final(self.state(thread_id)) for thread_id in thread_ids):
+            async with anyio.create_task_group() as watchers:
+                for turn in filter(None, (self._find(thread_id).turn for thread_id in thread_ids)):
+                    watchers.start_soon(watch, turn)
+
+    async def close(self, thread_id: str) -> None:
+        child = self._find(thread_id)
+        for thread in [child, *(t for t in self._manager.loaded.values() if child.audience in t.audience.lineage[1:])]:
+            async with self._manager.order(thread.id):
+                await thread.close()
+
+    async def resume(self, thread_id: str) -> None:
+        from appserver.threads.opening import reopen_child
+
+        if not is_thread_id(thread_id) or (await self._manager.view(thread_id)).header.parent_id != self._thread.id:
+            raise RpcError(f"{thread_id} is not one of your agents.")
+        async with self._manager.order(f"agents of {self._header.session_id}"), self._manager.order(thread_id):
+            if thread_id not in self._manager.loaded:
+                self._make_room()
+                await reopen_child(self._turn, thread_id)
+
+    def state(self, thread_id: str) -> AgentState:
+        try:
+            return agent_state(self._find(thread_id))
+        except RpcError:
+            return {"status": "notFound", "message": None}
+
+    def _find(self, thread_id: str) -> "Thread":
+        """Only a descendant: a model has no say over the user's other threads."""
+        thread = self._manager.loaded.get(thread_id)
+        if not thread or self._thread.audience not in thread.audience.lineage[1:]:
+            raise RpcError(f"You have no open agent {thread_id}. If it was closed, use resume_agent.")
+        return thread
+
+    def _make_room(self) -> list["Thread"]:
+        headers = ((thread, thread.rollout.header) for thread in self._manager.loaded.values())
+        others = [t for t, header in headers if header.parent_id and header.session_id == self._header.session_id]
+        if len(others) >= self._max_threads:
+            raise RpcError(f"The limit of {self._max_threads} open agents is reached. Close one first.")
+        return others
+
+    async def _submit(self, child: "Thread", given: inputs.Input) -> str:
+        from appserver.threads.turn import Options
+
+        return (await child.submit(given, Options(self._turn.root_id, self._turn.id))).id
+
+
+def agent_state(thread: "Thread") -> AgentState:
+    turns = thread.rollout.fold.history.turns
+    if thread.turn or not turns:
+        return {"status": "running" if thread.turn else "pendingInit", "message": None}
+    last = thread.rollout.turn(turns[-1], "summary")
+    if last["error"]:
+        return {"status": "errored", "message": last["error"]["message"]}
+    if last["status"] != "completed":
+        return {"status": "interrupted", "message": None}
+    texts = [item["text"] for item in last["items"] if item["type"] == "agentMessage"]
+    return {"status": "completed", "message": texts[-1] if texts else None}
+
+
+def report_to_parent(child: "Thread") -> None:
+    parent = child.manager.loaded.get(child.rollout.header.parent_id or "")
+    if parent and not parent.closing and (state := agent_state(child))["status"] != "interrupted":
+        news = to_text({"agent_path": child.id, "status": agent_status(state)})
+        with contextlib.suppress(RpcError):  # Without room to store it, wait_agent still has the news.
+            parent.inject(inputs.Input([message("user", f"<subagent_notification>\n{news}\n</subagent_notification>")]))

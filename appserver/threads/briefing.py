@@ -1,0 +1,110 @@
+"""The standing instructions in a context. Each is told once, and again when it changes or a compaction drops it."""
+
+import os
+import time
+import zlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from appserver.config.agents_md import home_instructions
+from appserver.config.settings import Settings
+from appserver.protocol.responses import message
+from appserver.rollout.records import Record, response_item
+from appserver.rollout.rollout import Rollout
+from appserver.support.jsons import Json
+from appserver.support.process import user_shell
+from appserver.threads import prompts
+from appserver.tools.approvals import may_ask
+
+if TYPE_CHECKING:
+    from appserver.threads.turn import Turn
+
+
+def fingerprint(text: str) -> str:
+    return f"{zlib.crc32(text.encode()):08x}{len(text):x}"
+
+
+def news(turn: "Turn") -> list[Record]:
+    """Whatever the model has not been told yet."""
+    messages, told = briefing(turn, turn.memory.fold.context.briefing)
+    return [*map(response_item, messages), Record("appserver_briefing", told)] if told else []
+
+
+def briefing(turn: "Turn", told: dict[str, str] | None = None) -> tuple[list[Json], dict[str, str]]:
+    """Messages and their fingerprints. Without `told`, they are for a context that starts afresh."""
+    parts: dict[str, list[str]] = {"developer": [], "user": []}
+    fingerprints = {}
+    for key, role, text in _sections(turn, told):
+        if text and (told or {}).get(key) != fingerprint(text):
+            parts[role].append(text)
+            fingerprints[key] = fingerprint(text)
+    return [message(role, *texts) for role, texts in parts.items() if texts], fingerprints
+
+
+def opening_instructions(rollout: Rollout) -> str | None:
+    """The reference keeps them only as a part of its first message, where all the other parts are tagged."""
+    if rollout.header.developer_instructions is not None:
+        return rollout.header.developer_instructions
+    match next(rollout.fold.context.everything(rollout.payload_at), None):
+        case {"role": "developer", "content": list(parts)}:
+            return next((text for part in parts if (text := part.get("text")) and not text.startswith("<")), None)
+    return None
+
+
+def _sections(turn: "Turn", told: dict[str, str] | None) -> Iterator[tuple[str, str, str | None]]:
+    thread, settings, values = turn.thread, turn.settings, turn.config.values
+    rollout, known = thread.rollout, told or {}
+    yield (
+        "opening",
+        "developer",
+        opening_instructions(rollout) if told is None else rollout.header.developer_instructions,
+    )
+    yield "later", "developer", rollout.fold.later_instructions
+    if thread.skills:
+        listing = "".join(f"- {s['name']}: {s['description']} ({s['path']})\n" for s in thread.skills)
+        advice = "When a task fits one of these skills, read its file and follow it."
+        yield "skills", "developer", f"<skills>\n{advice}\n{listing}</skills>"
+    if values.include_permissions_instructions:
+        yield "permissions", "developer", f"<permissions>\n{_sandbox(settings)} {_approvals(settings)}\n</permissions>"
+    usual = prompts.PLAN_MODE if settings.mode == "plan" else prompts.DEFAULT_MODE if "mode" in known else None
+    if mode := settings.mode_instructions or usual:
+        yield "mode", "developer", f"<collaboration_mode>{mode}</collaboration_mode>"
+    if settings.personality in ("friendly", "pragmatic"):
+        yield "personality", "developer", f"<personality>Keep a {settings.personality} tone.</personality>"
+    project = {} if "project" in known else thread.project_instructions
+    for key, files in (("home", home_instructions(turn.config)), ("project", project)):
+        yield (
+            key,
+            "user",
+            "\n\n".join(f'<agents_md path="{p}">\n{text.strip()}\n</agents_md>' for p, text in files.items()),
+        )
+    if values.include_environment_context:
+        facts = {
+            "cwd": settings.cwd,
+            "shell": os.path.basename(user_shell()),
+            "current_date": time.strftime("%Y-%m-%d"),
+        }
+        lines = "".join(
+            f"  <{name}>{value}</{name}>\n" for name, value in (facts | {"timezone": time.strftime("%Z")}).items()
+        )
+        yield "environment", "user", f"<environment_context>\n{lines}</environment_context>"
+
+
+def _sandbox(settings: Settings) -> str:
+    permissions = settings.permissions
+    if not permissions.fenced:
+        return "Commands run with no sandbox."
+    roots = permissions.writable_roots(settings.cwd)
+    writing = f"write only under {', '.join(roots)} (but not to .git or .codex there)" if roots else "write nowhere"
+    network = "have" if permissions.network else "have no"
+    return f"Commands run in a sandbox: they can read files, can {writing}, and {network} network."
+
+
+def _approvals(settings: Settings) -> str:
+    if not may_ask(settings, "sandbox_approval"):
+        return "Approvals are off: `require_escalated` and `rm -f` are refused."
+    if settings.approval_policy == "untrusted":
+        return "The user is asked before every command and edit."
+    return (
+        "If a command needs more than that, run it with `require_escalated` and a justification, and the user is asked."
+    )

@@ -1,0 +1,105 @@
+"""Shrinking the model's context. The visible history stays whole, and a failure leaves the context as it was."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal
+
+import anyio.lowlevel
+
+from appserver.protocol.items import ContextCompaction
+from appserver.protocol.responses import COMPACTIONS, ContextItem, message, text_of
+from appserver.providers.events import ModelError, Request, Usage
+from appserver.rollout.records import Record
+from appserver.support.clock import new_id
+from appserver.support.jsons import Json
+from appserver.support.text import tokens
+from appserver.threads import prompts, usage
+from appserver.threads.briefing import briefing
+from appserver.threads.retention import is_prompt, kept_prompts, with_briefing, without_oldest
+from appserver.threads.sampling import Answer, consult
+
+if TYPE_CHECKING:
+    from appserver.threads.turn import Turn
+
+LOCAL_PROMPT_TOKENS = 20_000
+REMOTE_PROMPT_TOKENS = 64_000
+REMOTE_RETRIES = 2
+TOO_LONG = "This output was dropped, as it did not fit in the context."
+
+Trigger = Literal["manual", "auto"]
+
+
+async def compact(turn: "Turn", trigger: Trigger = "manual", overflowed: bool = False) -> None:
+    """Raises ModelError. The item then stays open, because clients read its completion as success."""
+    await _consult_hooks(turn, "PreCompact", trigger)
+    item: ContextCompaction = {"type": "contextCompaction", "id": new_id()}
+    turn.stage.start(item)
+    request = turn.request()
+    # Prompts may take half of the room. After a refusal, the room is less than what was refused, whatever we assumed.
+    room = min(usage.token_limit(turn), _size(request.context)) if overflowed else usage.token_limit(turn)
+    summary = ""
+    if not turn.provider.remote_compaction:
+        history, spent = await _summarise(turn, request)
+        summary = text_of(history[0]["content"])
+        history[:0] = kept_prompts(request.context, min(LOCAL_PROMPT_TOKENS, room // 2), whole=False)
+    else:
+        history, spent = await _compact_remotely(turn, request, min(REMOTE_PROMPT_TOKENS, room // 2)), Usage()
+
+    messages, told = briefing(turn)
+    history = with_briefing(history, messages)
+    turn.memory.append(
+        Record("compacted", {"message": summary, "replacement_history": history}), Record("appserver_briefing", told)
+    )
+    usage.count(turn, spent, last=Usage(total=turn.memory.fold.context.used + tokens(len(request.instructions))))
+    usage.announce_usage(turn)
+    turn.stage.complete(item)
+    if turn.memory is turn.thread.rollout and not turn.thread.rollout.header.parent_id:
+        turn.thread.fresh = "compact"
+    await _consult_hooks(turn, "PostCompact", trigger)
+
+
+async def _consult_hooks(turn: "Turn", event: str, trigger: Trigger) -> None:
+    if (await turn.hook(event, trigger=trigger)).stopped:
+        turn.interrupt()
+        await anyio.lowlevel.checkpoint()
+
+
+async def _summarise(turn: "Turn", request: Request) -> Answer:
+    own = turn.config.values.compact_prompt or turn.config.file_text("experimental_compact_prompt_file") or ""
+    asking, context = ContextItem.of(message("user", own.strip() or prompts.SUMMARISE)), request.context
+    while True:
+        try:
+            answer = await consult(turn, replace(request, context=[*context, asking], tools=(), output_schema=None))
+            break
+        except ModelError as error:
+            if not (error.context_full and context):
+                raise
+            context = without_oldest(context)
+    texts = [text_of(item["content"]) for item in answer.items if item["type"] == "message"]
+    if not (texts and texts[-1].strip()):
+        raise ModelError("Compaction failed: the model gave an empty summary. The context is unchanged.")
+    return Answer([message("user", f"{prompts.SUMMARY_PREAMBLE}\n{texts[-1]}")], answer.usage)
+
+
+async def _compact_remotely(turn: "Turn", request: Request, budget: int) -> list[Json]:
+    context = list(request.context)
+    for position in reversed(range(len(context))):
+        if _size(context) <= usage.usable_window(turn) or not context[position].type.endswith("call_output"):
+            break
+        context[position] = ContextItem.of(context[position].decode() | {"output": TOO_LONG})
+    try:
+        if not turn.config.values.feature("remote_compaction_v2"):
+            output = await turn.provider.compact(replace(request, context=context))
+            return [item for item in output if item.get("role") in (None, "assistant") or is_prompt(item, whole=True)]
+        context.append(ContextItem.of({"type": "compaction_trigger"}))
+        answer = await consult(turn, replace(request, context=context, output_schema=None), REMOTE_RETRIES)
+        found = [item for item in answer.items if item["type"] in COMPACTIONS]
+        if len(found) != 1 or not (isinstance(sealed := found[0].get("encrypted_content"), str) and sealed):
+            raise ModelError(f"expected exactly one compaction item with content, but got {len(found)}")
+    except ModelError as error:
+        raise ModelError(f"Remote compaction failed: {error.message}", error.info) from None
+    return [*kept_prompts(request.context, budget, whole=True), {"id": f"cmp_{new_id()}"} | found[0]]
+
+
+def _size(context: Sequence[ContextItem]) -> int:
+    return sum(item.tokens for item in context)

@@ -1,0 +1,82 @@
+"""The end of a turn: stored and synced first, and announced second."""
+
+import contextlib
+from typing import TYPE_CHECKING
+
+from appserver.protocol import turns as wire
+from appserver.protocol.history import ReadState
+from appserver.protocol.responses import message
+from appserver.rollout.records import Record, event, response_item
+from appserver.rollout.rollout import StorageError
+from appserver.rollout.stored_turns import store_error
+from appserver.support.clock import new_id, now_ms
+from appserver.support.log import log
+from appserver.threads import prompts
+from appserver.threads.agents import report_to_parent
+
+if TYPE_CHECKING:
+    from appserver.threads.turn import Turn
+
+
+async def end(turn: "Turn", error: wire.TurnError | None, interrupted: bool) -> None:
+    thread, rollout = turn.thread, turn.thread.rollout
+    shown, read_state = _as_ended(turn, error, interrupted), None
+    try:
+        turn.inbox.close()
+        thread.goals.conclude(turn, shown)
+        read_state = _read_state(turn) if shown["status"] == "completed" else None
+        await rollout.commit(
+            *_records(turn, shown), *[Record("appserver_read_state", {**read_state})] if read_state else []
+        )
+    except StorageError as fault:
+        error = error or {"message": fault.message, "codexErrorInfo": "other", "additionalDetails": None}
+        shown, read_state = _as_ended(turn, error, interrupted), None
+        while turn.inbox.waiting:
+            with contextlib.suppress(StorageError):
+                turn.inbox.close()
+        with contextlib.suppress(StorageError):
+            rollout.append_or_owe(*_records(turn, shown))
+
+    log("info", "turn ended", status=shown["status"])
+    thread.turn, thread.failed, thread.audience.replay = None, error is not None, None
+    if read_state:
+        thread.broadcast("thread/readState/changed", readState=read_state)
+    thread.announce_status()
+    if error:
+        turn.stage.notify("error", error=error, willRetry=False)
+    thread.audience.notify("turn/completed", {"turn": shown})
+    turn.ended.set()
+    thread.reconsider()
+    report_to_parent(thread)
+    if shown["status"] == "completed":
+        thread.goals.pursue()
+
+
+def _as_ended(turn: "Turn", error: wire.TurnError | None, interrupted: bool) -> wire.Turn:
+    shown, now = turn.to_wire(), now_ms()
+    shown["status"], shown["error"] = "failed" if error else "interrupted" if interrupted else "completed", error
+    shown["startedAt"], shown["completedAt"] = turn.started_ms // 1000, now // 1000
+    shown["durationMs"] = max(0, now - turn.started_ms)
+    if shown["status"] == "completed" and turn.answer:
+        shown["items"], shown["itemsView"] = [turn.answer], "summary"
+    return shown
+
+
+def _records(turn: "Turn", shown: wire.Turn) -> list[Record]:
+    fields = {"turn_id": turn.id, "root_turn_id": turn.root_id, "started_at": shown["startedAt"]}
+    fields |= {"completed_at": shown["completedAt"], "duration_ms": shown["durationMs"]}
+    if shown["status"] == "interrupted":
+        notice = [response_item(message("user", prompts.ABORTED))] if turn.kind == "regular" else []
+        return [*notice, event("turn_aborted", reason="interrupted", **fields)]
+    if shown["error"]:
+        stored = store_error(shown["error"])
+        return [event("error", **stored), event("task_complete", last_agent_message=None, error=stored, **fields)]
+    return [event("task_complete", last_agent_message=turn.answer and turn.answer["text"], **fields)]
+
+
+def _read_state(turn: "Turn") -> ReadState | None:
+    """A final answer is something to read, unless a goal is about to go on from it."""
+    if not (turn.answer and turn.thread.path) or turn.thread.goals.goes_on:
+        return None
+    unread = turn.thread.rollout.fold.read_state["firstUnread"]
+    return {"firstUnread": unread or {"type": "turn", "turnId": turn.id}, "revision": new_id()}

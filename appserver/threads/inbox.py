@@ -1,0 +1,99 @@
+"""Input that a turn has accepted, until it has its place in the context.
+
+It is stored when it is accepted: as ordinary records if nothing is to come before it, and otherwise as a provisional
+one. The exception is a prompt that a hook has yet to let in, since that hook may be there to keep it off the disk.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from appserver.protocol.items import prompt_text
+from appserver.rollout.records import Record, response_item
+from appserver.rollout.recovery import settling, waiting, withdrawn
+from appserver.support.clock import new_id, now_ms
+from appserver.threads.inputs import Input
+
+if TYPE_CHECKING:
+    from appserver.threads.turn import Turn
+
+
+@dataclass(eq=False)
+class Entry:
+    given: Input
+    records: list[Record]
+    stored: Literal["in place", "provisionally", "not yet"]
+
+
+class Inbox:
+    def __init__(self, turn: "Turn") -> None:
+        self.waiting: deque[Entry] = deque()
+        self.open = True
+        self._turn = turn
+        self._rollout = turn.thread.rollout
+
+    def accept(self, given: Input, *ahead: Record, in_place: bool = False) -> Entry:
+        """Store it in one write with the records ahead of it, or raise StorageError and store neither."""
+        records = [*map(response_item, given.context), *([Record("appserver_briefing", given.told)] * bool(given.told))]
+        if given.item:
+            given.item["startedAtMs"] = given.item["completedAtMs"] = now_ms()
+            records += self._rollout.fold.item_records(self._turn.id, given.item)
+        if in_place:
+            entry = Entry(given, records, "in place")
+            self._rollout.append(*ahead, *records)
+        elif self._is_screened(given) and self._turn.thread.hooks.awaited_at("UserPromptSubmit"):
+            entry = Entry(given, records, "not yet")
+            self._rollout.append(*ahead)
+        else:
+            entry = Entry(given, settling(new_id(), records), "provisionally")
+            self._rollout.append(*ahead, waiting(entry.records))
+        self.waiting.append(entry)
+        return entry
+
+    def holds(self, client_id: str) -> bool:
+        return any(entry.given.message and entry.given.message["clientId"] == client_id for entry in self.waiting)
+
+    async def admit(self) -> bool:
+        """Give the model everything that waits, and say whether any of it got past the hooks."""
+        admitted = False
+        while self.waiting:
+            entry, verdict = self.waiting[0], None
+            if entry.given.message and self._is_screened(entry.given):
+                verdict = await self._turn.hook("UserPromptSubmit", prompt=prompt_text(entry.given.message["content"]))
+            self.waiting.popleft()
+            if verdict and (verdict.blocked or verdict.stopped) and entry.stored != "in place":
+                self._withdraw(entry)
+            else:
+                self._place(entry)
+                admitted = True
+            self._turn.brief(verdict.context if verdict else [])
+            if entry.stored == "not yet":
+                await self._rollout.sync()
+        return admitted
+
+    def discard(self) -> None:
+        while self.waiting:
+            self._withdraw(self.waiting.popleft())
+
+    def close(self) -> None:
+        """The turn is over. What it accepted stays in the thread, even though the model has not seen it."""
+        self.open = False
+        while self.waiting:
+            if (entry := self.waiting.popleft()).stored != "not yet":
+                self._place(entry)
+            else:
+                self._turn.thread.warn("A message was dropped: the turn ended before its UserPromptSubmit hook did.")
+
+    def _is_screened(self, given: Input) -> bool:
+        return given.message is not None and self._turn.kind == "regular"
+
+    def _place(self, entry: Entry) -> None:
+        if entry.stored != "in place":
+            self._rollout.append_or_owe(*entry.records)
+        if item := entry.given.item:
+            self._turn.stage.start(item)
+            self._turn.stage.announce_end(item)
+
+    def _withdraw(self, entry: Entry) -> None:
+        if entry.stored == "provisionally":
+            self._rollout.append_or_owe(*withdrawn(entry.records))

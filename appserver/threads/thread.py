@@ -1,0 +1,202 @@
+"""A loaded thread: the one owner of its rollout, its turn and its processes."""
+
+import contextlib
+import math
+from typing import TYPE_CHECKING
+
+import anyio
+from anyio.abc import TaskStatus
+
+from appserver.config.agents_md import project_instructions
+from appserver.config.settings import Settings
+from appserver.config.skills import find_skills
+from appserver.hooks.discovery import Declared
+from appserver.hooks.runner import Hooks, Verdict
+from appserver.protocol.errors import INTERNAL_ERROR, RpcError
+from appserver.protocol.threads import ThreadStatus
+from appserver.rollout.locks import WriterLock
+from appserver.rollout.records import Record, event, response_item
+from appserver.rollout.rollout import Rollout, StorageError
+from appserver.rollout.stored_settings import load_settings, settings_record, turn_context_record
+from appserver.support.jsons import Json, without_nulls
+from appserver.support.log import log
+from appserver.threads import briefing, usage
+from appserver.threads.audience import Audience
+from appserver.threads.goals import Goals
+from appserver.threads.inputs import Input
+from appserver.threads.loop import converse
+from appserver.threads.servers import Servers
+from appserver.threads.setup import Setup
+from appserver.threads.turn import Options, Turn
+from appserver.tools.dynamic import dynamic_offers
+from appserver.tools.toolkit import Toolkit
+
+if TYPE_CHECKING:
+    from appserver.threads.manager import Manager
+
+
+class Thread:
+    def __init__(self, manager: "Manager", rollout: Rollout, lock: WriterLock | None, setup: Setup, fresh: str) -> None:
+        header = rollout.header
+        self.id = header.id
+        self.manager = manager
+        self.rollout = rollout
+        self.path = str(rollout.storage.path) if rollout.storage.path else None
+        self.config, self.settings, self.provider, declared = setup
+        self.project_instructions = project_instructions(self.config)
+        self.skills = find_skills(self.config)["skills"]
+        self.fresh: str | None = fresh  # Why the context is new, until its SessionStart hooks have run.
+        self.turn: Turn | None = None
+        self.failed = False
+        self.closing = False
+        self.tasks = anyio.create_task_group()
+        self.audience = Audience(manager.clients, self.id, header.parent_id, self.announce_status)
+        self.toolkit = Toolkit(header.session_id, self.tasks, list(dynamic_offers(header.dynamic_tools)))
+        self.servers = Servers(self)
+        self.hooks = Hooks(declared, self.id, self.tasks, self.audience.notify, self.servers.call)
+        self.goals = Goals(self)
+        self._lock = lock
+        self._saved: Settings | None = None
+        self._unwatched = anyio.CancelScope()
+        self._gone = anyio.Event()
+
+    async def live(self, task_status: TaskStatus[None]) -> None:
+        """Everything that the thread starts runs inside this, and ends with it."""
+        try:
+            async with self.tasks:
+                self.manager.admit(self)
+                self.servers.start()
+                task_status.started()
+                while True:
+                    with anyio.CancelScope() as self._unwatched:
+                        self.reconsider()
+                        await anyio.sleep_forever()
+                    await self.manager.offer_to_unload(self)
+        except Exception:  # One thread's fault must not end the others.
+            log("error", "a thread failed", thread_id=self.id, exc_info=True)
+        finally:
+            if self.rollout.materialized:
+                with contextlib.suppress(StorageError):
+                    self.rollout.append()  # Whatever is still owed.
+            self.rollout.storage.close()
+            if self._lock:
+                self._lock.release()
+            self.manager.dismiss(self)
+            self._gone.set()
+
+    async def close(self, farewell: bool = True) -> None:
+        first, self.closing = not self.closing, True
+        try:
+            await self.interrupt()
+            if first and farewell and not self.rollout.header.parent_id:
+                await self.hook("SessionEnd", None, None, {"reason": "other"})
+        finally:
+            self.tasks.cancel_scope.cancel()
+            with anyio.CancelScope(shield=True):
+                await self._gone.wait()
+
+    def reload(self) -> None:
+        """Take up what the config files now say of hooks, servers and tools. The settings stay."""
+        config = self.manager.source.load(str(self.config.cwd), self.config.overrides)
+        self.config, self.hooks.declared = config, Declared(config)
+        self.servers.start()
+
+    @property
+    def abandoned(self) -> bool:
+        return not (self.turn or self.audience.listeners)
+
+    def reconsider(self) -> None:
+        """Start or stop the countdown to unloading."""
+        delay = self.config.values.thread_unload_delay_secs if self.abandoned else math.inf
+        self._unwatched.deadline = anyio.current_time() + delay
+
+    @property
+    def status(self) -> ThreadStatus:
+        if self.turn:
+            return {"type": "active", "activeFlags": self.audience.flags}
+        return {"type": "systemError" if self.failed else "idle"}
+
+    def announce_status(self) -> None:
+        self.broadcast("thread/status/changed", status=self.status)
+
+    def broadcast(self, method: str, **params: object) -> None:
+        self.manager.clients.broadcast(method, {"threadId": self.id, **params})
+
+    def warn(self, text: str) -> None:
+        self.audience.notify("warning", {"message": text})
+
+    async def submit(self, given: Input, options: Options | None = None) -> Turn:
+        """Steer the running turn, or else start one. Either way the input is on disk when this returns."""
+        if (turn := self.turn) and turn.accepting:
+            refuse_unsteerable(turn, INTERNAL_ERROR)
+            await turn.steer(given)
+            return turn
+        await self.interrupt()
+        return await self.begin(Turn(self, converse, options=options), given)
+
+    async def begin(self, turn: Turn, given: Input | None = None) -> Turn:
+        """The turn runs once the caller next waits, so the caller's response comes before its events."""
+        if self.closing:
+            raise RpcError(f"thread not found: {self.id}")
+        opening = [_started(turn), *self.unsaved_settings(), turn_context_record(turn.id, turn.root_id, self.settings)]
+        turn.opened_in_place = turn.kind == "regular" and not (usage.is_full(turn) or self.hooks.may_precede_prompt)
+        opening += briefing.news(turn) if turn.opened_in_place else []
+        turn.inbox.accept(given or Input([]), *opening, in_place=turn.opened_in_place or not given)
+        self.turn, self._saved = turn, self.settings
+        try:
+            with anyio.CancelScope(shield=True):
+                await self.rollout.sync()
+        except StorageError:  # The client is told that it failed, so it must not turn up later.
+            self.turn = None
+            turn.ended.set()
+            self.rollout.append_or_owe(
+                event("thread_rolled_back", turn_id=turn.id, num_turns=int(bool(given and given.message)))
+            )
+            raise
+        self.reconsider()
+        self.tasks.start_soon(turn.run)
+        return turn
+
+    async def interrupt(self) -> None:
+        """Return once no turn is running."""
+        while turn := self.turn:
+            turn.interrupt()
+            await turn.ended.wait()
+
+    def inject(self, given: Input) -> None:
+        """Add to the context, behind the reply and the calls that are under way."""
+        if self.turn and self.turn.inbox.open:
+            self.turn.inbox.accept(given)
+        else:
+            self.rollout.append(*self.unsaved_settings(), *map(response_item, given.context))
+
+    def unsaved_settings(self) -> list[Record]:
+        if self._saved is self.settings:
+            return []
+        record = settings_record(self.id, self.settings)
+        return [] if load_settings(record.payload["thread_settings"]) == self.rollout.fold.settings else [record]
+
+    async def hook(self, name: str, turn: Turn | None, call_id: str | None, fields: Json) -> Verdict:
+        if not self.hooks.any_for(name):
+            return Verdict()
+        settings, header = (turn or self).settings, self.rollout.header
+        payload = {"session_id": header.session_id, "transcript_path": self.path, "cwd": settings.cwd}
+        payload |= {"turn_id": turn.id if turn else None, "model": settings.model}
+        payload |= {"permission_mode": "bypassPermissions" if settings.approval_policy == "never" else "default"}
+        if header.parent_id:
+            payload |= {"agent_id": self.id, "agent_type": header.spawn.get("agent_role") or "default"}
+        return await self.hooks.fire(name, payload | fields, call_id)
+
+
+def refuse_unsteerable(turn: Turn, code: int) -> None:
+    if turn.kind != "regular":
+        text, info = f"cannot steer a {turn.kind} turn", {"activeTurnNotSteerable": {"turnKind": turn.kind}}
+        raise RpcError(text, code, {"message": text, "codexErrorInfo": info, "additionalDetails": None})
+
+
+def _started(turn: Turn) -> Record:
+    lineage = {"turn_id": turn.id, "root_turn_id": turn.root_id}
+    attribution = without_nulls(
+        lineage | {"parent_turn_id": turn.options.parent_id, "turn_trigger": turn.options.trigger}
+    )
+    return event("task_started", **lineage, started_at=turn.started_ms // 1000, turn_attribution=attribution)
