@@ -1,0 +1,1 @@
+"""Handlers for requests, by subject."""

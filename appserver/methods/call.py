@@ -1,0 +1,55 @@
+"""What a handler is given besides its params."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING
+
+import anyio
+
+from appserver.config.layers import Config
+from appserver.config.settings import absolute_cwd
+from appserver.rpc.connection import Connection
+from appserver.threads.manager import Manager
+
+if TYPE_CHECKING:
+    from appserver.methods.commands import Command
+    from appserver.methods.search import SearchSession
+
+
+@dataclass
+class Owned:
+    """What a connection has started, and what ends with it."""
+
+    commands: dict[str, "Command"] = field(default_factory=dict)
+    searches: dict[str, "SearchSession"] = field(default_factory=dict)
+
+
+class Call:
+    def __init__(self, manager: Manager, connection: Connection, owned: Owned) -> None:
+        self.manager = manager
+        self.connection = connection
+        self.owned = owned
+        self.afterwards: list[Callable[[], object]] = []
+        self._held: anyio.Lock | None = None
+
+    def config(self, cwd: str | None = None) -> Config:
+        return self.manager.source.load(cwd and absolute_cwd(cwd))
+
+    async def queue(self, key: str) -> None:
+        """Wait for earlier requests about the same thing."""
+        await (lock := self.manager.order(key)).acquire()
+        self._held = lock
+
+    def release(self) -> None:
+        """Let later requests go ahead. Anything slow that changes nothing comes after this."""
+        if self._held:
+            self._held.release()
+            self._held = None
+
+    def then(self, action: Callable[[], object]) -> None:
+        """Do this straight after a successful response, before anything else can happen."""
+        self.afterwards.append(action)
+
+    def then_broadcast(self, method: str, **params: object) -> None:
+        self.then(partial(self.manager.clients.broadcast, method, params))

@@ -1,0 +1,157 @@
+"""`command/exec`: a client's own command, with no thread and no shell."""
+
+import base64
+import math
+import os
+import signal
+from dataclasses import dataclass
+
+import anyio
+
+from appserver.config import permissions
+from appserver.config.layers import Config
+from appserver.methods.call import Call
+from appserver.protocol.base import Empty
+from appserver.protocol.commands import (
+    ExecParams,
+    ExecResizeParams,
+    ExecResponse,
+    ExecWriteParams,
+    ProcessParams,
+    TerminalSize,
+)
+from appserver.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError
+from appserver.support.process import Process, StreamName
+from appserver.tools.shell.environment import inherited
+from appserver.tools.shell.sandbox import launch
+
+TIMEOUT_MS = 10_000
+OUTPUT_CAP = 1 << 20
+TIMED_OUT = 124
+
+
+@dataclass
+class Command:
+    process: Process
+    params: ExecParams
+
+
+async def execute(call: Call, params: ExecParams) -> ExecResponse:
+    """Nothing waits before the command is registered, so a write that follows at once finds it."""
+    _check(call, params)
+    config = call.config()
+    cwd = os.path.join(config.cwd, params.cwd) if params.cwd else str(config.cwd)
+    env = inherited(config.values.shell_environment_policy) | (params.env or {})
+    terminal = _size(params.size or {"rows": 24, "cols": 80}) if params.tty else None
+    variables = {name: value for name, value in env.items() if value is not None}
+    fence = _permissions(params, config), cwd if params.sandbox_policy or params.permission_profile else str(config.cwd)
+    output, code = _Output(call, params), TIMED_OUT
+    seconds = (
+        math.inf if params.disable_timeout else (TIMEOUT_MS if params.timeout_ms is None else params.timeout_ms) / 1000
+    )
+    try:
+        async with launch(
+            params.command, cwd, variables, fence, stdin=params.stream_stdin, terminal=terminal
+        ) as process:
+            if params.process_id:
+                call.owned.commands[params.process_id] = Command(process, params)
+            with anyio.move_on_after(seconds):
+                code = await process.run(output.take)
+    except OSError as error:
+        raise RpcError(f"failed to spawn command: {error}", INTERNAL_ERROR) from None
+    finally:
+        call.owned.commands.pop(params.process_id or "", None)
+    stdout, stderr = (output.kept[name].decode(errors="replace") for name in ("stdout", "stderr"))
+    return {"exitCode": code, "stdout": stdout, "stderr": stderr}
+
+
+async def write(call: Call, params: ExecWriteParams) -> Empty:
+    if params.delta_base64 is None and not params.close_stdin:
+        raise RpcError("command/exec/write requires deltaBase64 or closeStdin", INVALID_PARAMS)
+    try:
+        data = base64.b64decode(params.delta_base64 or "", validate=True)
+    except ValueError as error:
+        raise RpcError(f"invalid deltaBase64: {error}", INVALID_PARAMS) from None
+    command = _find(call, params)
+    if not (command.params.stream_stdin or command.params.tty):
+        raise RpcError("stdin streaming is not enabled for this command/exec")
+    try:
+        # A terminal has no end of file but its control character.
+        await command.process.write(data + b"\x04" * (params.close_stdin and command.params.tty))
+    except BrokenPipeError:
+        raise RpcError("stdin is already closed") from None
+    if params.close_stdin:
+        command.process.close_stdin()
+    return {}
+
+
+async def resize(call: Call, params: ExecResizeParams) -> Empty:
+    size, command = _size(params.size), _find(call, params)
+    if not command.params.tty:
+        raise RpcError("only a command/exec with `tty` can be resized")
+    command.process.resize(size)
+    return {}
+
+
+async def terminate(call: Call, params: ProcessParams) -> Empty:
+    _find(call, params).process.signal(signal.SIGKILL)
+    return {}
+
+
+class _Output:
+    """Keeps or streams the start of each stream, up to the cap."""
+
+    def __init__(self, call: Call, params: ExecParams) -> None:
+        self.kept = {"stdout": bytearray(), "stderr": bytearray()}
+        cap = OUTPUT_CAP if params.output_bytes_cap is None else params.output_bytes_cap
+        self._left = dict.fromkeys(self.kept, 1 << 62 if params.disable_output_cap else cap)
+        self._connection = call.connection
+        self._process_id = params.process_id if params.tty or params.stream_stdout_stderr else None
+
+    async def take(self, name: StreamName, data: bytes) -> None:
+        data = data[: self._left[name]]
+        self._left[name] -= len(data)
+        if not self._process_id:
+            self.kept[name] += data
+        elif data:
+            delta = {"stream": name, "deltaBase64": base64.b64encode(data).decode(), "capReached": not self._left[name]}
+            self._connection.notify("command/exec/outputDelta", {"processId": self._process_id, **delta})
+            await self._connection.room()
+
+
+def _check(call: Call, params: ExecParams) -> None:
+    if not params.command:
+        raise RpcError("command must not be empty")
+    if not params.process_id and (params.tty or params.stream_stdin or params.stream_stdout_stderr):
+        raise RpcError("command/exec with `tty` or streaming requires a processId")
+    if params.process_id in call.owned.commands:
+        raise RpcError(f'duplicate active command/exec process id: "{params.process_id}"')
+    if params.sandbox_policy and params.permission_profile:
+        raise RpcError("`permissionProfile` cannot be combined with `sandboxPolicy`")
+    faults = {
+        "cannot set both timeoutMs and disableTimeout": params.disable_timeout and params.timeout_ms is not None,
+        "cannot set both outputBytesCap and disableOutputCap": params.disable_output_cap
+        and params.output_bytes_cap is not None,
+        "timeoutMs must be non-negative": (params.timeout_ms or 0) < 0,
+        "size requires tty: true": params.size and not params.tty,
+    }
+    if fault := next((text for text, present in faults.items() if present), None):
+        raise RpcError(f"command/exec {fault}", INVALID_PARAMS)
+
+
+def _permissions(params: ExecParams, config: Config) -> permissions.Permissions:
+    if params.permission_profile:
+        return permissions.from_profile(params.permission_profile, config)
+    return permissions.from_policy(params.sandbox_policy) if params.sandbox_policy else permissions.configured(config)
+
+
+def _size(size: TerminalSize) -> tuple[int, int]:
+    if not (size["rows"] and size["cols"]):
+        raise RpcError("command/exec size rows and cols must be greater than 0", INVALID_PARAMS)
+    return size["rows"], size["cols"]
+
+
+def _find(call: Call, params: ProcessParams) -> Command:
+    if params.process_id not in call.owned.commands:
+        raise RpcError(f'no active command/exec for process id "{params.process_id}"')
+    return call.owned.commands[params.process_id]

@@ -1,0 +1,71 @@
+"""From a request to its one response. This is the only place where an exception becomes an error."""
+
+from appserver.methods.call import Call
+from appserver.methods.table import EXPERIMENTAL, METHODS, resolve
+from appserver.protocol.base import Params
+from appserver.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
+from appserver.rpc.handshake import Peer, greeting
+from appserver.rpc.messages import Request
+from appserver.support.log import bind, log
+
+
+async def answer(call: Call, request: Request) -> None:
+    connection = call.connection
+    try:
+        connection.respond(request.id, await _handle(call, request))
+    except RpcError as error:
+        connection.respond(request.id, error)
+    except Exception as error:
+        if not isinstance(error, OSError):
+            log("error", "a request failed", method=request.method, exc_info=True)
+        cause = str(error).encode(errors="replace").decode()
+        connection.respond(request.id, RpcError(f"{request.method} failed: {cause}", INTERNAL_ERROR))
+    except BaseException:
+        connection.respond(request.id, RpcError(f"{request.method} was cut off: the connection ended", INTERNAL_ERROR))
+        raise
+    else:
+        for action in call.afterwards:
+            action()
+    finally:
+        call.release()
+
+
+async def _handle(call: Call, request: Request) -> object:
+    name = request.method
+    log("debug", "request", method=name[:80])
+    if name != "turn/interrupt":  # It must get through to a turn whose client has stopped reading.
+        await call.connection.room()
+    if name == "initialize":
+        return _initialize(call, Peer.parse(request.params))
+    if name not in METHODS:
+        raise RpcError(f"method not found: `{name[:200]}`", METHOD_NOT_FOUND)
+    method = resolve(name)
+    params = method.params.parse(request.params)
+    if not (peer := call.connection.peer):
+        raise RpcError("Not initialized")
+    if not peer.experimental and (gated := _experimental_use(request, params)):
+        raise RpcError(f"{gated} requires experimentalApi capability")
+    if thread_id := getattr(params, "thread_id", None):
+        bind(thread_id=thread_id[:80])
+        await call.queue(thread_id)
+    elif name.startswith(("config/", "account/")):
+        await call.queue("files of the home")
+    return await method.handler(call, params)
+
+
+def _initialize(call: Call, peer: Peer) -> object:
+    if call.connection.peer:
+        raise RpcError("Already initialized")
+    call.connection.peer = peer
+    return greeting(call.manager.source.home)
+
+
+def _experimental_use(request: Request, params: Params) -> str | None:
+    if request.method.startswith(EXPERIMENTAL):
+        return request.method
+    if isinstance(getattr(params, "approval_policy", None), dict):
+        return "askForApproval.granular"
+    used = (
+        name for name in params.experimental if (value := request.params.get(name)) is not None and value is not False
+    )
+    return next((f"{request.method}.{name}" for name in used), None)

@@ -1,0 +1,51 @@
+"""Changing what a loaded thread remembers."""
+
+from appserver.methods.call import Call
+from appserver.methods.pages import all_turns, backwards_cursors
+from appserver.protocol.base import Empty
+from appserver.protocol.errors import RpcError
+from appserver.protocol.history import InjectItemsParams, RevertParams, RevertResponse, RollbackParams
+from appserver.protocol.responses import checked_items
+from appserver.protocol.threads import ThreadResponse
+from appserver.rollout.records import event
+from appserver.threads.inputs import Input
+from appserver.threads.thread import Thread
+
+
+async def revert(call: Call, params: RevertParams) -> RevertResponse:
+    thread = call.manager.get(params.thread_id)
+    if not thread.path:
+        raise RpcError("ephemeral threads do not support thread/revert")
+    if (position := thread.rollout.fold.history.position(params.before_turn_id)) is None:
+        raise RpcError(f"turn not found: {params.before_turn_id}")
+    await _drop_from(thread, position)
+    call.then_broadcast("thread/reverted", threadId=thread.id)
+    return {"thread": call.manager.describe(thread.rollout), **backwards_cursors(thread.rollout)}
+
+
+async def rollback(call: Call, params: RollbackParams) -> ThreadResponse:
+    thread = call.manager.get(params.thread_id)
+    if not params.num_turns:
+        raise RpcError("numTurns must be >= 1")
+    if turns := thread.rollout.fold.history.turns:
+        await _drop_from(thread, max(0, len(turns) - params.num_turns))
+    call.release()
+    shown = await all_turns(call.manager, thread.rollout)
+    return {"thread": call.manager.describe(thread.rollout) | {"turns": shown}}
+
+
+async def inject_items(call: Call, params: InjectItemsParams) -> Empty:
+    thread = call.manager.get(params.thread_id)
+    thread.inject(Input(checked_items("items", params.items)))
+    await thread.rollout.sync()
+    return {}
+
+
+async def _drop_from(thread: Thread, position: int) -> None:
+    await thread.interrupt()
+    dropped = thread.rollout.fold.history.turns[position:]
+    # We go by the id. The count is for the reference, to which only a turn with a prompt is one.
+    count = sum(bool(turn.ids_of("userMessage")) for turn in dropped)
+    await thread.rollout.commit(event("thread_rolled_back", turn_id=dropped[0].id, num_turns=count))
+    thread.failed = False
+    thread.announce_status()

@@ -1,0 +1,116 @@
+"""Lists of threads."""
+
+import heapq
+import itertools
+from collections.abc import Callable, Iterator
+
+import anyio.to_thread
+
+from appserver.config.settings import absolute_cwd
+from appserver.methods.call import Call
+from appserver.methods.paging import bad_cursor, make_cursor, page_size, read_cursor
+from appserver.protocol.base import PageParams
+from appserver.protocol.errors import INVALID_PARAMS, RpcError
+from appserver.protocol.history import ThreadListParams, ThreadListResponse
+from appserver.protocol.threads import LoadedListResponse, Thread
+from appserver.rollout.index import Scan
+from appserver.rollout.layout import is_thread_id
+from appserver.rollout.store import Store
+from appserver.rollout.summary import Summary
+from appserver.support.jsons import Json
+
+
+async def loaded(call: Call, params: PageParams) -> LoadedListResponse:
+    if params.cursor and not is_thread_id(params.cursor):
+        raise bad_cursor(params.cursor)
+    ids = sorted(thread_id for thread_id in call.manager.loaded if thread_id > (params.cursor or ""))
+    page = ids if params.limit is None else ids[: max(1, params.limit)]
+    return {"data": page, "nextCursor": page[-1] if len(page) < len(ids) else None}
+
+
+async def stored(call: Call, params: ThreadListParams) -> ThreadListResponse:
+    if params.originators:
+        raise RpcError("originator filtering is not supported by the local app-server", INVALID_PARAMS)
+    manager, size, start = call.manager, page_size(params.limit), None
+    if params.cursor:
+        time, thread_id = read_cursor(params.cursor, params.sort_key, int, str)
+        start = min(time, 1 << 62), thread_id
+    scan = Scan(params.archived, params.sort_key, params.sort_direction == "desc", start)
+    live = [manager.summarize(t.rollout) for t in manager.loaded.values() if t.path and t.rollout.materialized]
+    found = await anyio.to_thread.run_sync(_find, manager.store, scan, live, params, size + 1)
+    cursors = [make_cursor(scan.key, *_place(scan, summary)) for summary in found[::size]]
+    return {
+        "data": [summary.thread for summary in found[:size]],
+        "nextCursor": cursors[1] if len(found) > size else None,
+        "backwardsCursor": cursors[0] if found else None,
+        "readStates": {summary.thread["id"]: summary.read_state for summary in found[:size]},
+    }
+
+
+def _find(store: Store, scan: Scan, live: list[Summary], params: ThreadListParams, count: int) -> list[Summary]:
+    """Loaded threads are as their owner has them, and the rest as the index does."""
+    names, loaded_ids = store.names.all(), {summary.thread["id"] for summary in live}
+    parents = {summary.thread["id"]: summary.thread["parentThreadId"] for summary in live}
+    for archived in (False, True) if params.ancestor_thread_id else ():
+        parents |= store.index.scan(Scan(archived), loaded_ids, _parents)
+    wanted = _filter(params, parents)
+    ahead = [s for s in live if not scan.archived and (not scan.start or _reached(scan, s))]
+    ahead.sort(key=lambda summary: _place(scan, summary), reverse=scan.descending)
+
+    def take(indexed: Iterator[Summary]) -> list[Summary]:
+        merged = heapq.merge(ahead, indexed, key=lambda summary: _place(scan, summary), reverse=scan.descending)
+        return list(itertools.islice(filter(keep, merged), count))
+
+    def keep(summary: Summary) -> bool:
+        thread = summary.thread
+        thread["name"] = names.get(thread["id"], thread["name"])
+        return summary.listed and wanted(thread)
+
+    return store.index.scan(scan, loaded_ids, take)
+
+
+def _place(scan: Scan, summary: Summary) -> tuple[int, str]:
+    return getattr(summary, scan.key), summary.thread["id"]
+
+
+def _reached(scan: Scan, summary: Summary) -> bool:
+    assert scan.start
+    return _place(scan, summary) <= scan.start if scan.descending else _place(scan, summary) >= scan.start
+
+
+def _parents(summaries: Iterator[Summary]) -> dict[str, str | None]:
+    return {summary.thread["id"]: summary.thread["parentThreadId"] for summary in summaries}
+
+
+def _filter(params: ThreadListParams, parents: dict[str, str | None]) -> Callable[[Thread], bool]:
+    cwds = {absolute_cwd(cwd) for cwd in ([params.cwd] if isinstance(params.cwd, str) else params.cwd or ())}
+    parent, ancestor, term = params.parent_thread_id, params.ancestor_thread_id, params.search_term
+    kinds = set(params.source_kinds or (() if parent or ancestor else ("cli", "vscode")))
+    excluded = set(params.excluded_thread_ids or ())
+
+    def descends(thread: Thread) -> bool:
+        seen = [thread["parentThreadId"]]
+        while seen[-1] not in (None, ancestor, *seen[:-1]):
+            seen.append(parents.get(seen[-1] or ""))
+        return seen[-1] == ancestor
+
+    return lambda thread: (
+        thread["id"] not in excluded
+        and (not cwds or thread["cwd"] in cwds)
+        and (not term or term in thread["preview"] or term in (thread["name"] or ""))
+        and (not params.model_providers or thread["modelProvider"] in params.model_providers)
+        and (not kinds or not kinds.isdisjoint(_source_kinds(thread["source"])))
+        and (not parent or thread["parentThreadId"] == parent)
+        and (not ancestor or descends(thread))
+    )
+
+
+def _source_kinds(source: str | Json) -> tuple[str, ...]:
+    match source:
+        case str():
+            return (source,)
+        case {"subAgent": "review" | "compact" as kind}:
+            return "subAgent", f"subAgent{kind.capitalize()}"
+        case {"subAgent": origin}:
+            return "subAgent", "subAgentThreadSpawn" if "thread_spawn" in str(origin) else "subAgentOther"
+    return ("unknown",)

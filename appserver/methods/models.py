@@ -1,0 +1,49 @@
+"""The models of the configured provider."""
+
+from appserver.config.providers import default_model
+from appserver.methods.call import Call
+from appserver.methods.paging import by_offset
+from appserver.protocol.account import Model, ModelListResponse, ProviderCapabilities
+from appserver.protocol.base import PageParams, Params
+from appserver.providers.catalog import OPENAI_MODELS, ModelInfo
+from appserver.threads.setup import open_provider
+
+
+async def list_models(call: Call, params: PageParams) -> ModelListResponse:
+    config = call.config()
+    provider = open_provider(config, config.values.model_provider)
+    models = await provider.models()
+    if not models and provider.config.wire_api == "responses":  # Most likely a gateway to OpenAI.
+        models = list(OPENAI_MODELS.values())
+    chosen = config.values.model or default_model(provider.id) or (models[0].id if models else None)
+    if chosen and all(model.id != chosen for model in models):
+        models.insert(0, OPENAI_MODELS.get(chosen) or ModelInfo(chosen, chosen))
+    page, cursor = by_offset(models, params)
+    return {
+        "data": [_to_wire(model, provider.config.name or provider.id, chosen) for model in page],
+        "nextCursor": cursor,
+    }
+
+
+async def read_capabilities(call: Call, params: Params) -> ProviderCapabilities:
+    config = call.config()
+    mode, provider = config.values.web_search, open_provider(config, config.values.model_provider)
+    searches = provider.hosts_web_search or (provider.config.wire_api == "responses" and mode not in (None, "disabled"))
+    return {"imageGeneration": False, "webSearch": searches}
+
+
+def _to_wire(model: ModelInfo, provider: str, chosen: str | None) -> Model:
+    return {
+        "id": model.id,
+        "model": model.id,
+        "displayName": model.display_name,
+        "description": f"Served by {provider}.",
+        "hidden": False,
+        "isDefault": model.id == chosen,
+        "defaultReasoningEffort": model.default_effort,
+        "supportedReasoningEfforts": [
+            {"reasoningEffort": effort, "description": f"{effort.capitalize()} reasoning effort."}
+            for effort in model.efforts
+        ],
+        "inputModalities": ["text", "image"],
+    }

@@ -1,0 +1,60 @@
+"""JSON Schemas of all that we accept and send, made from the tables of methods and the types in `protocol`."""
+
+import functools
+import operator
+from typing import Any, Literal, NotRequired
+
+from pydantic import TypeAdapter
+from typing_extensions import TypedDict
+
+from appserver.methods.table import METHODS, resolve
+from appserver.protocol.handshake import InitializeParams, InitializeResponse
+from appserver.protocol.notifications import NOTIFICATIONS, Members
+from appserver.protocol.requests import SERVER_REQUESTS
+from appserver.support.jsons import Json
+
+DIALECT = "https://json-schema.org/draft/2020-12/schema"
+
+
+def schemas() -> dict[str, Json]:
+    """By file name. In the two of results, each property is a method."""
+    served = {"initialize": (InitializeParams, InitializeResponse)} | {name: resolve(name)[1:] for name in METHODS}
+    asked = {
+        name: (_shape(name, "Params", params), _shape(name, "Result", result))
+        for name, (params, result) in SERVER_REQUESTS.items()
+    }
+    told = {name: _shape(name, "Params", members) for name, members in NOTIFICATIONS.items()}
+    error = _shape("error", "Object", {"code": int, "message": str, "data": NotRequired[Any]})
+    kinds = {
+        "ClientRequest": _messages("Request", {n: NotRequired[p | None] for n, (p, _) in served.items()}, id=str | int),
+        "ClientNotification": _messages("Notification", {"initialized": NotRequired[Any]}),
+        "ServerResults": _shape("server", "Results", {n: NotRequired[result] for n, (_, result) in served.items()}),
+        "ServerError": _shape("server", "Error", {"id": str | int | None, "error": error}),
+        "ServerNotification": _messages("Notification", told, emittedAtMs=int),
+        "ServerRequest": _messages("Request", {name: params for name, (params, _) in asked.items()}, id=int),
+        "ClientResults": _shape("client", "Results", {n: NotRequired[result] for n, (_, result) in asked.items()}),
+    }
+    return {
+        f"{name}.json": {"$schema": DIALECT, **_untitled(TypeAdapter(kind).json_schema()), "title": name}
+        for name, kind in kinds.items()
+    }
+
+
+def _shape(method: str, suffix: str, members: Members) -> Any:
+    make: Any = TypedDict
+    return make("".join(part[0].upper() + part[1:] for part in method.replace("_", "/").split("/")) + suffix, members)
+
+
+def _messages(suffix: str, params: dict[str, Any], **envelope: object) -> Any:
+    literal: Any = Literal
+    shapes = [
+        _shape(name, suffix, envelope | {"method": literal[name], "params": kind}) for name, kind in params.items()
+    ]
+    return functools.reduce(operator.or_, shapes)
+
+
+def _untitled(schema: Any) -> Any:
+    """pydantic titles every member after its own name, which only adds noise."""
+    if isinstance(schema, dict):
+        return {key: _untitled(value) for key, value in schema.items() if key != "title" or not isinstance(value, str)}
+    return list(map(_untitled, schema)) if isinstance(schema, list) else schema

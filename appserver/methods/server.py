@@ -1,0 +1,85 @@
+"""The server's life: serving connections, and stopping in bounded time."""
+
+import contextlib
+import signal
+import socket
+from collections.abc import AsyncIterator
+from functools import partial
+
+import anyio
+
+from appserver.config.layers import ConfigSource
+from appserver.methods.call import Call, Owned
+from appserver.methods.dispatch import answer
+from appserver.rpc.connection import Connection
+from appserver.rpc.opening import Opening
+from appserver.rpc.stdio import Stdio
+from appserver.threads.manager import Manager
+
+# Seconds for hooks and for unread output, once told to stop. Turns are stored however long that takes.
+AFTER_EOF = 4.0
+AFTER_SIGNAL = 1.2
+
+
+async def serve_stdio(source: ConfigSource, opening: Opening) -> None:
+    transport = Stdio(opening)
+    connection = Connection(transport, opening.peer)
+    with transport.non_blocking():
+        async with _running(source) as (manager, serving):
+            manager.tasks.start_soon(connection.write)
+            with serving:
+                await _read(manager, connection)
+            _hurry(manager, connection.ended_at + AFTER_EOF)
+            connection.finish(AFTER_EOF)
+
+
+async def serve_sockets(source: ConfigSource, listening: socket.socket, token: bytes | None) -> None:
+    from appserver.rpc.sockets import accept
+
+    async def serve(connection: Connection) -> None:
+        async with anyio.create_task_group() as writer:
+            writer.start_soon(connection.write)
+            await _read(manager, connection)
+            connection.finish(AFTER_SIGNAL)
+
+    async with _running(source) as (manager, serving):
+        with serving:
+            await accept(listening, token, serve)
+
+
+@contextlib.asynccontextmanager
+async def _running(source: ConfigSource) -> AsyncIterator[tuple[Manager, anyio.CancelScope]]:
+    """A manager, and a scope to serve in that a signal cancels. Afterwards every thread is closed."""
+    serving = anyio.CancelScope()
+
+    async def watch_signals() -> None:
+        async for _ in signals:
+            serving.cancel()
+            _hurry(manager, anyio.current_time() + AFTER_SIGNAL)
+
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        async with anyio.create_task_group() as watcher:
+            async with anyio.create_task_group() as tasks:
+                watcher.start_soon(watch_signals)
+                manager = Manager(source, tasks)
+                yield manager, serving
+                await manager.close()
+            watcher.cancel_scope.cancel()
+
+
+def _hurry(manager: Manager, deadline: float) -> None:
+    scope = manager.tasks.cancel_scope
+    scope.deadline = min(scope.deadline, deadline)
+
+
+async def _read(manager: Manager, connection: Connection) -> None:
+    owned = Owned()
+    manager.clients.connections.add(connection)
+    try:
+        await connection.read(
+            lambda request: answer(Call(manager, connection, owned), request), partial(manager.clients.hear, connection)
+        )
+    finally:
+        manager.clients.connections.remove(connection)
+        for thread in manager.loaded.values():
+            manager.unsubscribe(connection, thread)

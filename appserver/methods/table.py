@@ -1,0 +1,94 @@
+"""Every method that we serve, and its handler. A handler's annotations are the method's params and result."""
+
+import importlib
+from collections.abc import Awaitable, Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+from appserver.methods.call import Call
+from appserver.protocol.base import Params
+
+METHODS = {
+    "thread/start": "threads.start",
+    "thread/resume": "threads.resume",
+    "thread/fork": "threads.fork",
+    "thread/unsubscribe": "threads.unsubscribe",
+    "thread/loaded/list": "listing.loaded",
+    "thread/list": "listing.stored",
+    "thread/read": "history.read",
+    "thread/turns/list": "history.list_turns",
+    "thread/items/list": "history.list_items",
+    "thread/revert": "editing.revert",
+    "thread/rollback": "editing.rollback",
+    "thread/inject_items": "editing.inject_items",
+    "thread/archive": "keeping.archive",
+    "thread/unarchive": "keeping.unarchive",
+    "thread/delete": "keeping.delete",
+    "thread/name/set": "keeping.set_name",
+    "thread/readState/update": "keeping.update_read_state",
+    "thread/goal/set": "goals.set_goal",
+    "thread/goal/get": "goals.get_goal",
+    "thread/goal/clear": "goals.clear_goal",
+    "thread/backgroundTerminals/list": "terminals.list_terminals",
+    "thread/backgroundTerminals/terminate": "terminals.terminate",
+    "thread/backgroundTerminals/clean": "terminals.clean",
+    "thread/settings/update": "turns.update_settings",
+    "thread/compact/start": "turns.start_compaction",
+    "turn/start": "turns.start",
+    "turn/steer": "turns.steer",
+    "turn/interrupt": "turns.interrupt",
+    "review/start": "turns.start_review",
+    "command/exec": "commands.execute",
+    "command/exec/write": "commands.write",
+    "command/exec/resize": "commands.resize",
+    "command/exec/terminate": "commands.terminate",
+    "config/read": "config.read",
+    "config/value/write": "config.write_value",
+    "config/batchWrite": "config.write_batch",
+    "config/mcpServer/reload": "config.reload",
+    "configRequirements/read": "config.read_requirements",
+    "experimentalFeature/list": "catalogues.features",
+    "permissionProfile/list": "catalogues.profiles",
+    "collaborationMode/list": "catalogues.modes",
+    "skills/list": "catalogues.skills",
+    "hooks/list": "catalogues.hooks",
+    "app/list": "catalogues.apps",
+    "plugin/list": "catalogues.plugins",
+    "model/list": "models.list_models",
+    "modelProvider/capabilities/read": "models.read_capabilities",
+    "account/read": "account.read",
+    "account/login/start": "account.login",
+    "account/login/cancel": "account.cancel_login",
+    "account/logout": "account.logout",
+    "account/rateLimits/read": "account.read_rate_limits",
+    "mcpServerStatus/list": "mcp.list_statuses",
+    "mcpServer/tool/call": "mcp.call_tool",
+    "mcpServer/resource/read": "mcp.read_resource",
+    "fuzzyFileSearch": "search.search",
+    "fuzzyFileSearch/sessionStart": "search.start_session",
+    "fuzzyFileSearch/sessionUpdate": "search.update_session",
+    "fuzzyFileSearch/sessionStop": "search.stop_session",
+}
+
+# Methods that start with one of these need the `experimentalApi` capability.
+EXPERIMENTAL = (
+    "thread/settings/update",
+    "thread/readState/update",
+    "thread/backgroundTerminals/",
+    "collaborationMode/list",
+    "fuzzyFileSearch/",
+)
+
+
+class Method(NamedTuple):
+    handler: Callable[[Call, Any], Awaitable[object]]
+    params: type[Params]
+    result: Any
+
+
+@cache
+def resolve(name: str) -> Method:
+    """A subject's module is imported when one of its methods is first called."""
+    module, _, function = METHODS[name].partition(".")
+    handler = getattr(importlib.import_module(f"{__package__}.{module}"), function)
+    return Method(handler, handler.__annotations__["params"], handler.__annotations__["return"])
