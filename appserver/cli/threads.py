@@ -1,0 +1,110 @@
+"""`appserver threads`: list and search threads, or draw one's turns as a tree by lineage."""
+
+import argparse
+import itertools
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+
+from appserver.cli.output import say, say_json, say_line
+from appserver.cli.stored import describe, find_thread, open_store
+from appserver.protocol.items import prompt_text
+from appserver.protocol.threads import Thread
+from appserver.rollout.index import Scan
+from appserver.rollout.opening import StoredRollout
+from appserver.rollout.store import Store
+from appserver.rollout.summary import Summary
+from appserver.support.jsons import Json
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "thread", nargs="?", metavar="THREAD", help="draw this thread: its id, a part of it, or its name"
+    )
+    parser.add_argument("-s", "--search", default="", metavar="TEXT", help="in the name or first prompt, in any case")
+    parser.add_argument("--cwd", metavar="DIR", help="only threads that work in this folder")
+    parser.add_argument("--archived", action="store_true", help="list archived threads instead")
+    parser.add_argument(
+        "-n", "--limit", type=int, default=50, metavar="N", help="at most this many; 0 for all (default 50)"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    store = open_store()
+    if args.thread is not None:
+        rollout = find_thread(store, args.thread)
+        thread, turns = describe(store, rollout), _tree(store, rollout)
+        if args.json:
+            say_json({"thread": thread, "turns": turns})
+        else:
+            for line in (_row(thread), *_draw(turns)):
+                say_line(line)
+        return 0
+    threads = _search(store, args)
+    if args.json:
+        say_json(threads)
+    elif not threads:
+        say(f"No threads{' match' if args.search or args.cwd else ''} in {store.home}.")
+    for thread in () if args.json else threads:
+        say_line(_row(thread))
+    return 0
+
+
+def _search(store: Store, args: argparse.Namespace) -> list[Thread]:
+    names, term = store.names.all(), args.search.casefold()
+
+    def matching(summaries: Iterator[Summary]) -> Iterator[Thread]:
+        for thread in (s.thread for s in summaries if s.listed and not s.thread["parentThreadId"]):
+            thread["name"] = names.get(thread["id"], thread["name"])
+            here = not args.cwd or thread["cwd"] == os.path.abspath(args.cwd)
+            if here and term in f"{thread['name'] or ''}\n{thread['preview']}".casefold():
+                yield thread
+
+    limit = args.limit if args.limit > 0 else None
+    return store.index.scan(
+        Scan(args.archived, "updated_at"), (), lambda rest: list(itertools.islice(matching(rest), limit))
+    )
+
+
+def _row(thread: Thread) -> str:
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(thread["updatedAt"]))
+    return f"{thread['id']}  {when}  {thread['name'] or thread['preview']}"
+
+
+def _tree(store: Store, root: StoredRollout) -> list[Json]:
+    """The turns of the thread and of its sub-agents, each under the turn that started it."""
+    spawned: defaultdict[str | None, list[str]] = defaultdict(list)
+    for archived in (False, True):
+        for thread in store.index.scan(Scan(archived, descending=False), (), lambda rest: [s.thread for s in rest]):
+            spawned[thread["parentThreadId"]].append(thread["id"])
+    nodes: dict[str, Json] = {}
+    tops: list[Json] = []
+    rollouts = [root]
+    for rollout in rollouts:  # Parents come first, so a turn's parent is known by the time that it is met.
+        rollouts += [store.read(file) for file in map(store.find, spawned.pop(rollout.header.id, ())) if file]
+        for turn in rollout.fold.history.turns:
+            shown = rollout.turn(turn, "summary")
+            prompts = [prompt_text(item["content"]) for item in shown["items"] if item["type"] == "userMessage"]
+            node: Json = {
+                "id": turn.id,
+                "threadId": rollout.header.id,
+                "agent": rollout.header.spawn.get("agent_nickname"),
+            }
+            node |= {"parentTurnId": turn.parent_id, "rootTurnId": turn.root_id, "status": shown["status"]}
+            node |= {"prompt": prompts[0] if prompts else None, "children": []}
+            (nodes[turn.parent_id]["children"] if turn.parent_id in nodes else tops).append(node)
+            nodes[turn.id] = node
+    return tops
+
+
+def _draw(nodes: list[Json]) -> Iterator[str]:
+    stack = [(node, "", node is nodes[-1]) for node in reversed(nodes)]
+    while stack:
+        node, indent, last = stack.pop()
+        agent = f"{node['agent']}: " if node["agent"] else ""
+        branch = indent + ("└─" if last else "├─")
+        yield f"{branch} {node['id']}  {node['status']:11}  {agent}{node['prompt'] or '(no prompt)'}"
+        children = node["children"]
+        stack += [(child, indent + ("   " if last else "│  "), child is children[-1]) for child in reversed(children)]
