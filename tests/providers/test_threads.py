@@ -1,5 +1,6 @@
 """The real server on each API, with threads that have a past. The service fails a test by refusing any request."""
 
+import itertools
 import re
 import threading
 from pathlib import Path
@@ -129,11 +130,13 @@ def test_after_crashes(rig, client, service):
 
 def test_after_a_broken_stream_and_an_answer_that_was_cut_off(client, service, api):
     thread = client.thread()
-    broken = list(api.stream(Answer(["lost", "a", "b", "c", "d"], "Hmm")))[:10]
+    steps = api.stream(Answer(["Retracted", " unsent"], "Hmm"))
+    broken = list(itertools.takewhile(lambda step: "unsent" not in str(step), steps))
     service.will(broken, Answer(["So far"], calls=[("exec_command", '{"cmd": "ec')], cut_off=True))
     assert "output limit" in client.turn(thread, "go")["error"]["message"]
     completes(client, thread, "carry on")
-    assert "So far" in service.seen[-1].text and "lost" not in service.seen[-1].text.partition("Hmm")[2]
+    assert "So far" in service.seen[-1].text and "Retracted" not in service.seen[-1].text
+    assert "Retracted" in [event["delta"] for event in client.events("item/agentMessage/delta")]
 
 
 def test_a_full_context_is_compacted_and_the_turn_goes_on(client, service, api):
