@@ -27,8 +27,8 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("-V", "--version", action="version", version=VERSION_LINE)
     _add_overrides(parser, "before")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary)
+    for name in words[:1] if words and words[0] in COMMANDS else COMMANDS:
+        command = commands.add_parser(name, help=COMMANDS[name], description=COMMANDS[name])
         if name in words:
             module = importlib.import_module(f"appserver.cli.{name.replace('-', '_')}")
             _add_overrides(command, "after")

@@ -1,7 +1,9 @@
 """`appserver app-server`. On stdio, `initialize` is answered before the event loop and the libraries are imported."""
 
 import argparse
+import contextlib
 import gc
+import importlib
 import os
 import resource
 import signal
@@ -38,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     if args.tool:
         return _write_schemas(args.out)
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # Until the server takes it over, there is nothing to lose.
-    gc.disable()  # Imports make no garbage, only work for the collector.
+    gc.disable()  # Imports make no garbage, only work for the collector. The server turns it on again.
     home = find_home()
     opening = open_stdio(home) if args.listen == STDIO and not args.strict_config else None
 
@@ -64,8 +66,11 @@ def run(args: argparse.Namespace) -> int:
 
 def _tune() -> None:
     gc.freeze()
-    gc.set_threshold(50_000)
-    gc.enable()
+    gc.set_threshold(10_000)
+    # Other packages' pydantic plugins would see prompts and keys, and looking for them is slow. The documented switch
+    # is a variable, which every command would inherit.
+    with contextlib.suppress(ImportError):
+        vars(importlib.import_module("pydantic.plugin._loader"))["_plugins"] = {}
     sys.setswitchinterval(0.001)  # A worker that is reading a long rollout must not hold up streams.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # Each loaded thread holds a file and a lock.
     if 0 <= soft < OPEN_FILES and sys.platform == "linux":

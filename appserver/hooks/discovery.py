@@ -1,28 +1,23 @@
 """Finding the hooks that a configuration declares. Layers add up, and a broken file costs only itself."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pydantic import Field, ValidationError
+from pydantic import ValidationError
 from pydantic.alias_generators import to_snake
 
 from appserver.config.layers import Config, ConfigError, Layer, lookup, merged
-from appserver.config.schema import Table
-from appserver.hooks.events import EVENTS
-from appserver.hooks.hook import HURRIED_TIMEOUT, Handler, Hook
+from appserver.hooks.events import EVENTS, HURRIED_TIMEOUT
 from appserver.protocol.base import explain
-from appserver.protocol.hooks import HooksEntry
 from appserver.support.jsons import Json, loads
 
-
-class Group(Table):
-    matcher: str | None = None
-    hooks: list[Handler] = Field(default_factory=list)
-
-
-class Groups(Table):
-    hooks: dict[str, list[Group]]
+if TYPE_CHECKING:
+    from appserver.hooks.hook import Group, Handler, Hook
+    from appserver.protocol.hooks import HooksEntry
 
 
 class Declared:
@@ -65,6 +60,8 @@ class Declared:
         yield from ((path, from_json), (layer.path, from_toml))
 
     def _add(self, event: str, group: Group, source: str, path: Path, key: str) -> None:
+        from appserver.hooks.hook import Hook
+
         matcher = group.matcher if EVENTS[event].matches else None
         try:
             re.compile("" if matcher in (None, "*") else str(matcher))
@@ -93,8 +90,12 @@ def _read(path: Path) -> dict[str, list[Group]]:
 
 def _groups(table: object) -> dict[str, list[Group]]:
     known: Json = {"hooks": {k: v for k, v in table.items() if k in EVENTS} if isinstance(table, dict) else table}
+    if not known["hooks"]:
+        return {}
+    from appserver.hooks.hook import Groups
+
     try:
-        return Groups.model_validate(known).hooks if known["hooks"] else {}
+        return Groups.model_validate(known).hooks
     except ValidationError as error:
         raise ValueError(explain(error, known)) from None
 

@@ -4,6 +4,9 @@ from typing import Literal, NamedTuple
 
 from appserver.support.jsons import Json
 
+CONTEXT_LIMIT = 2500  # Tokens of a hook's output that the model gets, unless the hook sets its own limit.
+HURRIED_TIMEOUT = 3
+
 
 class Event(NamedTuple):
     matches: str | None = None  # The member of the payload that a matcher is tried on.

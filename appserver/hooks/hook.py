@@ -10,12 +10,9 @@ from pydantic import Field
 from pydantic.alias_generators import to_snake
 
 from appserver.config.schema import Count, Table
-from appserver.hooks.events import ALIASES, EVENTS
+from appserver.hooks.events import ALIASES, CONTEXT_LIMIT, EVENTS, HURRIED_TIMEOUT
 from appserver.protocol.hooks import HookMetadata, TrustStatus
 from appserver.support.jsons import Json, digest, without_nulls
-
-CONTEXT_LIMIT = 2500  # Tokens.
-HURRIED_TIMEOUT = 3
 
 
 class Handler(Table):
@@ -28,6 +25,15 @@ class Handler(Table):
     server: str = ""
     tool: str = ""
     input: Json = Field(default_factory=dict)
+
+
+class Group(Table):
+    matcher: str | None = None
+    hooks: list[Handler] = Field(default_factory=list)
+
+
+class Groups(Table):
+    hooks: dict[str, list[Group]]
 
 
 @dataclass(frozen=True)

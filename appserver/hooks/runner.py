@@ -1,22 +1,27 @@
 """A thread's hooks: which of them run at an event, and what they decide together."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import anyio
 from anyio.abc import TaskGroup
 from pydantic.alias_generators import to_snake
 
 from appserver.hooks.discovery import Declared
-from appserver.hooks.events import EVENTS
-from appserver.hooks.execution import McpCaller, execute
-from appserver.hooks.hook import CONTEXT_LIMIT, Hook
-from appserver.hooks.outcome import Outcome
-from appserver.protocol.hooks import HookRun
+from appserver.hooks.events import CONTEXT_LIMIT, EVENTS
 from appserver.protocol.items import HookPromptFragment
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
 from appserver.support.tasks import gather
+
+if TYPE_CHECKING:  # Most threads have no hooks, and never load what runs them.
+    from appserver.hooks.execution import McpCaller
+    from appserver.hooks.hook import Hook
+    from appserver.hooks.outcome import Outcome
+    from appserver.protocol.hooks import HookRun
 
 BACKGROUND_AT_ONCE = 8
 
@@ -77,7 +82,7 @@ class Hooks:
 
         async def perform(entry: tuple[Hook, HookRun]) -> Outcome:
             (hook, run), began = entry, now_ms()
-            outcome = await execute(hook, payload, self._call_mcp)
+            outcome = await self._execute(hook, payload)
             run["status"], run["entries"] = outcome.status, outcome.entries
             run["completedAt"], run["durationMs"] = now_ms() // 1000, now_ms() - began
             if outcome.updated_input is not None:
@@ -97,10 +102,15 @@ class Hooks:
 
     async def _run_in_background(self, hook: Hook, payload: Json) -> None:
         async with self._slots:
-            outcome = await execute(hook, payload, self._call_mcp)
+            outcome = await self._execute(hook, payload)
         if outcome.context or outcome.warning:
             outcome.context = outcome.context and self._fit(outcome.context, hook.context_limit)
             self._finished.append(outcome)
+
+    async def _execute(self, hook: Hook, payload: Json) -> Outcome:
+        from appserver.hooks.execution import execute
+
+        return await execute(hook, payload, self._call_mcp)
 
     def _count(self, verdict: Verdict, hook: Hook, run_id: str, outcome: Outcome) -> None:
         verdict.blocked |= outcome.status == "blocked"

@@ -1,6 +1,7 @@
 """The server's life: serving connections, and stopping in bounded time."""
 
 import contextlib
+import gc
 import signal
 import socket
 from collections.abc import AsyncIterator
@@ -19,6 +20,7 @@ from appserver.threads.manager import Manager
 # Seconds for hooks and for unread output, once told to stop. Turns are stored however long that takes.
 AFTER_EOF = 4.0
 AFTER_SIGNAL = 1.2
+IMPORTING = 0.5  # Seconds in which a first turn imports what it needs, spared the garbage collector.
 
 
 async def serve_stdio(source: ConfigSource, opening: Opening) -> None:
@@ -61,10 +63,16 @@ async def _running(source: ConfigSource) -> AsyncIterator[tuple[Manager, anyio.C
         async with anyio.create_task_group() as watcher:
             async with anyio.create_task_group() as tasks:
                 watcher.start_soon(watch_signals)
+                watcher.start_soon(_start_collecting)
                 manager = Manager(source, tasks)
                 yield manager, serving
                 await manager.close()
             watcher.cancel_scope.cancel()
+
+
+async def _start_collecting() -> None:
+    await anyio.sleep(IMPORTING)
+    gc.enable()
 
 
 def _hurry(manager: Manager, deadline: float) -> None:

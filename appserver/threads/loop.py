@@ -1,7 +1,6 @@
 """The turn loop: ask the model and run its tools, until neither it nor the user has more."""
 
 import contextlib
-import html
 from typing import TYPE_CHECKING
 
 from appserver.protocol.responses import message
@@ -104,9 +103,11 @@ async def _sent_back_to_work(turn: "Turn") -> bool:
     if turn.stop_blocks == MAX_STOP_BLOCKS:
         turn.thread.warn(f"Stop hooks have blocked {MAX_STOP_BLOCKS} times, so the turn ends here.")
         return False
+    from html import escape
+
     turn.stop_blocks += 1
     parts = [
-        f'<hook_prompt hook_run_id="{html.escape(r["hookRunId"])}">{html.escape(r["text"], quote=False)}</hook_prompt>'
+        f'<hook_prompt hook_run_id="{escape(r["hookRunId"])}">{escape(r["text"], quote=False)}</hook_prompt>'
         for r in verdict.reasons
     ]
     turn.stage.show(
