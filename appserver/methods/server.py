@@ -15,6 +15,7 @@ from appserver.methods.dispatch import answer
 from appserver.rpc.connection import Connection
 from appserver.rpc.opening import Opening
 from appserver.rpc.stdio import Stdio
+from appserver.support.log import log
 from appserver.threads.manager import Manager
 
 # Seconds for hooks and for unread output, once told to stop. Turns are stored however long that takes.
@@ -55,11 +56,14 @@ async def _running(source: ConfigSource) -> AsyncIterator[tuple[Manager, anyio.C
     serving = anyio.CancelScope()
 
     async def watch_signals() -> None:
-        async for _ in signals:
+        async for number in signals:
+            if number == signal.SIGUSR1:
+                log("warning", "status", tasks=len(anyio.get_running_tasks()), threads=len(manager.loaded))
+                continue
             serving.cancel()
             _hurry(manager, anyio.current_time() + AFTER_SIGNAL)
 
-    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1) as signals:
         async with anyio.create_task_group() as watcher:
             async with anyio.create_task_group() as tasks:
                 watcher.start_soon(watch_signals)

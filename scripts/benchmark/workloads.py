@@ -1,44 +1,13 @@
-"""Runs the same work on a server and on the reference, in turn, and prints the ratio. Lower is better.
+"""Everyday work. Every workload checks what came back, so a server cannot win by dropping any of it."""
 
-    python bench.py SERVER [WORKLOAD ...] [--rounds N] [--scale X] [--check]
-
-Every workload checks what came back, so a server cannot win by dropping work.
-"""
-
-from __future__ import annotations
-
-import argparse
 import statistics
-import sys
 import time
-from collections import defaultdict
-from collections.abc import Callable
 
 import psutil
-from codex_cli_bin import bundled_codex_path
 
 from tests.support.rig import Client, Rig, call, items, say, sse
 
 Figures = dict[str, float]
-
-# The highest ratio to the reference that each figure may have.
-TARGETS = {
-    "spawn to initialize, ms": 1.5,
-    "spawn to first answer, ms": 2.0,
-    "idle memory, MB": 0.5,
-    "turn/start to first delta, ms": 0.2,
-    "empty turn, ms": 0.2,
-    "burst of deltas, ms": 0.25,
-    "paced delta delay p95, ms": 1.5,
-    "shell call, ms": 0.5,
-    "parallel threads, ms": 0.2,
-    "memory with those threads, MB": 0.4,
-    "turn late in a long thread, ms": 0.2,
-    "cold resume and turn, ms": 0.5,
-    "read whole history, ms": 0.5,
-    "list every thread, ms": 0.5,
-    "rollout bytes per short thread, KB": 0.35,
-}
 
 
 def ms_since(start: float) -> float:
@@ -120,15 +89,23 @@ def stream(rig: Rig, scale: float) -> Figures:
 
 
 def shell(rig: Rig, scale: float) -> Figures:
+    return {"shell call, ms": commands(rig)}
+
+
+def sandboxed(rig: Rig, scale: float) -> Figures:
+    return {"sandboxed shell call, ms": commands(rig, sandbox="workspace-write")}
+
+
+def commands(rig: Rig, **params: str) -> float:
     client = rig.start()
-    thread = client.thread()
+    thread = client.thread(**params)
     completed(client, thread, "warm up")
     rig.model.will(*(call("exec_command", cmd=f"echo {n} >> ran", login=False) for n in range(20)))
     start = time.perf_counter()
     completed(client, thread, "go")
     each = ms_since(start) / 20
     assert (rig.workspace / "ran").read_text().split() == [str(n) for n in range(20)]
-    return {"shell call, ms": each}
+    return each
 
 
 def parallel(rig: Rig, scale: float) -> Figures:
@@ -206,43 +183,3 @@ def listing(rig: Rig, scale: float) -> Figures:
     wall = ms_since(start)
     assert len(found) == count
     return {"list every thread, ms": wall, "rollout bytes per short thread, KB": size / count / 1e3}
-
-
-WORKLOADS: dict[str, Callable[[Rig, float], Figures]] = {
-    w.__name__: w for w in (startup, turns, stream, shell, parallel, history, listing)
-}
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("server", help="the executable to measure, or 'reference'")
-    parser.add_argument("workloads", nargs="*", help=", ".join(WORKLOADS))
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--scale", type=float, default=1, help="multiplies deltas, threads and turns")
-    parser.add_argument("--check", action="store_true", help="exit 1 if a ratio is over its target")
-    args = parser.parse_args()
-    reference = str(bundled_codex_path())
-    sides = [reference if args.server == "reference" else args.server, reference]
-
-    print(f"{'':38}{'server':>10}{'reference':>11}{'ratio':>7}{'target':>8}")
-    missed = []
-    for name in args.workloads or WORKLOADS:
-        runs: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
-        for _ in range(args.rounds):
-            for side, binary in enumerate(sides):
-                with Rig(binary, timeout=300) as rig:
-                    rig.model.keep_requests = False
-                    for figure, value in WORKLOADS[name](rig, args.scale).items():
-                        runs[figure][side].append(value)
-        for figure, (ours, theirs) in runs.items():
-            ratio = statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
-            row = f"{figure:38}{statistics.median(ours):10.1f}{statistics.median(theirs):11.1f}"
-            print(f"{row}{ratio:7.2f}{TARGETS[figure]:8.2f}", flush=True)
-            if ratio > TARGETS[figure]:
-                missed.append(f"{figure.partition(',')[0]} {ratio:.2f}")
-    print("over target: " + "; ".join(missed) if missed else "all within target")
-    return 1 if missed and args.check else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

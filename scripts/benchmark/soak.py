@@ -1,0 +1,65 @@
+"""Long runs of our server alone: what it holds must stay flat."""
+
+import re
+import signal
+from collections.abc import Callable
+
+import psutil
+
+from scripts.benchmark.workloads import completed
+from tests.support.rig import Client, Rig, say
+
+MEGABYTES_OF_NOISE = 3
+# A loaded thread keeps the ids and places of its turns and items, to page without reading its file.
+KILOBYTES_PER_TURN = 2.5
+
+
+def holdings(rig: Rig, client: Client) -> tuple[float, int, int]:
+    """Megabytes, open files and tasks."""
+    process, log = psutil.Process(client.process.pid), rig.root / "stderr.log"
+    log.write_text("")
+    process.send_signal(signal.SIGUSR1)
+    while not (tasks := re.search(r'"tasks": (\d+)', log.read_text())):
+        client.ask("thread/loaded/list")
+    return process.memory_info().rss / 1e6, process.num_fds(), int(tasks[1])
+
+
+def one_thread(client: Client) -> Callable[[], None]:
+    thread = client.thread(config={"model_auto_compact_token_limit": 1000})
+    return lambda: completed(client, thread, "hi")
+
+
+def passing_threads(client: Client) -> Callable[[], None]:
+    def step() -> None:
+        thread = client.thread(config={"thread_unload_delay_secs": 0})
+        completed(client, thread, "hi")
+        client.ask("thread/unsubscribe", threadId=thread)
+        client.expect("thread/closed")
+
+    return step
+
+
+def soak(server: str) -> list[str]:
+    """Prints what is held after a fifth of each run and at its end, and returns what grew."""
+    grew = []
+    print(f"{'':30}{'MB':>14}{'files':>12}{'tasks':>12}")
+    for label, prepare, count in (("5,000 turns", one_thread, 5000), ("1,000 threads unloaded", passing_threads, 1000)):
+        with Rig(server, timeout=60) as rig:
+            rig.model.keep_requests = False
+            rig.model.default = lambda body: say("ok", tokens=len(body) // 40)  # So that it is compacted now and then.
+            client, marks = rig.start(), []
+            step = prepare(client)
+            for number in range(1, count + 1):
+                step()
+                client.forget()
+                if number in (count // 5, count):
+                    marks.append(holdings(rig, client))
+        (before, *counts), (after, *later) = marks
+        print(
+            f"{label:30}{before:7.1f} →{after:5.1f}"
+            + "".join(f"{a:7} →{b:3}" for a, b in zip(counts, later, strict=True))
+        )
+        allowed = MEGABYTES_OF_NOISE + (KILOBYTES_PER_TURN * count * 0.8 / 1000 if prepare is one_thread else 0)
+        if after - before > allowed or any(b > a for a, b in zip(counts, later, strict=True)):
+            grew.append(label)
+    return grew
