@@ -9,9 +9,7 @@ import psutil
 from scripts.benchmark.workloads import completed
 from tests.support.rig import Client, Rig, say
 
-MEGABYTES_OF_NOISE = 3
-# A loaded thread keeps the ids and places of its turns and items, to page without reading its file.
-KILOBYTES_PER_TURN = 2.5
+NOISE = 0.05  # Of the memory in use.
 
 
 def holdings(rig: Rig, client: Client) -> tuple[float, int, int]:
@@ -59,7 +57,6 @@ def soak(server: str) -> list[str]:
             f"{label:30}{before:7.1f} →{after:5.1f}"
             + "".join(f"{a:7} →{b:3}" for a, b in zip(counts, later, strict=True))
         )
-        allowed = MEGABYTES_OF_NOISE + (KILOBYTES_PER_TURN * count * 0.8 / 1000 if prepare is one_thread else 0)
-        if after - before > allowed or any(b > a for a, b in zip(counts, later, strict=True)):
+        if after > before * (1 + NOISE) or any(b > a for a, b in zip(counts, later, strict=True)):
             grew.append(label)
     return grew
