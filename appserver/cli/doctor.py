@@ -120,7 +120,7 @@ def _storage(home: Path) -> Iterator[Finding]:
     files, whole = current_files(find_files(home)).values(), 0
     for file in files:
         try:
-            rollout = StoredRollout(home, file)
+            rollout = StoredRollout(home, file, cached=False)
         except (OSError, RpcError) as error:
             yield Finding(
                 "threads", "fault", f"{file.path}: {error}", "Mend its permissions, or restore it from a backup."

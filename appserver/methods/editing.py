@@ -7,7 +7,7 @@ from appserver.protocol.errors import RpcError
 from appserver.protocol.history import InjectItemsParams, RevertParams, RevertResponse, RollbackParams
 from appserver.protocol.responses import checked_items
 from appserver.protocol.threads import ThreadResponse
-from appserver.rollout.records import event
+from appserver.rollout.reverts import revert_records
 from appserver.threads.inputs import Input
 from appserver.threads.thread import Thread
 
@@ -43,9 +43,6 @@ async def inject_items(call: Call, params: InjectItemsParams) -> Empty:
 
 async def _drop_from(thread: Thread, position: int) -> None:
     await thread.interrupt()
-    dropped = thread.rollout.fold.history.turns[position:]
-    # We go by the id. The count is for the reference, to which only a turn with a prompt is one.
-    count = sum(bool(turn.ids_of("userMessage")) for turn in dropped)
-    await thread.rollout.commit(event("thread_rolled_back", turn_id=dropped[0].id, num_turns=count))
+    await thread.rollout.commit(*revert_records(thread.rollout, position))
     thread.failed = False
     thread.announce_status()

@@ -13,7 +13,7 @@ from appserver.protocol.base import PageParams
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.protocol.history import ThreadListParams, ThreadListResponse
 from appserver.protocol.threads import LoadedListResponse, Thread
-from appserver.rollout.index import Scan
+from appserver.rollout.index import Scan, SortKey
 from appserver.rollout.layout import is_thread_id
 from appserver.rollout.store import Store
 from appserver.rollout.summary import Summary
@@ -31,11 +31,14 @@ async def loaded(call: Call, params: PageParams) -> LoadedListResponse:
 async def stored(call: Call, params: ThreadListParams) -> ThreadListResponse:
     if params.originators:
         raise RpcError("originator filtering is not supported by the local app-server", INVALID_PARAMS)
+    if params.section_id or params.project_id or params.attached_to_thread_id:  # No thread of ours is in any of them.
+        return {"data": [], "nextCursor": None, "backwardsCursor": None, "readStates": {}}
+    key: SortKey = "created_at" if params.sort_key == "section_position" else params.sort_key
     manager, size, start = call.manager, page_size(params.limit), None
     if params.cursor:
-        time, thread_id = read_cursor(params.cursor, params.sort_key, int, str)
+        time, thread_id = read_cursor(params.cursor, key, int, str)
         start = min(time, 1 << 62), thread_id
-    scan = Scan(params.archived, params.sort_key, params.sort_direction == "desc", start)
+    scan = Scan(params.archived, key, params.sort_direction == "desc", start)
     live = [manager.summarize(t.rollout) for t in manager.loaded.values() if t.path and t.rollout.materialized]
     found = await anyio.to_thread.run_sync(_find, manager.store, scan, live, params, size + 1)
     cursors = [make_cursor(scan.key, *_place(scan, summary)) for summary in found[::size]]

@@ -43,7 +43,7 @@ class ThreadReadResponse(ThreadResponse):
 class ThreadListParams(PageParams):
     experimental = ("parentThreadId", "ancestorThreadId")
 
-    sort_key: Literal["created_at", "updated_at", "recency_at"] = "created_at"
+    sort_key: Literal["created_at", "updated_at", "recency_at", "section_position"] = "created_at"
     sort_direction: SortDirection = "desc"
     archived: bool = False
     cwd: str | list[str] | None = None
@@ -53,6 +53,9 @@ class ThreadListParams(PageParams):
     source_kinds: list[SourceKind] | None = None
     parent_thread_id: str | None = None
     ancestor_thread_id: str | None = None
+    section_id: str | None = None
+    project_id: str | None = None
+    attached_to_thread_id: str | None = None
     originators: list[str] | None = None
 
 

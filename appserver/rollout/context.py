@@ -1,8 +1,9 @@
 """The model's context, as a fold over a rollout's records."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from appserver.protocol.responses import (
     COMPACTIONS,
@@ -26,7 +27,7 @@ PRIVATE = (
 )
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Window:
     """The context between two compactions. It holds places, so that a window which is out of use costs little."""
 
@@ -58,7 +59,7 @@ class Context:
         if not _usable(item):
             return
         self._window.entries.append((place, provider))
-        self.used += estimate(item, place[1]) if isinstance(place, tuple) else ContextItem.of(item).tokens
+        self.used += ContextItem.of(item).tokens if isinstance(place, dict) else estimate(item, place[1])
         if self._items is None:
             return
         if item["type"] in OUTPUT_OF:
@@ -90,12 +91,30 @@ class Context:
             self._unanswered.clear()
         return self._items
 
-    def everything(self, read: Reader) -> Iterator[Json]:
+    def everything(self, read: Reader, since: Mark | None = None) -> Iterator[Json]:
         """Every item that was ever added and not reverted, compacted or not."""
+        windows = self.windows()
+        if since:
+            del windows[: windows.index(since.window)]
+        entries = itertools.islice(
+            (e for window in windows for e in window.entries), since.length if since else 0, None
+        )
+        return filter(_usable, (read(place) for place, _ in entries))
+
+    def windows(self) -> list[Window]:
+        """Oldest first."""
         windows = [self._window]
         while earlier := windows[-1].earlier:
             windows.append(earlier)
-        return (read(place) for window in reversed(windows) for place, _ in window.entries)
+        return windows[::-1]
+
+    def state(self) -> list[Any]:
+        return [[[w.compacted, w.entries] for w in self.windows()], self.used, self.prefix, self.briefing]
+
+    def restore(self, state: list[Any]) -> None:
+        windows, self.used, self.prefix, self.briefing = state
+        for number, (compacted, entries) in enumerate(windows):
+            self._window = Window(self._window if number else None, compacted, entries)
 
 
 def _contents(window: Window | None, read: Reader, provider: str) -> Iterator[Json]:

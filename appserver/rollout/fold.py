@@ -3,8 +3,9 @@
 A live thread applies each record as it appends it, and a resumed one applies the file, so the two cannot drift.
 """
 
-from typing import cast
+from typing import Self, cast
 
+from appserver.config.permissions import Permissions
 from appserver.protocol.goals import Goal
 from appserver.protocol.history import ReadState
 from appserver.protocol.items import ThreadItem
@@ -15,6 +16,7 @@ from appserver.rollout.header import Header
 from appserver.rollout.history import History, StoredTurn
 from appserver.rollout.records import MALFORMED, Place, Record, event
 from appserver.rollout.recovery import Unsettled
+from appserver.rollout.shapes import as_number, conforming
 from appserver.rollout.stored_items import store_item
 from appserver.rollout.stored_settings import load_settings, load_turn_context
 from appserver.rollout.stored_turns import load_counts, load_error
@@ -22,6 +24,11 @@ from appserver.support.clock import from_iso
 from appserver.support.jsons import Json
 
 TURN_BOUNDS = ("task_started", "task_complete", "turn_aborted", "turn_started", "turn_complete")
+# The members of a fold that are JSON as they are.
+_PLAIN = (
+    *("usage", "goal", "read_state", "name", "base_instructions", "later_instructions"),
+    *("updated_ms", "recency_ms", "_offset", "_explicit_turns"),
+)
 
 
 class Fold:
@@ -40,11 +47,11 @@ class Fold:
         self.reverted: list[range] = []  # The bytes that reverted turns take up.
         self._unsettled = Unsettled()
         self._offset = 0
-        self._explicit_turns = False
+        self._explicit_turns = header.mode == "paginated"
 
     def apply(self, record: Record, place: Place, timestamp: str | None = None) -> bool:
         """False if the record is malformed."""
-        if isinstance(place, tuple):
+        if not isinstance(place, dict):
             self._offset = place[0]
         try:
             if record.settles:
@@ -73,6 +80,28 @@ class Fold:
         times = {"started_at_ms": item.get("startedAtMs"), "completed_at_ms": item.get("completedAtMs") or 0}
         return [event("item_completed", thread_id=self.header.id, turn_id=turn_id, item=stored, **times)]
 
+    def state(self) -> Json:
+        """All of it as JSON, for a checkpoint."""
+        return {name: getattr(self, name) for name in _PLAIN} | {
+            "settings": self.settings,
+            "reverted": [[span.start, span.stop] for span in self.reverted],
+            "context": self.context.state(),
+            "history": self.history.state(self.context.windows()),
+            "unsettled": self._unsettled.state(),
+        }
+
+    @classmethod
+    def restored(cls, header: Header, state: Json) -> Self:
+        fold = cls(header)
+        vars(fold).update({name: state[name] for name in (*_PLAIN, "settings")})
+        if fields := fold.settings.get("permissions"):
+            fold.settings["permissions"] = Permissions(**fields | {"paths": tuple(map(tuple, fields["paths"]))})
+        fold.reverted = [range(*span) for span in state["reverted"]]
+        fold.context.restore(state["context"])
+        fold.history.restore(state["history"], fold.context.windows())
+        fold._unsettled.restore(state["unsettled"])
+        return fold
+
     def _apply_record(self, kind: str, payload: Json, place: Place) -> None:
         match kind:
             case "response_item":
@@ -80,6 +109,7 @@ class Fold:
             case "compacted":
                 self.context.compact(place, payload, self.settings.get("provider", ""))
             case "turn_context":
+                self._explicit_turns |= "root_turn_id" in payload  # Lineage is newer than marked turns.
                 if self._explicit_turns and payload.get("turn_id"):
                     self._turn(payload)
                 if "mode" not in self.settings:  # Full settings, where there are any, are preferred.
@@ -97,7 +127,7 @@ class Fold:
             case "appserver_goal":
                 self.goal = _goal(payload["goal"])
             case "appserver_read_state":
-                self.read_state = {"firstUnread": payload["firstUnread"], "revision": payload["revision"]}
+                self.read_state = _read_state(payload)
 
     def _apply_event(self, payload: Json, place: Place, timestamp: str | None) -> None:
         match kind := payload["type"]:
@@ -108,7 +138,8 @@ class Fold:
                 self._bound_turn(payload, timestamp)
             case "token_count" if info := payload.get("info"):
                 last, total = load_counts(info["last_token_usage"]), load_counts(info["total_token_usage"])
-                self.usage = {"last": last, "total": total, "modelContextWindow": info.get("model_context_window")}
+                window = as_number(info.get("model_context_window"))
+                self.usage = {"last": last, "total": total, "modelContextWindow": window}
                 self.context.used = last["totalTokens"]
                 self.context.prefix = self.context.prefix or last["inputTokens"]
             case _ if kind in legacy_items.ITEM_OF:
@@ -168,9 +199,18 @@ class Fold:
             first = self.history.drop_from(position)
             self.context.rewind(first.mark)
             self.reverted.append(range(first.offset, self._offset + 1))
+            if (unread := self.read_state["firstUnread"]) and unread.get("turnId") in self.history.reverted:
+                self.read_state = {"firstUnread": None, "revision": self.read_state["revision"]}
 
 
 def _goal(stored: Json | None) -> Goal | None:
     if stored is None:
         return None
-    return cast(Goal, {key: stored.get(key) if key == "tokenBudget" else stored[key] for key in Goal.__annotations__})
+    return conforming(Goal, cast(Goal, {key: stored.get(key) for key in Goal.__annotations__}))
+
+
+def _read_state(stored: Json) -> ReadState:
+    match stored["firstUnread"], stored["revision"]:
+        case None | {"type": "threadStart"} | {"type": "turn", "turnId": str()}, str():
+            return {"firstUnread": stored["firstUnread"], "revision": stored["revision"]}
+    raise ValueError("not a read state")

@@ -26,7 +26,7 @@ def fork_lines(source: Rollout, header: Header, turns: int) -> Iterator[bytes]:
             if line is None or (payload := line["payload"]).get("type", line["type"]) in _LEFT_BEHIND:
                 continue
             # A command may end during a later turn, and still belongs to its own.
-            late = payload.get("type") == "item_completed" and str(payload.get("turn_id")) in kept
+            late = payload.get("type") in ("item_completed", "exec_command_end") and str(payload.get("turn_id")) in kept
             dropped = line["type"] != "appserver_instructions" and any(offset in span for span in reverted)
             if late or (offset < end and not dropped):
                 if "thread_id" in payload:

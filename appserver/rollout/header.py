@@ -6,6 +6,7 @@ from typing import Any
 from appserver import PROTOCOL_VERSION
 from appserver.protocol.threads import DynamicTool, GitInfo, HistoryMode
 from appserver.rollout.records import Record
+from appserver.rollout.shapes import conforming
 from appserver.support.clock import from_iso, iso
 from appserver.support.jsons import Json, without_nulls
 
@@ -94,8 +95,15 @@ class Header:
             git={"sha": sha, "branch": branch, "originUrl": url} if git else None,
             base_instructions=None if built_in else get("text", str, prompt),
             developer_instructions=get("developer_instructions", str, own),
-            dynamic_tools=get("dynamic_tools", list) or [],
+            dynamic_tools=[tool for tool in get("dynamic_tools", list) or () if _is_tool(tool)],
             history_base=(str(base["thread_id"]), max(0, int(base["end_byte_offset"]))) if base else None,
         )
         header.parent_id = get("parent_thread_id") or get("parent_thread_id", str, header.spawn)
         return header
+
+
+def _is_tool(stored: object) -> bool:
+    try:
+        return bool(conforming(DynamicTool, stored))
+    except ValueError:
+        return False

@@ -1,12 +1,15 @@
 """The turns that a client sees, as a fold over a rollout's records. Items stay in the storage until asked for."""
 
+import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from appserver.protocol.turns import TurnError, TurnStatus
-from appserver.rollout.context import Mark
+from appserver.rollout.context import Mark, Window
 from appserver.rollout.legacy_items import ITEM_OF
 from appserver.rollout.records import Place
+from appserver.rollout.shapes import as_number, as_text
 from appserver.rollout.stored_items import PLAIN, wire_type
 from appserver.rollout.stored_turns import load_error
 from appserver.support.jsons import Json
@@ -16,7 +19,7 @@ _WIRE_TYPES = {kind[0].upper() + kind[1:]: kind for kind in PLAIN}
 
 class StoredItem(NamedTuple):
     type: str
-    places: tuple[Place, ...]
+    places: Sequence[Place]
 
 
 @dataclass(slots=True)
@@ -36,6 +39,9 @@ class StoredTurn:
 
     def ids_of(self, kind: str) -> list[str]:
         return [item_id for item_id, item in self.items.items() if item.type == kind]
+
+
+_PLAIN_FIELDS = [member.name for member in dataclasses.fields(StoredTurn)][3:-1]  # Between the mark and the items.
 
 
 class History:
@@ -65,17 +71,20 @@ class History:
     def describe(self, turn: StoredTurn, payload: Json) -> None:
         """Take what any of a turn's records says of it, so that the loss of one loses little."""
         attribution = payload.get("turn_attribution") or {}
-        turn.root_id = turn.root_id or _text(payload.get("root_turn_id")) or _text(attribution.get("root_turn_id"))
-        turn.parent_id = turn.parent_id or _text(attribution.get("parent_turn_id"))
-        turn.started_at = turn.started_at or _number(payload.get("started_at"))
+        turn.root_id = turn.root_id or as_text(payload.get("root_turn_id")) or as_text(attribution.get("root_turn_id"))
+        turn.parent_id = turn.parent_id or as_text(attribution.get("parent_turn_id"))
+        turn.started_at = turn.started_at or as_number(payload.get("started_at"))
 
     def close(self, turn: StoredTurn, payload: Json) -> None:
         turn.error = load_error(payload["error"]) if payload.get("error") else turn.error
         turn.status = "interrupted" if payload["type"] == "turn_aborted" else "failed" if turn.error else "completed"
-        turn.completed_at, turn.duration_ms = _number(payload.get("completed_at")), _number(payload.get("duration_ms"))
+        turn.completed_at, turn.duration_ms = (
+            as_number(payload.get("completed_at")),
+            as_number(payload.get("duration_ms")),
+        )
 
     def add_item(self, turn: StoredTurn, item: Json, place: Place) -> None:
-        if (kind := _WIRE_TYPES.get(item["type"])) and _text(item["id"]):
+        if (kind := _WIRE_TYPES.get(item["type"])) and as_text(item["id"]):
             self._add(turn, item["id"], StoredItem(kind, (place,)), item)
 
     def add_legacy_item(self, turn: StoredTurn, payload: Json, place: Place) -> None:
@@ -84,7 +93,7 @@ class History:
         if kind == "reasoning" and last and turn.items[last].type == kind:
             turn.items[last] = StoredItem(kind, (*turn.items[last].places, place))
             return
-        if not (item_id := _text(payload.get("call_id") or payload.get("item_id"))):
+        if not (item_id := as_text(payload.get("call_id") or payload.get("item_id"))):
             self._numbered += 1
             item_id = f"item-{self._numbered}"
         self._add(turn, item_id, StoredItem(kind, (place,)), payload)
@@ -99,17 +108,33 @@ class History:
         self._numbered = dropped[0].numbered
         return dropped[0]
 
+    def state(self, windows: list[Window]) -> list[Any]:
+        numbers = {window: number for number, window in enumerate(windows)}
+        turns, briefing = [], None
+        for turn in self.turns:
+            window, length, used, told = turn.mark
+            items = [[item_id, *item] for item_id, item in turn.items.items()]
+            plain = [getattr(turn, name) for name in _PLAIN_FIELDS]
+            turns.append(
+                [turn.id, turn.offset, numbers[window], length, used, None if told == briefing else told, items, *plain]
+            )
+            briefing = told
+        return [turns, sorted(self.reverted), self.had_prompt, self._client_ids, self._numbered]
+
+    def restore(self, state: list[Any], windows: list[Window]) -> None:
+        turns, reverted, self.had_prompt, self._client_ids, self._numbered = state
+        self.reverted = set(reverted)
+        briefing: dict[str, str] = {}
+        for turn_id, offset, window, length, used, told, items, *plain in turns:
+            briefing = briefing if told is None else told
+            turn = StoredTurn(turn_id, offset, Mark(windows[window], length, used, briefing), *plain)
+            turn.items = {item_id: StoredItem(kind, places) for item_id, kind, places in items}
+            self._positions[turn_id] = len(self.turns)
+            self.turns.append(turn)
+
     def _add(self, turn: StoredTurn, item_id: str, item: StoredItem, fields: Json) -> None:
         turn.items[item_id] = item
         if item.type == "userMessage":
             self.had_prompt = True
-            if client_id := _text(fields.get("client_id")):
+            if client_id := as_text(fields.get("client_id")):
                 self._client_ids[client_id] = turn.id
-
-
-def _text(value: object) -> str | None:
-    return value if isinstance(value, str) else None
-
-
-def _number(value: object) -> int | None:
-    return value if isinstance(value, int) else None

@@ -1,15 +1,21 @@
-"""A cache of summaries, so that a list opens only the rollouts that have changed. Losing it loses nothing."""
+"""A cache of summaries, so that a list opens only the rollouts that have changed. Losing it loses nothing.
+
+Three things keep it true to files that other programs write. A folder whose stamp has changed is read again, which
+finds files that have come or gone. A summary is checked against its file as it is handed out. And since an append
+changes the order by `updated_at` and `recency_at`, the first page in those orders checks every file.
+"""
 
 import contextlib
 import os
 import sqlite3
 import threading
-from collections.abc import Callable, Collection, Iterator
+import time
+from collections.abc import Callable, Collection, Generator, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 from appserver.protocol.errors import RpcError
-from appserver.rollout.layout import RolloutFile, current_files, find_files
+from appserver.rollout.layout import RolloutFile, find_folders, names_in
 from appserver.rollout.opening import StoredRollout
 from appserver.rollout.summary import Summary, summarize
 from appserver.support.files import make_folder
@@ -19,17 +25,19 @@ from appserver.support.log import log
 T = TypeVar("T")
 SortKey = Literal["created_at", "updated_at", "recency_at"]
 
-# A change to what a row holds takes a new name for the table.
+# A change to what a row holds takes new names for the tables. Folders are relative to the home.
 SCHEMA = """
 pragma synchronous = off;
 pragma secure_delete = on;
-create table if not exists threads_1 (
-    id text primary key, path text, stamp text, archived int,
-    created_at int, updated_at int, recency_at int, summary blob
+create table if not exists folders_1 (folder text primary key, stamp int);
+create table if not exists rollouts_1 (
+    folder text, name text, stamp text, id text, newness text, archived int,
+    created_at int, updated_at int, recency_at int, summary blob, primary key (folder, name)
 );
-create index if not exists by_created_at on threads_1 (archived, created_at, id);
-create index if not exists by_updated_at on threads_1 (archived, updated_at, id);
-create index if not exists by_recency_at on threads_1 (archived, recency_at, id);
+create index if not exists rollouts_1_id on rollouts_1 (id, newness);
+create index if not exists rollouts_1_created_at on rollouts_1 (archived, created_at, id);
+create index if not exists rollouts_1_updated_at on rollouts_1 (archived, updated_at, id);
+create index if not exists rollouts_1_recency_at on rollouts_1 (archived, recency_at, id);
 """
 
 
@@ -48,36 +56,39 @@ class Index:
         self._path = home / "appserver" / "index.sqlite"
         self._lock = threading.Lock()
         self._memory: sqlite3.Connection | None = None
-        self._passed_over: set[str] | None = None  # The threads that were loaded at the last catching up.
+        self._passed_over: set[str] | None = None  # The threads that were loaded when every file was last checked.
 
     def scan(self, scan: Scan, loaded: Collection[str], take: Callable[[Iterator[Summary]], T]) -> T:
         """Give `take` the summaries in order, but for those of loaded threads, which their owner knows better."""
-
-        def run(db: sqlite3.Connection, fresh: bool) -> T:
-            # Later pages go on in the order that the first one saw.
-            current = self._passed_over is not None and self._passed_over.issubset(loaded)
-            if fresh or not (scan.start and current and db.execute("select 1 from threads_1 limit 1").fetchone()):
-                self._catch_up(db, loaded)
-                self._passed_over = set(loaded)
-            with contextlib.closing(_select(db, scan)) as rows:
-                return take(self._summary(path, data) for thread_id, path, data in rows if thread_id not in loaded)
-
         with self._lock:
+            going_on = scan.start and self._passed_over is not None and self._passed_over.issubset(loaded)
+            if thorough := scan.key != "created_at" and not going_on:
+                self._passed_over = set(loaded)
+
+            def run(db: sqlite3.Connection) -> T:
+                tables = _Tables(self._home, db, loaded)
+                tables.catch_up(thorough)
+                with contextlib.closing(tables.summaries(scan)) as summaries:
+                    taken = take(summaries)
+                tables.commit()
+                return taken
+
             for _ in range(2):
                 try:
                     with contextlib.closing(self._connect()) as db:
-                        return run(db, False)
+                        return run(db)
                 except (sqlite3.OperationalError, OSError) as error:  # Locked, read-only or full.
                     log("info", "the index is unavailable", cause=str(error))
                     break
-                except (sqlite3.DatabaseError, ValueError, TypeError) as error:
+                except (sqlite3.DatabaseError, ValueError, TypeError, LookupError) as error:
                     log("info", "the index is damaged; rebuilding it", cause=str(error))
                     for path in self._path.parent.glob(self._path.name + "*"):
-                        path.unlink(missing_ok=True)
+                        with contextlib.suppress(OSError):
+                            path.unlink()
             if self._memory is None:
                 self._memory = sqlite3.connect(":memory:", check_same_thread=False)
                 self._memory.executescript(SCHEMA)
-            return run(self._memory, True)
+            return run(self._memory)
 
     def _connect(self) -> sqlite3.Connection:
         make_folder(self._path.parent)
@@ -87,46 +98,97 @@ class Index:
         db.executescript(SCHEMA)
         return db
 
-    def _catch_up(self, db: sqlite3.Connection, loaded: Collection[str]) -> None:
-        known = dict(db.execute("select id, path || stamp from threads_1"))
-        skip = len(str(self._home)) + 1
-        rows = []
-        for thread_id, file in current_files(find_files(self._home)).items():
-            stamp = _stamp(file)
-            if known.pop(thread_id, None) != file.path[skip:] + stamp and thread_id not in loaded:
-                try:
-                    summary = summarize(StoredRollout(self._home, file))
-                except (OSError, RpcError) as error:
-                    log("info", "a rollout cannot be read", path=file.path, cause=str(error))
-                    known[thread_id] = None
-                    continue
-                summary.thread["path"] = None
-                times = summary.created_at, summary.updated_at, summary.recency_at
-                data = bytes(memoryview(dumps(tuple(summary))))
-                rows.append((thread_id, file.path[skip:], stamp, file.archived, *times, data))
-        if rows or known:
-            with db:
-                db.executemany("replace into threads_1 values (?, ?, ?, ?, ?, ?, ?, ?)", rows)
-                db.executemany("delete from threads_1 where id = ?", [(thread_id,) for thread_id in known])
 
-    def _summary(self, path: str, data: bytes) -> Summary:
-        summary = Summary(*loads(data))
-        summary.thread["path"] = f"{self._home}/{path}"
+class _Tables:
+    """One use of the index. Changes wait for `commit`, so that no rollout is read while the database is locked."""
+
+    def __init__(self, home: Path, db: sqlite3.Connection, loaded: Collection[str]) -> None:
+        self._home, self._db, self._loaded = home, db, loaded
+        self._changes: list[tuple[str, tuple[object, ...]]] = []
+
+    def catch_up(self, thorough: bool) -> None:
+        known = dict(self._db.execute("select folder, stamp from folders_1"))
+        for folder in find_folders(self._home):
+            stamp = _folder_stamp(f"{self._home}/{folder}")
+            if (before := known.pop(folder, None)) != stamp or stamp is None or thorough:
+                stamp = stamp if self._read_folder(folder) else None
+                if stamp != before or stamp is None:
+                    self._changes.append(("replace into folders_1 values (?, ?)", (folder, stamp)))
+        for folder in known:
+            self._changes += [(f"delete from {t} where folder = ?", (folder,)) for t in ("folders_1", "rollouts_1")]
+        self.commit()
+
+    def summaries(self, scan: Scan) -> Generator[Summary, None, None]:
+        order, compare = ("desc", "<=") if scan.descending else ("asc", ">=")
+        query = f"""
+            select folder, name, stamp, id, summary from rollouts_1 as this
+            where archived = ? {f"and ({scan.key}, id) {compare} (?, ?)" if scan.start else ""}
+            and not exists (
+                select 1 from rollouts_1 where id = this.id and (newness, folder) > (this.newness, this.folder)
+            )
+            order by {scan.key} {order}, id {order}
+        """
+        with contextlib.closing(self._db.execute(query, (scan.archived, *(scan.start or ())))) as rows:
+            for folder, name, stamp, thread_id, data in rows:
+                if thread_id in self._loaded:
+                    continue
+                summary, path = Summary(*loads(data)), f"{self._home}/{folder}/{name}"
+                if stamp != _file_stamp(path):
+                    if not (fresh := self._read_file(folder, name)):
+                        continue
+                    summary = fresh._replace(**{scan.key: getattr(summary, scan.key)})  # It keeps its place for now.
+                summary.thread["path"] = path
+                yield summary
+
+    def commit(self) -> None:
+        with self._db:
+            for statement, values in self._changes:
+                self._db.execute(statement, values)
+        self._changes.clear()
+
+    def _read_folder(self, folder: str) -> bool:
+        """False if a file could not be read, so that it is tried again."""
+        known = dict(self._db.execute("select name, stamp from rollouts_1 where folder = ?", (folder,)))
+        whole, prefix = True, f"{self._home}/{folder}/"
+        for name in names_in(prefix):
+            stamp = known.pop(name, None)
+            changed = stamp != _file_stamp(prefix + name)
+            if changed and (file := RolloutFile.at(name)) and (stamp is None or file.thread_id not in self._loaded):
+                whole &= self._read_file(folder, name) is not None
+        self._changes += [("delete from rollouts_1 where folder = ? and name = ?", (folder, name)) for name in known]
+        return whole
+
+    def _read_file(self, folder: str, name: str) -> Summary | None:
+        if not (file := RolloutFile.at(f"{self._home}/{folder}/{name}")):
+            raise ValueError(f"{name} is not the name of a rollout")
+        stamp = _file_stamp(file.path)
+        try:
+            summary = summarize(rollout := StoredRollout(self._home, file))
+        except (OSError, RpcError) as error:
+            log("info", "a rollout cannot be read", path=file.path, cause=str(error))
+            return None
+        summary.thread["path"] = None
+        stamp = "until its base is back" if rollout.missing_base else stamp
+        times = summary.created_at, summary.updated_at, summary.recency_at
+        data = bytes(memoryview(dumps(tuple(summary))))  # Without the spare room that orjson leaves.
+        row = folder, name, stamp, file.thread_id, file.newness, file.archived, *times, data
+        self._changes.append(("replace into rollouts_1 values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row))
         return summary
 
 
-def _stamp(file: RolloutFile) -> str:
+def _file_stamp(path: str) -> str:
     try:
-        stat = os.stat(file.path)
+        stat = os.stat(path)
     except OSError:
-        return ""
-    return f" {stat.st_size} {stat.st_mtime_ns}"
+        return "gone"
+    return f"{stat.st_size} {stat.st_mtime_ns}"
 
 
-def _select(db: sqlite3.Connection, scan: Scan) -> sqlite3.Cursor:
-    order, compare = ("desc", "<=") if scan.descending else ("asc", ">=")
-    after = f"and ({scan.key}, id) {compare} (?, ?)" if scan.start else ""
-    query = (
-        f"select id, path, summary from threads_1 where archived = ? {after} order by {scan.key} {order}, id {order}"
-    )
-    return db.execute(query, (scan.archived, *(scan.start or ())))
+def _folder_stamp(path: str) -> int | None:
+    """None while the folder could change again within one tick of its file system's clock."""
+    try:
+        changed = os.stat(path).st_ctime_ns
+    except OSError:
+        return 0
+    tick = 50_000_000 if changed % 1_000_000_000 else 2_000_000_000
+    return changed if time.time_ns() - changed > tick else None

@@ -34,6 +34,12 @@ class RolloutFile(NamedTuple):
     def compressed(self) -> bool:
         return self.path.endswith(".zst")
 
+    @property
+    def newness(self) -> str:
+        """Of a thread's files, it goes on in the one that sorts last."""
+        reverted = self.rollout_id != self.thread_id
+        return f"{reverted:d}{self.rollout_id}{not self.compressed:d}{not self.archived:d}{self.stamp}"
+
     def moved(self, home: Path, archived: bool) -> Path:
         folder = home / ARCHIVED if archived else home / SESSIONS / self.stamp[:10].replace("-", "/")
         return folder / os.path.basename(self.path)
@@ -48,14 +54,19 @@ def new_path(home: Path, thread_id: str, created_ms: int) -> Path:
     return home / SESSIONS / name
 
 
+def find_folders(home: Path) -> list[str]:
+    """Those that may hold rollouts, relative to the home."""
+    folders = [SESSIONS]
+    for _ in ("year", "month", "day"):
+        folders = [f"{folder}/{name}" for folder in folders for name in names_in(f"{home}/{folder}") if name.isdigit()]
+    return [*folders, ARCHIVED]
+
+
 def find_files(home: Path, containing: str = "") -> Iterator[RolloutFile]:
     """Every rollout, or those with an id in their name. No file is opened."""
-    folders = [str(home / SESSIONS)]
-    for _ in ("year", "month", "day"):
-        folders = [f"{folder}/{name}" for folder in folders for name in _names(folder) if name.isdigit()]
-    for folder in (*folders, str(home / ARCHIVED)):
-        for name in _names(folder):
-            if containing in name and (file := RolloutFile.at(f"{folder}/{name}")):
+    for folder in find_folders(home):
+        for name in names_in(f"{home}/{folder}"):
+            if containing in name and (file := RolloutFile.at(f"{home}/{folder}/{name}")):
                 yield file
 
 
@@ -64,16 +75,10 @@ def current_files(files: Iterator[RolloutFile]) -> dict[str, RolloutFile]:
     threads = defaultdict(list)
     for file in files:
         threads[file.thread_id].append(file)
-    return {
-        thread_id: found[0] if len(found) == 1 else max(found, key=_newness) for thread_id, found in threads.items()
-    }
+    return {thread_id: max(found, key=lambda file: (file.newness, file.path)) for thread_id, found in threads.items()}
 
 
-def _newness(file: RolloutFile) -> tuple[bool, str, bool, bool]:
-    return file.rollout_id != file.thread_id, file.rollout_id, not file.compressed, not file.archived
-
-
-def _names(folder: str) -> list[str]:
+def names_in(folder: str) -> list[str]:
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
         return os.listdir(folder)
     return []

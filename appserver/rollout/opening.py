@@ -1,7 +1,6 @@
 """Opening a stored rollout, whoever wrote it: compressed, built on others, or with a damaged header."""
 
 import contextlib
-import itertools
 import os
 import shutil
 import time
@@ -9,17 +8,19 @@ from pathlib import Path
 from typing import IO
 
 from appserver.protocol.errors import INTERNAL_ERROR, RpcError
+from appserver.rollout.checkpoints import INTERVAL, Checkpoint
 from appserver.rollout.header import Header
 from appserver.rollout.layout import RolloutFile, find_files
 from appserver.rollout.records import MALFORMED, decode
-from appserver.rollout.rollout import Rollout
+from appserver.rollout.rollout import Folded, Rollout
 from appserver.rollout.storage import FileStorage, lines, open_to_append
+from appserver.support.clock import iso
 from appserver.support.files import replacing
 
 
 class StoredRollout(Rollout):
-    def __init__(self, home: Path, file: RolloutFile, writable: bool = False) -> None:
-        """To write, hold the thread's writer lock."""
+    def __init__(self, home: Path, file: RolloutFile, writable: bool = False, cached: bool = True) -> None:
+        """To write, hold the thread's writer lock. Unless `cached`, no checkpoint is read or written."""
         self.file = file = _decompressed(file) if writable and file.compressed else file
         own = open_to_append(Path(file.path)) if writable else _open(file)
         header, self.header_damaged = _read_header(file, own)
@@ -38,7 +39,10 @@ class StoredRollout(Rollout):
         storage = FileStorage(Path(file.path), own, bases)
         # A fork of the reference's is known by its own first prompt, not by one that it inherited.
         self.own_offset = storage.inherited if header.forked_from and file.rollout_id == file.thread_id else 0
-        super().__init__(header, storage)
+        checkpoint = Checkpoint(home, file.thread_id)
+        super().__init__(header, storage, checkpoint.load(header, storage) if cached else None)
+        if cached and storage.size - self._start >= INTERVAL:
+            checkpoint.save(Folded(self.fold, storage.size, self._number), storage)
         if writable:
             self.append_later(*self.fold.unsettled())
         else:
@@ -47,18 +51,20 @@ class StoredRollout(Rollout):
 
 def _read_header(file: RolloutFile, opened: IO[bytes]) -> tuple[Header, bool]:
     """The header, and whether it had to be made up from the file's name and first records."""
-    first = [line for _, line in itertools.islice(decode(lines(FileStorage(Path(file.path), opened), 16 << 10)), 4)]
-    records = list(filter(None, first))
-    if records and records[0]["type"] == "session_meta":
+    records = decode(lines(FileStorage(Path(file.path), opened), chunk=16 << 10))
+    first = next((line for _, line in records if line), None)
+    stored = first["payload"] if first and first["type"] == "session_meta" else {}
+    if stored.get("history_mode") in (None, "legacy", "paginated"):
         with contextlib.suppress(*MALFORMED):
-            return Header.parse(records[0]["payload"], file.thread_id), False
+            return Header.parse(stored, file.thread_id), False
     created = 0.0
     with contextlib.suppress(ValueError, OverflowError):
         created = time.mktime(time.strptime(file.stamp, "%Y-%m-%dT%H-%M-%S"))
-    paginated = not records or any("ordinal" in line for line in records)
-    return Header(
-        file.thread_id, int(created * 1000), file.thread_id, mode="paginated" if paginated else "legacy"
-    ), True
+    mode = "legacy" if first and "ordinal" not in first else "paginated"
+    made_up = {"timestamp": iso(max(0, int(created * 1000))), "history_mode": mode}
+    with contextlib.suppress(*MALFORMED):
+        return Header.parse(stored | made_up, file.thread_id), True
+    return Header.parse(made_up, file.thread_id), True
 
 
 def _open(file: RolloutFile) -> IO[bytes]:

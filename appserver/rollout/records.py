@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import orjson
@@ -10,8 +10,8 @@ import orjson
 from appserver.support.jsons import Json, dumps, loads
 
 Span = tuple[int, int]  # Offset and size.
-# Where a record is: in the storage or, for one that recovery supplied, right here as its payload.
-Place = Span | Json
+# Where a record is: a span of the storage or, for one that recovery supplied, right here as its payload.
+Place = Sequence[int] | Json
 
 # What a record of the wrong shape raises as it is read. It then costs that record alone.
 MALFORMED = (KeyError, TypeError, AttributeError, ValueError, IndexError, OverflowError)
@@ -40,20 +40,18 @@ def encode(record: Record, timestamp: str, number: int, paginated: bool) -> byte
     return dumps(line, option=orjson.OPT_APPEND_NEWLINE)
 
 
-def decode(lines: Iterable[bytes]) -> Iterator[tuple[Span, Json | None]]:
+def decode(lines: Iterable[bytes], offset: int = 0) -> Iterator[tuple[Span, Json | None]]:
     """Every record in the lines, with its place. None stands for bytes that are damaged or doubled."""
-    offset, previous = 0, 0
+    previous = 0
     seen: set[int] = set()
     for line in lines:
         start, offset = offset, offset + len(line)
-        if (whole := _parse(line)) is None:
-            yield from _salvage(line, start)
-            continue
-        key = hash(line)
-        doubled, previous = key == previous or key in seen, key
-        if "ordinal" in whole or "line" in whole:  # Without a number, equal lines far apart may both be meant.
-            seen.add(key)
-        yield (start, len(line)), None if doubled else whole
+        for at, data, found in [(start, line, whole)] if (whole := _parse(line)) else _salvage(line, start):
+            key = hash(data.strip())
+            doubled, previous = key == previous or key in seen, key
+            if found and ("ordinal" in found or "line" in found):  # Without a number, equal lines apart may be meant.
+                seen.add(key)
+            yield (at, len(data)), None if doubled else found
 
 
 def _parse(data: bytes) -> Json | None:
@@ -65,10 +63,10 @@ def _parse(data: bytes) -> Json | None:
     return line if whole else None
 
 
-def _salvage(line: bytes, start: int) -> Iterator[tuple[Span, Json | None]]:
+def _salvage(line: bytes, start: int) -> Iterator[tuple[int, bytes, Json | None]]:
     """Whole records that share their line with padding, a byte order mark or a torn neighbour."""
-    for piece in re.split(rb'(\0+|\A\xef\xbb\xbf)|(?=\{"timestamp")', line):
+    for piece in re.split(rb'(\0+|\A\xef\xbb\xbf|\r)|(?=\{"timestamp")', line):
         if piece:
             if piece.removeprefix(codecs.BOM_UTF8).strip():
-                yield (start, len(piece)), _parse(piece)
+                yield start, piece, _parse(piece)
             start += len(piece)

@@ -5,6 +5,7 @@ provisional one that it settles. What is unsettled when the next turn begins, or
 """
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from appserver.protocol.items import ThreadItem
 from appserver.protocol.responses import message
@@ -52,6 +53,13 @@ class Unsettled:
     def settle(self, key: str) -> None:
         self._waiting.pop(key, None)
         self._texts.pop(key.rpartition("/")[0], None)
+
+    def state(self) -> list[Any]:
+        return [[list(record) for record in self._waiting.values()], self._texts]
+
+    def restore(self, state: list[Any]) -> None:
+        self.add_waiting({"records": state[0]})
+        self._texts = {key: (turn_id, item_id, parts) for key, (turn_id, item_id, parts) in state[1].items()}
 
     def records(self, item_records: Callable[[str, ThreadItem], list[Record]]) -> list[Record]:
         found = []

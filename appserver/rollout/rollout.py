@@ -1,6 +1,7 @@
 """A rollout: its storage, and the fold of what is in it."""
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from appserver.protocol.errors import INTERNAL_ERROR, RpcError
 from appserver.protocol.items import ThreadItem
@@ -12,6 +13,7 @@ from appserver.rollout.header import Header
 from appserver.rollout.history import StoredTurn
 from appserver.rollout.policy import Level, level_of
 from appserver.rollout.records import MALFORMED, Place, Record, decode, encode
+from appserver.rollout.shapes import as_number
 from appserver.rollout.storage import Storage, lines
 from appserver.rollout.stored_items import load_item
 from appserver.support.clock import iso, now_ms
@@ -23,24 +25,39 @@ class StorageError(RpcError):
         super().__init__(f"failed to store the thread: {cause}", INTERNAL_ERROR)
 
 
+class Folded(NamedTuple):
+    """The fold of a rollout's first so many bytes."""
+
+    fold: Fold
+    size: int = 0
+    number: int = 0  # For the next line.
+
+
 class Rollout:
-    def __init__(self, header: Header, storage: Storage) -> None:
-        """Folds whatever the storage holds, which for a long thread is work for a worker thread."""
+    def __init__(self, header: Header, storage: Storage, known: Folded | None = None) -> None:
+        """Folds whatever the storage holds beyond what is known, which may be work for a worker thread."""
         self.header = header
         self.storage = storage
-        self.fold = Fold(header)
-        self.damaged = 0  # How many records could not be read.
         self._level = Level.EXTENDED if header.mode == "paginated" or header.extended else Level.LIMITED
-        self._number = 0
         self._owed = [] if storage.size else [header.to_record()]
-        for span, line in decode(lines(storage)):
+        if not (known and self._fold_from(known)):
+            self._fold_from(Folded(Fold(header)))
+
+    def _fold_from(self, known: Folded) -> bool:
+        """False if a line may be the double of one that is folded already."""
+        self.fold, self._start, self._number = known
+        self.damaged = 0  # How many of the records after `_start` could not be read.
+        for span, line in decode(lines(self.storage, known.size), known.size):
             if line is None:
                 self.damaged += 1
                 continue
             record = Record(line["type"], line["payload"], line.get("settles"))
             self.damaged += not self.fold.apply(record, span, line.get("timestamp"))
-            if type(number := line.get("ordinal", line.get("line"))) is int and number < 1 << 62:
+            if type(number := line.get("ordinal", line.get("line"))) is int and 0 <= number < 1 << 62:
+                if number < known.number:
+                    return False
                 self._number = max(self._number, number + 1)
+        return True
 
     @property
     def materialized(self) -> bool:
@@ -102,13 +119,12 @@ class Rollout:
             payloads = [self.payload_at(place) for place in turn.items[item_id].places]
             first = payloads[0]
             try:
-                item = load_item(first["item"] if "item" in first else legacy_items.from_events(payloads, item_id))
+                legacy = first["type"] != "item_completed"
+                item = load_item(legacy_items.from_events(payloads, item_id) if legacy else first["item"])
             except MALFORMED:
                 continue
-            item["startedAtMs"], item["completedAtMs"] = (
-                first.get("started_at_ms"),
-                first.get("completed_at_ms") or None,
-            )
+            item["startedAtMs"] = as_number(first.get("started_at_ms"))
+            item["completedAtMs"] = as_number(first.get("completed_at_ms")) or None
             yield item
 
     def turn(self, turn: StoredTurn, view: ItemsView, running: str | None = None) -> Turn:

@@ -101,6 +101,9 @@ class FileStorage:
             await anyio.to_thread.run_sync(self._sync, self._file)
 
     def close(self) -> None:
+        if self._file and self.path.exists():
+            with contextlib.suppress(OSError):
+                self._follow_path(self._file)  # It may have been swapped since the last sync.
         self._file = None  # It closes with its last reference, so never under a worker that is syncing it.
 
     def _sync(self, file: IO[bytes]) -> None:
@@ -131,14 +134,14 @@ def open_to_append(path: Path) -> IO[bytes]:
     return open(path, "a+b", 0, opener=private)
 
 
-def lines(storage: Storage, chunk: int = CHUNK) -> Iterator[bytes]:
+def lines(storage: Storage, start: int = 0, chunk: int = CHUNK) -> Iterator[bytes]:
     """The lines that the storage holds now, whatever is appended meanwhile."""
-    return iter(io.BufferedReader(_Reader(storage), min(chunk, storage.size + 1)))
+    return iter(io.BufferedReader(_Reader(storage, start), min(chunk, storage.size + 1)))
 
 
 class _Reader(io.RawIOBase):
-    def __init__(self, storage: Storage) -> None:
-        self._storage, self._offset, self._end = storage, 0, storage.size
+    def __init__(self, storage: Storage, start: int) -> None:
+        self._storage, self._offset, self._end = storage, start, storage.size
 
     def readable(self) -> bool:
         return True

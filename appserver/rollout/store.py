@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from appserver.protocol.errors import RpcError
+from appserver.rollout.checkpoints import Checkpoint
 from appserver.rollout.header import Header
 from appserver.rollout.layout import RolloutFile, current_files, find_files, new_path
 from appserver.rollout.locks import WriterLock
@@ -103,6 +104,7 @@ class Store:
             for file in self._files(thread_id):
                 os.unlink(file.path)
                 sync_folder(Path(file.path).parent)
+        Checkpoint(self.home, thread_id).remove()
         self.names.remove(thread_id)
         _view.cache_clear()
         self.index.scan(Scan(), (), lambda _: None)  # The index holds its first prompt, which must go too.

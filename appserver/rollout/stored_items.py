@@ -4,13 +4,14 @@ import os
 import shlex
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, cast
+from typing import cast, get_args
 from urllib.parse import unquote
 
 from appserver.protocol.agents import agent_status
 from appserver.protocol.items import MOVED, ThreadItem
 from appserver.protocol.reviews import verdict_text
 from appserver.rollout.casing import camel, camel_keys, snake, snake_keys
+from appserver.rollout.shapes import conforming
 from appserver.support.jsons import Json, to_text, without_nulls
 from appserver.support.text import cut_middle
 
@@ -38,6 +39,7 @@ PLAIN: dict[str, tuple[str, ...]] = {
     "exitedReviewMode": (),
     "contextCompaction": (),
 }
+_SHAPES = {kind: shape for shape in get_args(ThreadItem) for kind in get_args(shape.__annotations__["type"])}
 
 
 def wire_type(stored_type: str) -> str:
@@ -65,7 +67,7 @@ def load_item(stored: Json) -> ThreadItem:
         wire["durationMs"] = duration and duration["secs"] * 1000 + duration["nanos"] // 1_000_000
     if kind in _LOAD:
         wire |= _LOAD[kind](stored)
-    return cast(ThreadItem, wire)
+    return conforming(_SHAPES[kind], cast(ThreadItem, wire))
 
 
 def _store_input(part: Json) -> Json:
@@ -77,7 +79,7 @@ def _store_input(part: Json) -> Json:
 def _load_input(part: Json) -> Json:
     if part["type"] == "text":
         elements = [camel_keys(element) for element in part.get("text_elements") or ()]
-        return {"type": "text", "text": _text(part["text"]), "text_elements": elements}
+        return {"type": "text", "text": part["text"], "text_elements": elements}
     return {"url" if key.endswith("_url") else key: value for key, value in part.items()} | {
         "type": camel(part["type"])
     }
@@ -148,12 +150,6 @@ def _path(url: str) -> str:
     return unquote(url.removeprefix("file://")) if url.startswith("file://") else url
 
 
-def _text(value: Any) -> str:
-    if not isinstance(value, str):
-        raise TypeError("expected text")
-    return value
-
-
 _STORE: dict[str, Callable[[Json], Json]] = {
     "userMessage": lambda item: {"content": list(map(_store_input, item["content"]))},
     "agentMessage": lambda item: {"content": [{"type": "Text", "text": item["text"]}]},
@@ -186,8 +182,8 @@ _LOAD: dict[str, Callable[[Json], Json]] = {
     "userMessage": lambda stored: {"content": list(map(_load_input, stored["content"]))},
     "agentMessage": lambda stored: {"text": "".join(part["text"] for part in stored["content"])},
     "reasoning": lambda stored: {
-        "summary": list(map(_text, stored["summary_text"])),
-        "content": list(map(_text, stored.get("raw_content") or ())),
+        "summary": stored["summary_text"],
+        "content": stored.get("raw_content") or [],
     },
     "commandExecution": _load_command,
     "fileChange": lambda stored: {"changes": [_load_change(*entry) for entry in sorted(stored["changes"].items())]},

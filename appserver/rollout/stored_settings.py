@@ -6,6 +6,7 @@ from appserver.config.permissions import PROTECTED, Permissions, from_policy
 from appserver.config.settings import Settings
 from appserver.rollout.casing import snake, snake_keys
 from appserver.rollout.records import Record, event
+from appserver.rollout.shapes import as_text
 from appserver.support.jsons import Json, without_nulls
 
 # Each setting that is stored as it is, under the name that it has there.
@@ -50,24 +51,20 @@ def turn_context_record(turn_id: str, root_id: str, settings: Settings) -> Recor
 def load_settings(stored: Json) -> Json:
     """Fields of `Settings`, from the `thread_settings` of a record."""
     mode = stored["collaboration_mode"]
-    fields: Json = {field: _text(stored.get(name)) for field, name in NAMES.items()}
+    fields: Json = {field: as_text(stored.get(name)) for field, name in NAMES.items()}
     required = {field: fields.pop(field) for field in ("model", "provider", "cwd", "reviewer")}
     required |= {
         "approval_policy": _approval_policy(stored["approval_policy"]),
         "permissions": _load_permissions(stored),
     }
-    instructions = _text(mode["settings"].get("developer_instructions"))
+    instructions = as_text(mode["settings"].get("developer_instructions"))
     plan = mode["mode"] == "plan"
     return fields | without_nulls(required) | {"mode": "plan" if plan else "default", "mode_instructions": instructions}
 
 
 def load_turn_context(stored: Json) -> Json:
-    fields = {field: _text(stored.get(field)) for field in ("model", "effort", "cwd")}
+    fields = {field: as_text(stored.get(field)) for field in ("model", "effort", "cwd")}
     return without_nulls(fields | {"approval_policy": _approval_policy(stored["approval_policy"])})
-
-
-def _text(value: object) -> str | None:
-    return value if isinstance(value, str) else None
 
 
 def _approval_policy(stored: object) -> object:

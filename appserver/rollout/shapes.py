@@ -1,0 +1,33 @@
+"""Holding what a file says to a wire type. One member of the wrong type would cost a strict client its whole page."""
+
+from functools import cache
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+T = TypeVar("T")
+
+
+def conforming(shape: Any, value: T) -> T:
+    """Raises ValueError. A variant that we do not know passes, as a later writer may have added it."""
+    try:
+        _adapter(shape).validate_python(value, strict=True)
+    except ValidationError as error:
+        for fault in error.errors():
+            named = fault["type"] == "literal_error" and isinstance(fault["input"], str)
+            if not (named or fault["type"] == "union_tag_invalid"):
+                raise
+    return value
+
+
+def as_text(value: object) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+def as_number(value: object) -> int | None:
+    return value if type(value) is int and 0 <= value < 1 << 63 else None
+
+
+@cache
+def _adapter(shape: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(shape)
