@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import signal
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -42,7 +43,7 @@ async def _run_command(command: str, payload: Json) -> tuple[int, str, str]:
     async def collect(name: StreamName, data: bytes) -> None:
         output[name] += data
         if len(output[name]) > MAX_OUTPUT:
-            raise OSError(f"it printed over {MAX_OUTPUT >> 20} MiB")
+            process.signal(signal.SIGKILL)
 
     async def feed() -> None:
         with contextlib.suppress(BrokenPipeError):  # A hook need not read its input.
@@ -54,6 +55,8 @@ async def _run_command(command: str, payload: Json) -> tuple[int, str, str]:
         code = await process.run(collect)
         process.disown()  # What a hook that ended by itself left running is its own affair.
         tasks.cancel_scope.cancel()
+    if max(map(len, output.values())) > MAX_OUTPUT:
+        raise OSError(f"it printed over {MAX_OUTPUT >> 20} MiB")
     return code, output["stdout"].decode("utf-8-sig", "replace"), output["stderr"].decode("utf-8-sig", "replace")
 
 

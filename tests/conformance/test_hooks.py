@@ -1,64 +1,17 @@
 """Hooks: discovery, trust, control, background runs and oversized output."""
 
 import json
-import shlex
 import threading
 import time
 from pathlib import Path
 
 import pytest
 
+from tests.support.hooking import RECORD, declare, hook, install, lines, listed, prints, runs, specific, trust
 from tests.support.rig import call, items, say
 
 ASYNC = {"async": True}
 GATE = "until [ -e go ]; do [ -d ../home ] || exit; sleep 0.05; done; "
-RECORD = "cat >> seen; echo >> seen"
-
-
-def hook(command, matcher=None, **options):
-    """A matcher group holding one command."""
-    group = {"hooks": [{"type": "command", "command": command, **options}]}
-    return group if matcher is None else {**group, "matcher": matcher}
-
-
-def answer(**fields):
-    """A command that prints the fields as JSON."""
-    return "echo " + shlex.quote(json.dumps(fields))
-
-
-def specific(event, **fields):
-    return answer(hookSpecificOutput={"hookEventName": event, **fields})
-
-
-def declare(folder, **events):
-    folder.mkdir(exist_ok=True)
-    (folder / "hooks.json").write_text(json.dumps({"hooks": events}))
-
-
-def listed(client, **params):
-    return client.ask("hooks/list", **params)["data"][0]["hooks"]
-
-
-def trust(client):
-    state = {h["key"]: {"trusted_hash": h["currentHash"]} for h in listed(client)}
-    edit = {"keyPath": "hooks.state", "value": state, "mergeStrategy": "upsert"}
-    client.ask("config/batchWrite", edits=[edit], reloadUserConfig=True)
-
-
-def install(rig, **events):
-    """A server that trusts the given hooks."""
-    declare(rig.home, **events)
-    client = rig.start()
-    trust(client)
-    return client
-
-
-def runs(client):
-    return [event["run"] for event in client.events("hook/completed")]
-
-
-def lines(path):
-    return path.read_text().splitlines() if path.exists() else []
 
 
 def conversation(rig, *texts, index=-1):
@@ -184,7 +137,7 @@ def test_context_reaches_the_model_in_declared_order_and_warnings_only_the_clien
         UserPromptSubmit=[
             hook(GATE + "echo slow"),
             hook("touch go; " + specific("UserPromptSubmit", additionalContext="fast")),
-            hook(answer(systemMessage="FOR-THE-USER")),
+            hook(prints(systemMessage="FOR-THE-USER")),
         ],
     )
     client.turn(client.thread(), "hi")
@@ -220,7 +173,7 @@ def test_a_denied_command_does_not_run_and_the_model_learns_why(rig):
 
 def test_hooks_can_rewrite_a_command_and_withhold_its_output(rig):
     rewrite = specific("PreToolUse", permissionDecision="allow", updatedInput={"command": "echo PRIVATE | tee new"})
-    client = install(rig, PreToolUse=[hook(rewrite)], PostToolUse=[hook(answer(decision="block", reason="WITHHELD"))])
+    client = install(rig, PreToolUse=[hook(rewrite)], PostToolUse=[hook(prints(decision="block", reason="WITHHELD"))])
     rig.model.will(call("exec_command", cmd="touch old"))
     client.turn(client.thread(), "hi")
     assert (rig.workspace / "new").exists() and not (rig.workspace / "old").exists()
@@ -237,7 +190,7 @@ def test_a_permission_hook_can_approve_in_place_of_the_client(rig):
 
 
 def test_a_stop_hook_can_send_the_model_back_to_work(rig):
-    block = answer(decision="block", reason="RUN-THE-TESTS")
+    block = prints(decision="block", reason="RUN-THE-TESTS")
     client = install(rig, Stop=[hook(f"grep -Eq '\"stop_hook_active\": ?true' || {block}")])
     thread = client.thread()
     client.turn(thread, "hi")
@@ -248,7 +201,7 @@ def test_a_stop_hook_can_send_the_model_back_to_work(rig):
 
 
 def test_broken_hooks_are_reported_and_block_nothing(rig):
-    broken = ["exit 1", "exit 2", "echo '{oops'", answer(decision="block"), answer(decision="block", reason="x", odd=1)]
+    broken = ["exit 1", "exit 2", "echo '{oops'", prints(decision="block"), prints(decision="block", reason="x", odd=1)]
     hung = hook("sleep 30 & echo $! > pid; wait", timeout=1)
     client = install(rig, PreToolUse=[*map(hook, broken), hung])
     rig.model.will(call("exec_command", cmd="touch ran"))
@@ -262,7 +215,7 @@ def test_async_hooks_cannot_block_stop_or_rewrite(rig):
     rewrite = specific("PreToolUse", permissionDecision="allow", updatedInput={"command": "touch rewritten"})
     client = install(
         rig,
-        UserPromptSubmit=[hook(answer(**{"continue": False}), **ASYNC)],
+        UserPromptSubmit=[hook(prints(**{"continue": False}), **ASYNC)],
         PreToolUse=[hook("touch go; echo VETO >&2; exit 2", **ASYNC), hook(rewrite, **ASYNC)],
     )
     rig.model.will(call("exec_command", cmd=GATE + "sleep 0.3; touch ran"))
@@ -285,7 +238,7 @@ def test_an_async_result_joins_the_active_turn_after_sampling(rig):
 
 
 def test_an_async_result_outlives_a_reload_and_waits_for_the_next_prompt(rig):
-    late = answer(
+    late = prints(
         systemMessage="heads up", hookSpecificOutput={"hookEventName": "SessionStart", "additionalContext": "late"}
     )
     client = install(rig, SessionStart=[hook("echo $$ > pid; " + GATE + late, **ASYNC)])
