@@ -11,7 +11,7 @@ from appserver.protocol.responses import COMPACTIONS, ContextItem, message, text
 from appserver.providers.events import ModelError, Request, Usage
 from appserver.rollout.records import Record
 from appserver.support.clock import new_id
-from appserver.support.jsons import Json
+from appserver.support.jsons import Json, dumps
 from appserver.support.text import tokens
 from appserver.threads import prompts, usage
 from appserver.threads.briefing import briefing
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 LOCAL_PROMPT_TOKENS = 20_000
 REMOTE_PROMPT_TOKENS = 64_000
+LEAST_PROMPT_TOKENS = 300
 REMOTE_RETRIES = 2
 TOO_LONG = "This output was dropped, as it did not fit in the context."
 
@@ -35,15 +36,13 @@ async def compact(turn: "Turn", trigger: Trigger = "manual", overflowed: bool = 
     item: ContextCompaction = {"type": "contextCompaction", "id": new_id()}
     turn.stage.start(item)
     request = turn.request()
-    # Prompts may take half of the room. After a refusal, the room is less than what was refused, whatever we assumed.
-    room = min(usage.token_limit(turn), _size(request.context)) if overflowed else usage.token_limit(turn)
-    summary = ""
+    room, summary = _room_for_prompts(turn, request, overflowed), ""
     if not turn.provider.remote_compaction:
         history, spent = await _summarise(turn, request)
         summary = text_of(history[0]["content"])
-        history[:0] = kept_prompts(request.context, min(LOCAL_PROMPT_TOKENS, room // 2), whole=False)
+        history[:0] = kept_prompts(request.context, min(LOCAL_PROMPT_TOKENS, room), whole=False)
     else:
-        history, spent = await _compact_remotely(turn, request, min(REMOTE_PROMPT_TOKENS, room // 2)), Usage()
+        history, spent = await _compact_remotely(turn, request, min(REMOTE_PROMPT_TOKENS, room)), Usage()
 
     messages, told = briefing(turn)
     history = with_briefing(history, messages)
@@ -56,6 +55,14 @@ async def compact(turn: "Turn", trigger: Trigger = "manual", overflowed: bool = 
     if turn.memory is turn.thread.rollout and not turn.thread.rollout.header.parent_id:
         turn.thread.fresh = "compact"
     await _consult_hooks(turn, "PostCompact", trigger)
+
+
+def _room_for_prompts(turn: "Turn", request: Request, overflowed: bool) -> int:
+    """Half of what the instructions and tools leave, or a small window would be full again at once."""
+    room = usage.token_limit(turn) - tokens(len(request.instructions) + len(dumps(request.tools)))
+    if overflowed:  # The window is smaller than what was refused, whatever we took it to be.
+        room = min(room, _size(request.context))
+    return max(room // 2, LEAST_PROMPT_TOKENS)
 
 
 async def _consult_hooks(turn: "Turn", event: str, trigger: Trigger) -> None:
