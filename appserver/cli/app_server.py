@@ -61,6 +61,7 @@ def run(args: argparse.Namespace) -> int:
         token = _token(args)
         with bound(args.listen, authenticated=token is not None) as listening:
             anyio.run(server.serve_sockets, source, listening, token)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Clients close stdin and signal at once, and all is stored by now.
     return 0
 
 

@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel
 
 from appserver.protocol.items import Reasoning, WebSearch
 from appserver.protocol.responses import COMPACTIONS, OUTPUT_OF, fault_in, text_of
-from appserver.providers.events import Completed, Delta, Event, ItemAdded, ItemDone, SummaryPartAdded
+from appserver.providers.events import Completed, Delta, Event, ItemAdded, ItemDone, ModelError, SummaryPartAdded
 from appserver.rollout.rollout import StorageError
 from appserver.rpc.messages import too_deep
 from appserver.support.jsons import Json
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from appserver.threads.turn import Turn
 
 SAVE_SECONDS = 1
+MAX_CHARS = 32 << 20  # Far past any real answer. A stream that never ends must not fill memory and disk.
 
 _REASONING = {
     "summary": ("item/reasoning/summaryTextDelta", "summaryIndex"),
@@ -34,6 +35,7 @@ class Reply:
         self._turn = turn
         self._stage = turn.stage
         self._calls = calls
+        self._streamed = 0
         self._message: Message | None = None
         self._reasoning: Reasoning | None = None
         self._thoughts: dict[tuple[str, int], list[str]] = {}
@@ -43,6 +45,8 @@ class Reply:
     async def hear(self, events: list[Event]) -> None:
         for event in events:
             match event:
+                case Delta() if self._overflows(event):
+                    raise ModelError(f"The model's response is over {MAX_CHARS >> 20} Mi characters, and was cut off.")
                 case Delta(kind="text"):
                     if self._shown:
                         (self._message or self._begin_message({})).add(event.text)
@@ -69,6 +73,10 @@ class Reply:
             self._cut_reasoning(keep)
         finally:
             self._cut_message(keep)
+
+    def _overflows(self, delta: Delta) -> bool:
+        self._streamed += len(delta.text)
+        return self._streamed > MAX_CHARS
 
     async def _keep_saving(self) -> None:
         while True:

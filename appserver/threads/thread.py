@@ -34,6 +34,8 @@ from appserver.tools.toolkit import Toolkit
 if TYPE_CHECKING:
     from appserver.threads.manager import Manager
 
+OPENING_SECONDS = 300  # For whoever loads a thread to subscribe to it, however short the usual delay before unloading.
+
 
 class Thread:
     def __init__(self, manager: "Manager", rollout: Rollout, lock: WriterLock | None, setup: Setup, fresh: str) -> None:
@@ -57,7 +59,7 @@ class Thread:
         self.goals = Goals(self)
         self._lock = lock
         self._saved: Settings | None = None
-        self._unwatched = anyio.CancelScope()
+        self._unwatched = anyio.move_on_after(OPENING_SECONDS)
         self._gone = anyio.Event()
 
     async def live(self, task_status: TaskStatus[None]) -> None:
@@ -68,9 +70,9 @@ class Thread:
                 self.servers.start()
                 task_status.started()
                 while True:
-                    with anyio.CancelScope() as self._unwatched:
-                        self.reconsider()
+                    with self._unwatched:
                         await anyio.sleep_forever()
+                    self._unwatched = anyio.CancelScope()
                     await self.manager.offer_to_unload(self)
         except Exception:  # One thread's fault must not end the others.
             log("error", "a thread failed", thread_id=self.id, exc_info=True)
