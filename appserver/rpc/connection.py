@@ -26,7 +26,7 @@ class Transport(Protocol):
 
 class Connection:
     def __init__(self, transport: Transport, peer: Peer | None = None, patience: float | None = None) -> None:
-        """`patience` is how many seconds the peer may hold producers up before it is dropped."""
+        """`patience` is how many seconds the outbox may stay full before the peer is dropped."""
         self.peer = peer
         self.outbox = Outbox()
         self.ended_at = math.inf  # When the peer stopped sending.
@@ -57,11 +57,7 @@ class Connection:
         self.outbox.put(encode({"id": request_id, **outcome}))
 
     async def room(self) -> None:
-        if self.outbox.full:
-            with anyio.move_on_after(self._patience) as waiting:
-                await self.outbox.room()
-            if waiting.cancelled_caught:
-                self.drop()
+        await self.outbox.room()
 
     async def read(
         self, on_request: Callable[[Request], Awaitable[None]], on_response: Callable[[Response], None]
@@ -92,11 +88,15 @@ class Connection:
     async def write(self) -> None:
         """Write the outbox until it is closed and empty, or the peer is gone."""
         with self._writing:
-            try:
-                while messages := await self.outbox.take():
-                    await self._transport.send(messages)
-            except anyio.BrokenResourceError:
-                self.drop()
+            async with anyio.create_task_group() as watchdog:
+                if self._patience is not None:
+                    watchdog.start_soon(self._drop_if_stalled)
+                try:
+                    while messages := await self.outbox.take():
+                        await self._transport.send(messages)
+                except anyio.BrokenResourceError:
+                    self.drop()
+                watchdog.cancel_scope.cancel()
 
     def finish(self, grace: float) -> None:
         """Give the writer this long to send what is left."""
@@ -106,6 +106,14 @@ class Connection:
     def drop(self) -> None:
         self._reading.cancel()
         self.finish(0)
+
+    async def _drop_if_stalled(self) -> None:
+        while True:
+            await self.outbox.overflow()
+            with anyio.move_on_after(self._patience) as waiting:
+                await self.outbox.room()
+            if waiting.cancelled_caught:
+                self.drop()
 
     async def _receive(self) -> list[bytes | None]:
         try:

@@ -29,6 +29,7 @@ class Outbox:
         self._size = 0
         self._closed = False
         self._filled = anyio.Event()
+        self._overflowed = anyio.Event()
         self._relieved = anyio.Event()
 
     @property
@@ -41,13 +42,18 @@ class Outbox:
     def put_delta(self, stream: Stream, text: str, size: int) -> None:
         last = self._entries[-1] if self._entries else None
         if isinstance(last, Deltas) and last.absorb(stream, text, size):
-            self._size += size
+            self._grow(size)
         else:
             self._add(Deltas(stream, text, size), size + ENVELOPE)
 
     async def room(self) -> None:
         while self.full:
             await self._relieved.wait()
+
+    async def overflow(self) -> None:
+        while not self.full:
+            self._overflowed = anyio.Event()
+            await self._overflowed.wait()
 
     async def take(self) -> list[bytes]:
         """The next messages to write, or none once the outbox is closed and empty."""
@@ -78,5 +84,10 @@ class Outbox:
     def _add(self, entry: bytes | Deltas, size: int) -> None:
         if not self._closed:
             self._entries.append(entry)
-            self._size += size
+            self._grow(size)
             self._filled.set()
+
+    def _grow(self, size: int) -> None:
+        self._size += size
+        if self._size > LIMIT:
+            self._overflowed.set()
