@@ -1,13 +1,16 @@
 """Listening on `unix://PATH` and `ws://HOST:PORT`."""
 
 import contextlib
+import errno
 import ipaddress
 import os
 import socket
+import sys
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import anyio
 from anyio.abc import SocketListener, SocketStream
 
 from appserver.protocol.errors import RpcError
@@ -16,6 +19,7 @@ from appserver.rpc.websocket import WebSocket
 from appserver.support.log import log
 
 PATIENCE = 10
+ACCEPT_PAUSE = 0.5
 
 
 @contextlib.contextmanager
@@ -38,18 +42,37 @@ async def accept(listening: socket.socket, token: bytes | None, serve: Callable[
         try:
             async with stream:
                 if await (transport := WebSocket(stream)).accept(token):
-                    await serve(Connection(transport, patience=PATIENCE))
+                    try:
+                        await serve(Connection(transport, patience=PATIENCE))
+                    finally:
+                        await transport.close()
         except Exception:  # One client's fault must not end the others.
             log("error", "connection failed", exc_info=True)
 
-    async with await SocketListener.from_socket(listening) as listener:
-        await listener.serve(greet)
+    # The listener gets a copy, so the address stays ours until every thread is closed and a successor can have them.
+    async with await SocketListener.from_socket(listening.dup()) as listener, anyio.create_task_group() as clients:
+        print(f"listening on: {_url(listening)}", file=sys.stderr, flush=True)
+        while True:
+            try:
+                clients.start_soon(greet, await listener.accept())
+            except (OSError, anyio.BrokenResourceError) as error:
+                # Such as too many open files, which passes when clients leave. The logger would need some to load.
+                print(f"cannot accept a connection: {error.__cause__ or error}", file=sys.stderr)
+                await anyio.sleep(ACCEPT_PAUSE)
+
+
+def _url(listening: socket.socket) -> str:
+    if listening.family == socket.AF_UNIX:
+        return f"unix://{listening.getsockname()}"
+    host, port = listening.getsockname()[:2]
+    return f"ws://[{host}]:{port}" if ":" in host else f"ws://{host}:{port}"
 
 
 def _bind_unix(path: Path) -> socket.socket:
     if path.is_socket():
         with socket.socket(socket.AF_UNIX) as probe:
-            if probe.connect_ex(str(path)) == 0:
+            probe.setblocking(False)
+            if probe.connect_ex(str(path)) != errno.ECONNREFUSED:  # Only that shows that its server is dead.
                 raise RpcError(f"another server is already listening on {path}")
         path.unlink()
     usual = os.umask(0o177)  # The socket is its owner's alone from its first instant.
@@ -66,7 +89,10 @@ def _bind_tcp(address: str, authenticated: bool) -> socket.socket:
             raise ValueError
     except ValueError:
         raise RpcError(f"--listen takes stdio://, unix://PATH or ws://HOST:PORT, not {address}") from None
-    family, _, _, _, where = socket.getaddrinfo(url.hostname, url.port, type=socket.SOCK_STREAM)[0]
+    try:
+        family, _, _, _, where = socket.getaddrinfo(url.hostname, url.port, type=socket.SOCK_STREAM)[0]
+    except (OSError, UnicodeError) as error:
+        raise RpcError(f"cannot listen on {address}: {error}") from None
     if not authenticated and not ipaddress.ip_address(where[0]).is_loopback:
         raise RpcError(f"{address} is beyond loopback, so it needs --ws-auth capability-token --ws-token-file PATH")
     return socket.create_server(where, family=family)

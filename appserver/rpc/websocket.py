@@ -1,5 +1,6 @@
 """Messages as WebSocket frames, one message each."""
 
+import codecs
 import contextlib
 import hmac
 from collections.abc import Iterator
@@ -12,6 +13,8 @@ from wsproto.utilities import ProtocolError
 from appserver.support.lines import MAX_LINE
 
 HANDSHAKE_TIMEOUT = 10
+FAREWELL_TIMEOUT = 0.1
+GOING_AWAY = 1001
 
 
 class WebSocket:
@@ -21,6 +24,7 @@ class WebSocket:
         self._sending = anyio.Lock(fast_acquire=True)
         self._message: bytearray | None = bytearray()  # None once it is over the limit.
         self._closed = False
+        self._mid_frame = False  # Stays true if a write is cancelled.
 
     async def accept(self, token: bytes | None) -> bool:
         """Answer the HTTP handshake, and say whether the client is let in."""
@@ -62,6 +66,11 @@ class WebSocket:
     async def send(self, messages: list[bytes]) -> None:
         await self._write([events.TextMessage(message.decode()) for message in messages])
 
+    async def close(self) -> None:
+        """Tell a client that is still reading that the connection ends on purpose."""
+        with anyio.move_on_after(FAREWELL_TIMEOUT, shield=True), contextlib.suppress(anyio.BrokenResourceError):
+            await self._write([events.CloseConnection(GOING_AWAY)])
+
     def _gather(self, data: str | bytes, last: bool) -> list[bytes | None]:
         if self._message is not None:
             self._message += data.encode() if isinstance(data, str) else data
@@ -70,7 +79,10 @@ class WebSocket:
         if not last:
             return []
         whole, self._message = self._message, bytearray()
-        return [None if whole is None else bytes(whole)]
+        if whole is None:
+            return [None]
+        message = bytes(whole).removeprefix(codecs.BOM_UTF8)
+        return [message] if message.strip() else []
 
     async def _read(self) -> Iterator[events.Event]:
         self._protocol.receive_data(await self._stream.receive())
@@ -78,11 +90,15 @@ class WebSocket:
 
     async def _write(self, outgoing: list[events.Event]) -> None:
         async with self._sending:
+            if self._mid_frame:
+                raise anyio.BrokenResourceError
             try:
                 data = b"".join(map(self._protocol.send, outgoing))
             except ProtocolError as error:
                 raise anyio.BrokenResourceError from error
+            self._mid_frame = True
             await self._stream.send(data)
+            self._mid_frame = False
 
 
 def _refusal(headers: dict[bytes, bytes], token: bytes | None) -> str | None:
