@@ -2,10 +2,10 @@
 
 import argparse
 import getpass
-import os
 import sys
+from pathlib import Path
 
-from appserver.config.credentials import store_key, stored_key
+from appserver.config.credentials import MAX_KEY, key_in_environment, store_key, stored_key
 from appserver.config.home import find_home
 
 
@@ -15,18 +15,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    """Clients read these words on stderr."""
     if args.action == "status":
-        source = (
-            "" if stored_key(find_home()) else " (from OPENAI_API_KEY)" if os.environ.get("OPENAI_API_KEY") else None
-        )
-        print("Not logged in" if source is None else f"Logged in using an API key{source}", file=sys.stderr)
-        return int(source is None)
-    typed = (
-        getpass.getpass("API key: ")
-        if sys.stdin.isatty()
-        else sys.stdin.buffer.read(1 << 16).decode("utf-8-sig", "replace")
-    )
-    store_key(find_home(), typed)
+        return _status(find_home())
+    store_key(find_home(), _read_key())
     print("Successfully logged in", file=sys.stderr)
     return 0
+
+
+def _status(home: Path) -> int:
+    source = "auth.json" if stored_key(home) else "OPENAI_API_KEY" if key_in_environment() else None
+    # OpenClaw matches these words, up to and with the dash.
+    print(f"Logged in using an API key - from {source}" if source else "Not logged in", file=sys.stderr)
+    return 0 if source else 1
+
+
+def _read_key() -> str:
+    if not sys.stdin.isatty():
+        return sys.stdin.buffer.read(4 * MAX_KEY).decode("utf-8-sig", "replace")
+    try:
+        return getpass.getpass("API key: ")
+    except EOFError:
+        return ""

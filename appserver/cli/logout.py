@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from appserver.config.credentials import forget_key
+from appserver.config.credentials import forget_key, key_in_environment
 from appserver.config.home import find_home
 
 
@@ -13,5 +13,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     forget_key(find_home())
-    print("Logged out", file=sys.stderr)
+    print("Logged out, but OPENAI_API_KEY is still set" if key_in_environment() else "Logged out", file=sys.stderr)
     return 0

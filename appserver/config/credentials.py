@@ -1,10 +1,13 @@
-"""The API key in `auth.json`."""
+"""The OpenAI API key: in `auth.json`, or else in the environment."""
 
+import os
 from pathlib import Path
 
 from appserver.protocol.errors import INTERNAL_ERROR, RpcError
 from appserver.support.files import read_text, replacing
 from appserver.support.jsons import dumps, loads
+
+MAX_KEY = 16 << 10  # More than servers take in a header.
 
 
 def stored_key(home: Path) -> str | None:
@@ -15,12 +18,20 @@ def stored_key(home: Path) -> str | None:
         return None
     except (OSError, ValueError, AttributeError):
         raise RpcError(f"{path} is not a readable JSON object; log in again to replace it", INTERNAL_ERROR) from None
-    return key if isinstance(key, str) and key else None
+    return key.strip() if isinstance(key, str) and key.strip() else None
+
+
+def key_in_environment() -> str | None:
+    return os.environ.get("OPENAI_API_KEY", "").strip() or None
 
 
 def store_key(home: Path, key: str) -> None:
+    if len(key) > MAX_KEY:
+        raise RpcError(f"the API key is over {MAX_KEY} characters long")
     if not (key := key.strip()):
         raise RpcError("the API key must not be empty")
+    if not (key.isascii() and key.isprintable()):
+        raise RpcError("the API key must be one line of printable ASCII")
     with replacing(home / "auth.json", mode=0o600) as file:
         file.write(dumps({"auth_mode": "apikey", "OPENAI_API_KEY": key}))
 

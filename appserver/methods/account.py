@@ -1,10 +1,8 @@
 """Logging in with an API key."""
 
-import os
-
 import anyio.to_thread
 
-from appserver.config.credentials import forget_key, store_key, stored_key
+from appserver.config.credentials import forget_key, key_in_environment, store_key, stored_key
 from appserver.methods.call import Call
 from appserver.protocol.account import (
     AccountResponse,
@@ -24,7 +22,7 @@ async def read(call: Call, params: Params) -> AccountResponse:
     config = call.config()
     provider = open_provider(config, config.values.model_provider)
     needed = provider.config.requires_openai_auth
-    known = needed and (stored_key(config.home) or (provider.id == "openai" and os.environ.get("OPENAI_API_KEY")))
+    known = needed and (stored_key(config.home) or (provider.id == "openai" and key_in_environment()))
     return {"account": {"type": "apiKey"} if known else None, "requiresOpenaiAuth": needed}
 
 

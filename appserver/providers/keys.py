@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import anyio
 
-from appserver.config.credentials import stored_key
+from appserver.config.credentials import key_in_environment, stored_key
 from appserver.config.schema import AuthCommand, ProviderConfig
 from appserver.protocol.errors import RpcError
 from appserver.providers.events import ModelError
@@ -49,9 +49,9 @@ class Keys:
         except RpcError as error:
             raise ModelError(error.message) from None
         if stored or self._id != "openai":
-            return stored and stored.strip()
-        if key := os.environ.get("OPENAI_API_KEY", "").strip():
-            return key
+            return stored
+        if found := key_in_environment():
+            return found
         raise ModelError("No OpenAI API key. Set `OPENAI_API_KEY`, log in with a key, or set another `model_provider`.")
 
     @property
