@@ -8,6 +8,14 @@ from appserver.protocol.base import PageParams, Params
 from appserver.providers.catalog import OPENAI_MODELS, ModelInfo
 from appserver.threads.setup import open_provider
 
+EFFORTS = {
+    "low": "Thinks briefly, and answers soonest",
+    "medium": "Thinks enough for most work",
+    "high": "Thinks at length",
+    "xhigh": "Thinks at great length",
+    "max": "Thinks as long as it can",
+}
+
 
 async def list_models(call: Call, params: PageParams) -> ModelListResponse:
     config = call.config()
@@ -42,8 +50,7 @@ def _to_wire(model: ModelInfo, provider: str, chosen: str | None) -> Model:
         "isDefault": model.id == chosen,
         "defaultReasoningEffort": model.default_effort,
         "supportedReasoningEfforts": [
-            {"reasoningEffort": effort, "description": f"{effort.capitalize()} reasoning effort."}
-            for effort in model.efforts
+            {"reasoningEffort": effort, "description": EFFORTS[effort]} for effort in model.efforts
         ],
         "inputModalities": ["text", "image"],
     }

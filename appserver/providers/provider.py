@@ -3,18 +3,17 @@
 import contextlib
 import importlib
 import re
-import time
+from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
-
-import anyio
 
 from appserver.config.schema import ConfigValues, ProviderConfig
 from appserver.providers.adapter import Adapter
 from appserver.providers.catalog import OPENAI_MODELS, ModelInfo, listed_models
 from appserver.providers.events import Listener, ModelError, Request
 from appserver.providers.keys import Keys
+from appserver.providers.listing import Listing
 from appserver.support.jsons import Json
 
 if TYPE_CHECKING:
@@ -24,10 +23,7 @@ if TYPE_CHECKING:
 _ADAPTERS = {"responses": "Responses", "chat": "Chat", "anthropic": "Anthropic"}
 _AZURE = r"(?i)^https://[^/]*\.((openai|cognitiveservices|aoai|services\.ai)\.azure\.|azure-api\.|azurefd\.)"
 
-_LIST_SECONDS = 1.5
-_KEEP_LIST_SECONDS = 300
-_KEEP_FAILURE_SECONDS = 20
-_lists: dict[str, tuple[float, list[ModelInfo]]] = {}  # By provider and key: until when it holds, and the list.
+_listings: defaultdict[str, Listing] = defaultdict(Listing)  # By provider and key.
 
 
 class Provider:
@@ -81,7 +77,7 @@ class Provider:
         listed = []
         if self.config.wire_api != "scripted":
             with contextlib.suppress(ModelError):
-                listed = await self._listed()
+                listed = await _listings[repr((self.config, self._keys.at_hand()))].get(self._fetch_models)
         return list(listed or (OPENAI_MODELS.values() if self._is_openai else ()))
 
     def credential_problem(self) -> str | None:
@@ -92,14 +88,8 @@ class Provider:
             return error.message
         return None
 
-    async def _listed(self) -> list[ModelInfo]:
-        name = repr((self.config, self._keys.at_hand()))
-        until, listed = _lists.get(name, (0, []))
-        if until <= time.monotonic():
-            with anyio.move_on_after(_LIST_SECONDS), contextlib.suppress(ModelError):
-                listed = listed_models(await self._endpoint.fetch("/models", query=self._api.models_query))
-            _lists[name] = time.monotonic() + (_KEEP_LIST_SECONDS if listed else _KEEP_FAILURE_SECONDS), listed
-        return listed
+    async def _fetch_models(self) -> list[ModelInfo]:
+        return listed_models(await self._endpoint.fetch("/models", query=self._api.models_query))
 
     @property
     def _is_openai(self) -> bool:

@@ -32,7 +32,7 @@ async def connect(service, tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.upper().endswith(("_PROXY", "_API_KEY")) or name.startswith(("CODEX_", "OPENAI_")):
             monkeypatch.delenv(name)
-    monkeypatch.setattr(provider, "_lists", {})
+    provider._listings.clear()
 
     def connect(wire_api="responses", values=None, **keys):
         config = ProviderConfig(**{"base_url": service.url, "wire_api": wire_api, "request_max_retries": 0} | keys)

@@ -19,6 +19,7 @@ class Plain:
     status: int
     body: object = ""
     headers: dict = field(default_factory=dict)
+    after: threading.Event | None = None
 
 
 @dataclass
@@ -101,6 +102,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_stream(api.stream(reply) if isinstance(reply, Answer) else reply)
 
     def send_plain(self, reply):
+        if reply.after:
+            self.wait(reply.after)
         data = (reply.body if isinstance(reply.body, str) else json.dumps(reply.body)).encode()
         self.send_response(reply.status)
         for name, value in {"content-length": len(data), **reply.headers}.items():

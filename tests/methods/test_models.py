@@ -1,0 +1,85 @@
+"""model/list and the provider's capabilities."""
+
+import threading
+
+import pytest
+
+from tests.support.service import Plain, Service
+from tests.support.steps import refusal, soon
+
+THEIRS = Plain(200, {"data": [{"id": "small"}, {"id": "large", "name": "Large"}, {"id": "text-embedding"}]})
+
+
+@pytest.fixture
+def service():
+    with Service() as started:
+        yield started
+
+
+@pytest.fixture
+def start(rig, service):
+    def start(top="", wire_api="chat"):
+        table = f'[model_providers.own]\nbase_url = "{service.url}"\nwire_api = "{wire_api}"\nrequest_max_retries = 0'
+        (rig.home / "config.toml").write_text(f'model_provider = "own"\n{top}\n{table}')
+        return rig.start()
+
+    return start
+
+
+def listed(client, **params):
+    """The ids, with a star on the default."""
+    return [model["id"] + "*" * model["isDefault"] for model in client.ask("model/list", **params)["data"]]
+
+
+@pytest.mark.parametrize(
+    ("top", "expected"),
+    [("", ["small*", "large"]), ('model = "large"', ["small", "large*"]), ('model = "x"', ["x*", "small", "large"])],
+)
+def test_the_providers_own_list_is_given_with_the_configured_model_as_default(start, service, top, expected):
+    service.will(THEIRS)
+    client = start(top)
+    assert soon(lambda: listed(client) == expected, 20) and [seen.path for seen in service.seen] == ["/v1/models"]
+
+
+def test_a_slow_list_holds_up_nothing_and_is_there_once_it_has_come(start, service):
+    gate = threading.Event()
+    service.will(Plain(200, THEIRS.body, after=gate))
+    client = start('model = "large"')
+    thread = client.thread()
+    assert not service.seen
+    assert listed(client) == listed(client) == ["large*"]
+    assert client.turn(thread, "go")["status"] == "completed"
+    gate.set()
+    assert soon(lambda: listed(client) == ["small", "large*"], 20)
+    assert [seen.path for seen in service.seen].count("/v1/models") == 1
+
+
+def test_a_list_that_never_comes_does_not_keep_the_server_from_stopping(rig, start, service):
+    service.will(threading.Event())
+    client = start()
+    assert listed(client) == []
+    client.close()
+    assert client.process.returncode == 0 and not (rig.root / "stderr.log").read_text()
+
+
+def test_without_a_list_only_a_responses_provider_is_taken_to_have_openais_models(start):
+    assert listed(start('model = "x"', "anthropic")) == ["x*"]
+    first, *others = listed(start('model = "x"', "responses"))
+    assert first == "x*" and "gpt-5.5" in others
+
+
+def test_pages_add_up_to_the_whole_list(client):
+    found, cursor = [], "0"
+    while cursor:
+        page = client.ask("model/list", limit=4, cursor=cursor)
+        found, cursor = found + page["data"], page["nextCursor"]
+    assert len(found) > 4 and found == client.ask("model/list")["data"]
+    assert refusal(client, "model/list", cursor="x") == (-32600, "invalid cursor: x")
+
+
+@pytest.mark.parametrize(
+    ("top", "wire_api", "searches"),
+    [("", "responses", False), ('web_search = "live"', "responses", True), ('web_search = "live"', "chat", False)],
+)
+def test_web_search_is_a_capability_only_where_it_is_offered(start, top, wire_api, searches):
+    assert start(top, wire_api).ask("modelProvider/capabilities/read")["webSearch"] is searches
