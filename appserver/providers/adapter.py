@@ -25,6 +25,12 @@ class Adapter(ABC):
         """The reference offers "ultra", which no API takes."""
         return "max" if self.request.effort == "ultra" else self.request.effort
 
+    @property
+    def service_tier(self) -> str | None:
+        """Clients say "default" when the user chose nothing, and a server that has no tiers may refuse the field."""
+        tier = self.request.service_tier
+        return {"default": None, "fast": "priority"}.get(tier or "", tier)
+
     @staticmethod
     def authorize(key: str | None) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"} if key else {}

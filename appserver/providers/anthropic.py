@@ -9,6 +9,7 @@ from appserver.providers import failures
 from appserver.providers.adapter import as_count, as_object, as_text
 from appserver.providers.conversation import Call, Content, Conversation, Image, Reasoning, Round
 from appserver.providers.events import ModelError, Request, Usage
+from appserver.providers.output_schema import for_anthropic
 from appserver.providers.translator import PartialCall, Translator
 from appserver.support.jsons import Json, dumps, loads, to_text, without_nulls
 
@@ -32,8 +33,11 @@ class Anthropic(Translator):
     def __init__(self, request: Request, values: ConfigValues) -> None:
         super().__init__(request, values)
         self._block: Json = {}  # The one that is streaming.
+        self._index: int | None = None  # Its place in the message.
+        self._calls_at: dict[int | None, PartialCall] = {}
         self._thinking: list[str] = []
         self._stop_reason = ""
+        self._explanation = ""
         self._usage: Json = {}
 
     @staticmethod
@@ -50,7 +54,7 @@ class Anthropic(Translator):
                 blocks[-1] |= _CACHE
         limit = self.values.model_max_output_tokens or _MAX_TOKENS
         thinking, effort = self._thinking_and_effort(limit)
-        schema = request.output_schema
+        schema = for_anthropic(request.output_schema)
         output = {"effort": effort, "format": None if schema is None else {"type": "json_schema", "schema": schema}}
         tools = [
             {"name": tool["name"], "description": tool["description"], "input_schema": tool["parameters"]}
@@ -78,18 +82,22 @@ class Anthropic(Translator):
         return {"type": "adaptive", "display": "omitted" if self.request.summary == "none" else "summarized"}, effort
 
     def decode(self, event: Json) -> None:
+        # Compatible servers leave the index out, or end a block only after the next has begun.
+        index = event["index"] if type(event.get("index")) is int else self._index
         match event.get("type"):
             case "content_block_delta":
-                self._add(as_object(event.get("delta")))
+                self._add(as_object(event.get("delta")), index)
             case "content_block_start":
-                self._start(as_object(event.get("content_block")))
-            case "content_block_stop":
+                self._start(as_object(event.get("content_block")), index)
+            case "content_block_stop" if index == self._index:
                 self._stop()
             case "message_start":
                 self._usage = as_object(as_object(event.get("message")).get("usage"))
             case "message_delta":
                 self._usage |= without_nulls(as_object(event.get("usage")))
-                self._stop_reason = as_text(as_object(event.get("delta")).get("stop_reason")) or self._stop_reason
+                delta = as_object(event.get("delta"))
+                self._stop_reason = as_text(delta.get("stop_reason")) or self._stop_reason
+                self._explanation += as_text(as_object(delta.get("stop_details")).get("explanation"))
             case "message_stop":
                 self._stop_reason = self._stop_reason or "end_turn"
                 self.end()
@@ -107,25 +115,27 @@ class Anthropic(Translator):
             case "model_context_window_exceeded":
                 raise ModelError("The model's context window filled up during its answer.", "contextWindowExceeded")
             case "refusal":
-                raise ModelError("The model refused to answer.")
+                raise ModelError(f"The model refused to answer. {self._explanation}".rstrip())
             case "schema_enforcement_failed":
                 raise ModelError("The model could not make its answer fit `outputSchema`.")
         self.release_calls()
         self.complete(_usage(self._usage), end_turn=self._stop_reason != "pause_turn")
 
-    def _start(self, block: Json) -> None:
+    def _start(self, block: Json, index: int | None) -> None:
         self._stop()
-        self._block = block
+        self._block, self._index = block, index
         if block.get("type") == "tool_use":
             self.close_item()
-            self.calls.append(PartialCall(as_text(block.get("id")), as_text(block.get("name"))))
+            opening = to_text(block.get("input") or {})
+            self._calls_at[index] = PartialCall(as_text(block.get("id")), as_text(block.get("name")), opening=opening)
+            self.calls.append(self._calls_at[index])
             return
         self.release_calls()  # Blocks must go back in the order in which they came.
         if block.get("type") in ("thinking", "redacted_thinking"):
             self.think("")
-        self._add({"text": block.get("text"), "thinking": block.get("thinking")})
+        self._add({"text": block.get("text"), "thinking": block.get("thinking")}, index)
 
-    def _add(self, delta: Json) -> None:
+    def _add(self, delta: Json, index: int | None) -> None:
         if text := as_text(delta.get("text")):
             self.say(text)
         elif thought := as_text(delta.get("thinking")):
@@ -133,15 +143,13 @@ class Anthropic(Translator):
             self.think(thought)
         elif signature := as_text(delta.get("signature")):
             self._block["signature"] = signature
-        elif (fragment := as_text(delta.get("partial_json"))) and self._block.get("type") == "tool_use":
-            self.calls[-1].fragments.append(fragment)
+        elif call := self._calls_at.get(index) or self._calls_at.get(self._index):
+            call.fragments.append(as_text(delta.get("partial_json")))
 
     def _stop(self) -> None:
         """A message stays open, since one answer may come as several text blocks."""
         block, self._block = self._block, {}
         match block.get("type"):
-            case "tool_use" if not self.calls[-1].fragments:
-                self.calls[-1].fragments.append(to_text(block.get("input") or {}))
             case "thinking":
                 if signature := as_text(block.get("signature")):
                     signed = {"type": "thinking", "thinking": "".join(self._thinking), "signature": signature}

@@ -34,7 +34,7 @@ class Chat(Translator):
             "stream_options": {"include_usage": True},
             "reasoning_effort": self.effort,
             "max_completion_tokens": self.values.model_max_output_tokens or None,
-            "service_tier": request.service_tier,
+            "service_tier": self.service_tier,
         }
         if functions := self.toolbox.functions:
             body["tools"] = [{"type": "function", "function": function} for function in functions]

@@ -109,7 +109,8 @@ class Endpoint:
             except ModelError as error:
                 backoff = min(0.2 * 2**attempt * random.uniform(0.9, 1.1), _MAX_SILENT_WAIT)
                 wait = backoff if error.retry_after is None else error.retry_after
-                transient = (error.retryable and error.status != 429) or error.info == "serverOverloaded"
+                announced = error.status == 429 and self._config.stream_max_retries > 0  # By the turn's own retry.
+                transient = (error.retryable and not announced) or error.info == "serverOverloaded"
                 if not transient or wait > _MAX_SILENT_WAIT:
                     raise
                 log("info", "retrying a model request", status=error.status, wait=round(wait, 2))

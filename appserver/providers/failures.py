@@ -39,8 +39,9 @@ _LEADS = {
 }
 # Most servers have no code for a full context, only words.
 _CONTEXT_FULL = (
-    r"(?i)prompt is too long|maximum context length|context (length|window|size|limit) (is |was |has been )?exceeded"
-    r"|exceeds? (the )?(\S+ )?context (length|window|size|limit)"
+    r"(?i)(prompt|input) is too long|maximum (context|prompt) length|input token count \S+ exceeds"
+    r"|context (length|window|size|limit) (is |was |has been )?exceeded"
+    r"|(exceeds?|greater than) (the )?(\S+ )?context (length|window|size|limit)"
 )
 
 

@@ -46,7 +46,7 @@ class Responses(Adapter):
             "reasoning": without_nulls(reasoning) or None,
             "text": without_nulls(text) or None,
             "max_output_tokens": self.values.model_max_output_tokens or None,
-            "service_tier": request.service_tier,
+            "service_tier": self.service_tier,
             "prompt_cache_key": request.metadata.get("session_id") or request.metadata.get("thread_id"),
             "client_metadata": request.metadata,
         }

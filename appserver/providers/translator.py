@@ -18,6 +18,7 @@ class PartialCall:
     id: str = ""
     name: str = ""
     fragments: list[str] = field(default_factory=list)
+    opening: str = "{}"  # The arguments, if no fragment comes.
 
 
 class Translator(Adapter):
@@ -68,7 +69,7 @@ class Translator(Adapter):
         for call in self.calls:
             given = {
                 "call_id": call.id if 0 < len(call.id) <= _MAX_CALL_ID else fresh_id("call"),
-                "arguments": "".join(call.fragments).strip() or "{}",
+                "arguments": "".join(call.fragments).strip() or call.opening,
             }
             self.events.append(ItemDone({"type": "function_call"} | self.toolbox.original_name(call.name) | given))
         self.calls.clear()

@@ -145,6 +145,63 @@ async def test_thinking_goes_back_intact_and_in_place(connect, service):
     assert service.seen[1].body["messages"][1] == {"role": "assistant", "content": blocks}
 
 
+def use(name, **fields):
+    return {"type": "content_block_start", "content_block": {"type": "tool_use", "name": name, "input": {}}, **fields}
+
+
+def fragment(text, **fields):
+    return {"type": "content_block_delta", "delta": {"type": "input_json_delta", "partial_json": text}, **fields}
+
+
+def stop(**fields):
+    return {"type": "content_block_stop", **fields}
+
+
+TWO_USES = {
+    "no index": [use("a"), fragment('{"n"'), fragment(":1}"), stop(), use("b"), fragment(""), stop()],
+    "no stop": [use("a", index=0), fragment('{"n":1}', index=0), use("b", index=1)],
+    "every index 0": [use("a", index=0), fragment('{"n":1}', index=0), use("b", index=0), fragment("{}", index=0)],
+    "interleaved": [use("a", index=0), fragment('{"n"', index=0), use("b", index=1), fragment(":1}", index=0)],
+    "a late stop": [*content_block(0, signed("hm")), use("a", index=1), stop(index=0), fragment('{"n":1}'), use("b")],
+}
+
+
+@pytest.mark.parametrize("style", TWO_USES)
+async def test_anthropic_calls_are_taken_as_they_come(connect, service, style):
+    service.will([*TWO_USES[style], stopping("tool_use")])
+    heard = await ask(connect("anthropic"))
+    assert heard.calls == [("a", '{"n":1}'), ("b", "{}")]
+    assert len({item["call_id"] for item in heard.items if "call_id" in item}) == 2
+
+
+async def test_schema_keywords_that_anthropic_does_not_enforce_move_into_descriptions(connect, service):
+    def schema(title, tags):
+        fields = {"title": title, "maxLength": tags, "day": {"type": "string", "format": "date"}}
+        return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+
+    title = {"type": "string", "description": "Short."}
+    tags = {"type": "array", "minItems": 1}
+    given = schema(title | {"maxLength": 36}, tags | {"items": {"oneOf": [{"type": "integer", "minimum": 0}]}})
+    await ask(connect("anthropic"), output_schema=given)
+    assert service.seen[0].body["output_config"]["format"]["schema"] == schema(
+        title | {"description": 'Short.\n\nIt must also meet {"maxLength":36}'},
+        tags | {"items": {"anyOf": [{"type": "integer", "description": 'It must also meet {"minimum":0}'}]}},
+    )
+
+
+async def test_a_refusal_carries_its_explanation(connect, service):
+    delta = {"stop_reason": "refusal", "stop_details": {"type": "refusal", "explanation": "It is unsafe."}}
+    service.will([{"type": "message_delta", "delta": delta}])
+    assert (await ask(connect("anthropic"))).error.message == "The model refused to answer. It is unsafe."
+
+
+@pytest.mark.parametrize("wire_api", ["responses", "chat"])
+async def test_the_default_service_tier_is_left_unsaid(connect, service, wire_api):
+    for tier in None, "default", "fast", "flex":
+        await ask(connect(wire_api), service_tier=tier)
+    assert [seen.body.get("service_tier") for seen in service.seen] == [None, None, "priority", "flex"]
+
+
 async def test_the_cache_is_marked_after_the_system_and_where_the_last_two_requests_end(connect, service):
     service.will(Answer(["ok"]))
     heard = await ask(

@@ -80,6 +80,27 @@ async def test_each_code_in_a_stream_has_its_meaning(connect, service, code, inf
         assert found.retry_after == (None if code == "novel" else 0.7)
 
 
+async def test_a_rate_limit_is_retried_in_silence_if_the_turn_may_not_retry(connect, service):
+    service.will(Plain(429, "", AT_ONCE))
+    assert (await ask(connect(request_max_retries=1, stream_max_retries=0))).completed
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "This model's maximum context length is 8192 tokens.",
+        "This model's maximum prompt length is 131072 but the request contains 140000 tokens.",
+        "input length and `max_tokens` exceed context limit: 188240 + 32000 > 200000",
+        "Input is too long for requested model.",
+        "The input token count (1200000) exceeds the maximum number of tokens allowed (1048576).",
+        "The number of tokens to keep from the initial prompt is greater than the context length.",
+    ],
+)
+async def test_a_full_context_is_known_by_its_words_where_it_has_no_code(connect, service, said):
+    service.will(Plain(400, error(said)))
+    assert (await ask(connect("chat"))).error.context_full
+
+
 async def test_a_silent_retry_succeeds_unless_the_server_forbids_it(connect, service, wire_api):
     service.will(Plain(500), Answer(["ok"]), Plain(500, "", {"x-should-retry": "false"}))
     provider = connect(wire_api, request_max_retries=1)
