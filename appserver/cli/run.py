@@ -11,7 +11,7 @@ from pathlib import Path
 
 import anyio
 
-from appserver.client import ServerExited, Thread, TurnFailed, TurnResult, connect, mirror_transcript
+from appserver.client import Client, ServerExited, Thread, TurnFailed, TurnResult, connect, mirror_transcript
 from appserver.client.items import text_of
 from appserver.client.process import OUR_SERVER
 from appserver.client.terminal import Terminal, write_out
@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
 async def _run(args: argparse.Namespace) -> int:
     terminal = Terminal(streaming=not args.json)
     command = [*OUR_SERVER, *(word for override in args.overrides for word in ("-c", override))]
-    async with connect(command, on_approval=terminal.ask) as client:
+    async with connect(command, on_approval=terminal.ask) as client, _showing_warnings(client, terminal):
         thread = await client.resume_or_start(args.resume, history=_ending_with(args.prompt, args.history))
         if thread.resume_error:
             terminal.note(f"cannot resume {args.resume}, so starting afresh: {thread.resume_error}")
@@ -54,6 +54,15 @@ async def _run(args: argparse.Namespace) -> int:
             f"the turn failed: {result.error['message']}" if result.error else f"the turn was {result.status}"
         )
     return EXIT_STATUS[result.status]
+
+
+@contextlib.asynccontextmanager
+async def _showing_warnings(client: Client, terminal: Terminal) -> AsyncIterator[None]:
+    with client.events() as events:
+        async with task_group() as tasks:
+            tasks.start_soon(terminal.show_warnings, events)
+            yield
+            tasks.cancel_scope.cancel()
 
 
 async def _turn(thread: Thread, prompt: str, terminal: Terminal) -> TurnResult:

@@ -3,12 +3,14 @@
 import contextlib
 import os
 import sys
+from collections.abc import AsyncIterator
 
 import anyio
 
 from appserver.client.approvals import Approval, Decision
 from appserver.client.events import Event
 from appserver.client.items import headline, setback, text_of
+from appserver.client.process import ServerExited
 from appserver.support.jsons import Json
 from appserver.support.text import printable
 
@@ -37,10 +39,15 @@ class Terminal:
                 self._completed(params["item"])
             case "error" if params["willRetry"]:
                 self.note(" ".join(filter(None, map(params["error"].get, ("message", "additionalDetails")))))
-            case "warning":
-                self.note(f"warning: {params['message']}")
             case "turn/completed":
                 self._end_line()
+
+    async def show_warnings(self, events: AsyncIterator[Event]) -> None:
+        """Those about config and hooks come as a thread opens, before any turn."""
+        with contextlib.suppress(ServerExited):
+            async for event in events:
+                if event.method in ("warning", "configWarning"):
+                    self.note(f"warning: {event.params.get('message') or event.params['summary']}")
 
     def note(self, text: str, end: str = "\n") -> None:
         if sys.stdout.isatty():  # Only there do the two streams share a line.

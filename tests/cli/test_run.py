@@ -173,6 +173,13 @@ def test_overrides_reach_the_server(rig, run):
     assert run("go", "-c", "model=another")[0] == 0 and rig.model.requests[0]["model"] == "another"
 
 
+def test_a_warning_from_before_the_turn_is_shown(rig, run):
+    (rig.workspace / ".codex").mkdir()
+    (rig.workspace / ".codex" / "config.toml").write_text('model = "ignored"')
+    status, _, err = run("go")
+    assert status == 0 and re.search("warning: .*trust", err)
+
+
 def test_a_broken_config_is_named(rig, run):
     (rig.home / "config.toml").write_text("model = ")
     status, _, err = run("go")
