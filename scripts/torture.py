@@ -66,14 +66,19 @@ class Torture:
         self.counts: Counter[str] = Counter()
         self.doing = ""
         self._numbers = itertools.count()
-        rig.model.default = self.reply
+        self._contexts: list[list[Json]] = []
+        rig.model.default, rig.model.keep_requests = self.reply, False
 
     def mark(self) -> str:
         return f"<{next(self._numbers)}>"
 
     def reply(self, body: bytes) -> Reply:
         """The model does as the newest message says."""
-        newest = json.dumps(json.loads(body)["input"][-1])
+        try:
+            self._contexts.append(context := json.loads(body)["input"])
+        except ValueError:  # The server died as it was asking.
+            return 400
+        newest = json.dumps(context[-1])
         if "run a command" in newest:
             return call("exec_command", cmd="sleep 0.02; echo done", login=False)
         pause = 0.15 if "stream slowly" in newest else 0.003 if "stream" in newest else 0.0
@@ -190,10 +195,10 @@ class Torture:
         thread.reverting = None
         resumed = client.ask("thread/resume", threadId=thread_id)["thread"]["turns"]
         require(resumed == stored, f"{thread_id}: resuming changed its history")
-        self.rig.model.requests.clear()
+        self._contexts.clear()
         probe = client.turn(thread_id, mark := self.mark())
         require(probe["status"] == "completed", f"{thread_id}: a new turn ended as {probe}")
-        context = next(request["input"] for request in self.rig.model.requests if mark in marks_in(request["input"]))
+        context = next(context for context in self._contexts if mark in marks_in(context))
         compare(thread_id, thread, stored, context)
         # What was there unacknowledged has been shown now, so it too must stay.
         thread.turns = {

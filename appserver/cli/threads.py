@@ -4,7 +4,6 @@ import argparse
 import itertools
 import os
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 
 from appserver.cli.output import say, say_json, say_line
@@ -75,15 +74,10 @@ def _row(thread: Thread) -> str:
 
 def _tree(store: Store, root: StoredRollout) -> list[Json]:
     """The turns of the thread and of its sub-agents, each under the turn that started it."""
-    spawned: defaultdict[str | None, list[str]] = defaultdict(list)
-    for archived in (False, True):
-        for thread in store.index.scan(Scan(archived, descending=False), (), lambda rest: [s.thread for s in rest]):
-            spawned[thread["parentThreadId"]].append(thread["id"])
+    files = filter(None, map(store.find, sorted(store.index.descendants(root.header.id))))
     nodes: dict[str, Json] = {}
     tops: list[Json] = []
-    rollouts = [root]
-    for rollout in rollouts:  # Parents come first, so a turn's parent is known by the time that it is met.
-        rollouts += [store.read(file) for file in map(store.find, spawned.pop(rollout.header.id, ())) if file]
+    for rollout in (root, *map(store.read, files)):  # Oldest first, so a turn's parent is known when it is met.
         for turn in rollout.fold.history.turns:
             shown = rollout.turn(turn, "summary")
             prompts = [prompt_text(item["content"]) for item in shown["items"] if item["type"] == "userMessage"]

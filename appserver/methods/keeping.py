@@ -1,5 +1,8 @@
 """Looking after stored threads: archiving, deleting, naming and marking them."""
 
+import contextlib
+from collections.abc import Awaitable, Callable
+
 import anyio.to_thread
 
 from appserver.methods.call import Call
@@ -16,38 +19,20 @@ MAX_NAME = 4000
 
 
 async def archive(call: Call, params: ThreadParams) -> Empty:
-    store, thread_id = call.manager.store, check_id(params.thread_id, "session")
-    if (thread := call.manager.loaded.get(thread_id)) and thread.path:
-        await thread.rollout.commit(*thread.unsaved_settings())
-        await thread.close()
-    if not (file := await anyio.to_thread.run_sync(store.find, thread_id)) or file.archived:
-        raise no_rollout(thread_id)
-    await anyio.to_thread.run_sync(store.set_archived, thread_id, True)
-    call.then_broadcast("thread/archived", threadId=thread_id)
+    await _archive(call, check_id(params.thread_id, "session"))
+    await _for_sub_agents(call, params.thread_id, _archive)
     return {}
 
 
 async def unarchive(call: Call, params: ThreadParams) -> ThreadResponse:
-    store, thread_id = call.manager.store, check_id(params.thread_id, "session")
-    if not (file := await anyio.to_thread.run_sync(store.find, thread_id)) or not file.archived:
-        raise RpcError(f"no archived rollout found for thread id {thread_id}")
-    await anyio.to_thread.run_sync(store.set_archived, thread_id, False)
-    call.then_broadcast("thread/unarchived", threadId=thread_id)
-    return {"thread": call.manager.describe(await call.manager.view(thread_id))}
+    await _unarchive(call, check_id(params.thread_id, "session"))
+    await _for_sub_agents(call, params.thread_id, _unarchive)
+    return {"thread": call.manager.describe(await call.manager.view(params.thread_id))}
 
 
 async def delete(call: Call, params: ThreadParams) -> Empty:
-    store, thread_id = call.manager.store, check_id(params.thread_id)
-    thread = call.manager.loaded.get(thread_id)
-    if thread and not thread.path:
-        raise RpcError(f"thread is not persisted and cannot be deleted: {thread_id}")
-    if not thread and not await anyio.to_thread.run_sync(store.find, thread_id):
-        raise no_rollout(thread_id)
-    await anyio.to_thread.run_sync(store.check_deletable, thread_id)
-    if thread:
-        await thread.close()
-    await anyio.to_thread.run_sync(store.delete, thread_id)
-    call.then_broadcast("thread/deleted", threadId=thread_id)
+    await _delete(call, check_id(params.thread_id))
+    await _for_sub_agents(call, params.thread_id, _delete)
     return {}
 
 
@@ -78,3 +63,49 @@ async def update_read_state(call: Call, params: ReadStateParams) -> ReadStateRes
         await rollout.commit(Record("appserver_read_state", {**state}))
     call.then_broadcast("thread/readState/changed", threadId=params.thread_id, readState=state)
     return {"readState": state}
+
+
+async def _archive(call: Call, thread_id: str) -> None:
+    store = call.manager.store
+    if (thread := call.manager.loaded.get(thread_id)) and thread.path:
+        await thread.rollout.commit(*thread.unsaved_settings())
+        await thread.close()
+    if not (file := await anyio.to_thread.run_sync(store.find, thread_id)) or file.archived:
+        raise no_rollout(thread_id)
+    await anyio.to_thread.run_sync(store.set_archived, thread_id, True)
+    call.then_broadcast("thread/archived", threadId=thread_id)
+
+
+async def _unarchive(call: Call, thread_id: str) -> None:
+    store = call.manager.store
+    if not (file := await anyio.to_thread.run_sync(store.find, thread_id)) or not file.archived:
+        raise RpcError(f"no archived rollout found for thread id {thread_id}")
+    await anyio.to_thread.run_sync(store.set_archived, thread_id, False)
+    call.then_broadcast("thread/unarchived", threadId=thread_id)
+
+
+async def _delete(call: Call, thread_id: str) -> None:
+    store, thread = call.manager.store, call.manager.loaded.get(thread_id)
+    if thread and not thread.path:
+        raise RpcError(f"thread is not persisted and cannot be deleted: {thread_id}")
+    if not thread and not await anyio.to_thread.run_sync(store.find, thread_id):
+        raise no_rollout(thread_id)
+    await anyio.to_thread.run_sync(store.check_deletable, thread_id)
+    if thread:
+        await thread.close()
+    await anyio.to_thread.run_sync(store.delete, thread_id)
+    call.then_broadcast("thread/deleted", threadId=thread_id)
+
+
+async def _for_sub_agents(call: Call, thread_id: str, action: Callable[[Call, str], Awaitable[None]]) -> None:
+    """They go with their parent, as lists do not show them. One that cannot, such as another process's, stays."""
+    done = {thread_id}
+    # A sub-agent may spawn another until it is closed.
+    while found := [
+        i for i in await anyio.to_thread.run_sync(call.manager.store.index.descendants, thread_id) if i not in done
+    ]:
+        done.update(found)
+        for descendant in found:
+            async with call.manager.order(descendant):
+                with contextlib.suppress(RpcError):
+                    await action(call, descendant)

@@ -53,10 +53,7 @@ async def stored(call: Call, params: ThreadListParams) -> ThreadListResponse:
 def _find(store: Store, scan: Scan, live: list[Summary], params: ThreadListParams, count: int) -> list[Summary]:
     """Loaded threads are as their owner has them, and the rest as the index does."""
     names, loaded_ids = store.names.all(), {summary.thread["id"] for summary in live}
-    parents = {summary.thread["id"]: summary.thread["parentThreadId"] for summary in live}
-    for archived in (False, True) if params.ancestor_thread_id else ():
-        parents |= store.index.scan(Scan(archived), loaded_ids, _parents)
-    wanted = _filter(params, parents)
+    wanted = _filter(params, set(store.index.descendants(ancestor) if (ancestor := params.ancestor_thread_id) else ()))
     ahead = [s for s in live if not scan.archived and (not scan.start or _reached(scan, s))]
     ahead.sort(key=lambda summary: _place(scan, summary), reverse=scan.descending)
 
@@ -81,22 +78,11 @@ def _reached(scan: Scan, summary: Summary) -> bool:
     return _place(scan, summary) <= scan.start if scan.descending else _place(scan, summary) >= scan.start
 
 
-def _parents(summaries: Iterator[Summary]) -> dict[str, str | None]:
-    return {summary.thread["id"]: summary.thread["parentThreadId"] for summary in summaries}
-
-
-def _filter(params: ThreadListParams, parents: dict[str, str | None]) -> Callable[[Thread], bool]:
+def _filter(params: ThreadListParams, descendants: set[str]) -> Callable[[Thread], bool]:
     cwds = {absolute_cwd(cwd) for cwd in ([params.cwd] if isinstance(params.cwd, str) else params.cwd or ())}
     parent, ancestor, term = params.parent_thread_id, params.ancestor_thread_id, params.search_term
     kinds = set(params.source_kinds or (() if parent or ancestor else ("cli", "vscode")))
     excluded = set(params.excluded_thread_ids or ())
-
-    def descends(thread: Thread) -> bool:
-        seen = [thread["parentThreadId"]]
-        while seen[-1] not in (None, ancestor, *seen[:-1]):
-            seen.append(parents.get(seen[-1] or ""))
-        return seen[-1] == ancestor
-
     return lambda thread: (
         thread["id"] not in excluded
         and (not cwds or thread["cwd"] in cwds)
@@ -104,7 +90,7 @@ def _filter(params: ThreadListParams, parents: dict[str, str | None]) -> Callabl
         and (not params.model_providers or thread["modelProvider"] in params.model_providers)
         and (not kinds or not kinds.isdisjoint(_source_kinds(thread["source"])))
         and (not parent or thread["parentThreadId"] == parent)
-        and (not ancestor or descends(thread))
+        and (not ancestor or thread["id"] in descendants)
     )
 
 

@@ -1,7 +1,7 @@
 """Reading a rollout's turns and items a page at a time."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import anyio.lowlevel
 
@@ -10,8 +10,8 @@ from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.protocol.history import ItemEntry, ItemsListParams, ItemsPage
 from appserver.protocol.threads import BackwardsCursors, TurnsPage, TurnsPageParams
 from appserver.protocol.turns import Turn
-from appserver.rollout.history import StoredTurn
 from appserver.rollout.rollout import Rollout
+from appserver.rollout.turns import StoredTurn
 from appserver.threads.manager import Manager
 
 TURNS_AT_ONCE = 16
@@ -34,7 +34,7 @@ def turns_page(rollout: Rollout, running: str | None, params: TurnsPageParams, c
     if cursor and start is None:
         raise bad_cursor(cursor)
     size = page_size(params.limit)
-    turns = history.turns[start::step][: size + 1]
+    turns = list(itertools.islice(history.turns.walk(start, step), size + 1))
     return {
         "data": [rollout.turn(turn, params.items_view, running) for turn in turns[:size]],
         "nextCursor": make_cursor(scope, turns[size].id) if len(turns) > size else None,
@@ -65,8 +65,10 @@ def items_page(rollout: Rollout, params: ItemsListParams) -> ItemsPage:
 
 def backwards_cursors(rollout: Rollout) -> BackwardsCursors:
     """They point at the newest turn and the newest item."""
-    turns, scope = rollout.fold.history.turns if rollout.header.mode == "paginated" else [], rollout.header.id
-    items = (make_cursor(scope, turn.id, item_id) for turn in reversed(turns) for item_id in reversed(turn.items))
+    turns, scope = rollout.fold.history.turns, rollout.header.id
+    if rollout.header.mode == "legacy":
+        return {"turnsBackwardsCursor": None, "itemsBackwardsCursor": None}
+    items = (make_cursor(scope, turn.id, item_id) for turn in turns.walk(step=-1) for item_id in reversed(turn.items))
     return {
         "turnsBackwardsCursor": make_cursor(scope, turns[-1].id) if turns else None,
         "itemsBackwardsCursor": next(items, None),
@@ -87,7 +89,12 @@ def _places(rollout: Rollout, params: ItemsListParams) -> Iterator[tuple[StoredT
         turn_id, item_id = read_cursor(cursor, rollout.header.id, str, str)
         if not (first := history.find(turn_id)) or item_id not in first.items:
             raise bad_cursor(cursor)
-    for turn in history.turns[history.position(first.id) if first else None :: step]:
-        if params.turn_id in (None, turn.id):
-            ids = list(turn.items)[::step]
-            yield from ((turn, found) for found in ids[ids.index(item_id or "") + skip if turn is first else 0 :])
+    origin = history.position(first.id) if first else None
+    turns: Iterable[StoredTurn] = history.turns.walk(origin, step)
+    if params.turn_id is not None:
+        only = history.position(params.turn_id)
+        turns = [history.turns[only]] if only is not None and (origin is None or (only - origin) * step >= 0) else []
+    for turn in turns:
+        ids = list(turn.items)[::step]
+        start = ids.index(item_id or "") + skip if first and turn.id == first.id else 0
+        yield from ((turn, found) for found in ids[start:])

@@ -86,6 +86,9 @@ async def _resumed(call: Call, params: ThreadResumeParams) -> tuple[Thread, bool
             call.manager, ThreadStartParams.parse(given), _originator(call), context
         ), True
     thread_id = _named_id(params)
+    if thread_id != params.thread_id:  # The request has queued for the wrong thread.
+        call.release()
+        await call.queue(thread_id)
     if thread := _stored_and_loaded(call, thread_id):
         if not (thread.abandoned and opening.overrides_anything(params)):
             if records := opening.new_instructions(thread.rollout, params):

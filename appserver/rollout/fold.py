@@ -13,13 +13,14 @@ from appserver.protocol.turns import TokenUsage
 from appserver.rollout import legacy_items
 from appserver.rollout.context import Context
 from appserver.rollout.header import Header
-from appserver.rollout.history import History, StoredTurn
+from appserver.rollout.history import History
 from appserver.rollout.records import MALFORMED, Place, Record, event
 from appserver.rollout.recovery import Unsettled
 from appserver.rollout.shapes import as_number, conforming
 from appserver.rollout.stored_items import store_item
 from appserver.rollout.stored_settings import load_settings, load_turn_context
 from appserver.rollout.stored_turns import load_counts, load_error
+from appserver.rollout.turns import StoredTurn
 from appserver.support.clock import from_iso
 from appserver.support.jsons import Json
 
@@ -86,7 +87,7 @@ class Fold:
             "settings": self.settings,
             "reverted": [[span.start, span.stop] for span in self.reverted],
             "context": self.context.state(),
-            "history": self.history.state(self.context.windows()),
+            "history": self.history.state(),
             "unsettled": self._unsettled.state(),
         }
 
@@ -98,7 +99,7 @@ class Fold:
             fold.settings["permissions"] = Permissions(**fields | {"paths": tuple(map(tuple, fields["paths"]))})
         fold.reverted = [range(*span) for span in state["reverted"]]
         fold.context.restore(state["context"])
-        fold.history.restore(state["history"], fold.context.windows())
+        fold.history.restore(state["history"])
         fold._unsettled.restore(state["unsettled"])
         return fold
 
@@ -119,7 +120,7 @@ class Fold:
             case "appserver_text":
                 self._unsettled.add_text(payload)
             case "appserver_briefing":
-                self.context.briefing = self.context.briefing | payload
+                self.context.brief(payload)
             case "appserver_instructions":
                 texts = {key: text for key, text in payload.items() if isinstance(text, str)}
                 self.base_instructions = texts.get("base", self.base_instructions)
@@ -161,12 +162,14 @@ class Fold:
 
     def _turn(self, payload: Json) -> StoredTurn | None:
         """The turn that a record names, or else the newest. One whose opening record was lost is opened here."""
-        turn_id = payload.get("turn_id")
+        turn_id, turns = payload.get("turn_id"), self.history.turns
         if not turn_id or not isinstance(turn_id, str) or not (self._explicit_turns or "item" in payload):
-            return self.history.turns[-1] if self.history.turns else None
+            return turns.editable(len(turns) - 1) if turns else None
         if turn_id in self.history.reverted:
             return None
-        if not (turn := self.history.find(turn_id)):
+        if (position := turns.position(turn_id)) is not None:
+            turn = turns.editable(position)
+        else:
             self.settle()
             turn = self.history.open(turn_id, self._offset, self.context.mark())
         self.history.describe(turn, payload)
@@ -182,6 +185,8 @@ class Fold:
     def _open_implicit_turn(self, timestamp: str | None) -> None:
         """Old rollouts do not mark turns. The prompt has just joined the context, and belongs to this one."""
         turn_id = f"rollout-{len(self.history.turns) + len(self.history.reverted)}"
+        if self.history.position(turn_id) is not None:
+            return
         self.history.open(turn_id, self._offset, self.context.mark(back=1)).status = "completed"
         self._touch(timestamp, True)
 

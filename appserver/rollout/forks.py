@@ -1,5 +1,6 @@
 """A fork is a full copy, so it needs nothing of its source and the reference reads it without conditions."""
 
+import itertools
 from collections.abc import Iterator
 
 from appserver.rollout.header import Header
@@ -16,7 +17,7 @@ def fork_lines(source: Rollout, header: Header, turns: int) -> Iterator[bytes]:
     """The lines of a fork with the first so many turns. What the source holds now is what is copied, whenever it is."""
     history = source.fold.history
     end = history.turns[turns].offset if turns < len(history.turns) else source.storage.size
-    kept = {turn.id for turn in history.turns[:turns]}
+    kept = {turn.id for turn in itertools.islice(history.turns, turns)}
     reverted, records = list(source.fold.reverted), decode(lines(source.storage))
 
     def copy() -> Iterator[bytes]:

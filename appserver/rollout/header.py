@@ -6,7 +6,7 @@ from typing import Any
 from appserver import PROTOCOL_VERSION
 from appserver.protocol.threads import DynamicTool, GitInfo, HistoryMode
 from appserver.rollout.records import Record
-from appserver.rollout.shapes import conforming
+from appserver.rollout.shapes import as_folder, as_text, conforming
 from appserver.support.clock import from_iso, iso
 from appserver.support.jsons import Json, without_nulls
 
@@ -40,7 +40,7 @@ class Header:
         source: Any = self.source
         match source:
             case {"subagent": {"thread_spawn": {"depth": int()} as spawn}}:
-                return dict(spawn)
+                return dict(spawn) | {name: as_text(spawn.get(name)) for name in ("agent_nickname", "agent_role")}
         return {}
 
     def to_record(self) -> Record:
@@ -75,6 +75,10 @@ class Header:
         def get(name: str, kind: Any = str, table: Json = stored) -> Any:
             return table[name] if isinstance(table.get(name), kind) else None
 
+        def label(name: str) -> str:
+            """It goes in the HTTP headers of every request to the model."""
+            return text.strip() if (text := get(name)) and text.isprintable() else ""
+
         own, git, base, prompt = (get(n, dict) or {} for n in ("appserver", "git", "history_base", "base_instructions"))
         # The reference also stores its built-in prompt, which describes tools that are not ours.
         built_in = (get("provenance", dict, prompt) or {}).get("type") == "model"
@@ -82,10 +86,10 @@ class Header:
         header = cls(
             id=thread_id,
             created_ms=from_iso(stored["timestamp"]),
-            session_id=get("session_id") or thread_id,
-            cwd=get("cwd") or "/",
+            session_id=label("session_id") or thread_id,
+            cwd=as_folder(stored.get("cwd")) or "/",
             provider=get("model_provider"),
-            originator=get("originator") or "",
+            originator=label("originator"),
             cli_version=get("cli_version") or "",
             mode="paginated" if stored.get("history_mode") == "paginated" else "legacy",
             extended=own.get("extended") is True,

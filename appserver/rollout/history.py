@@ -1,60 +1,29 @@
 """The turns that a client sees, as a fold over a rollout's records. Items stay in the storage until asked for."""
 
-import dataclasses
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-from appserver.protocol.turns import TurnError, TurnStatus
-from appserver.rollout.context import Mark, Window
+from appserver.rollout.context import Mark
 from appserver.rollout.legacy_items import ITEM_OF
 from appserver.rollout.records import Place
 from appserver.rollout.shapes import as_number, as_text
 from appserver.rollout.stored_items import PLAIN, wire_type
 from appserver.rollout.stored_turns import load_error
+from appserver.rollout.turns import StoredItem, StoredTurn, Turns
 from appserver.support.jsons import Json
 
 _WIRE_TYPES = {kind[0].upper() + kind[1:]: kind for kind in PLAIN}
 
 
-class StoredItem(NamedTuple):
-    type: str
-    places: Sequence[Place]
-
-
-@dataclass(slots=True)
-class StoredTurn:
-    id: str
-    offset: int  # Where its first record is.
-    mark: Mark  # The context before it.
-    numbered: int  # How many legacy items had been numbered before it.
-    root_id: str | None = None
-    parent_id: str | None = None
-    status: TurnStatus = "inProgress"  # Until a closing record comes, which after a crash is never.
-    error: TurnError | None = None
-    started_at: int | None = None
-    completed_at: int | None = None
-    duration_ms: int | None = None
-    items: dict[str, StoredItem] = field(default_factory=dict)
-
-    def ids_of(self, kind: str) -> list[str]:
-        return [item_id for item_id, item in self.items.items() if item.type == kind]
-
-
-_PLAIN_FIELDS = [member.name for member in dataclasses.fields(StoredTurn)][3:-1]  # Between the mark and the items.
-
-
 class History:
     def __init__(self) -> None:
-        self.turns: list[StoredTurn] = []
+        self.turns = Turns()
         self.reverted: set[str] = set()
         self.had_prompt = False
-        self._positions: dict[str, int] = {}
         self._client_ids: dict[str, str] = {}
         self._numbered = 0
 
     def position(self, turn_id: str | None) -> int | None:
-        return self._positions.get(turn_id or "")
+        return self.turns.position(turn_id or "")
 
     def find(self, turn_id: str | None) -> StoredTurn | None:
         position = self.position(turn_id)
@@ -64,7 +33,6 @@ class History:
         return self.find(self._client_ids.get(client_id))
 
     def open(self, turn_id: str, offset: int, mark: Mark) -> StoredTurn:
-        self._positions[turn_id] = len(self.turns)
         self.turns.append(turn := StoredTurn(turn_id, offset, mark, self._numbered))
         return turn
 
@@ -100,37 +68,18 @@ class History:
 
     def drop_from(self, position: int) -> StoredTurn:
         """Revert the turn at this position and all after it, and return the first of them."""
-        dropped = self.turns[position:]
-        del self.turns[position:]
-        for turn in dropped:
-            del self._positions[turn.id]
-            self.reverted.add(turn.id)
+        dropped = self.turns.drop_from(position)
+        self.reverted.update(turn.id for turn in dropped)
         self._numbered = dropped[0].numbered
         return dropped[0]
 
-    def state(self, windows: list[Window]) -> list[Any]:
-        numbers = {window: number for number, window in enumerate(windows)}
-        turns, briefing = [], None
-        for turn in self.turns:
-            window, length, used, told = turn.mark
-            items = [[item_id, *item] for item_id, item in turn.items.items()]
-            plain = [getattr(turn, name) for name in _PLAIN_FIELDS]
-            turns.append(
-                [turn.id, turn.offset, numbers[window], length, used, None if told == briefing else told, items, *plain]
-            )
-            briefing = told
-        return [turns, sorted(self.reverted), self.had_prompt, self._client_ids, self._numbered]
+    def state(self) -> list[Any]:
+        return [self.turns.state(), sorted(self.reverted), self.had_prompt, self._client_ids, self._numbered]
 
-    def restore(self, state: list[Any], windows: list[Window]) -> None:
+    def restore(self, state: list[Any]) -> None:
         turns, reverted, self.had_prompt, self._client_ids, self._numbered = state
+        self.turns.restore(turns)
         self.reverted = set(reverted)
-        briefing: dict[str, str] = {}
-        for turn_id, offset, window, length, used, told, items, *plain in turns:
-            briefing = briefing if told is None else told
-            turn = StoredTurn(turn_id, offset, Mark(windows[window], length, used, briefing), *plain)
-            turn.items = {item_id: StoredItem(kind, places) for item_id, kind, places in items}
-            self._positions[turn_id] = len(self.turns)
-            self.turns.append(turn)
 
     def _add(self, turn: StoredTurn, item_id: str, item: StoredItem, fields: Json) -> None:
         turn.items[item_id] = item

@@ -31,10 +31,11 @@ pragma synchronous = off;
 pragma secure_delete = on;
 create table if not exists folders_1 (folder text primary key, stamp int);
 create table if not exists rollouts_1 (
-    folder text, name text, stamp text, id text, newness text, archived int,
+    folder text, name text, stamp text, id text, parent_id text, newness text, archived int,
     created_at int, updated_at int, recency_at int, summary blob, primary key (folder, name)
 );
 create index if not exists rollouts_1_id on rollouts_1 (id, newness);
+create index if not exists rollouts_1_parent_id on rollouts_1 (parent_id);
 create index if not exists rollouts_1_created_at on rollouts_1 (archived, created_at, id);
 create index if not exists rollouts_1_updated_at on rollouts_1 (archived, updated_at, id);
 create index if not exists rollouts_1_recency_at on rollouts_1 (archived, recency_at, id);
@@ -60,19 +61,32 @@ class Index:
 
     def scan(self, scan: Scan, loaded: Collection[str], take: Callable[[Iterator[Summary]], T]) -> T:
         """Give `take` the summaries in order, but for those of loaded threads, which their owner knows better."""
+        going_on = scan.start and self._passed_over is not None and self._passed_over.issubset(loaded)
+        if thorough := scan.key != "created_at" and not going_on:
+            self._passed_over = set(loaded)
+
+        def work(tables: _Tables) -> T:
+            with contextlib.closing(tables.summaries(scan)) as summaries:
+                return take(summaries)
+
+        return self._use(work, loaded, thorough)
+
+    def descendants(self, thread_id: str) -> list[str]:
+        """The sub-agents that a thread spawned, and theirs, each after its parent."""
+        return self._use(lambda tables: tables.descendants(thread_id))
+
+    def refresh(self) -> None:
+        self._use(lambda tables: None)
+
+    def _use(self, work: Callable[["_Tables"], T], loaded: Collection[str] = (), thorough: bool = False) -> T:
+        def run(db: sqlite3.Connection) -> T:
+            tables = _Tables(self._home, db, loaded)
+            tables.catch_up(thorough)
+            result = work(tables)
+            tables.commit()
+            return result
+
         with self._lock:
-            going_on = scan.start and self._passed_over is not None and self._passed_over.issubset(loaded)
-            if thorough := scan.key != "created_at" and not going_on:
-                self._passed_over = set(loaded)
-
-            def run(db: sqlite3.Connection) -> T:
-                tables = _Tables(self._home, db, loaded)
-                tables.catch_up(thorough)
-                with contextlib.closing(tables.summaries(scan)) as summaries:
-                    taken = take(summaries)
-                tables.commit()
-                return taken
-
             for _ in range(2):
                 try:
                     with contextlib.closing(self._connect()) as db:
@@ -146,6 +160,15 @@ class _Tables:
                 self._db.execute(statement, values)
         self._changes.clear()
 
+    def descendants(self, thread_id: str) -> list[str]:
+        query = """
+            with recursive family (id) as (
+                select ?1 union select child.id from rollouts_1 as child join family on parent_id = family.id
+            )
+            select id from family where id != ?1
+        """
+        return [found for (found,) in self._db.execute(query, (thread_id,))]
+
     def _read_folder(self, folder: str) -> bool:
         """False if a file could not be read, so that it is tried again."""
         known = dict(self._db.execute("select name, stamp from rollouts_1 where folder = ?", (folder,)))
@@ -171,8 +194,8 @@ class _Tables:
         stamp = "until its base is back" if rollout.missing_base else stamp
         times = summary.created_at, summary.updated_at, summary.recency_at
         data = bytes(memoryview(dumps(tuple(summary))))  # Without the spare room that orjson leaves.
-        row = folder, name, stamp, file.thread_id, file.newness, file.archived, *times, data
-        self._changes.append(("replace into rollouts_1 values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row))
+        row = folder, name, stamp, file.thread_id, rollout.header.parent_id, file.newness, file.archived, *times, data
+        self._changes.append(("replace into rollouts_1 values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row))
         return summary
 
 

@@ -19,8 +19,8 @@ _UNCOUNTED = (
 
 def revert_records(rollout: Rollout, position: int) -> list[Record]:
     """They drop the turn at this position, and all after it."""
-    turns = rollout.fold.history.turns[position:]
-    messages = sum(map(_counts, rollout.fold.context.everything(rollout.payload_at, since=turns[0].mark)))
+    turns = list(rollout.fold.history.turns.walk(position))
+    messages = sum(map(_counts, rollout.fold.context.everything(rollout.payload_at, turns[0].mark.length)))
     count, blanks = messages, []
     if rollout.header.mode == "legacy":
         count = max(messages, len(turns))

@@ -10,12 +10,12 @@ from appserver.protocol.turns import ItemsView, Turn
 from appserver.rollout import legacy_items
 from appserver.rollout.fold import Fold
 from appserver.rollout.header import Header
-from appserver.rollout.history import StoredTurn
 from appserver.rollout.policy import Level, level_of
 from appserver.rollout.records import MALFORMED, Place, Record, decode, encode
 from appserver.rollout.shapes import as_number
 from appserver.rollout.storage import Storage, lines
 from appserver.rollout.stored_items import load_item
+from appserver.rollout.turns import StoredTurn
 from appserver.support.clock import iso, now_ms
 from appserver.support.jsons import Json, loads
 

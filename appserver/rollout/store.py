@@ -98,8 +98,6 @@ class Store:
                 raise RpcError(f"cannot delete thread {thread_id}: forked history still references it")
 
     def delete(self, thread_id: str) -> None:
-        from appserver.rollout.index import Scan
-
         with WriterLock(self.home, thread_id):
             for file in self._files(thread_id):
                 os.unlink(file.path)
@@ -107,7 +105,7 @@ class Store:
         Checkpoint(self.home, thread_id).remove()
         self.names.remove(thread_id)
         _view.cache_clear()
-        self.index.scan(Scan(), (), lambda _: None)  # The index holds its first prompt, which must go too.
+        self.index.refresh()  # The index holds its first prompt, which must go too.
 
     def _files(self, thread_id: str) -> list[RolloutFile]:
         return [file for file in find_files(self.home, thread_id) if file.thread_id == thread_id]

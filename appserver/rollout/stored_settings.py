@@ -1,12 +1,14 @@
 """Settings, to and from the records that the reference restores them from."""
 
 from dataclasses import replace
+from typing import get_args
 
 from appserver.config.permissions import PROTECTED, Permissions, from_policy
 from appserver.config.settings import Settings
+from appserver.protocol.policies import ApprovalsReviewer, Personality, ReasoningSummary
 from appserver.rollout.casing import snake, snake_keys
 from appserver.rollout.records import Record, event
-from appserver.rollout.shapes import as_text
+from appserver.rollout.shapes import as_folder, as_text
 from appserver.support.jsons import Json, without_nulls
 
 # Each setting that is stored as it is, under the name that it has there.
@@ -20,6 +22,7 @@ NAMES = {
     "service_tier": "service_tier",
     "personality": "personality",
 }
+_CHOICES = {"reviewer": ApprovalsReviewer, "summary": ReasoningSummary, "personality": Personality}
 
 
 def settings_record(thread_id: str, settings: Settings) -> Record:
@@ -51,7 +54,7 @@ def turn_context_record(turn_id: str, root_id: str, settings: Settings) -> Recor
 def load_settings(stored: Json) -> Json:
     """Fields of `Settings`, from the `thread_settings` of a record."""
     mode = stored["collaboration_mode"]
-    fields: Json = {field: as_text(stored.get(name)) for field, name in NAMES.items()}
+    fields: Json = {field: _setting(field, stored.get(name)) for field, name in NAMES.items()}
     required = {field: fields.pop(field) for field in ("model", "provider", "cwd", "reviewer")}
     required |= {
         "approval_policy": _approval_policy(stored["approval_policy"]),
@@ -63,8 +66,15 @@ def load_settings(stored: Json) -> Json:
 
 
 def load_turn_context(stored: Json) -> Json:
-    fields = {field: as_text(stored.get(field)) for field in ("model", "effort", "cwd")}
+    fields = {field: _setting(field, stored.get(field)) for field in ("model", "effort", "cwd")}
     return without_nulls(fields | {"approval_policy": _approval_policy(stored["approval_policy"])})
+
+
+def _setting(field: str, stored: object) -> str | None:
+    """None for a value that cannot be used, which leaves the choice to the configuration."""
+    if field in _CHOICES and stored not in get_args(_CHOICES[field]):
+        return None
+    return as_folder(stored) if field == "cwd" else as_text(stored)
 
 
 def _approval_policy(stored: object) -> object:

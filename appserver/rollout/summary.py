@@ -64,6 +64,8 @@ def _wire_source(source: str | Json) -> str | Json:
             return source
         case "mcp":
             return "appServer"
-        case {"subagent": origin}:
+        case {"subagent": "review" | "compact" | "memory_consolidation" | {"other": str()} as origin}:
+            return {"subAgent": origin}
+        case {"subagent": {"thread_spawn": {"depth": int(), "parent_thread_id": str()}} as origin}:
             return {"subAgent": origin}
     return "unknown"
