@@ -1,5 +1,7 @@
 """The Chat Completions API, as OpenAI defines it and as compatible servers bend it."""
 
+import contextlib
+import itertools
 from collections.abc import Iterator
 
 from appserver.config.schema import ConfigValues
@@ -12,6 +14,8 @@ from appserver.support.jsons import Json, dumps, loads, to_text, without_nulls
 
 # Servers name the field for reasoning in two ways, and want it back under the name that they gave it.
 _REASONING_FIELDS = {"chat:reasoning_content": "reasoning_content", "chat:reasoning": "reasoning"}
+# In `encrypted_content`, before OpenRouter's `reasoning_details`: signatures that some models demand after a call.
+_DETAILS = "chat:details:"
 
 
 class Chat(Translator):
@@ -21,6 +25,7 @@ class Chat(Translator):
     def __init__(self, request: Request, values: ConfigValues) -> None:
         super().__init__(request, values)
         self._latest: dict[int | None, PartialCall] = {}  # By index.
+        self._details: list[Json] = []
         self._finish_reason = ""
         self._usage: Json = {}
 
@@ -55,6 +60,8 @@ class Chat(Translator):
                     self.think(thought)
                     self.sealed = sealed
                     break  # Some servers fill both.
+            if details := delta.get("reasoning_details"):
+                self._details += as_objects(details)
             if text := as_text(delta.get("content") or delta.get("refusal")):
                 self.say(text)
             if fragments := delta.get("tool_calls"):
@@ -79,6 +86,9 @@ class Chat(Translator):
             case "length":
                 self.close_item()
                 raise failures.cut_off()
+        if self._details and self.calls:
+            self.think("")
+            self.sealed = _DETAILS + to_text(_joined(self._details))
         self.close_item()
         self.release_calls()
         self.complete(_usage(self._usage))
@@ -111,6 +121,30 @@ def _is_whole(call: PartialCall) -> bool:
     return True
 
 
+def _joined(details: list[Json]) -> list[Json]:
+    """The text of a block comes in pieces, and its signature with the last."""
+    blocks = []
+    for (kind, _), group in itertools.groupby(details, lambda detail: (detail.get("type"), detail.get("index"))):
+        pieces = list(group)
+        if kind in ("reasoning.text", "reasoning.summary"):
+            key = kind.removeprefix("reasoning.")
+            fields = {name: value for piece in pieces for name, value in piece.items() if value not in (None, "")}
+            pieces = [fields | {key: "".join(as_text(piece.get(key)) for piece in pieces)}]
+        blocks += pieces
+    return blocks
+
+
+def _thoughts(round: Round) -> Json:
+    fields: Json = {}
+    for part in (part for part in round.assistant if isinstance(part, Reasoning)):
+        if field := _REASONING_FIELDS.get(part.sealed):
+            fields[field] = fields.get(field, "") + part.text
+        elif part.sealed.startswith(_DETAILS):
+            with contextlib.suppress(ValueError):  # A client can inject any item.
+                fields["reasoning_details"] = loads(part.sealed.removeprefix(_DETAILS).encode())
+    return fields
+
+
 def _messages(round: Round) -> Iterator[Json]:
     calls = round.calls
     if round.assistant:
@@ -125,10 +159,7 @@ def _messages(round: Round) -> Iterator[Json]:
                 }
                 for call in calls
             ]
-            # A model needs its reasoning back only to carry on after its calls.
-            for part in round.assistant:
-                if isinstance(part, Reasoning) and (field := _REASONING_FIELDS.get(part.sealed)):
-                    message[field] = message.get(field, "") + part.text
+            message |= _thoughts(round)  # A model needs its reasoning back only to carry on after its calls.
         yield message
 
     shown: Content = []  # A tool message holds only text, so its images follow in the user's.

@@ -116,6 +116,20 @@ async def test_chat_reasoning_goes_back_under_the_name_it_came_with(connect, ser
     assert {key: sent[key] for key in sent if key.startswith("reasoning")} == {field: "Hmm"}
 
 
+@pytest.mark.parametrize("between", [[], [chunk(content="Looking.")]])
+async def test_openrouters_signed_reasoning_goes_back_whole_with_its_calls(connect, service, between):
+    text = {"type": "reasoning.text", "index": 0, "format": "anthropic-claude-v1"}
+    sealed = [{"type": "reasoning.encrypted", "index": 1, "data": data} for data in "xy"]
+    thinking = [chunk(reasoning=word, reasoning_details=[text | {"text": word, "signature": None}]) for word in "ab"]
+    signature = chunk(reasoning_details=[text | {"signature": "signed"}])
+    service.will([*thinking, signature, *between, piece("run", "{}", id="a"), chunk(reasoning_details=sealed), DONE])
+    heard = await ask(connect("chat"))
+    await ask(connect("chat"), user("hi"), *heard.items, result("a", "done"))
+    sent = service.seen[1].body["messages"][2]
+    assert sent["reasoning_details"] == [text | {"text": "ab", "signature": "signed"}, *sealed]
+    assert heard.deltas("reasoning") == ["a", "b"] and len(sent["tool_calls"]) == 1
+
+
 async def test_instructions_open_a_chat_and_later_ones_are_marked(connect, service):
     await ask(connect("chat"), message("developer", "Rules"), user("hi"), message("developer", "More"))
     assert service.seen[0].body["messages"] == [
