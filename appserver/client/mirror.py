@@ -4,6 +4,7 @@ import contextlib
 import copy
 import fcntl
 import hashlib
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -37,7 +38,7 @@ def mirror_transcript(
                 fresh[key] = {**stored, "idempotencyKey": key}
     if not fresh and not (seen and transcript.mended):
         return 0
-    compact(fresh)  # What is not JSON fails here, before there is a file.
+    json.dumps(fresh, allow_nan=False)  # What is not JSON fails here, before there is a file.
 
     with _locked(path):
         if (current := path.read_bytes()) != seen:

@@ -105,7 +105,8 @@ def test_with_nothing_to_write_nothing_is_made(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("bad", "error"), [({"content": "x"}, ValueError), (said("x", identity="i", at=object()), TypeError)]
+    ("bad", "error"),
+    [({"content": "x"}, ValueError), (said("x", at=object()), TypeError), (said("x", at=float("nan")), ValueError)],
 )
 def test_a_bad_message_writes_none_of_its_batch(path, bad, error):
     with pytest.raises(error):
