@@ -1,5 +1,6 @@
 """The real server, the official SDK and a real model. It is too small to call tools, so only text is checked."""
 
+import json
 import socket
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pytest
 from openai_codex import Codex, CodexConfig
 
 from tests.support.apis import APIS
-from tests.support.asking import ask, user
+from tests.support.asking import ask, call, result, user
 from tests.support.steps import answers, restart, soon
 
 pytestmark = pytest.mark.real_model
@@ -103,6 +104,27 @@ def test_one_thread_moves_across_all_three(rig, client):
     assert all(city in text for city, text in zip(("Paris", "Rome", "Madrid", "Tokyo"), said, strict=True)), said
     assert taken == sorted(set(taken)), "each request holds the turns before it"
     assert answers(client.turns(thread)) == said
+
+
+def test_each_api_takes_every_tool_and_a_past_with_calls(rig, wire_api):
+    config = rig.home / "config.toml"
+    config.write_text(config.read_text().replace("false", "true"))
+    client = rig.start()
+    thread = client.thread(modelProvider=wire_api)
+    calls = [call("a", "exec_command", cmd="ls"), call("b", "exec_command", cmd="pwd")]
+    client.ask(
+        "thread/inject_items", threadId=thread, items=[user("Look."), *calls, result("a", "x"), result("b", "/")]
+    )
+    assert streamed(client, thread, "What is the capital of France?")
+
+
+def test_an_output_schema_is_enforced(client):
+    """Only on chat: on the other two, llama.cpp ignores the schema."""
+    city = {"city": {"type": "string", "enum": ["Paris", "Rome"]}}
+    schema = {"type": "object", "properties": city, "required": ["city"], "additionalProperties": False}
+    thread = client.thread(modelProvider="chat", baseInstructions=BRIEF)
+    turn = client.turn(thread, "What is the capital of France?", outputSchema=schema)
+    assert json.loads(answers([turn])[0]) == {"city": "Paris"}
 
 
 def test_the_built_in_provider_needs_no_table_and_no_model(rig, llama, monkeypatch):
