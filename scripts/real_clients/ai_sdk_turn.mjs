@@ -3,7 +3,9 @@ import { streamText } from "ai";
 import { createCodexAppServer } from "ai-sdk-provider-codex-cli";
 
 const [codexPath, prompt, threadId] = process.argv.slice(2);
-const provider = createCodexAppServer({ defaultSettings: { codexPath, logger: false } });
+const warnings = [];
+const logger = { debug() {}, info() {}, warn: (text) => warnings.push(text), error: (text) => warnings.push(text) };
+const provider = createCodexAppServer({ defaultSettings: { codexPath, logger } });
 const result = streamText({
   model: provider("scripted"),
   prompt,
@@ -18,5 +20,6 @@ for await (const part of result.fullStream) {
   if (part.type === "tool-result") tools.push(part.output);
 }
 const metadata = (await result.providerMetadata)["codex-app-server"];
-console.log(JSON.stringify({ text, tools, finishReason: await result.finishReason, threadId: metadata.threadId }));
+const finishReason = await result.finishReason;
+console.log(JSON.stringify({ text, tools, warnings, finishReason, threadId: metadata.threadId }));
 await provider.close();

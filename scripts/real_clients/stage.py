@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import threading
 from pathlib import Path
 
 from scripts.real_clients.tap import Tap
@@ -15,6 +16,7 @@ CACHE = HERE.parent.parent / ".cache" / "clients"
 # Only a shell turns the command into the figure, so an answer shows that the command ran and the model was told.
 FIRST, FIRST_ANSWER = "Please square 111", "The square is 12321"
 SECOND, SECOND_ANSWER = "Please square 222", "The square is 49284"
+ENDLESS, BEGINNING = "Please talk on and on", "Once upon a time"
 
 
 def reply(body):
@@ -22,12 +24,14 @@ def reply(body):
     request = json.loads(body)
     if request.get("text", {}).get("format"):
         return say('{"title": "Squares"}')
+    if ENDLESS in json.dumps(request["input"][-1]):
+        return say(f"{BEGINNING}\n\n", threading.Event())
     prompts = " ".join(json.dumps(item) for item in request["input"] if item.get("role") == "user")
     if not (asked := re.findall(r"Please square (\d+)", prompts)):
         return say("ok")
     if told := re.search(rf"square of {asked[-1]}: (\d+)", json.dumps(outputs(request))):
         return say("The square ", f"is {told[1]}")
-    if request["input"][-1] in outputs(request):
+    if request["input"][-1] in outputs(request) and "square of" in json.dumps(request["input"][-2]):
         return say(f"The command failed: {request['input'][-1]['output']}")
     return shell(f'echo "square of {asked[-1]}: $(({asked[-1]} * {asked[-1]}))"')
 
@@ -43,7 +47,7 @@ class Stage:
         rig.model.default = reply
 
     def run(self, *command, **env):
-        """One life of a client, and so of its server. Returns its stdout."""
+        """One life of a client, and so of its server. Returns its stdout, and keeps its stderr with the traffic."""
         done = subprocess.run(
             command,
             env=self.env | env,
@@ -53,6 +57,8 @@ class Stage:
             text=True,
             timeout=300,
         )
+        with open(self.tap.folder / "client.stderr", "a") as log:
+            log.write(done.stderr)
         assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
         return done.stdout
 

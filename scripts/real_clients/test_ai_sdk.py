@@ -15,4 +15,5 @@ def test_ai_sdk(stage):
 
     second = json.loads(stage.run("node", script, stage.server, SECOND, first["threadId"]))
     assert (second["finishReason"], second["text"], second["threadId"]) == ("stop", SECOND_ANSWER, first["threadId"])
+    assert first["warnings"] == second["warnings"] == []
     stage.assert_resumed()

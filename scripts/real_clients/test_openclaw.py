@@ -4,6 +4,7 @@ import json
 import shutil
 
 from scripts.real_clients.stage import FIRST, FIRST_ANSWER, SECOND, SECOND_ANSWER
+from tests.support.rig import call
 
 MODEL = "openai/gpt-5.5"
 
@@ -28,5 +29,8 @@ def test_openclaw(stage):
 
     agent = [stage.installed / "node_modules" / ".bin" / "openclaw", "agent", "--local", "--session-id", "squares"]
     assert FIRST_ANSWER in stage.run(*agent, "-m", FIRST)
+    rig.model.will(call("agents_list"))  # One of OpenClaw's own tools, which it does not send again on a resume.
     assert SECOND_ANSWER in stage.run(*agent, "-m", SECOND)
     stage.assert_resumed()
+    events = [message.get("params", {}) for message in stage.tap.conversations()[-1].log]
+    assert any(event["item"].get("tool") and event["item"].get("success") for event in events if "item" in event)
