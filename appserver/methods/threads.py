@@ -38,7 +38,8 @@ async def start(call: Call, params: ThreadStartParams) -> ThreadStartResponse:
 
 async def resume(call: Call, params: ThreadResumeParams) -> ThreadResumeResponse:
     thread, loaded_now = await _resumed(call, params)
-    call.release()
+    if not thread.abandoned:  # Otherwise it could be unloaded before the caller is subscribed.
+        call.release()
     turns = [] if params.exclude_turns else await all_turns(call.manager, thread.rollout)
     # Nothing waits from here on, so that the response and the events after it fit together.
     rollout, page, replay = thread.rollout, params.initial_turns_page, thread.audience.replay
@@ -47,7 +48,7 @@ async def resume(call: Call, params: ThreadResumeParams) -> ThreadResumeResponse
     response["initialTurnsPage"] = turns_page(rollout, call.manager.running(thread.id), page) if page else None
     if params.replay:
         response["replay"] = {"complete": not replay or replay.complete}
-    call.then(lambda: _catch_up(call, thread))
+    call.then(lambda: _catch_up(call, thread, replayed=bool(params.replay and replay)))
     if loaded_now:
         thread.announce_status()
         call.then(lambda: _warn(call, thread))
@@ -91,7 +92,7 @@ async def _resumed(call: Call, params: ThreadResumeParams) -> tuple[Thread, bool
         await call.queue(thread_id)
     if thread := _stored_and_loaded(call, thread_id):
         if not (thread.abandoned and opening.overrides_anything(params)):
-            if records := opening.new_instructions(thread.rollout, params):
+            if records := opening.amendments(thread.rollout, params):
                 await thread.rollout.commit(*records)
             return thread, False
         set_up(call.manager.source, params, vars(thread.settings))  # Overrides that are refused must not unload it.
@@ -162,9 +163,9 @@ def _warn(call: Call, thread: Thread) -> None:
         thread.warn(text)
 
 
-def _catch_up(call: Call, thread: Thread) -> None:
+def _catch_up(call: Call, thread: Thread, replayed: bool) -> None:
     fold, ids = thread.rollout.fold, {"threadId": thread.id}
-    if fold.usage and fold.history.turns:
+    if fold.usage and fold.history.turns and not replayed:  # A replay has the running turn's own.
         usage = {"turnId": fold.history.turns[-1].id, "tokenUsage": fold.usage}
         call.connection.notify("thread/tokenUsage/updated", ids | usage)
     if fold.goal:

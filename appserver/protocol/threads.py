@@ -126,6 +126,7 @@ class ThreadResumeParams(OpenParams, ThreadParams):
 
     path: str | None = None
     history: list[Any] | None = None
+    persist_extended_history: bool = False
     exclude_turns: bool = False
     initial_turns_page: TurnsPageParams | None = None
     replay: bool = Field(False, description="Send the running turn's events so far, then go on live.")
@@ -137,6 +138,7 @@ class ThreadForkParams(OpenParams, ThreadParams):
     path: str | None = None
     last_turn_id: str | None = None
     before_turn_id: str | None = None
+    persist_extended_history: bool = False
     ephemeral: bool = False
     exclude_turns: bool = False
     thread_source: str | None = None

@@ -27,7 +27,7 @@ from appserver.support.jsons import Json
 TURN_BOUNDS = ("task_started", "task_complete", "turn_aborted", "turn_started", "turn_complete")
 # The members of a fold that are JSON as they are.
 _PLAIN = (
-    *("usage", "goal", "read_state", "name", "base_instructions", "later_instructions"),
+    *("usage", "goal", "read_state", "name", "base_instructions", "later_instructions", "extended"),
     *("updated_ms", "recency_ms", "_offset", "_explicit_turns"),
 )
 
@@ -35,6 +35,7 @@ _PLAIN = (
 class Fold:
     def __init__(self, header: Header) -> None:
         self.header = header
+        self.extended = header.extended or header.mode == "paginated"  # The level at which it is stored.
         self.history = History()
         self.context = Context()
         self.settings: Json = {"provider": header.provider} if header.provider else {}  # Fields of `Settings`.
@@ -125,6 +126,8 @@ class Fold:
                 texts = {key: text for key, text in payload.items() if isinstance(text, str)}
                 self.base_instructions = texts.get("base", self.base_instructions)
                 self.later_instructions = texts.get("developer", self.later_instructions)
+            case "appserver_extended":
+                self.extended = True
             case "appserver_goal":
                 self.goal = _goal(payload["goal"])
             case "appserver_read_state":

@@ -11,6 +11,7 @@ from appserver.support.clock import iso
 
 # These belong to the source alone.
 _LEFT_BEHIND = ("session_meta", "appserver_goal", "appserver_read_state", "thread_goal_updated", "thread_rolled_back")
+_OUTLAST_REVERTS = ("appserver_instructions", "appserver_extended")
 
 
 def fork_lines(source: Rollout, header: Header, turns: int) -> Iterator[bytes]:
@@ -28,7 +29,7 @@ def fork_lines(source: Rollout, header: Header, turns: int) -> Iterator[bytes]:
                 continue
             # A command may end during a later turn, and still belongs to its own.
             late = payload.get("type") in ("item_completed", "exec_command_end") and str(payload.get("turn_id")) in kept
-            dropped = line["type"] != "appserver_instructions" and any(offset in span for span in reverted)
+            dropped = line["type"] not in _OUTLAST_REVERTS and any(offset in span for span in reverted)
             if late or (offset < end and not dropped):
                 if "thread_id" in payload:
                     payload["thread_id"] = header.id

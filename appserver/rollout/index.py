@@ -17,6 +17,7 @@ from typing import Literal, NamedTuple, TypeVar
 from appserver.protocol.errors import RpcError
 from appserver.rollout.layout import RolloutFile, find_folders, names_in
 from appserver.rollout.opening import StoredRollout
+from appserver.rollout.records import MALFORMED
 from appserver.rollout.summary import Summary, summarize
 from appserver.support.files import make_folder
 from appserver.support.jsons import dumps, loads
@@ -187,13 +188,13 @@ class _Tables:
         stamp = _file_stamp(file.path)
         try:
             summary = summarize(rollout := StoredRollout(self._home, file))
-        except (OSError, RpcError) as error:
+            summary.thread["path"] = None
+            data = bytes(memoryview(dumps(tuple(summary))))  # Without the spare room that orjson leaves.
+        except (OSError, RpcError, *MALFORMED) as error:
             log("info", "a rollout cannot be read", path=file.path, cause=str(error))
             return None
-        summary.thread["path"] = None
         stamp = "until its base is back" if rollout.missing_base else stamp
         times = summary.created_at, summary.updated_at, summary.recency_at
-        data = bytes(memoryview(dumps(tuple(summary))))  # Without the spare room that orjson leaves.
         row = folder, name, stamp, file.thread_id, rollout.header.parent_id, file.newness, file.archived, *times, data
         self._changes.append(("replace into rollouts_1 values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row))
         return summary

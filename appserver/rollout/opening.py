@@ -1,6 +1,8 @@
 """Opening a stored rollout, whoever wrote it: compressed, built on others, or with a damaged header."""
 
+import bisect
 import contextlib
+import itertools
 import os
 import shutil
 import time
@@ -37,6 +39,7 @@ class StoredRollout(Rollout):
             bases.insert(0, (opened, min(base[1], os.fstat(opened.fileno()).st_size)))
             base = _read_header(found, opened)[0].history_base
         storage = FileStorage(Path(file.path), own, bases)
+        self._inherited = storage.inherited
         # A fork of the reference's is known by its own first prompt, not by one that it inherited.
         self.own_offset = storage.inherited if header.forked_from and file.rollout_id == file.thread_id else 0
         checkpoint = Checkpoint(home, file.thread_id)
@@ -47,6 +50,18 @@ class StoredRollout(Rollout):
             self.append_later(*self.fold.unsettled())
         else:
             self.fold.settle()
+
+    def damaged_lines(self) -> list[int]:
+        """The numbers of those in its own file. It reads every item, and knows all only if opened without `cached`."""
+        offsets = {self._inherited} if self.header_damaged and self.materialized else set()
+        for turn in self.fold.history.turns:
+            shown = {item["id"] for item in self.items(turn, turn.items)}
+            places = (item.places[0] for item_id, item in turn.items.items() if item_id not in shown)
+            offsets |= {place[0] for place in places if not isinstance(place, dict)}
+        if not (own := [offset - self._inherited for offset in (*offsets, *self.damaged) if offset >= self._inherited]):
+            return []
+        ends = list(itertools.accumulate(map(len, lines(self.storage, self._inherited))))
+        return sorted({bisect.bisect(ends, offset) + 1 for offset in own})
 
 
 def _read_header(file: RolloutFile, opened: IO[bytes]) -> tuple[Header, bool]:

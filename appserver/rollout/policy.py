@@ -25,7 +25,7 @@ KEPT = {
         *("UserMessage", "AgentMessage", "Reasoning", "FileChange", "ContextCompaction", "ImageGeneration"),
         *("EnteredReviewMode", "ExitedReviewMode", "Plan", "FunctionCallOutput", "HookPrompt"),
         *("appserver_waiting", "appserver_text", "appserver_briefing", "appserver_instructions"),
-        *("appserver_goal", "appserver_read_state"),
+        *("appserver_goal", "appserver_read_state", "appserver_extended"),
     ),
     Level.EXTENDED: (
         *("error", "exec_command_end", "mcp_tool_call_end", "web_search_end", "view_image_tool_call"),

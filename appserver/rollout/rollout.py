@@ -38,7 +38,6 @@ class Rollout:
         """Folds whatever the storage holds beyond what is known, which may be work for a worker thread."""
         self.header = header
         self.storage = storage
-        self._level = Level.EXTENDED if header.mode == "paginated" or header.extended else Level.LIMITED
         self._owed = [] if storage.size else [header.to_record()]
         if not (known and self._fold_from(known)):
             self._fold_from(Folded(Fold(header)))
@@ -46,13 +45,14 @@ class Rollout:
     def _fold_from(self, known: Folded) -> bool:
         """False if a line may be the double of one that is folded already."""
         self.fold, self._start, self._number = known
-        self.damaged = 0  # How many of the records after `_start` could not be read.
+        self.damaged: list[int] = []  # Where the records after `_start` are that could not be read.
         for span, line in decode(lines(self.storage, known.size), known.size):
             if line is None:
-                self.damaged += 1
+                self.damaged.append(span[0])
                 continue
             record = Record(line["type"], line["payload"], line.get("settles"))
-            self.damaged += not self.fold.apply(record, span, line.get("timestamp"))
+            if not self.fold.apply(record, span, line.get("timestamp")):
+                self.damaged.append(span[0])
             if type(number := line.get("ordinal", line.get("line"))) is int and 0 <= number < 1 << 62:
                 if number < known.number:
                     return False
@@ -63,6 +63,10 @@ class Rollout:
     def materialized(self) -> bool:
         """A thread's file appears with its first record."""
         return self.storage.size > 0
+
+    @property
+    def _level(self) -> Level:
+        return Level.EXTENDED if self.fold.extended else Level.LIMITED
 
     def append(self, *records: Record) -> None:
         """Write and fold all of the records that this thread's level keeps, or raise StorageError and do neither."""

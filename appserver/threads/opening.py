@@ -10,7 +10,7 @@ import anyio.to_thread
 
 from appserver.config.git import git_info
 from appserver.config.settings import Settings
-from appserver.protocol.threads import OpenParams, ThreadForkParams, ThreadStartParams
+from appserver.protocol.threads import OpenParams, ThreadForkParams, ThreadResumeParams, ThreadStartParams
 from appserver.rollout.header import Header
 from appserver.rollout.locks import WriterLock
 from appserver.rollout.records import Record, response_item
@@ -51,11 +51,11 @@ async def start_thread(
     return await _load(manager, rollout, lock, setup, params.session_start_source, list(map(response_item, context)))
 
 
-async def resume_thread(manager: Manager, thread_id: str, params: OpenParams) -> Thread:
+async def resume_thread(manager: Manager, thread_id: str, params: ThreadResumeParams) -> Thread:
     rollout, lock = await anyio.to_thread.run_sync(manager.store.open, thread_id)
     with _released_on_failure(lock):
         setup = set_up(manager.source, params, stored_settings(rollout))
-        records = new_instructions(rollout, params)
+        records = amendments(rollout, params)
     return await _load(manager, rollout, lock, setup, "resume", records, save=overrides_anything(params))
 
 
@@ -73,7 +73,7 @@ async def fork_thread(
     lines = fork_lines(source, header, turns)
     on_copying()
     rollout, lock = await anyio.to_thread.run_sync(manager.store.create, header, params.ephemeral, lines)
-    return await _load(manager, rollout, lock, setup, "fork", new_instructions(rollout, params), save=True)
+    return await _load(manager, rollout, lock, setup, "fork", amendments(rollout, params), save=True)
 
 
 async def spawn_thread(turn: "Turn", settings: Settings, origin: Json, instructions: str | None, fork: bool) -> Thread:
@@ -117,14 +117,20 @@ def overrides_anything(params: OpenParams) -> bool:
     return any(getattr(params, name) is not None for name in OpenParams.model_fields)
 
 
-def new_instructions(rollout: Rollout, params: OpenParams) -> list[Record]:
-    """New developer instructions never replace the opening ones, which may hold a host's seeded history."""
+def amendments(rollout: Rollout, params: ThreadResumeParams | ThreadForkParams) -> list[Record]:
+    """What the request changes of what the header fixed.
+
+    New developer instructions never replace the opening ones, which may hold a host's seeded history.
+    """
     changes, developer = {}, params.developer_instructions
     if params.base_instructions not in (None, rollout.fold.base_instructions):
         changes["base"] = params.base_instructions
     if developer and not (rollout.fold.later_instructions or opening_instructions(rollout) or "").startswith(developer):
         changes["developer"] = developer
-    return [Record("appserver_instructions", changes)] if changes else []
+    records = [Record("appserver_instructions", changes)] if changes else []
+    if params.persist_extended_history and not rollout.fold.extended:
+        records.append(Record("appserver_extended", {}))
+    return records
 
 
 def _inherited(turn: "Turn", settings: Settings) -> Setup:

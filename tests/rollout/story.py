@@ -93,6 +93,7 @@ def thaw(rig):
 
 
 def command(rig, *words):
-    return subprocess.run(
-        [rig.binary, *words], env=rig.env, cwd=rig.workspace, input="", capture_output=True, text=True
-    )
+    """Line ends are left as they were printed."""
+    ran = subprocess.run([rig.binary, *words], env=rig.env, cwd=rig.workspace, input=b"", capture_output=True)
+    ran.stdout, ran.stderr = ran.stdout.decode(), ran.stderr.decode()
+    return ran
