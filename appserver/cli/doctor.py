@@ -16,7 +16,7 @@ from appserver.config.permissions import from_mode
 from appserver.hooks.discovery import Declared
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import OpenParams
-from appserver.rollout.layout import current_files, find_files
+from appserver.rollout.layout import RolloutFile, current_files, find_files
 from appserver.rollout.opening import StoredRollout
 from appserver.support.process import StreamName
 from appserver.threads.setup import Setup, set_up
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
         findings = [*_config(setup.config, setup.hooks), *_credentials(setup)]
     except RpcError as error:
         findings = [Finding("config", "fault", error.message, "Mend that place. No thread can start until then.")]
-    findings += [_sandbox(needed=not setup or setup.settings.permissions.fenced), *_storage(home)]
+    findings += [_sandbox(needed=not setup or setup.settings.permissions.fenced), *_storage(home), *_threads(home)]
     if args.json:
         say_json([finding._asdict() for finding in findings])
     for subject, level, message, remedy in () if args.json else findings:
@@ -117,23 +117,37 @@ def _storage(home: Path) -> Iterator[Finding]:
         )
     elif (free := shutil.disk_usage(nearest).free) < LOW_SPACE:
         yield Finding("storage", "warning", f"only {free >> 20} MiB is free", "Make room. Turns fail on a full disk.")
-    files, whole = current_files(find_files(home)).values(), 0
-    for file in files:
-        try:
-            rollout = StoredRollout(home, file, cached=False)
-        except (OSError, RpcError) as error:
-            yield Finding(
-                "threads", "fault", f"{file.path}: {error}", "Mend its permissions, or restore it from a backup."
-            )
-            continue
-        if rollout.missing_base:
-            problem = f"{file.path} goes on from rollout {rollout.missing_base}, which is missing"
-            yield Finding("threads", "fault", problem, "Restore that file. Until then its earlier turns are not shown.")
-        elif rollout.damaged or rollout.header_damaged:
-            problem = f"{file.path} has {max(1, rollout.damaged)} damaged record(s)"
-            yield Finding(
-                "threads", "fault", problem, "The rest still opens. Fork the thread for a clean copy, and delete it."
-            )
-        else:
-            whole += 1
-    yield Finding("threads", "ok", f"{whole} of {len(files)} stored threads read whole")
+
+
+def _threads(home: Path) -> Iterator[Finding]:
+    try:
+        files = current_files(find_files(home)).values()
+    except OSError as error:
+        yield Finding("threads", "fault", str(error), "Mend its permissions. No thread can be listed until then.")
+        return
+    faults = list(filter(None, (_fault_in(home, file) for file in files)))
+    yield Finding("threads", "ok", f"{len(files) - len(faults)} of {len(files)} stored threads read whole")
+    yield from faults
+    for path in sorted(home.glob("sessions/*/*/*/*")):
+        if path.name.startswith(".") and path.suffix == ".tmp":
+            yield Finding("threads", "warning", f"{path} is a copy that a crash cut short", "Remove it.")
+        elif path.suffix.startswith(".displaced-"):
+            problem = f"{path} was put in the place of a loaded rollout, and was set aside"
+            yield Finding("threads", "warning", problem, "Take from it what you need, and remove it.")
+
+
+def _fault_in(home: Path, file: RolloutFile) -> Finding | None:
+    try:
+        rollout = StoredRollout(home, file, cached=False)
+    except (OSError, RpcError) as error:
+        return Finding(
+            "threads", "fault", f"{file.path}: {error}", "Mend its permissions, or restore it from a backup."
+        )
+    if rollout.missing_base:
+        problem = f"{file.path} goes on from rollout {rollout.missing_base}, which is missing"
+        return Finding("threads", "fault", problem, "Restore that file. Until then its earlier turns are not shown.")
+    if not (numbers := rollout.damaged_lines()):
+        return None
+    shown = ", ".join(map(str, numbers[:5])) + f" and {len(numbers) - 5} more" * (len(numbers) > 5)
+    remedy = "The rest still opens. Restore the file from a backup, or fork the thread, which leaves torn lines behind."
+    return Finding("threads", "fault", f"{file.path} is damaged at line{'s' * (len(numbers) > 1)} {shown}", remedy)

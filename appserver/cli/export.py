@@ -10,7 +10,7 @@ from appserver.protocol.items import ThreadItem, UserInput
 from appserver.protocol.threads import Thread
 from appserver.rollout.opening import StoredRollout
 from appserver.rollout.policy import is_memory
-from appserver.support.jsons import to_text
+from appserver.support.jsons import Json, to_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
         say_json(thread | {"turns": [rollout.turn(turn, "full") for turn in rollout.fold.history.turns]})
     else:
         for block in _markdown(thread, rollout):
-            say(block + "\n")
+            say(block.rstrip() + "\n")
     return 0
 
 
@@ -42,7 +42,7 @@ def _markdown(thread: Thread, rollout: StoredRollout) -> Iterator[str]:
         yield f"## Turn {number}" + ("" if turn["status"] == "completed" else f" ({turn['status']})")
         yield from filter(None, map(_block, turn["items"]))
         if turn["error"]:
-            yield f"**Error:** {turn['error']['message']}"
+            yield f"**Error**\n\n{_fenced(turn['error']['message'])}"
 
 
 def _block(item: ThreadItem) -> str:
@@ -63,12 +63,43 @@ def _block(item: ThreadItem) -> str:
         case "fileChange":
             diffs = (f"{c['kind']['type']} `{c['path']}`\n\n{_fenced(c['diff'], 'diff')}" for c in item["changes"])
             return f"**Patch** ({item['status']})\n\n" + "\n\n".join(diffs)
+        case "mcpToolCall":
+            result = _parts(item["result"].get("content")) if item["result"] else (item["error"] or {}).get("message")
+            return _tool(f"{item['server']}.{item['tool']}", item["status"], item["arguments"], str(result or ""))
+        case "dynamicToolCall":
+            return _tool(item["tool"], item["status"], item["arguments"], _parts(item["contentItems"]))
+        case "functionCallOutput":
+            return f"**Output of** `{item['name']}`\n\n{_fenced(_parts(item['output']))}"
+        case "collabAgentToolCall":
+            states = (
+                f"- `{key}` {s['status']}" + f": {s['message']}" * bool(s["message"])
+                for key, s in item["agentsStates"].items()
+            )
+            return f"**Sub-agent** ({item['tool']}) {item['prompt'] or ''}".rstrip() + "\n\n" + "\n".join(states)
+        case "subAgentActivity":
+            return f"**Sub-agent** ({item['kind']}) `{item['agentThreadId']}`"
+        case "hookPrompt":
+            return "**Hook**\n\n" + "\n\n".join(fragment["text"] for fragment in item["fragments"])
+        case "webSearch":
+            return f"**Web search:** {item['query']}"
+        case "imageView":
+            return f"**Viewed** `{item['path']}`"
+        case "imageGeneration":
+            return f"**Generated an image** ({item['status']}) {item['savedPath'] or ''}"
         case "contextCompaction":
             return "*The context was compacted here.*"
-    details = {
-        key: value for key, value in item.items() if value and key not in ("type", "id", "startedAtMs", "completedAtMs")
-    }
-    return f"**{item['type']}**\n\n{_fenced(to_text(details), 'json')}"
+        case "enteredReviewMode" | "exitedReviewMode":  # The request and the verdict are messages too.
+            return f"*A review {'began' if item['type'] == 'enteredReviewMode' else 'ended'} here.*"
+
+
+def _tool(name: str, status: str, arguments: object, result: str) -> str:
+    return f"**Tool** `{name}` ({status})\n\n" + _fenced(f"{to_text(arguments)}\n{result}")
+
+
+def _parts(content: str | list[Json] | None) -> str:
+    if not isinstance(content, list):
+        return str(content or "")
+    return "\n".join(str(p.get("text") or f"({p.get('type')})") if isinstance(p, dict) else str(p) for p in content)
 
 
 def _input(part: UserInput) -> str:
@@ -77,6 +108,6 @@ def _input(part: UserInput) -> str:
     return f"*({part['type']}{': ' + str(part.get('path')) if 'path' in part else ''})*"
 
 
-def _fenced(text: str, language: str) -> str:
+def _fenced(text: str, language: str = "") -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"

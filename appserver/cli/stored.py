@@ -8,20 +8,23 @@ from appserver.rollout.opening import StoredRollout
 from appserver.rollout.store import Store
 from appserver.rollout.summary import summarize
 
+SHOWN = 10
+
 
 def open_store() -> Store:
     return Store(find_home())
 
 
 def find_thread(store: Store, given: str) -> StoredRollout:
-    """By its id, by any part of the id that is its alone, or by its name."""
+    """By its id, by its name, or by any part of the id that is its alone."""
     files = current_files(find_files(store.home))
-    found = [thread_id for thread_id in files if given and given in thread_id]
-    found = found or [
-        thread_id for thread_id, name in store.names.all().items() if name == given and thread_id in files
-    ]
-    if len(found) != 1:
-        raise RpcError(f"{len(found) or 'no'} threads match `{given}`; `appserver threads` lists them")
+    named = [thread_id for thread_id, name in store.names.all().items() if name == given and thread_id in files]
+    found = [given] if given in files else named or [i for i in files if given and given.lower() in i]
+    if not found:
+        raise RpcError(f"no thread in {store.home} matches `{given}`; `appserver threads` lists them")
+    if len(found) > 1:
+        newest = "".join(f"\n  {thread_id}" for thread_id in sorted(found, reverse=True)[:SHOWN])
+        raise RpcError(f"{len(found)} threads match `{given}`:{newest}" + "\n  …" * (len(found) > SHOWN))
     return store.read(files[found[0]])
 
 

@@ -1,10 +1,11 @@
 """`appserver threads`: list and search threads, or draw one's turns as a tree by lineage."""
 
 import argparse
-import itertools
 import os
+import sys
 import time
 from collections.abc import Iterator
+from itertools import islice
 
 from appserver.cli.output import say, say_json, say_line
 from appserver.cli.stored import describe, find_thread, open_store
@@ -41,17 +42,21 @@ def run(args: argparse.Namespace) -> int:
             for line in (_row(thread), *_draw(turns)):
                 say_line(line)
         return 0
-    threads = _search(store, args)
+    limit = args.limit if args.limit > 0 else sys.maxsize - 1
+    found = _search(store, args, limit + 1) if store.home.is_dir() else []
     if args.json:
-        say_json(threads)
-    elif not threads:
-        say(f"No threads{' match' if args.search or args.cwd else ''} in {store.home}.")
-    for thread in () if args.json else threads:
+        say_json(found[:limit])
+        return 0
+    for thread in found[:limit]:
         say_line(_row(thread))
+    if not found:
+        say(f"No {'archived ' * args.archived}threads{' match' if args.search or args.cwd else ''} in {store.home}.")
+    elif len(found) > limit:
+        print(f"These are the newest {limit}. `--limit 0` lists them all.", file=sys.stderr)
     return 0
 
 
-def _search(store: Store, args: argparse.Namespace) -> list[Thread]:
+def _search(store: Store, args: argparse.Namespace, count: int) -> list[Thread]:
     names, term = store.names.all(), args.search.casefold()
 
     def matching(summaries: Iterator[Summary]) -> Iterator[Thread]:
@@ -61,15 +66,12 @@ def _search(store: Store, args: argparse.Namespace) -> list[Thread]:
             if here and term in f"{thread['name'] or ''}\n{thread['preview']}".casefold():
                 yield thread
 
-    limit = args.limit if args.limit > 0 else None
-    return store.index.scan(
-        Scan(args.archived, "updated_at"), (), lambda rest: list(itertools.islice(matching(rest), limit))
-    )
+    return store.index.scan(Scan(args.archived, "updated_at"), (), lambda rest: [*islice(matching(rest), count)])
 
 
 def _row(thread: Thread) -> str:
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(thread["updatedAt"]))
-    return f"{thread['id']}  {when}  {thread['name'] or thread['preview']}"
+    return f"{thread['id']}  {when}  {'(fork) ' * bool(thread['forkedFromId'])}{thread['name'] or thread['preview']}"
 
 
 def _tree(store: Store, root: StoredRollout) -> list[Json]:
@@ -88,7 +90,8 @@ def _tree(store: Store, root: StoredRollout) -> list[Json]:
             }
             node |= {"parentTurnId": turn.parent_id, "rootTurnId": turn.root_id, "status": shown["status"]}
             node |= {"prompt": prompts[0] if prompts else None, "children": []}
-            (nodes[turn.parent_id]["children"] if turn.parent_id in nodes else tops).append(node)
+            above = nodes.get(turn.parent_id or "") or nodes.get(turn.root_id or "")
+            (above["children"] if above else tops).append(node)
             nodes[turn.id] = node
     return tops
 
@@ -97,7 +100,7 @@ def _draw(nodes: list[Json]) -> Iterator[str]:
     stack = [(node, "", node is nodes[-1]) for node in reversed(nodes)]
     while stack:
         node, indent, last = stack.pop()
-        agent = f"{node['agent']}: " if node["agent"] else ""
+        agent = f"{node['agent']} ({node['threadId'][-8:]}): " if node["agent"] else ""
         branch = indent + ("└─" if last else "├─")
         yield f"{branch} {node['id']}  {node['status']:11}  {agent}{node['prompt'] or '(no prompt)'}"
         children = node["children"]
