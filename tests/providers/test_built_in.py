@@ -1,6 +1,9 @@
 """The providers that need no table, each sent to a loopback service in place of its own."""
 
+import re
 import threading
+import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -46,6 +49,21 @@ async def test_a_built_in_provider_needs_only_its_usual_variable(built_in, servi
     (seen,) = service.seen
     assert seen.path == APIS[wire_api].path
     assert seen.headers.get(APIS[wire_api].key_header, "").removeprefix("Bearer ") == ("made-up" if variable else "")
+
+
+async def test_the_manual_has_a_working_config_for_each(built_in, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs/providers.md").read_text().partition("### What has been run")[0]
+    covered = []
+    for block in re.findall(r"(?s)```toml\n(.*?)```", manual):
+        given = tomllib.loads(block)
+        values = ConfigValues(**given)
+        for variable in re.findall(r"export (\w+)=", block):
+            monkeypatch.setenv(variable, "made-up")
+        model = values.model or default_model(values.model_provider) or ""
+        heard = await ask(built_in(values.model_provider), model=model, effort=values.model_reasoning_effort)
+        assert heard.completed and set(given) <= set(ConfigValues.model_fields)
+        covered.append(values.model_provider)
+    assert covered == list(BUILT_IN)
 
 
 @pytest.mark.parametrize("provider_id", ["ollama", "lmstudio", "llamacpp"])

@@ -75,9 +75,8 @@ def streamed(client):
 
 
 def story(client, turn):
-    """What a client was told of a turn, but for deltas, which merge differently, and usage, which a resume restates."""
-    left_out = None, DELTA, "thread/tokenUsage/updated"
-    told = [(m["method"], m["params"]) for m in client.log if m.get("method") not in left_out]
+    """What a client was told of a turn, without the deltas, which merge differently for each."""
+    told = [(m["method"], m["params"]) for m in client.log if m.get("method") not in (None, DELTA)]
     return [
         (method, params) for method, params in told if turn in (params.get("turnId"), params.get("turn", {}).get("id"))
     ]
