@@ -1,5 +1,7 @@
 """The stored threads, for the commands that only read them."""
 
+import sys
+
 from appserver.config.home import find_home
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import Thread
@@ -7,6 +9,7 @@ from appserver.rollout.layout import current_files, find_files
 from appserver.rollout.opening import StoredRollout
 from appserver.rollout.store import Store
 from appserver.rollout.summary import summarize
+from appserver.support.text import printable
 
 SHOWN = 10
 
@@ -25,7 +28,10 @@ def find_thread(store: Store, given: str) -> StoredRollout:
     if len(found) > 1:
         newest = "".join(f"\n  {thread_id}" for thread_id in sorted(found, reverse=True)[:SHOWN])
         raise RpcError(f"{len(found)} threads match `{given}`:{newest}" + "\n  …" * (len(found) > SHOWN))
-    return store.read(files[found[0]])
+    rollout = store.read(files[found[0]])
+    if rollout.warning:
+        print(f"appserver: {printable(rollout.warning)}", file=sys.stderr)
+    return rollout
 
 
 def describe(store: Store, rollout: StoredRollout) -> Thread:

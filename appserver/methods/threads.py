@@ -22,6 +22,7 @@ from appserver.protocol.threads import (
 )
 from appserver.protocol.turns import Turn
 from appserver.rollout.layout import RolloutFile
+from appserver.rollout.opening import StoredRollout
 from appserver.rollout.rollout import Rollout
 from appserver.rollout.store import no_rollout
 from appserver.threads import opening
@@ -159,7 +160,8 @@ def _warn(call: Call, thread: Thread) -> None:
     ] * thread.config.values.bypass_hook_trust
     for summary in (*thread.config.warnings, *bypass):
         call.connection.notify("configWarning", {"summary": summary, "details": None})
-    for text in (*thread.hooks.declared.warnings, *bypass):
+    damage = thread.rollout.warning if isinstance(thread.rollout, StoredRollout) else None
+    for text in filter(None, (*thread.hooks.declared.warnings, *bypass, damage)):
         thread.warn(text)
 
 

@@ -28,7 +28,7 @@ TURN_BOUNDS = ("task_started", "task_complete", "turn_aborted", "turn_started", 
 # The members of a fold that are JSON as they are.
 _PLAIN = (
     *("usage", "goal", "read_state", "name", "base_instructions", "later_instructions", "extended"),
-    *("updated_ms", "recency_ms", "_offset", "_explicit_turns"),
+    *("updated_ms", "recency_ms", "damaged", "_offset", "_explicit_turns"),
 )
 
 
@@ -47,6 +47,7 @@ class Fold:
         self.later_instructions: str | None = None  # Developer instructions given after the opening ones.
         self.updated_ms = self.recency_ms = header.created_ms
         self.reverted: list[range] = []  # The bytes that reverted turns take up.
+        self.damaged: list[int] = []  # The offsets of the records that could not be read.
         self._unsettled = Unsettled()
         self._offset = 0
         self._explicit_turns = header.mode == "paginated"

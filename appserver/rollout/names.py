@@ -22,7 +22,7 @@ class Names:
         except FileNotFoundError:
             return {}
         if (signature := (stat.st_ino, stat.st_size, stat.st_mtime_ns)) != self._cached[0]:
-            self._cached = signature, dict(filter(None, map(_entry, self._path.read_bytes().split(b"\n"))))
+            self._cached = signature, dict(filter(None, map(_entry, self._path.read_bytes().splitlines())))
         return self._cached[1]
 
     def set(self, thread_id: str, name: str) -> None:
@@ -31,7 +31,8 @@ class Names:
 
     def remove(self, thread_id: str) -> None:
         if thread_id in self.all():
-            with locked(self._lock), self._path.open("rb") as lines, replacing(self._path) as file:
+            with locked(self._lock), replacing(self._path) as file:
+                lines = self._path.read_bytes().splitlines(keepends=True)
                 file.writelines(line for line in lines if (_entry(line) or ("",))[0] != thread_id)
 
 

@@ -51,14 +51,25 @@ class StoredRollout(Rollout):
         else:
             self.fold.settle()
 
+    @property
+    def warning(self) -> str | None:
+        """What to tell whoever is shown this thread, if it may not be whole."""
+        if self.missing_base:
+            return f"The earlier turns of this thread are in rollout {self.missing_base}, which is missing."
+        if self.header_damaged or self.fold.damaged:
+            return f"Damaged records in {self.file.path} were skipped. `appserver doctor` names their lines."
+        return None
+
     def damaged_lines(self) -> list[int]:
-        """The numbers of those in its own file. It reads every item, and knows all only if opened without `cached`."""
+        """The numbers of those in its own file. It reads every item."""
         offsets = {self._inherited} if self.header_damaged and self.materialized else set()
         for turn in self.fold.history.turns:
             shown = {item["id"] for item in self.items(turn, turn.items)}
             places = (item.places[0] for item_id, item in turn.items.items() if item_id not in shown)
             offsets |= {place[0] for place in places if not isinstance(place, dict)}
-        if not (own := [offset - self._inherited for offset in (*offsets, *self.damaged) if offset >= self._inherited]):
+        if not (
+            own := [offset - self._inherited for offset in (*offsets, *self.fold.damaged) if offset >= self._inherited]
+        ):
             return []
         ends = list(itertools.accumulate(map(len, lines(self.storage, self._inherited))))
         return sorted({bisect.bisect(ends, offset) + 1 for offset in own})

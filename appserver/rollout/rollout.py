@@ -45,14 +45,13 @@ class Rollout:
     def _fold_from(self, known: Folded) -> bool:
         """False if a line may be the double of one that is folded already."""
         self.fold, self._start, self._number = known
-        self.damaged: list[int] = []  # Where the records after `_start` are that could not be read.
         for span, line in decode(lines(self.storage, known.size), known.size):
             if line is None:
-                self.damaged.append(span[0])
+                self.fold.damaged.append(span[0])
                 continue
             record = Record(line["type"], line["payload"], line.get("settles"))
             if not self.fold.apply(record, span, line.get("timestamp")):
-                self.damaged.append(span[0])
+                self.fold.damaged.append(span[0])
             if type(number := line.get("ordinal", line.get("line"))) is int and 0 <= number < 1 << 62:
                 if number < known.number:
                     return False

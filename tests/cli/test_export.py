@@ -33,6 +33,13 @@ def test_json_is_the_thread_as_a_client_reads_it(rig, client):
         assert json.loads(command(rig, "export", thread["id"], "--format", "json").stdout) == thread
 
 
+def test_damage_is_reported_beside_what_is_left(rig):
+    threads = thaw(rig)
+    whole, torn = (command(rig, "export", threads[name]["thread"]["id"]) for name in ("legacy", "crashed-command"))
+    assert whole.stderr == "" and "Damaged records in " in torn.stderr
+    assert torn.returncode == 0 and "[waiting]" in torn.stdout
+
+
 def test_memories_reach_back_past_a_compaction_and_leave_out_what_was_reverted(rig):
     thread = thaw(rig)["reverted-legacy"]["thread"]["id"]
     items = [json.loads(line) for line in command(rig, "export", thread, "--format", "memories").stdout.splitlines()]

@@ -14,7 +14,7 @@ from appserver.rollout.layout import RolloutFile
 from appserver.rollout.opening import StoredRollout
 from appserver.rollout.summary import summarize
 from tests.rollout.story import FROZEN, context, marks, thaw
-from tests.support.steps import listed
+from tests.support.steps import install, listed
 
 EXPECTED = json.loads((FROZEN / "expected.json").read_text())
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
@@ -151,3 +151,12 @@ def test_a_thread_with_a_damaged_header_is_listed_read_and_continued(rig, client
         thread = client.ask("thread/resume", threadId=expected["id"], cwd=str(rig.workspace))["thread"]
         assert (thread["historyMode"], thread["turns"]) == (name, expected["turns"])
         assert context(rig, client, thread["id"]) == EXPECTED[name]["context"]
+
+
+def test_resuming_says_so_when_a_thread_is_not_whole(rig, client):
+    threads = install(rig, "paginated")
+    next(rig.home.rglob(f"*{threads['main']['id']}.jsonl")).unlink()
+    client.ask("thread/resume", threadId=threads["fork"]["id"], cwd=str(rig.workspace))
+    assert f"rollout {threads['main']['id']}, which is missing" in client.expect("warning")["params"]["message"]
+    client.ask("thread/resume", threadId=thaw(rig)["crashed-command"]["thread"]["id"], cwd=str(rig.workspace))
+    assert client.expect("warning")["params"]["message"].startswith("Damaged records in ")
