@@ -43,6 +43,12 @@ _CONTEXT_FULL = (
     r"|context (length|window|size|limit) (is |was |has been )?exceeded"
     r"|(exceeds?|greater than) (the )?(\S+ )?context (length|window|size|limit)"
 )
+_CANNOT_REASON = r"does not support thinking|(Unsupported parameter|argument supplied): '?reasoning[._]effort"
+
+
+def refuses_any_effort(error: ModelError) -> bool:
+    """The model does not reason at all. A level that it lacks is another matter, which the user should hear of."""
+    return error.status == 400 and bool(re.search(_CANNOT_REASON, error.message))
 
 
 def disconnected(cause: str) -> ModelError:

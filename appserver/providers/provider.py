@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import re
 from collections import defaultdict
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from appserver.config.schema import ConfigValues, ProviderConfig
 from appserver.providers.adapter import Adapter
 from appserver.providers.catalog import OPENAI_MODELS, ModelInfo, listed_models
 from appserver.providers.events import Listener, ModelError, Request
+from appserver.providers.failures import refuses_any_effort
 from appserver.providers.keys import Keys
 from appserver.providers.listing import Listing
 from appserver.support.jsons import Json
@@ -33,6 +35,7 @@ class Provider:
         self._values = values
         self._home = home
         self._keys = Keys(provider_id, config, home)
+        self._cannot_reason: set[str] = set()
 
     async def stream(self, request: Request, listener: Listener) -> None:
         """One attempt, with its silent retries. Returns after delivering `Completed`, or raises ModelError."""
@@ -40,9 +43,18 @@ class Provider:
             from appserver.providers.scripted import play
 
             await play(self._script(), request, listener)
-        else:
-            self._check_model(request)
+            return
+        self._check_model(request)
+        if request.model in self._cannot_reason:
+            request = replace(request, effort=None)
+        try:
             await self._endpoint.stream(self._api(request, self._values), listener)
+        except ModelError as error:
+            # Clients send an effort whatever the model, and no list says which models take one.
+            if not (request.effort and refuses_any_effort(error)):
+                raise
+            self._cannot_reason.add(request.model)
+            await self.stream(request, listener)
 
     async def compact(self, request: Request) -> list[Json]:
         """The history that `POST /responses/compact` gives in place of the request's."""

@@ -101,6 +101,20 @@ async def test_a_full_context_is_known_by_its_words_where_it_has_no_code(connect
     assert (await ask(connect("chat"))).error.context_full
 
 
+@pytest.mark.parametrize("said", ['"m" does not support thinking', "Unsupported parameter: 'reasoning_effort' is not"])
+async def test_a_model_that_cannot_reason_is_asked_without_an_effort_from_then_on(connect, service, said):
+    service.will(Plain(400, error(said)))
+    provider = connect("chat")
+    for model in "m", "m", "other":
+        assert (await ask(provider, model=model, effort="medium")).completed
+    assert [seen.body.get("reasoning_effort") for seen in service.seen] == ["medium", None, None, "medium"]
+
+
+async def test_a_level_of_effort_that_the_model_lacks_is_reported(connect, service):
+    service.will(Plain(400, error("Unsupported value: 'reasoning_effort' does not support 'max' with this model.")))
+    assert "'max'" in (await ask(connect("chat"), effort="max")).error.message and len(service.seen) == 1
+
+
 async def test_a_silent_retry_succeeds_unless_the_server_forbids_it(connect, service, wire_api):
     service.will(Plain(500), Answer(["ok"]), Plain(500, "", {"x-should-retry": "false"}))
     provider = connect(wire_api, request_max_retries=1)
