@@ -1,6 +1,7 @@
 """Loading threads, and subscribing to them."""
 
 import os
+from functools import partial
 from typing import cast
 
 import anyio.to_thread
@@ -32,15 +33,14 @@ from appserver.threads.thread import Thread
 
 
 async def start(call: Call, params: ThreadStartParams) -> ThreadStartResponse:
-    thread = await opening.start_thread(call.manager, params, _originator(call))
+    thread = await opening.start_thread(call.manager, params, _originator(call), partial(_turn_to, call))
     _announce(call, thread)
     return _opened(call, thread, [])
 
 
 async def resume(call: Call, params: ThreadResumeParams) -> ThreadResumeResponse:
     thread, loaded_now = await _resumed(call, params)
-    if not thread.abandoned:  # Otherwise it could be unloaded before the caller is subscribed.
-        call.release()
+    # The thread's lock is kept, so that later requests, and unloading, find the caller subscribed.
     turns = [] if params.exclude_turns else await all_turns(call.manager, thread.rollout)
     # Nothing waits from here on, so that the response and the events after it fit together.
     rollout, page, replay = thread.rollout, params.initial_turns_page, thread.audience.replay
@@ -65,7 +65,7 @@ async def fork(call: Call, params: ThreadForkParams) -> ThreadStartResponse:
     if params.ephemeral and source.header.mode == "paginated" and not params.exclude_turns:
         raise RpcError("ephemeral paginated thread/fork requires `excludeTurns: true`")
     name, turns = manager.describe(source)["name"], _turns_to_copy(source, manager.running(source_id), params)
-    thread = await opening.fork_thread(manager, source, turns, params, on_copying=call.release)
+    thread = await opening.fork_thread(manager, source, turns, params, partial(_turn_to, call))
     if name and not params.ephemeral:
         await anyio.to_thread.run_sync(manager.store.names.set, thread.id, name)
     shown = [] if params.exclude_turns else await all_turns(manager, thread.rollout)
@@ -84,13 +84,11 @@ async def _resumed(call: Call, params: ThreadResumeParams) -> tuple[Thread, bool
     if params.history is not None:
         given = params.model_dump(by_alias=True, exclude_unset=True, include=set(OpenParams.model_fields))
         context = checked_items("history", params.history)
-        return await opening.start_thread(
-            call.manager, ThreadStartParams.parse(given), _originator(call), context
-        ), True
+        fresh, claim = ThreadStartParams.parse(given), partial(_turn_to, call)
+        return await opening.start_thread(call.manager, fresh, _originator(call), claim, context), True
     thread_id = _named_id(params)
     if thread_id != params.thread_id:  # The request has queued for the wrong thread.
-        call.release()
-        await call.queue(thread_id)
+        await _turn_to(call, thread_id)
     if thread := _stored_and_loaded(call, thread_id):
         if not (thread.abandoned and opening.overrides_anything(params)):
             if records := opening.amendments(thread.rollout, params):
@@ -99,6 +97,11 @@ async def _resumed(call: Call, params: ThreadResumeParams) -> tuple[Thread, bool
         set_up(call.manager.source, params, vars(thread.settings))  # Overrides that are refused must not unload it.
         await thread.close(farewell=False)
     return await opening.resume_thread(call.manager, thread_id, params), True
+
+
+async def _turn_to(call: Call, thread_id: str) -> None:
+    call.release()
+    await call.queue(thread_id)
 
 
 def _named_id(params: ThreadResumeParams | ThreadForkParams) -> str:

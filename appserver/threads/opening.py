@@ -1,7 +1,7 @@
 """The ways in which a thread comes to be loaded: started, resumed, forked or spawned."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -26,11 +26,15 @@ from appserver.tools.dynamic import checked
 if TYPE_CHECKING:
     from appserver.threads.turn import Turn
 
+# Takes the lock of a new thread's id, so that it is not unloaded before its maker is subscribed.
+Claim = Callable[[str], Awaitable[None]]
+
 
 async def start_thread(
-    manager: Manager, params: ThreadStartParams, originator: str, context: Iterable[Json] = ()
+    manager: Manager, params: ThreadStartParams, originator: str, claim: Claim, context: Iterable[Json] = ()
 ) -> Thread:
     setup, thread_id = set_up(manager.source, params, {}), new_id()
+    await claim(thread_id)
     config, base, developer = setup.config, params.base_instructions, params.developer_instructions
     header = Header(
         id=thread_id,
@@ -59,10 +63,8 @@ async def resume_thread(manager: Manager, thread_id: str, params: ThreadResumePa
     return await _load(manager, rollout, lock, setup, "resume", records, save=overrides_anything(params))
 
 
-async def fork_thread(
-    manager: Manager, source: Rollout, turns: int, params: ThreadForkParams, on_copying: Callable[[], None]
-) -> Thread:
-    """`on_copying` is called once what is to be copied is fixed, and the source may change again."""
+async def fork_thread(manager: Manager, source: Rollout, turns: int, params: ThreadForkParams, claim: Claim) -> Thread:
+    """`claim` is called once what is to be copied is fixed, and the source may change again."""
     from appserver.rollout.forks import fork_lines
 
     loaded = manager.loaded.get(source.header.id)
@@ -71,7 +73,7 @@ async def fork_thread(
     header.forked_from, header.history_base, header.parent_id = source.header.id, None, None
     header.source, header.thread_source, header.cwd = "vscode", params.thread_source, setup.settings.cwd
     lines = fork_lines(source, header, turns)
-    on_copying()
+    await claim(thread_id)
     rollout, lock = await anyio.to_thread.run_sync(manager.store.create, header, params.ephemeral, lines)
     return await _load(manager, rollout, lock, setup, "fork", amendments(rollout, params), save=True)
 

@@ -100,6 +100,20 @@ def test_resuming_can_embed_a_page_and_points_at_the_newest_entries(rig, client)
     assert client.events("thread/tokenUsage/updated")[0]["turnId"] == turns[-1] and not client.events("thread/started")
 
 
+def test_requests_sent_right_behind_a_resume_find_the_client_subscribed(rig, client):
+    thread, _ = talk(client, *["again"] * 50)
+    client.forget()
+    for follower in ("turn/start", "thread/unsubscribe"):
+        client = restart(rig, client)
+        client.send("thread/resume", threadId=thread)
+        answer = client.ask(follower, threadId=thread, input=text("at once"))
+        if follower == "turn/start":
+            assert client.expect("turn/started")["params"]["turn"]["id"] == answer["turn"]["id"]
+        else:
+            assert answer["status"] == "unsubscribed"
+        client.forget()
+
+
 def test_resuming_with_a_history_makes_a_new_thread_with_that_context(rig, client):
     assert refusal(client, "thread/resume", threadId="", history=[])[1] == "history must not be empty"
     item = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "[given]"}]}
