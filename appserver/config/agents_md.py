@@ -21,7 +21,7 @@ def project_instructions(config: Config) -> dict[Path, str]:
     for folder in config.folders:
         if budget > 0 and folder != config.home:
             file = _first(folder, (*NAMES, *config.values.project_doc_fallback_filenames), budget)
-            budget -= sum(len(text.encode()) for text in file.values())
+            budget -= sum(path.stat().st_size for path in file)
             found |= file
     return found
 
@@ -31,7 +31,9 @@ def _first(folder: Path, names: tuple[str, ...], limit: int) -> dict[Path, str]:
         if os.path.isfile(path) and os.access(path, os.R_OK):
             with path.open("rb") as file:
                 # An incremental decoder holds back a character that the limit has cut in half.
-                text = codecs.getincrementaldecoder("utf-8-sig")("replace").decode(file.read(limit))
+                text = codecs.getincrementaldecoder("utf-8-sig")("replace").decode(
+                    file.read(min(limit, path.stat().st_size))
+                )
             if text.strip():
                 return {path: text.replace("\r\n", "\n")}
     return {}

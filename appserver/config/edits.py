@@ -1,17 +1,21 @@
 """Editing the user's `config.toml`, keeping its comments and layout."""
 
 import codecs
+import contextlib
 import tomllib
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import tomlkit
+from tomlkit.exceptions import TOMLKitError
 
 from appserver.config.layers import ConfigError, ConfigSource, merged, read_table, split_key
 from appserver.protocol.config import ConfigEdit
 from appserver.protocol.errors import RpcError
 from appserver.support.files import locked, replacing
-from appserver.support.jsons import digest
+from appserver.support.jsons import Json, digest
+
+Style = Callable[[object], object]
 
 
 def refusal(code: str, message: str) -> RpcError:
@@ -26,14 +30,13 @@ def edit_config(source: ConfigSource, edits: Sequence[ConfigEdit], expected_vers
         if expected_version not in (None, version):
             raise refusal("configVersionConflict", f"{path} has changed since it was read; read it again")
         before = path.read_bytes() if path.exists() else b""
-        document = tomlkit.parse(before.decode("utf-8-sig").replace("\r\n", "\n"))
+        text = before.decode("utf-8-sig").replace("\r\n", "\n")
         try:
             for edit in edits:
-                _apply(document, edit)
-            text = tomlkit.dumps(document)
+                text = _edited(text, edit)
             table = tomllib.loads(text)
             source.load(user=table)
-        except (ConfigError, ValueError, TypeError) as error:
+        except (ConfigError, ValueError) as error:
             raise refusal("configValidationError", f"Invalid configuration: {error}") from None
         with replacing(path) as file:
             file.write(codecs.BOM_UTF8 if before.startswith(codecs.BOM_UTF8) else b"")
@@ -41,7 +44,33 @@ def edit_config(source: ConfigSource, edits: Sequence[ConfigEdit], expected_vers
     return digest(table)
 
 
-def _apply(table: MutableMapping[str, Any], edit: ConfigEdit) -> None:
+def _edited(text: str, edit: ConfigEdit) -> str:
+    """The result is checked: a table that tomlkit puts among dotted keys swallows the keys that follow it."""
+    _apply(wanted := tomllib.loads(text), edit, _as_it_is)
+    for style in (_as_it_is, _inline):
+        with contextlib.suppress(TOMLKitError, ValueError):
+            _apply(document := tomlkit.parse(text), edit, style)
+            if digest(_pruned(tomllib.loads(result := tomlkit.dumps(document)))) == digest(_pruned(wanted)):
+                return result
+    raise ValueError(f"this value of `{edit.key_path}` cannot be written into the file; edit it by hand")
+
+
+def _as_it_is(value: object) -> object:
+    return value
+
+
+def _inline(value: object) -> object:
+    (holder := tomlkit.array()).append(value)
+    return holder[0]
+
+
+def _pruned(table: Json) -> Json:
+    """Without empty tables: one that only its keys spelt out goes with the last of them."""
+    members = {key: _pruned(value) if isinstance(value, dict) else value for key, value in table.items()}
+    return {key: value for key, value in members.items() if value != {}}
+
+
+def _apply(table: MutableMapping[str, Any], edit: ConfigEdit, style: Style) -> None:
     *parents, key = segments = split_key(edit.key_path)
     if not all(segments):
         raise ValueError(f"`{edit.key_path}` has an empty segment")
@@ -51,21 +80,21 @@ def _apply(table: MutableMapping[str, Any], edit: ConfigEdit) -> None:
             for segment in reversed(segments[depth + 1 :]):
                 nested = {segment: nested}
             if edit.value is not None:
-                _set(table, parent, nested, upsert=False)
+                _set(table, parent, nested, False, style)
             return
         table = table[parent]
         if not isinstance(table, MutableMapping):
             raise ValueError(f"`{parent}` in `{edit.key_path}` is not a table")
-    _set(table, key, edit.value, edit.merge_strategy == "upsert")
+    _set(table, key, edit.value, edit.merge_strategy == "upsert", style)
 
 
-def _set(table: MutableMapping[str, Any], key: str, value: object, upsert: bool) -> None:
+def _set(table: MutableMapping[str, Any], key: str, value: object, upsert: bool, style: Style) -> None:
     if value is None:
         table.pop(key, None)
     elif isinstance(value, dict) and isinstance(table.get(key), Mapping):
         # Key by key, even to replace, so that the comments on the keys that stay are kept.
         dropped = {} if upsert else dict.fromkeys(table[key])
         for inner, item in (dropped | value).items():
-            _set(table[key], inner, item, upsert)
+            _set(table[key], inner, item, upsert, style)
     else:
-        table[key] = merged([value]) if isinstance(value, dict) else value
+        table[key] = style(merged([value]) if isinstance(value, dict) else value)

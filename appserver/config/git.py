@@ -7,11 +7,28 @@ from appserver.protocol.threads import GitInfo
 from appserver.support.files import read_text
 
 
+def git_folder(root: Path) -> Path:
+    """In a worktree or a submodule, `.git` is a file that names it."""
+    with contextlib.suppress(OSError):
+        if (root / ".git").is_file():
+            return root / read_text(root / ".git").removeprefix("gitdir:").strip().replace("\0", "")
+    return root / ".git"
+
+
+def main_checkout(root: Path) -> Path:
+    """The checkout of which this is a worktree. It has to say so itself: any folder can claim to be one."""
+    folder = git_folder(root)
+    with contextlib.suppress(OSError, ValueError):
+        if folder.parent.name == "worktrees" and (folder / read_text(folder / "gitdir").strip()).samefile(
+            root / ".git"
+        ):
+            return folder.resolve().parent.parent.parent
+    return root
+
+
 def git_info(root: Path) -> GitInfo | None:
+    folder = git_folder(root)
     try:
-        folder = root / ".git"
-        if folder.is_file():  # A worktree or a submodule.
-            folder = root / read_text(folder).removeprefix("gitdir:").strip()
         head = read_text(folder / "HEAD").strip()
     except (OSError, ValueError):
         return None

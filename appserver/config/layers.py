@@ -1,5 +1,6 @@
 """Finding the config layers for a folder, and merging them."""
 
+import contextlib
 import os
 import re
 import tomllib
@@ -10,6 +11,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
+from appserver.config.git import main_checkout
 from appserver.config.schema import KNOWN_KEYS, ConfigValues
 from appserver.protocol.base import error_path, explain
 from appserver.protocol.errors import RpcError
@@ -21,8 +23,10 @@ SYSTEM = Path("/etc/codex/config.toml")
 SESSION = Path("/<session-flags>/config.toml")
 
 # A repository must not be able to send the user's prompts and keys elsewhere, or to vouch for itself.
-USER_ONLY = ("model_provider", "model_providers", "openai_base_url", "profile", "projects", "bypass_hook_trust")
-PATH_KEYS = ("model_instructions_file", "experimental_compact_prompt_file")
+USER_ONLY = (
+    *("model_provider", "model_providers", "openai_base_url", "chatgpt_base_url", "notify", "otel"),
+    *("profile", "profiles", "projects", "bypass_hook_trust"),
+)
 
 
 class ConfigError(RpcError):
@@ -59,16 +63,22 @@ class Config:
         unknown = [(layer, key) for layer in self.layers for key in layer.table if key not in KNOWN_KEYS]
         return [f"{_place(layer, [key])}: unknown key `{key}`" for layer, key in unknown]
 
+    def path(self, written: str, *keys: str) -> str:
+        """A path as written under these keys, made absolute from the folder of the file that sets them."""
+        layer = next((layer for layer in reversed(self.active_layers) if lookup(layer.table, keys) is not None), None)
+        if "\0" in written:
+            raise ConfigError(f"`{'.'.join(keys)}` holds a NUL character")
+        folder = layer.path.parent if layer and layer.kind != "sessionFlags" else self.cwd
+        return os.path.normpath(folder / os.path.expanduser(written))
+
     def file_text(self, key: str) -> str | None:
-        """The contents of the file that one of `PATH_KEYS` names, relative to the layer that names it."""
-        for layer in reversed(self.active_layers):
-            if key in layer.table:
-                folder = self.cwd if layer.kind == "sessionFlags" else layer.path.parent
-                try:
-                    return read_text(folder / os.path.expanduser(layer.table[key])).strip()
-                except OSError as error:
-                    raise ConfigError(f"`{key}` in {layer.path}: {error}") from None
-        return None
+        """The contents of the file that a key names."""
+        if (written := getattr(self.values, key)) is None:
+            return None
+        try:
+            return read_text(Path(self.path(written, key))).strip()
+        except OSError as error:
+            raise ConfigError(f"{_culprit(self.active_layers, [key])}: `{key}`: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -96,13 +106,14 @@ class ConfigSource:
 
         folder = Path(os.path.abspath(cwd or "."))
         folders = _project_folders(folder, values.project_root_markers)
-        entries = [values.projects.get(str(path)) for path in (*reversed(folders), folder.resolve())]
-        trust = next((entry.get("trust_level") for entry in entries if entry), None)
         warnings: list[str] = []
-        dots = [path / ".codex" for path in folders if os.path.isdir(path / ".codex")]
-        projects = [_project_layer(dot, trust, warnings) for dot in dots if dot.resolve() != self.home.resolve()]
-        layers = below + projects + above
-        if projects and trust == "trusted":
+        projects = [
+            _project_layer(dot, _trust(folders[:depth], values), warnings)
+            for depth, dot in enumerate((path / ".codex" for path in folders), 1)
+            if os.path.isdir(dot) and _is_there(dot) and dot.resolve() != self.home.resolve()
+        ]
+        trust, layers = _trust(folders, values), below + projects + above
+        if any(layer.table for layer in projects):
             values = _validate(layers)
         return Config(self.home, folder, folders, trust, layers, values, warnings, overrides)
 
@@ -175,6 +186,15 @@ def _project_folders(cwd: Path, markers: list[str]) -> list[Path]:
     return [cwd]
 
 
+def _trust(folders: list[Path], values: ConfigValues) -> str | None:
+    """The word on the last folder, or else on the nearest above it, or on the repository of which it is a worktree."""
+    if not values.projects:
+        return None
+    levels = {os.path.normpath(path): entry.trust_level for path, entry in values.projects.items()}
+    names = (name for path in (*reversed(folders), main_checkout(folders[0])) for name in (path, path.resolve()))
+    return next(filter(None, (levels.get(str(name)) for name in names)), None)
+
+
 def _is_there(path: Path) -> bool:
     return os.path.exists(path) and not is_placeholder(str(path))
 
@@ -197,17 +217,22 @@ def _validate(layers: list[Layer]) -> ConfigValues:
         return ConfigValues.model_validate(table)
     except ValidationError as error:
         keys = [step for step in error_path(error, table) if isinstance(step, str)]
-        layer = next((layer for layer in reversed(layers) if lookup(layer.table, keys) is not None), layers[-1])
-        raise ConfigError(f"{_place(layer, keys)}: {explain(error, table)}") from None
+        raise ConfigError(f"{_culprit(layers, keys)}: {explain(error, table)}") from None
+
+
+def _culprit(layers: list[Layer], keys: list[str]) -> str:
+    return _place(next((one for one in reversed(layers) if lookup(one.table, keys) is not None), layers[-1]), keys)
 
 
 def _place(layer: Layer, keys: list[str]) -> str:
-    """File and line of a key. tomllib keeps no positions, so each segment is looked for after the one before."""
+    """File and line of a key. tomllib keeps no positions, so this is the last mention before which it is unset."""
     if layer.kind == "sessionFlags":
         return "in an override"
-    text, start = read_text(layer.path) if layer.path.exists() else "", 0
-    for key in keys:
-        if found := re.compile(rf"""^[^#\n]*?(?<![\w-])({re.escape(key)})["']?\s*[=.\]]""", re.M).search(text, start):
-            start = text.rfind("\n", 0, found.start(1)) + 1
-    line = text.count("\n", 0, start) + 1
-    return f"{layer.path}:{line}"
+    lines = read_text(layer.path).split("\n") if keys and layer.path.exists() else []
+    for number in reversed(
+        [n for n, line in enumerate(lines) if keys[-1] in line and not line.lstrip().startswith("#")]
+    ):
+        with contextlib.suppress(tomllib.TOMLDecodeError):
+            if lookup(tomllib.loads("\n".join(lines[:number])), keys) is None and lookup(layer.table, keys) is not None:
+                return f"{layer.path}:{number + 1}"
+    return str(layer.path)

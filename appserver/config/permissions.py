@@ -1,12 +1,15 @@
 """Sandbox policies, from modes and from named profiles."""
 
 import os
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from appserver.config.layers import Config, ConfigError
 from appserver.config.schema import WorkspaceWriteConfig
 from appserver.protocol.errors import RpcError
 from appserver.protocol.policies import ActivePermissionProfile, SandboxMode, SandboxPolicy
+from appserver.support.jsons import Json
 
 BUILT_IN: dict[str, SandboxMode] = {
     ":read-only": "read-only",
@@ -14,6 +17,7 @@ BUILT_IN: dict[str, SandboxMode] = {
     ":danger-full-access": "danger-full-access",
 }
 PROTECTED = (".git", ".codex", ".agents", ".aws")  # Read-only directly under a writable root.
+_ROOTS_KEY = ("sandbox_workspace_write", "writable_roots")
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ def from_mode(mode: SandboxMode, config: Config | None = None) -> Permissions:
     return Permissions(
         {
             "type": "workspaceWrite",
-            "writableRoots": [_absolute(root, config) for root in table.writable_roots if config],
+            "writableRoots": [config.path(root, *_ROOTS_KEY) for root in table.writable_roots if config],
             "networkAccess": table.network_access,
             "excludeTmpdirEnvVar": table.exclude_tmpdir_env_var,
             "excludeSlashTmp": table.exclude_slash_tmp,
@@ -79,40 +83,61 @@ def from_mode(mode: SandboxMode, config: Config | None = None) -> Permissions:
     )
 
 
-def from_profile(name: str, config: Config, seen: tuple[str, ...] = ()) -> Permissions:
+def from_profile(name: str, config: Config, cwd: str, seen: tuple[str, ...] = ()) -> Permissions:
     if name in BUILT_IN:
         return Permissions(from_mode(BUILT_IN[name]).policy, {"id": name, "extends": None})
     if name in seen or not (profile := config.values.permissions.get(name)):
         raise ConfigError(f"permission profile `{name}` {'extends itself' if name in seen else 'is not defined'}")
-    base = from_profile(profile.extends or ":read-only", config, (*seen, name))
+    base = from_profile(profile.extends or ":read-only", config, cwd, (*seen, name))
     paths = dict(base.paths)
-    for path, access in profile.filesystem.items():
+    for path, access in _entries(profile.filesystem):
         if path in (":root", ":minimal") and access == "read":
             continue  # Everything is readable to begin with.
-        if access not in ("write", "read", "deny", "none") or path.startswith(":") or "*" in path or not base.fenced:
+        if access not in ("write", "read", "deny", "none") or re.search(r"^:|[*\0]", path) or not base.fenced:
             raise ConfigError(
                 f"permission profile `{name}` cannot enforce `{path}`: "
                 'give a plain path and "write", "read" or "deny", in a profile that has a sandbox'
             )
-        paths[_absolute(path, config)] = "deny" if access == "none" else access
+        paths[os.path.normpath(os.path.join(cwd, os.path.expanduser(path)))] = "deny" if access == "none" else access
     policy = base.policy
+    if policy["type"] == "readOnly" and paths.get(cwd) == "write":
+        policy = from_policy(
+            {
+                "type": "workspaceWrite",
+                "networkAccess": base.network,
+                "excludeSlashTmp": True,
+                "excludeTmpdirEnvVar": True,
+            }
+        ).policy
     if "enabled" in profile.network and (policy["type"] == "readOnly" or policy["type"] == "workspaceWrite"):
         policy["networkAccess"] = profile.network["enabled"] is True
     if policy["type"] == "workspaceWrite":
-        policy["writableRoots"] += [path for path, access in paths.items() if access == "write"]
+        policy["writableRoots"] += [path for path, access in paths.items() if access == "write" and path != cwd]
         paths = {path: access for path, access in paths.items() if access != "write"}
     return Permissions(policy, {"id": name, "extends": profile.extends}, tuple(paths.items()))
+
+
+def moved(permissions: Permissions, config: Config, cwd: str) -> Permissions:
+    """The relative paths of a custom profile follow the thread to its new folder."""
+    name = permissions.profile["id"] if permissions.profile else ""
+    return from_profile(name, config, cwd) if name in config.values.permissions else permissions
 
 
 def configured(config: Config) -> Permissions:
     """The strongest layer that chooses decides, and within a layer a profile beats a mode."""
     for layer in reversed(config.active_layers):
         if "default_permissions" in layer.table:
-            return from_profile(layer.table["default_permissions"], config)
+            return from_profile(layer.table["default_permissions"], config, str(config.cwd))
         if "sandbox_mode" in layer.table:
             return from_mode(layer.table["sandbox_mode"], config)
     return from_mode("workspace-write" if config.trust else "read-only", config)
 
 
-def _absolute(path: str, config: Config) -> str:
-    return os.path.normpath(config.cwd / os.path.expanduser(path))
+def _entries(filesystem: Json) -> Iterator[tuple[str, str]]:
+    """A table in place of the access holds paths below that one."""
+    for path, access in filesystem.items():
+        path = "." if path in (":workspace_roots", ":project_roots") else path
+        if isinstance(access, dict):
+            yield from ((os.path.join(path, below), given) for below, given in access.items())
+        else:
+            yield path, access

@@ -1,5 +1,6 @@
 """Roles that a sub-agent can be given: `[agents.<role>]` tables, and files in the home's `agents` folder."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 from appserver.config.layers import Config, ConfigError, read_table
@@ -18,15 +19,22 @@ def find_roles(config: Config) -> dict[str, Role]:
     tables: Json = {}
     folder = config.home / "agents"
     for path in sorted(folder.glob("*.toml")) if folder.is_dir() else ():
-        try:
-            table = read_table(path)
+        if table := _read(path):
             tables[str(table.get("name", path.stem))] = table
-        except ConfigError as error:
-            log("warning", "a role cannot be read", cause=error.message)
     for name, table in ((config.values.agents and config.values.agents.model_extra) or {}).items():
         if isinstance(table, dict):
-            tables[name] = tables.get(name, {}) | table
+            file = table.get("config_file")
+            more = _read(Path(config.path(file, "agents", name, "config_file"))) if isinstance(file, str) else {}
+            tables[name] = tables.get(name, {}) | more | table
     return {name: _role(table) for name, table in tables.items()}
+
+
+def _read(path: Path) -> Json:
+    try:
+        return read_table(path)
+    except ConfigError as error:
+        log("warning", "a role cannot be read", cause=error.message)
+        return {}
 
 
 def _role(table: Json) -> Role:

@@ -98,6 +98,10 @@ class ProfileConfig(Table):
     network: dict[str, Any] = {}
 
 
+class ProjectConfig(Table):
+    trust_level: Literal["trusted", "untrusted"] | None = None
+
+
 class AgentsConfig(Table):
     """Any other key is the table of a role."""
 
@@ -135,7 +139,7 @@ class ConfigValues(Table):
     project_doc_max_bytes: Count = 32 << 10
     project_doc_fallback_filenames: list[str] = []
     project_root_markers: list[str] = [".git"]
-    projects: dict[str, dict[str, Any]] = {}
+    projects: dict[str, ProjectConfig] = {}
 
     approval_policy: Literal["on-request", "on-failure", "never"] | GranularApproval | None = None
     approvals_reviewer: ApprovalsReviewer = "user"
@@ -160,6 +164,13 @@ class ConfigValues(Table):
     @classmethod
     def _no_profiles(cls, _: object) -> None:
         raise ValueError("profiles are not supported; put their keys at the top level")
+
+    @field_validator("features")
+    @classmethod
+    def _switches(cls, features: dict[str, Any]) -> dict[str, Any]:
+        if name := next((name for name in FEATURES if not isinstance(features.get(name, False), bool)), None):
+            raise ValueError(f"`{name}` must be true or false")
+        return features
 
     def feature(self, name: str) -> bool:
         return bool(self.features.get(name, self.features.get("codex_" + name, FEATURES[name])))

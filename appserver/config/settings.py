@@ -76,7 +76,10 @@ class Settings:
         }
 
     def updated(self, params: SettingsUpdateParams, config: Config) -> "Settings":
-        changes = _common(params, config) | without_nulls({"effort": params.effort, "summary": params.summary})
+        cwd = absolute_cwd(params.cwd) if params.cwd else self.cwd
+        changes = _common(params, config, cwd) | without_nulls({"effort": params.effort, "summary": params.summary})
+        if cwd != self.cwd:
+            changes = {"cwd": cwd, "permissions": permissions.moved(self.permissions, config, cwd)} | changes
         if params.sandbox_policy:
             _refuse_both(params.permissions, "sandboxPolicy")
             changes["permissions"] = permissions.from_policy(params.sandbox_policy)
@@ -98,7 +101,9 @@ def opening_settings(config: Config, params: OpenParams, stored: Json) -> Settin
     provider = params.model_provider or chosen.get("provider") or values.model_provider
     if provider != stored.get("provider", provider) and (usual := _usual_model(provider, config)):
         chosen["model"] = values.model if "model" in given else usual  # The stored one means nothing there.
-    chosen |= _common(params, config) | {"provider": provider, "cwd": str(config.cwd)}
+    if (cwd := str(config.cwd)) != stored.get("cwd") and chosen.get("permissions"):
+        chosen["permissions"] = permissions.moved(chosen["permissions"], config, cwd)
+    chosen |= _common(params, config, cwd) | {"provider": provider, "cwd": cwd}
     if params.sandbox:
         _refuse_both(params.permissions, "sandbox")
         chosen["permissions"] = permissions.from_mode(params.sandbox, config)
@@ -126,15 +131,14 @@ def _usual_model(provider: str, config: Config) -> str | None:
     return (config.values.model if provider == config.values.model_provider else None) or default_model(provider)
 
 
-def _common(params: OpenParams | SettingsUpdateParams, config: Config) -> Json:
+def _common(params: OpenParams | SettingsUpdateParams, config: Config, cwd: str) -> Json:
     changes = without_nulls(
         {
             "model": params.model or None,
             "personality": params.personality,
-            "cwd": absolute_cwd(params.cwd) if params.cwd else None,
             "approval_policy": params.approval_policy,
             "reviewer": params.approvals_reviewer,
-            "permissions": permissions.from_profile(params.permissions, config) if params.permissions else None,
+            "permissions": permissions.from_profile(params.permissions, config, cwd) if params.permissions else None,
         }
     )
     if "service_tier" in params.model_fields_set:  # Here null means something: back to the default tier.

@@ -51,6 +51,7 @@ def _read(path: Path, scope: Scope) -> "Skill":
     if not isinstance(description := fields.get("description"), str) or not description.strip():
         raise ValueError("the front matter has no `description`")
     name = fields["name"] if isinstance(fields.get("name"), str) else path.parent.name
+    (name + description).encode()  # YAML can spell half a surrogate pair, which no request could carry.
     return {
         "name": name,
         "description": " ".join(description.split()),
@@ -68,5 +69,5 @@ def _walk(folder: str, seen: set[str], depth: int) -> Iterator[Path]:
     if os.path.isfile(path := Path(folder, "SKILL.md")):
         yield path
     for name in sorted(os.listdir(folder)) if os.access(folder, os.R_OK) else ():
-        if not name.startswith("."):
+        if name.isprintable() and not name.startswith("."):
             yield from _walk(os.path.join(folder, name), seen, depth - 1)

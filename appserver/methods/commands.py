@@ -44,7 +44,9 @@ async def execute(call: Call, params: ExecParams) -> ExecResponse:
     env = inherited(config.values.shell_environment_policy) | (params.env or {})
     terminal = _size(params.size or {"rows": 24, "cols": 80}) if params.tty else None
     variables = {name: value for name, value in env.items() if value is not None}
-    fence = _permissions(params, config), cwd if params.sandbox_policy or params.permission_profile else str(config.cwd)
+    if params.permission_profile:  # Only a profile moves the workspace to the command's folder.
+        config = call.config(cwd)
+    fence = _permissions(params, config), str(config.cwd)
     output, code = _Output(call, params), TIMED_OUT
     seconds = (
         math.inf if params.disable_timeout else (TIMEOUT_MS if params.timeout_ms is None else params.timeout_ms) / 1000
@@ -76,8 +78,9 @@ async def write(call: Call, params: ExecWriteParams) -> Empty:
     if not (command.params.stream_stdin or command.params.tty):
         raise RpcError("stdin streaming is not enabled for this command/exec")
     try:
-        # A terminal has no end of file but its control character.
-        await command.process.write(data + b"\x04" * (params.close_stdin and command.params.tty))
+        if params.close_stdin and command.params.tty:
+            data += b"\x04"  # A terminal has no end of file but this character.
+        await command.process.write(data)
     except BrokenPipeError:
         raise RpcError("stdin is already closed") from None
     if params.close_stdin:
@@ -141,7 +144,7 @@ def _check(call: Call, params: ExecParams) -> None:
 
 def _permissions(params: ExecParams, config: Config) -> permissions.Permissions:
     if params.permission_profile:
-        return permissions.from_profile(params.permission_profile, config)
+        return permissions.from_profile(params.permission_profile, config, str(config.cwd))
     return permissions.from_policy(params.sandbox_policy) if params.sandbox_policy else permissions.configured(config)
 
 

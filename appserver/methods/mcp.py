@@ -48,11 +48,8 @@ async def read_resource(call: Call, params: ResourceReadParams) -> ResourceReadR
     async with _servers(call, params.thread_id, [params.server]) as servers:
         if params.server not in servers:
             raise RpcError(f"unknown MCP server `{params.server}`")
-        return {
-            "contents": (await servers[params.server].request("resources/read", {"uri": params.uri})).get(
-                "contents", []
-            )
-        }
+        result = await servers[params.server].request("resources/read", {"uri": params.uri})
+    return {"contents": result.get("contents", [])}
 
 
 @contextlib.asynccontextmanager
@@ -81,7 +78,7 @@ async def _status(name: str, config: McpServerConfig, server: Server | None, par
         await server.settled.wait()
     if server and params.detail == "full" and "resources" in server.capabilities:
         for key, method in zip(listed, ("resources/list", "resources/templates/list"), strict=True):
-            with contextlib.suppress(RpcError, OSError):
+            with contextlib.suppress(RpcError):
                 listed[key] = await server.listing(method, key)
     return {
         "name": name,

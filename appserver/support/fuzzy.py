@@ -29,15 +29,18 @@ def unignored(root: str) -> Iterator[tuple[str, bool]]:
         with contextlib.suppress(OSError, ValueError), os.scandir(os.path.join(root, folder)) as entries:
             for entry in entries:
                 path, is_folder = folder + entry.name, entry.is_dir(follow_symlinks=False)
-                verdicts = (spec.check_file(path[len(base) :] + "/" * is_folder).include for base, spec in specs)
-                if (
-                    entry.name != ".git"
-                    and path.isprintable()
-                    and not next((v for v in verdicts if v is not None), False)
-                ):
-                    count += 1
-                    yield path, is_folder
-                    queue.extend([(path + "/", specs)] * is_folder)
+                if entry.name == ".git" or not path.isprintable() or _ignored(path + "/" if is_folder else path, specs):
+                    continue
+                count += 1
+                yield path, is_folder
+                if is_folder:
+                    queue.append((path + "/", specs))
+
+
+def _ignored(path: str, specs: list[tuple[str, GitIgnoreSpec]]) -> bool:
+    """The innermost `.gitignore` that speaks of the path decides."""
+    verdicts = (spec.check_file(path.removeprefix(folder)).include for folder, spec in specs)
+    return next((verdict for verdict in verdicts if verdict is not None), False)
 
 
 def fuzzy_match(words: list[str], path: str) -> tuple[int, list[int]] | None:

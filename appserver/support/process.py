@@ -14,6 +14,7 @@ from typing import Literal, Self
 import anyio
 
 from appserver.support import pipes, reaper
+from appserver.support.tasks import task_group
 
 StreamName = Literal["stdout", "stderr"]
 # A sink takes its data before it first waits, as the wait may be cancelled.
@@ -33,6 +34,17 @@ def user_shell() -> str:
     return "/bin/sh"
 
 
+async def ended(pid: int) -> None:
+    """Wait for a process to exit, whoever's child it is. Linux only."""
+    with contextlib.suppress(ProcessLookupError):
+        fd = os.pidfd_open(pid)
+        try:
+            await anyio.wait_readable(fd)
+        finally:
+            anyio.notify_closing(fd)
+            os.close(fd)
+
+
 class Process:
     """Leaving the `async with` block kills the whole group, unless it was disowned."""
 
@@ -46,13 +58,18 @@ class Process:
         merge: bool = False,
         terminal: tuple[int, int] | None = None,
         pass_fds: Sequence[int] = (),
+        wrapped: bool = False,
     ) -> None:
-        """`terminal` is rows and columns. Raises OSError if the process cannot start."""
+        """Raises OSError if the process cannot start. `terminal` is rows and columns.
+
+        With `wrapped`, the program only runs another, and leaves the terminal and interrupts to that one.
+        """
         reaper.start()
         self._input: int | None = None
         self._outputs: dict[StreamName, int] = {}
         self._writing = anyio.Lock(fast_acquire=True)
         self._owned = True
+        self.wrapped = wrapped
         ends: dict[str, int] = {}
         try:
             self._connect(ends, stdin, merge, terminal)
@@ -65,7 +82,7 @@ class Process:
                 stderr=ends.get("stderr", subprocess.STDOUT),
                 pass_fds=pass_fds,
                 start_new_session=True,
-                preexec_fn=(lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)) if terminal else None,
+                preexec_fn=(lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)) if terminal and not wrapped else None,
             )
         except (OSError, ValueError) as error:  # ValueError is a NUL in an argument or a variable.
             self._close()
@@ -99,6 +116,16 @@ class Process:
             self._owned = False  # The number is free for reuse now.
         return self._owned
 
+    def interrupt(self) -> None:
+        """What Ctrl-C would do if there were a terminal."""
+        if not self.wrapped:
+            self.signal(signal.SIGINT)
+        elif self.signal(0):
+            for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    if pid != self._child.pid and os.getpgid(pid) == self._child.pid:
+                        os.kill(pid, signal.SIGINT)
+
     async def write(self, data: bytes) -> None:
         """Raises BrokenPipeError if stdin is closed."""
         async with self._writing:
@@ -121,12 +148,7 @@ class Process:
     async def wait(self) -> int:
         """The exit code, which is 128+n after a signal."""
         if self._child.poll() is None and hasattr(os, "pidfd_open"):
-            fd = os.pidfd_open(self._child.pid)
-            try:
-                await anyio.wait_readable(fd)
-            finally:
-                anyio.notify_closing(fd)
-                os.close(fd)
+            await ended(self._child.pid)
         while (code := self._child.poll()) is None:
             await anyio.sleep(_POLL)
         return 128 - code if code < 0 else code
@@ -138,7 +160,7 @@ class Process:
             while data := await pipes.read(fd):
                 await sink(name, data)
 
-        async with anyio.create_task_group() as pumps:
+        async with task_group() as pumps:
             for name, fd in self._outputs.items():
                 pumps.start_soon(pump, name, fd)
             code = await self.wait()

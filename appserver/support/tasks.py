@@ -12,10 +12,10 @@ R = TypeVar("R")
 
 
 @contextlib.asynccontextmanager
-async def task_group() -> AsyncIterator[TaskGroup]:
+async def task_group(made: TaskGroup | None = None) -> AsyncIterator[TaskGroup]:
     """The first exception comes out as it was raised, not wrapped in a group."""
     try:
-        async with anyio.create_task_group() as tasks:
+        async with made or anyio.create_task_group() as tasks:
             yield tasks
         return
     except BaseExceptionGroup as group:

@@ -97,6 +97,9 @@ class Calls:
         result = await action.run(turn, call)
         report = result if isinstance(result, Report) else Report(result, call, text_of(result))
         if report.finished and turn.thread.hooks.any_for("PostToolUse"):
+            running.output = (
+                "This call ran, but the turn ended before a hook had checked its output, which is withheld."
+            )
             fields = tool_fields(*report.finished[1:]) | {"tool_use_id": report.finished.id}
             after = await turn.hook("PostToolUse", report.finished.id, **fields, tool_response=report.result)
             running.context += after.context

@@ -1,6 +1,7 @@
 """The tools by which a model hands work to sub-agents."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import Any, ClassVar, Literal, cast
 
@@ -12,6 +13,7 @@ from appserver.protocol.agents import agent_status, is_final
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import CollabAgentToolCall, UserInput, prompt_text
 from appserver.support.jsons import Json, to_text
+from appserver.tools.fence import readable
 from appserver.tools.host import Agents, Host
 from appserver.tools.tool import Arguments, Call, Offer, Tool, ToolError
 
@@ -48,10 +50,13 @@ class Prompted(AgentTool):
     message: str | None = Field(None, description="The task, with all that is needed to do it.")
     items: list[Part] | None = Field(None, description="In place of `message`, to include images or skills.")
 
-    @property
-    def prompt(self) -> list[UserInput]:
+    def prompt(self, host: Host) -> list[UserInput]:
         if bool(self.message) == bool(self.items):
             raise ToolError("Give either `message` or `items`.")
+        for part in self.items or ():
+            part.path = part.path if part.type == "mention" else os.path.join(host.settings.cwd, part.path)
+            if part.type in ("local_image", "skill") and not _may_read(host, part.path):
+                raise ToolError(f"The permission profile denies {part.path}.")
         return [part.to_input() for part in self.items or [Part(type="text", text=self.message or "")]]
 
 
@@ -74,7 +79,7 @@ class SpawnAgent(Prompted):
         return offer
 
     async def run(self, host: Host, call: Call) -> str:
-        model, effort, prompt = self.model, self.reasoning_effort, self.prompt
+        model, effort, prompt = self.model, self.reasoning_effort, self.prompt(host)
         shown = {"model": model or host.settings.model, "reasoningEffort": effort or host.settings.effort}
         with _shown(host, call, "spawnAgent", [], prompt=prompt_text(prompt), **shown) as (agents, item):
             child = await agents.spawn(prompt, self.fork_context, self.agent_type, model, effort)
@@ -91,8 +96,9 @@ class SendInput(Prompted):
     interrupt: bool = Field(False, description="Stop what it is doing first.")
 
     async def run(self, host: Host, call: Call) -> str:
-        with _shown(host, call, "sendInput", [self.target], prompt=prompt_text(self.prompt)) as (agents, _):
-            return to_text({"submission_id": await agents.send(self.target, self.prompt, self.interrupt)})
+        prompt = self.prompt(host)
+        with _shown(host, call, "sendInput", [self.target], prompt=prompt_text(prompt)) as (agents, _):
+            return to_text({"submission_id": await agents.send(self.target, prompt, self.interrupt)})
 
 
 class WaitAgent(AgentTool):
@@ -137,6 +143,10 @@ class ResumeAgent(AgentTool):
         with _shown(host, call, "resumeAgent", [self.id]) as (agents, _):
             await agents.resume(self.id)
             return to_text({"status": agent_status(agents.state(self.id))})
+
+
+def _may_read(host: Host, path: str) -> bool:
+    return "\0" not in path and readable(host.settings.permissions, host.settings.cwd, path)
 
 
 @contextlib.contextmanager

@@ -39,15 +39,14 @@ async def approve(host: Host, approval: Approval) -> list[str] | None:
         if not verdict.allow:
             raise Refused(f"This was denied: {verdict.reason}\nDo not try to reach the same end another way.")
         return None
-    match _decision(await host.stage.ask(approval.method, **approval.params)):
+    result = await host.stage.ask(approval.method, **approval.params)
+    match _elicited(result) if approval.action["type"] == "mcpToolCall" else _decided(result):
         case "accept":
             return None
         case "acceptForSession":
             host.toolkit.grants.update(approval.grants)
             return None
-        case {"acceptWithExecpolicyAmendment": {"execpolicy_amendment": list(words)}} if approval.action[
-            "type"
-        ] == "command" and all(isinstance(word, str) for word in words):
+        case {"acceptWithExecpolicyAmendment": {"execpolicy_amendment": list(words)}} if _is_prefix(approval, words):
             return words
         case "cancel":
             host.interrupt()
@@ -57,11 +56,17 @@ async def approve(host: Host, approval: Approval) -> list[str] | None:
     raise Refused("This was not done: the request for approval got no valid answer.", "failed")
 
 
-def _decision(result: Any) -> Any:
+def _is_prefix(approval: Approval, words: list[Any]) -> bool:
+    return approval.action["type"] == "command" and all(isinstance(word, str) for word in words)
+
+
+def _decided(result: Any) -> Any:
+    return result.get("decision") if isinstance(result, dict) else None
+
+
+def _elicited(result: Any) -> str | None:
     """MCP calls are asked about in an elicitation, which has other words for the same answers."""
     match result:
-        case {"decision": decision}:
-            return decision
         case {"action": "accept", "_meta": {"persist": "session" | "always"}}:
             return "acceptForSession"
         case {"action": "accept"}:

@@ -1,22 +1,40 @@
 """How much of a tool's output the model is given."""
 
+from typing import NamedTuple
+
 from appserver.providers.catalog import is_known
 from appserver.support.jsons import Json
-from appserver.support.text import BYTES_PER_TOKEN, truncated
+from appserver.support.text import BYTES_PER_TOKEN, cut_middle, tokens, truncated
 from appserver.tools.host import Host
 
 
-def output_budget(host: Host, asked_tokens: int | None = None) -> int:
-    """In bytes. A model that we do not know may have a small window."""
-    cap = host.config.values.tool_output_token_limit
+class Budget(NamedTuple):
+    size: int  # In bytes.
+    in_chars: bool = False  # How what is cut is counted.
+
+    def fit(self, text: str, size: int, lines: int) -> str:
+        """`size` and `lines` are those of the whole output, of which `text` may hold only the ends."""
+        if len(text.encode()) <= self.size:
+            return text
+        cut = max(size, len(text)) - self.size
+        marker = f"…{cut} chars truncated…" if self.in_chars else f"…{tokens(cut)} tokens truncated…"
+        notice = f"Warning: truncated output (original token count: {tokens(size)})\nTotal output lines: {lines}"
+        return f"{notice}\n\n{cut_middle(text, self.size, marker)}"
+
+
+def output_budget(host: Host, asked_tokens: int | None = None) -> Budget:
+    """A model that we do not know may have a small window."""
+    known, cap = is_known(host.settings.model), host.config.values.tool_output_token_limit
     if cap is None:
-        cap = 10_000 if is_known(host.settings.model) else 2_500
-    return BYTES_PER_TOKEN * (cap if asked_tokens is None else max(0, min(cap, asked_tokens)))
+        cap = 10_000 if known else 2_500
+    if asked_tokens is not None and asked_tokens < cap:
+        return Budget(BYTES_PER_TOKEN * max(0, asked_tokens))
+    return Budget(BYTES_PER_TOKEN * cap, in_chars=not known)
 
 
 def fitted(host: Host, parts: list[Json]) -> str | list[Json]:
     """Text and image parts as one output. The texts share a budget, with a fifth more for their framing."""
-    left, kept = output_budget(host) * 6 // 5, []
+    left, kept = output_budget(host).size * 6 // 5, []
     for part in parts:
         if "text" in part:
             kept.append({"type": "input_text", "text": truncated(part["text"], left)})

@@ -1,27 +1,44 @@
 """What a sandbox policy lets be read and written. The sandbox and our own file tools go by the same answers."""
 
 import os
-from pathlib import PurePath
+from collections.abc import Iterator
+from pathlib import Path, PurePath
 
+from appserver.config.git import git_folder
 from appserver.config.permissions import PROTECTED, Permissions
 
-
-def access_rules(permissions: Permissions, cwd: str) -> dict[str, str]:
-    """Real paths with "write", "read" or "deny", outermost first. The innermost that holds a path decides."""
-    roots = [os.path.realpath(root) for root in permissions.writable_roots(cwd)]
-    rules = {os.path.realpath(f"{root}/{name}"): "read" for root in roots for name in PROTECTED}
-    rules |= dict.fromkeys(roots, "write")
-    rules |= {os.path.realpath(path): access for path, access in permissions.paths if access != "write"}
-    return dict(sorted(rules.items(), key=lambda rule: PurePath(rule[0]).parts))
+Rules = dict[str, str]  # Real paths, each with "write", "read" or "deny". The innermost that holds a path decides.
 
 
-def writable(permissions: Permissions, cwd: str, real_path: str) -> bool:
-    return not permissions.fenced or access(access_rules(permissions, cwd), real_path) == "write"
+def access_rules(permissions: Permissions, cwd: str) -> Rules:
+    """Outermost first."""
+    named = {root: os.path.realpath(root) for root in permissions.writable_roots(cwd)}
+    rules = dict.fromkeys(named.values(), "write")
+    # A link in a writable place may have been put there by a command, to point the next one's root anywhere.
+    roots = [real for root, real in named.items() if root in (cwd, real) or not writable_link(rules, root)]
+    rules = dict.fromkeys(roots, "write")
+    rules |= {os.path.realpath(path): how for path, how in permissions.paths if how != "write"}
+    protected = {path: "read" for root in roots for path in _protected(root) if access(rules, path) == "write"}
+    return dict(sorted((protected | rules).items(), key=lambda rule: PurePath(rule[0]).parts))
 
 
-def readable(permissions: Permissions, path: str) -> bool:
-    return access(access_rules(permissions, "/dev/null"), os.path.realpath(path)) != "deny"
+def access(rules: Rules, real_path: str) -> str:
+    while real_path not in rules and real_path != (parent := os.path.dirname(real_path)):
+        real_path = parent
+    return rules.get(real_path, "read")
 
 
-def access(rules: dict[str, str], real_path: str) -> str:
-    return next((how for root, how in reversed(rules.items()) if PurePath(real_path).is_relative_to(root)), "read")
+def readable(permissions: Permissions, cwd: str, path: str) -> bool:
+    return not permissions.paths or access(access_rules(permissions, cwd), os.path.realpath(path)) != "deny"
+
+
+def writable_link(rules: Rules, path: str) -> str | None:
+    """A symbolic link on the way to the path that a command could replace."""
+    links = (str(step) for step in (Path(path), *Path(path).parents) if os.path.islink(step))
+    return next((link for link in links if access(rules, os.path.realpath(os.path.dirname(link))) == "write"), None)
+
+
+def _protected(root: str) -> Iterator[str]:
+    for path in (os.path.join(root, name) for name in PROTECTED):
+        yield from (path, os.path.realpath(path))
+    yield os.path.realpath(git_folder(Path(root)))

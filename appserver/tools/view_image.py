@@ -28,7 +28,7 @@ class ViewImage(Tool):
     async def run(self, host: Host, call: Call) -> list[Json]:
         path = os.path.normpath(os.path.join(host.settings.cwd, self.path))
         try:
-            if not readable(host.settings.permissions, path):
+            if not readable(host.settings.permissions, host.settings.cwd, path):
                 raise ValueError("the permission profile denies it")
             url = data_url(path)
         except (OSError, ValueError) as error:

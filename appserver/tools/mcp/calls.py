@@ -94,7 +94,7 @@ class ListResources(Tool):
         method, key = self.listed
 
         async def everything(server: Server) -> list[Json]:
-            with contextlib.suppress(RpcError, OSError):
+            with contextlib.suppress(RpcError):
                 return [entry | {"server": server.name} for entry in await server.listing(method, key)]
             return []
 

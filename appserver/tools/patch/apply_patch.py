@@ -1,7 +1,8 @@
 """`apply_patch`: edit files."""
 
 import os
-from typing import TYPE_CHECKING, ClassVar, Self
+from functools import partial
+from typing import ClassVar, Self
 
 import anyio.to_thread
 from pydantic import Field, PrivateAttr
@@ -9,12 +10,9 @@ from pydantic import Field, PrivateAttr
 from appserver.protocol.items import FileChange
 from appserver.support.clock import now_ms
 from appserver.tools.approvals import Approval, Refused, approve, may_ask
-from appserver.tools.fence import writable
+from appserver.tools.fence import access, access_rules, readable
 from appserver.tools.host import Host
 from appserver.tools.tool import Call, Offer, Tool, ToolError
-
-if TYPE_CHECKING:
-    from appserver.tools.patch.changes import Change
 
 
 class ApplyPatch(Tool):
@@ -64,9 +62,11 @@ class ApplyPatch(Tool):
 
         settings, began = host.settings, now_ms()
         cwd, sections = os.path.join(settings.cwd, self._workdir), syntax.parse_patch(self.input)
-        planned = await anyio.to_thread.run_sync(changes.plan, sections, cwd, settings.permissions)
+        may_read = partial(readable, settings.permissions, settings.cwd)
+        planned = await anyio.to_thread.run_sync(changes.plan, sections, cwd, may_read)
         paths = [edit.real_path for change in planned for edit in change.edits]
-        outside = [path for path in paths if not writable(settings.permissions, settings.cwd, path)]
+        rules = access_rules(settings.permissions, settings.cwd) if settings.permissions.fenced else {"/": "write"}
+        outside = [path for path in paths if access(rules, path) != "write"]
         if outside and not may_ask(settings, "sandbox_approval"):
             raise ToolError(f"Refused: the sandbox does not let {outside[0]} be written, and approvals are off.")
         shown = await anyio.to_thread.run_sync(lambda: sorted(map(diff.to_wire, planned), key=lambda c: c["path"]))
@@ -78,17 +78,14 @@ class ApplyPatch(Tool):
                 await approve(host, _approval(call, settings.cwd, paths, outside))
             await anyio.to_thread.run_sync(changes.apply, planned)
             item["status"] = "completed"
-        except Refused as refusal:
-            item["status"] = refusal.status
+        except ToolError as error:
+            item["status"] = error.status if isinstance(error, Refused) else "failed"
             raise
-        except OSError as error:
-            item["status"] = "failed"
-            raise ToolError(f"The patch could not be written, and was undone: {error}") from None
         finally:
             host.stage.complete(item)
         with anyio.CancelScope(shield=True):  # The files have changed, so the model must hear of it.
             host.stage.notify("turn/diff/updated", diff=await anyio.to_thread.run_sync(host.diff.add, planned))
-        return f"Exit code: 0\nWall time: {(now_ms() - began) / 1000:.1f} seconds\nOutput:\n{_summary(planned)}"
+        return f"Exit code: 0\nWall time: {(now_ms() - began) / 1000:.1f} seconds\nOutput:\n{changes.summary(planned)}"
 
 
 def _approval(call: Call, cwd: str, paths: list[str], outside: list[str]) -> Approval:
@@ -96,12 +93,3 @@ def _approval(call: Call, cwd: str, paths: list[str], outside: list[str]) -> App
     params = {"itemId": call.id, "reason": reason, "grantRoot": None, "startedAtMs": now_ms()}
     action = {"type": "applyPatch", "cwd": cwd, "files": paths}
     return Approval(call, action, reason, paths, "item/fileChange/requestApproval", params)
-
-
-def _summary(planned: "list[Change]") -> str:
-    sections = [change.section for change in planned]
-    letters = {"add": "A", "update": "M", "delete": "D"}
-    lines = [
-        f"{letter} {s.move_to or s.path}\n" for kind, letter in letters.items() for s in sections if s.kind == kind
-    ]
-    return "Success. The patch changed these files:\n" + "".join(lines)

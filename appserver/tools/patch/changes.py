@@ -3,11 +3,9 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from appserver.config.permissions import Permissions
-from appserver.tools.fence import readable
 from appserver.tools.patch.matching import patched
 from appserver.tools.patch.syntax import Section
 from appserver.tools.tool import ToolError
@@ -20,6 +18,7 @@ class State(NamedTuple):
 
     data: bytes
     mode: int | None  # None for a new file, which gets the usual one.
+    owner: tuple[int, int] | None = None
 
     @property
     def text(self) -> str:
@@ -39,11 +38,11 @@ class Change(NamedTuple):
     edits: list[Edit]
 
 
-def plan(sections: list[Section], cwd: str, permissions: Permissions) -> list[Change]:
+def plan(sections: list[Section], cwd: str, readable: Callable[[str], bool]) -> list[Change]:
     changes = []
     for section in sections:
         try:
-            changes.append(_plan(section, cwd, permissions))
+            changes.append(_plan(section, cwd, readable))
         except UnicodeDecodeError:
             raise ToolError(f"Nothing was changed: {section.path} is not UTF-8 text.") from None
         except OSError as error:
@@ -55,21 +54,42 @@ def plan(sections: list[Section], cwd: str, permissions: Permissions) -> list[Ch
 
 
 def apply(changes: list[Change]) -> None:
-    """Raises OSError, after undoing what was done."""
-    with contextlib.ExitStack() as folders, contextlib.ExitStack() as undo:
-        for edit in (edit for change in changes for edit in change.edits):
-            folder, name = folders.enter_context(_folder(edit.real_path, undo)), os.path.basename(edit.real_path)
-            if _read(name, folder) != edit.before:
-                raise OSError(f"{edit.real_path} has changed since the patch was read")
-            _write(name, folder, edit.after)
-            undo.callback(_write, name, folder, edit.before)
-        undo.pop_all()
+    """Raises ToolError, after undoing what was done."""
+    undo = contextlib.ExitStack()
+    try:
+        for path, before, after in (edit for change in changes for edit in change.edits):
+            _swap(path, before, after, undo)
+            undo.callback(_swap, path, after, before, contextlib.ExitStack())
+    except OSError as error:
+        fault = f"{path} could not be written: {error.strerror or error}."
+        try:
+            undo.close()
+        except OSError as second:
+            raise ToolError(f"{fault} Undoing the patch failed too, so check its files: {second}") from None
+        raise ToolError(f"Nothing was changed: {fault}") from None
 
 
-def _plan(section: Section, cwd: str, permissions: Permissions) -> Change:
+def summary(changes: list[Change]) -> str:
+    sections = [change.section for change in changes]
+    letters = {"add": "A", "update": "M", "delete": "D"}
+    lines = [
+        f"{letter} {s.move_to or s.path}\n" for kind, letter in letters.items() for s in sections if s.kind == kind
+    ]
+    return "Success. The patch changed these files:\n" + "".join(lines)
+
+
+def _swap(real_path: str, before: State | None, after: State | None, undo: contextlib.ExitStack) -> None:
+    with _folder(real_path, undo) as folder:
+        found = _read(name := os.path.basename(real_path), folder)
+        if (found and found.data) != (before and before.data):
+            raise OSError("it has changed since the patch was read")
+        _write(name, folder, after)
+
+
+def _plan(section: Section, cwd: str, readable: Callable[[str], bool]) -> Change:
     path = os.path.normpath(os.path.join(cwd, section.path))
     moved_to = os.path.normpath(os.path.join(cwd, section.move_to or path))
-    if not (readable(permissions, path) and readable(permissions, moved_to)):
+    if not (readable(path) and readable(moved_to)):
         raise OSError("the permission profile denies it")
     # A link is written through, but is itself what a delete or a move removes.
     target, entry = (
@@ -78,15 +98,13 @@ def _plan(section: Section, cwd: str, permissions: Permissions) -> Change:
     )
     before = _read(entry if section.kind == "delete" else target)
     if section.kind == "add":
-        text = "".join(line + "\n" for chunk in section.chunks for _, line in chunk.lines)
-        return Change(
-            section, path, None, [Edit(target, before, State(text.encode(), before.mode if before else None))]
-        )
+        text = "".join(line + "\n" for chunk in section.chunks for _, line in chunk.lines).encode()
+        return Change(section, path, None, [Edit(target, before, (before or State(b"", None))._replace(data=text))])
     if before is None:
         raise OSError("there is no such file")
     if section.kind == "delete":
         return Change(section, path, None, [Edit(entry, before, None)])
-    after = State(patched(before.data.decode(), section.chunks, section.path).encode(), before.mode)
+    after = before._replace(data=patched(before.data.decode(), section.chunks, section.path).encode())
     if (destination := os.path.realpath(moved_to)) == target:
         return Change(section, path, None, [Edit(target, before, after)])
     return Change(
@@ -122,7 +140,7 @@ def _read(name: str, folder: int | None = None) -> State | None:
     if not stat.S_ISREG(found.st_mode) or found.st_size > MAX_FILE:
         raise OSError(f"it is not a regular file of at most {MAX_FILE >> 20} MiB")
     with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
-        return State(file.read(), found.st_mode)
+        return State(file.read(), found.st_mode, (found.st_uid, found.st_gid))
 
 
 def _write(name: str, folder: int, state: State | None) -> None:
@@ -136,6 +154,9 @@ def _write(name: str, folder: int, state: State | None) -> None:
             os.symlink(state.data, draft, dir_fd=folder)
         else:
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb") as file:
+                if state.owner:
+                    with contextlib.suppress(OSError):  # Only root may give a file away.
+                        os.fchown(file.fileno(), *state.owner)
                 if state.mode:
                     os.fchmod(file.fileno(), stat.S_IMODE(state.mode))
                 file.write(state.data)

@@ -41,7 +41,7 @@ def patched(text: str, chunks: list[Chunk], path: str) -> str:
             result += {" ": file.lines[position : position + 1], "-": [], "+": [line + file.ending]}[mark]
             position += mark != "+"
         copied = position
-    return BOM * text.startswith(BOM) + "".join([*result, *file.lines[copied:], *appended])
+    return "".join([BOM if text.startswith(BOM) else "", *result, *file.lines[copied:], *appended])
 
 
 def _place(file: "_File", chunk: Chunk, start: int, path: str) -> tuple[list[tuple[str, str]], int]:

@@ -43,6 +43,8 @@ def parse_patch(text: str) -> list[Section]:
         raise ToolError("Invalid patch: its first line must be `*** Begin Patch` and its last `*** End Patch`.")
     sections: list[Section] = []
     for number, line in enumerate(lines[1:-1], 2):
+        if not line.strip() and lines[number].startswith("+") and sections and sections[-1].kind == "add":
+            raise ToolError(f"Invalid patch: line {number}: even an empty line of a new file starts with `+`.")
         # Inside an update, a leading space makes a line context, even one that looks like a header.
         in_update = bool(sections) and sections[-1].kind == "update"
         if header := _HEADER.fullmatch(line.rstrip() if in_update else line.strip()):
@@ -73,6 +75,8 @@ def _add_line(section: Section | None, line: str) -> str | None:
     elif marker == "*** End of File" and chunks:
         chunks[-1].at_end = True
     elif marker == "@@" or marker.startswith("@@ "):
+        if chunks and not chunks[-1].anchor and set(chunks[-1].lines) == {(" ", "")}:
+            chunks.pop()  # Only spacing.
         chunks.append(Chunk(marker[3:] or None))
     elif line[:1] not in ("", " ", "-", "+"):
         return "a line of a chunk starts with a space, `-` or `+`"

@@ -4,6 +4,8 @@ import os
 import re
 import shlex
 import shutil
+import sys
+from collections.abc import Hashable
 from typing import ClassVar, Literal
 
 from pydantic import Field
@@ -11,22 +13,25 @@ from pydantic import Field
 from appserver.protocol.items import CommandExecution
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
+from appserver.support.log import log
 from appserver.support.process import user_shell
 from appserver.tools.approvals import Approval, Refused, approve
 from appserver.tools.budget import output_budget
+from appserver.tools.fence import access_rules
 from appserver.tools.host import Host
 from appserver.tools.patch.apply_patch import ApplyPatch
 from appserver.tools.shell import sandbox
 from appserver.tools.shell.environment import UNATTENDED, inherited
-from appserver.tools.shell.policy import Ruling, judge
+from appserver.tools.shell.policy import Ruling, judge, looks_denied, offers_rerun
 from appserver.tools.shell.rules import allow_prefix, load_rules
 from appserver.tools.shell.script import SHELLS, command_actions, read_script
 from appserver.tools.shell.session import Session
 from appserver.tools.tool import Action, Call, Output, Report, Tool, ToolError
 
 MAX_SESSIONS = 64
-MAX_COMMAND = 128 << 10  # Linux takes no longer argument.
+MAX_COMMAND = 120 << 10  # Linux takes no argument over 128 KiB, and we may add to it.
 TERMINAL = (24, 80)
+RERUN = Ruling(ask=True, fenced=False, reason="The sandbox seems to have stopped this. Run it again, outside?")
 
 _HEREDOC = (
     r"""\s*(?:cd\s+([\w./-]+|'[^']*'|"[^"$`\\]*")\s*&&\s*)?apply_?patch\s*<<-?\s*(['"]?)(\w+)\2[ \t]*\n(.*)\n\3\s*"""
@@ -63,7 +68,8 @@ class ExecCommand(Tool):
     def prepare(cls, arguments: Json) -> Action:
         command = super().prepare(arguments)
         assert isinstance(command, cls)
-        if heredoc := re.fullmatch(_HEREDOC, command.cmd, re.DOTALL):
+        heredoc = re.fullmatch(_HEREDOC, command.cmd, re.DOTALL)
+        if heredoc and heredoc[3] not in heredoc[4].split("\n"):
             return ApplyPatch.within(os.path.join(command.workdir, (heredoc[1] or "").strip("'\"")), heredoc[4])
         if command.cmd.lstrip().startswith("*** Begin Patch"):
             raise ToolError("That is a patch, not a command. Give it to apply_patch.")
@@ -72,36 +78,51 @@ class ExecCommand(Tool):
         return command
 
     async def run(self, host: Host, call: Call) -> Output | Report:
-        settings, sessions = host.settings, host.toolkit.sessions
-        workdir = os.path.normpath(os.path.join(settings.cwd, self.workdir))
-        argv = [self._shell(), "-lc" if self.login else "-c", self.cmd]
+        sessions = host.toolkit.sessions
+        item = _item(call.id, self._argv(self.cmd), os.path.normpath(os.path.join(host.settings.cwd, self.workdir)))
         ruling = self._judge(host)
+        if offers_rerun(host.settings) and self._grant(item, fenced=False) in host.toolkit.grants:
+            ruling = ruling._replace(fenced=False)  # Its rerun is granted, and running it twice could do harm.
         _make_room(sessions)
-        item = _item(call.id, argv, workdir)
-        session = Session(call, item, host.stage, self.tty, settings.permissions.fenced and not ruling.fenced)
+        session = Session(call, item, host.stage, self.tty)
         if not ruling.ask:
             item["source"], item["processId"] = "unifiedExecStartup", str(session.id)
         host.stage.start(item)
-        if ruling.ask:
-            await self._seek_approval(host, call, item, ruling)
-            item["source"], item["processId"] = "unifiedExecStartup", str(session.id)
+        try:
+            report = await self._attempt(host, session, ruling)
+            if ruling.fenced and offers_rerun(host.settings) and looks_denied(item):
+                try:
+                    return await self._attempt(host, session, RERUN)
+                except Refused as refusal:
+                    return report._replace(output=f"{report.output}\nIt was not rerun outside the sandbox. {refusal}")
+            return report
+        except BaseException as error:
+            await session.kill()
+            if item["status"] == "inProgress":
+                item["status"] = error.status if isinstance(error, Refused) else "declined"
+            raise
+        finally:
+            session.release()
+            if session.exited.is_set():
+                sessions.pop(session.id, None)
 
-        ids = {"THREAD": host.stage.ids["threadId"], "SESSION": host.toolkit.session_id, "TOOL_CALL": call.id}
+    async def _attempt(self, host: Host, session: Session, ruling: Ruling) -> Report:
+        settings, item = host.settings, session.item
+        if ruling.ask:
+            await self._seek_approval(host, session.call, item, ruling)
+        ids = {"THREAD": host.stage.ids["threadId"], "SESSION": host.toolkit.session_id, "TOOL_CALL": item["id"]}
         env = inherited(host.config.values.shell_environment_policy) | UNATTENDED
         env |= {f"CODEX_{name}_ID": value for name, value in ids.items()}
         fence = (settings.permissions, settings.cwd) if ruling.fenced else None
-        launching = sandbox.launch(argv, workdir, env, fence, merge=True, terminal=TERMINAL if self.tty else None)
-        host.toolkit.tasks.start_soon(session.live, launching)
-        sessions[session.id] = session
-        try:
-            waiting = max(250, min(self.yield_time_ms, 30_000))
-            return await session.collect(waiting, output_budget(host, self.max_output_tokens))
-        except BaseException:
-            await session.kill()
-            raise
-        finally:
-            if session.exited.is_set():
-                sessions.pop(session.id, None)
+        argv, terminal = self._argv(_with_apply_patch(self.cmd)), TERMINAL if self.tty else None
+        launching = sandbox.launch(argv, item["cwd"], env, fence, merge=True, terminal=terminal)
+        session.start(host.toolkit.tasks, launching, escalated=settings.permissions.fenced and not ruling.fenced)
+        host.toolkit.sessions[session.id] = session
+        waiting = max(250, min(self.yield_time_ms, 30_000))
+        return await session.collect(waiting, output_budget(host, self.max_output_tokens))
+
+    def _argv(self, script: str) -> list[str]:
+        return [self._shell(), "-lc" if self.login else "-c", script]
 
     def _shell(self) -> str:
         """Only a system's shell: approvals and rules judge the script, so what reads it must be what it seems."""
@@ -117,7 +138,8 @@ class ExecCommand(Tool):
             rules = load_rules(host.config.home)
         except ValueError as error:
             raise ToolError(f"No command can run until the user mends their rules: {error}") from None
-        have_sandbox = not host.settings.permissions.fenced or bool(sandbox.find_bwrap())
+        permissions, cwd = host.settings.permissions, host.settings.cwd
+        have_sandbox = not permissions.fenced or bool(sandbox.find_bwrap(access_rules(permissions, cwd)))
         return judge(self.cmd, self.sandbox_permissions == "require_escalated", host.settings, rules, have_sandbox)
 
     async def _seek_approval(self, host: Host, call: Call, item: CommandExecution, ruling: Ruling) -> None:
@@ -131,17 +153,27 @@ class ExecCommand(Tool):
         where = {"command": item["command"], "cwd": item["cwd"]}
         params: Json = where | {"kind": "command", "itemId": call.id, "reason": reason, "startedAtMs": now_ms()}
         params |= {"commandActions": item["commandActions"], "proposedExecpolicyAmendment": prefix}
-        params |= {"availableDecisions": ["accept", "acceptForSession", *amendment, "decline", "cancel"]}
+        params |= {"availableDecisions": ["accept", *amendment, "cancel"]}
         action = {"type": "command", "source": "unifiedExec", **where}
-        grant = (item["command"], item["cwd"], ruling.fenced, self.tty)
-        try:
-            approval = Approval(call, action, reason, [grant], "item/commandExecution/requestApproval", params)
-            if allowed := await approve(host, approval):
+        grants = [self._grant(item, ruling.fenced)]
+        approval = Approval(call, action, reason, grants, "item/commandExecution/requestApproval", params)
+        if allowed := await approve(host, approval):
+            try:
                 allow_prefix(host.config.home, allowed)
-        except BaseException as error:
-            item["status"] = error.status if isinstance(error, Refused) else "declined"
-            host.stage.complete(item)
-            raise
+            except OSError as error:  # The command itself was accepted all the same.
+                log("warning", "a rule could not be saved", cause=str(error))
+
+    def _grant(self, item: CommandExecution, fenced: bool) -> Hashable:
+        script = read_script(self.cmd)
+        words = tuple(script.commands[0]) if script.plain and len(script.commands) == 1 else self.cmd
+        return words, item["cwd"], fenced, self.tty
+
+
+def _with_apply_patch(script: str) -> str:
+    """As a function, since a login profile may reset `PATH`. It shares the first line, so line numbers hold."""
+    names = [name for name in ("apply_patch", "applypatch") if name in script]
+    program = f'{shlex.quote(sys.executable)} -P -m appserver.tools.patch "$@"'
+    return "".join(f"{name}() {{ {program}; }}; " for name in names) + script
 
 
 def _item(call_id: str, argv: list[str], workdir: str) -> CommandExecution:

@@ -1,13 +1,19 @@
 """Whether a command runs, is asked about or is refused, and whether it is fenced. It does no I/O."""
 
+import re
 from typing import NamedTuple
 
 from appserver.config.settings import Settings
+from appserver.protocol.items import CommandExecution
 from appserver.tools.approvals import may_ask
 from appserver.tools.shell.rules import Rule
 from appserver.tools.shell.sandbox import REMEDY
 from appserver.tools.shell.script import is_destructive, possible_commands, read_script
 from appserver.tools.tool import ToolError
+
+_DENIAL = (
+    "permission denied|not permitted|read-only file system|network is unreachable|could not resolve|name resolution"
+)
 
 
 class Ruling(NamedTuple):
@@ -40,6 +46,17 @@ def judge(script: str, escalate: bool, settings: Settings, rules: list[Rule], ha
         return Ruling(ask=True, fenced=False, reason=f"This will run with NO sandbox, as there is none. {REMEDY}")
     ask = bool(prompt) or destructive or (escalate and fenced) or settings.approval_policy == "untrusted"
     return Ruling(ask, fenced and not escalate, prompt.justification if prompt else None)
+
+
+def offers_rerun(settings: Settings) -> bool:
+    """Whether to ask about running a command again, outside the sandbox that stopped it."""
+    granular = isinstance(settings.approval_policy, dict)
+    return granular and settings.permissions.fenced and may_ask(settings, "sandbox_approval")
+
+
+def looks_denied(item: CommandExecution) -> bool:
+    """A guess: the sandbox does not say what it stops."""
+    return (item["exitCode"] or 0) > 0 and bool(re.search(_DENIAL, (item["aggregatedOutput"] or "").lower()))
 
 
 def _allowed(text: str, rules: list[Rule]) -> bool:

@@ -4,6 +4,7 @@ What may run unasked must be read exactly, so anything but literal words and `&&
 What must be asked about is looked for generously: inside substitutions, behind `sudo`, and in `sh -c`.
 """
 
+import itertools
 import os
 import re
 import shlex
@@ -14,10 +15,13 @@ from appserver.protocol.items import CommandAction
 
 _TOKEN = re.compile(
     r"""(?P<space>[ \t]+) | (?P<joint>&&|\|\||[;|\n]) | (?P<word>[\w%+,./:=@-]+) | '(?P<single>[^']*)'
-    | "(?P<double>(?:[^"\\]|\\.)*)" | \\(?P<escaped>.) | (?P<other>.)""",
+    | "(?P<double>(?:[^"\\]|\\.)*)" | \\(?P<escaped>.) | (?<![^\s;])(?P<comment>\#[^\n]*)
+    | (?<!<)<<-?[ \t]*['"\\]?(?P<heredoc>[A-Za-z_][\w-]*)['"]? | (?P<other>.)""",
     re.VERBOSE | re.DOTALL,
 )
-_WRAPPERS = frozenset({"sudo", "doas", "env", "command", "exec", "nohup", "nice", "time", "timeout", "xargs", "find"})
+_LINE = re.compile(r".*\n")
+_SUBSTITUTION = re.compile(r"\$\([^()]*\)|`[^`]*`")
+_WRAPPERS = {"sudo", "doas", "env", "command", "exec", "eval", "nohup", "nice", "time", "timeout", "xargs", "find"}
 _KEYWORDS = frozenset({"if", "then", "elif", "else", "while", "until", "do", "!", "{"})
 SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh"})
 _MAX_NESTING = 4
@@ -27,16 +31,22 @@ _MAX_WRAPPED = 32  # How many words after a wrapper may start the command that i
 class Script(NamedTuple):
     commands: list[list[str]]
     plain: bool  # The shell will run exactly these words.
+    documents: list[str]  # Its here-documents.
 
 
 def read_script(text: str) -> Script:
     commands: list[list[str]] = [[]]
     word: list[str] = []
+    documents: list[str] = []
     plain = True
-    for token in _TOKEN.finditer(text + "\n"):
-        kind, part = token.lastgroup, token[token.lastgroup or 0]
-        if kind == "other" or (kind == "double" and re.search(r"[$`\\!]", part)) or token[0] == "\\\n":
+    for kind, part in _tokens(text + "\n"):
+        if kind == "other" or (kind == "double" and re.search(r"[$`\\!]", part)):
             plain = False
+        if kind == "document":
+            documents.append(part)
+        if kind in ("comment", "heredoc", "document") or (kind, part) == ("escaped", "\n"):
+            plain = False
+            continue
         if kind == "word" and not word and (part.startswith("=") or ("=" in part and not commands[-1])):
             plain = False  # An assignment, or zsh's `=name`.
         ends_command = kind == "joint" or (kind == "other" and part in "&()`")
@@ -45,23 +55,48 @@ def read_script(text: str) -> Script:
             word = []
             if ends_command:
                 commands.append([])
-        elif token[0] != "\\\n":
+        else:
             word.append(part)
-    return Script([words for words in commands if words], plain and not word)
+    return Script([words for words in commands if words], plain and not word, documents)
+
+
+def _tokens(text: str) -> Iterator[tuple[str, str]]:
+    position, opened = 0, []
+    while token := _TOKEN.match(text, position):
+        kind, position = token.lastgroup or "", token.end()
+        yield kind, token[kind]
+        if kind == "heredoc":
+            opened.append(token)
+        if token[0] == "\n":
+            for opener in opened:
+                lines = []
+                for line in _LINE.finditer(text, position):
+                    position = line.end()
+                    if line[0].strip() == opener["heredoc"]:
+                        break
+                    lines.append(line[0])
+                yield "document", (document := "".join(lines))
+                for substitution in () if re.search(r"""['"\\]""", opener[0]) else _SUBSTITUTION.findall(document):
+                    yield from (("double", substitution), ("joint", ";"))
+            opened.clear()
 
 
 def possible_commands(text: str, depth: int = _MAX_NESTING) -> Iterator[list[str]]:
     """Every command that the script can be seen to run, with its program's folder taken off."""
-    for words in read_script(text).commands:
+    script, any_shell = read_script(text), False
+    for words in script.commands:
         start = next((n for n, w in enumerate(words) if w not in _KEYWORDS and not re.match(r"\w+=", w)), len(words))
         wrapped = start < len(words) and os.path.basename(words[start]) in _WRAPPERS
         for position in range(start, min(len(words), start + (_MAX_WRAPPED if wrapped else 1))):
             yield words[position:]
             yield [os.path.basename(words[position]), *words[position + 1 :]]
         runs_text = any(os.path.basename(w) in (*SHELLS, "eval") for w in words[start : start + _MAX_WRAPPED])
-        for inner in words if depth else ():
-            if "$(" in inner or "`" in inner or (runs_text and " " in inner):
+        any_shell |= runs_text
+        for before, inner in itertools.pairwise(["", *words] if depth else ()):
+            if "$(" in inner or "`" in inner or (runs_text and (" " in inner or before in ("-c", "-lc"))):
                 yield from possible_commands(inner, depth - 1)
+    for document in script.documents if depth and any_shell else ():
+        yield from possible_commands(document, depth - 1)
 
 
 def is_destructive(words: list[str]) -> bool:

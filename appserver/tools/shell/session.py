@@ -8,12 +8,14 @@ import signal
 from contextlib import AbstractAsyncContextManager
 
 import anyio
+from anyio.abc import TaskGroup
 
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import CommandExecution
 from appserver.support.clock import now_ms
 from appserver.support.process import Process, StreamName
-from appserver.support.text import tokens, truncated
+from appserver.support.text import tokens
+from appserver.tools.budget import Budget
 from appserver.tools.host import Stage
 from appserver.tools.shell.output import HeadAndTail
 from appserver.tools.tool import Call, Report
@@ -26,49 +28,45 @@ _ids = itertools.count(1000 + int.from_bytes(os.urandom(2)))
 
 
 class Session:
-    def __init__(self, call: Call, item: CommandExecution, stage: Stage, tty: bool, escalated: bool) -> None:
+    """Its item completes once the command has exited and the call that started it has let go."""
+
+    def __init__(self, call: Call, item: CommandExecution, stage: Stage, tty: bool) -> None:
         self.id = next(_ids)
         self.call = call
         self.item = item
         self.tty = tty
-        self.escalated = escalated
+        self.escalated = False
         self.process: Process | None = None
         self.exited = anyio.Event()
+        self.exited.set()
+        self._held = True
         self._stage = stage
         self._whole = HeadAndTail(KEPT)
         self._unread = HeadAndTail(KEPT)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._scope = anyio.CancelScope()
 
-    async def live(self, launching: AbstractAsyncContextManager[Process]) -> None:
-        """Run the command and complete its item, however it ends."""
-        began = now_ms()
-        try:
-            with self._scope:
-                async with launching as self.process:
-                    self._finish(await self.process.run(self._hear), began)
-                    # What it left in the background lives until the thread ends, and must not block on a full pipe.
-                    while self.process.signal(0):
-                        await anyio.sleep(1)
-                        await self.process.run(_discard)
-        except OSError as error:
-            await self._hear("stderr", f"failed to start the command: {error}".encode())
-            self._finish(-1, began)
-        finally:
-            self._finish(128 + signal.SIGKILL, began)
+    def start(self, tasks: TaskGroup, launching: AbstractAsyncContextManager[Process], escalated: bool) -> None:
+        self.escalated, self.exited, self._scope = escalated, anyio.Event(), anyio.CancelScope()
+        self.item["source"], self.item["processId"] = "unifiedExecStartup", str(self.id)
+        tasks.start_soon(self._live, launching, self.exited)
+
+    def release(self) -> None:
+        self._held = False
+        self._complete()
 
     async def kill(self) -> None:
         self._scope.cancel()
         with anyio.CancelScope(shield=True):
             await self.exited.wait()
 
-    async def collect(self, milliseconds: float, budget: int) -> Report:
+    async def collect(self, milliseconds: float, budget: Budget) -> Report:
         """What the model has not yet read, once the command exits or the time is up."""
         began = now_ms()
         with anyio.move_on_after(milliseconds / 1000):
             await self.exited.wait()
         unread, self._unread = self._unread, HeadAndTail(KEPT)
-        text, over = truncated(unread.text(), budget), self.exited.is_set()
+        text, over = budget.fit(unread.text(), unread.size, unread.lines), self.exited.is_set()
         lines = (
             f"Chunk ID: {os.urandom(3).hex()}",
             f"Wall time: {(now_ms() - began) / 1000:.4f} seconds",
@@ -80,6 +78,26 @@ class Session:
         )
         return Report("\n".join(lines), self.call if over else None, text)
 
+    async def _live(self, launching: AbstractAsyncContextManager[Process], exited: anyio.Event) -> None:
+        began, code = now_ms(), 128 + signal.SIGKILL
+        try:
+            with self._scope:
+                async with launching as process:
+                    self.process = process
+                    code = await process.run(self._hear)
+                    if rest := self._decoder.decode(b"", final=True):
+                        await self._stage.output(self.item["id"], rest)
+                    # What it left in the background lives until the thread ends, and must not block on a full pipe.
+                    while not process.wrapped and process.signal(0):
+                        self._finish(exited, code, began)
+                        await anyio.sleep(1)
+                        await process.run(_discard)
+        except OSError as error:
+            code = -1
+            await self._hear("stderr", f"failed to start the command: {error}".encode(errors="replace"))
+        finally:
+            self._finish(exited, code, began)
+
     async def _hear(self, _: StreamName, data: bytes) -> None:
         room = STREAMED - self._whole.size
         self._whole.add(data)
@@ -87,14 +105,18 @@ class Session:
         if room > 0 and (text := self._decoder.decode(data[:room])):
             await self._stage.output(self.item["id"], text)
 
-    def _finish(self, code: int, began: int) -> None:
-        if not self.exited.is_set():
-            self.exited.set()
+    def _finish(self, exited: anyio.Event, code: int, began: int) -> None:
+        if not exited.is_set():
+            exited.set()
             item = self.item
             item["status"], item["exitCode"] = "failed" if code else "completed", code
             item["aggregatedOutput"], item["durationMs"] = self._whole.text() or None, now_ms() - began
+            self._complete()
+
+    def _complete(self) -> None:
+        if self.exited.is_set() and not self._held:
             with contextlib.suppress(RpcError):  # The record waits for room, and the turn's next write fails the turn.
-                self._stage.complete(item)
+                self._stage.complete(self.item)
 
 
 async def _discard(_: StreamName, data: bytes) -> None:

@@ -1,7 +1,6 @@
 """`write_stdin`: type into a running command, or wait for more of its output."""
 
 import contextlib
-import signal
 from typing import ClassVar
 
 import anyio
@@ -55,7 +54,7 @@ class WriteStdin(Tool):
         ids = {"itemId": session.item["id"], "processId": str(session.id)}
         host.stage.notify("item/commandExecution/terminalInteraction", **ids, stdin=self.chars)
         if not session.tty:
-            session.process.signal(signal.SIGINT)
+            session.process.interrupt()
             return
         with anyio.move_on_after(WRITE_SECONDS) as writing, contextlib.suppress(BrokenPipeError):
             await session.process.write(self.chars.encode())
@@ -71,5 +70,5 @@ class WriteStdin(Tool):
         action = shared | {"type": "writeStdin", "processId": str(session.id), "stdin": self.chars}
         params: Json = shared | {"kind": "writeStdin", "itemId": item["id"], "reason": reason, "startedAtMs": now_ms()}
         params |= {"command": item["command"], "commandActions": item["commandActions"]}
-        params |= {"proposedExecpolicyAmendment": None, "availableDecisions": ["accept", "decline", "cancel"]}
+        params |= {"proposedExecpolicyAmendment": None, "availableDecisions": ["accept", "cancel"]}
         await approve(host, Approval(call, action, reason, (), "item/commandExecution/requestApproval", params))

@@ -1,0 +1,17 @@
+"""`apply_patch` as a program, for a script that does more than patch. The script's own sandbox is its fence."""
+
+import os
+import sys
+
+from appserver.tools.patch import changes
+from appserver.tools.patch.syntax import parse_patch
+from appserver.tools.tool import ToolError
+
+if __name__ == "__main__":
+    try:
+        text = os.fsencode(sys.argv[1]) if sys.argv[1:] else sys.stdin.buffer.read()
+        planned = changes.plan(parse_patch(text.decode()), os.getcwd(), lambda path: True)
+        changes.apply(planned)
+    except (ToolError, UnicodeDecodeError) as error:
+        sys.exit(str(error))
+    print(changes.summary(planned), end="")

@@ -1,0 +1,109 @@
+"""Reading scripts and rules, as functions of text."""
+
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from appserver.config.permissions import from_mode
+from appserver.config.settings import Settings
+from appserver.tools.shell.policy import judge
+from appserver.tools.shell.rules import parse_rules
+from appserver.tools.shell.script import command_actions, read_script
+from appserver.tools.tool import ToolError
+from tests.support.tools import granular
+
+RULES = parse_rules("""
+# A comment.
+prefix_rule(pattern=["git", ["status", "log"]], decision="allow")
+prefix_rule(["make"])
+prefix_rule(pattern=["make", "deploy"], decision="prompt", justification="It is live.")
+prefix_rule(pattern=["reboot"], decision="forbidden", justification="Others use this machine.")
+""")
+
+
+def ruling(script, policy="on-request", sandbox="workspace-write", escalate=False):
+    try:
+        found = judge(script, escalate, Settings("m", "p", "/", policy, "user", from_mode(sandbox)), RULES, True)
+    except ToolError:
+        return "refuse"
+    return ("ask" if found.ask else "run") + ("" if found.fenced else " bare")
+
+
+@pytest.mark.parametrize(
+    ("policy", "sandbox", "plain", "escalated", "forced", "prompted"),
+    [
+        ("never", "read-only", "run", "refuse", "refuse", "refuse"),
+        ("never", "danger-full-access", "run bare", "refuse", "refuse", "refuse"),
+        ("on-request", "read-only", "run", "ask bare", "ask", "ask"),
+        ("on-request", "danger-full-access", "run bare", "run bare", "ask bare", "ask bare"),
+        ("untrusted", "workspace-write", "ask", "ask bare", "ask", "ask"),
+        (granular(sandbox_approval=True), "read-only", "run", "ask bare", "ask", "refuse"),
+        (granular(rules=True), "read-only", "run", "refuse", "refuse", "ask"),
+    ],
+)
+def test_each_policy_rules_on_each_kind_of_command(policy, sandbox, plain, escalated, forced, prompted):
+    assert (ruling("ls", policy, sandbox), ruling("ls", policy, sandbox, escalate=True)) == (plain, escalated)
+    assert (ruling("ls && rm -rf x", policy, sandbox), ruling("make deploy", policy, sandbox)) == (forced, prompted)
+    assert (ruling("git log -1 | make", policy, sandbox), ruling("reboot", policy, sandbox)) == ("run bare", "refuse")
+
+
+def test_an_allow_rule_covers_only_what_was_read():
+    for tail in ["; ls", " | sh", " & ls", "\nls", " > f", " $(ls)", ' "`ls`"', " $X", " *", " <(ls)", " ~", " {a,b}"]:
+        assert ruling("git status" + tail) == "run", tail
+    for script in ["X=1 make", "./make", "env make", "git -c a=b status", "git statuses", "make 'a", "make <<E\nE"]:
+        assert ruling(script) == "run", script
+    assert ruling("""'git' "status" a\\ b ';'""") == "run bare"
+
+
+def test_what_needs_approval_is_found_where_it_hides():
+    forms = ["sudo {}", "/bin/{}", "A=1 {}", "echo $({})", 'echo "`{}`"', "if true; then {}; fi", "sh -c '{}'"]
+    forms += [
+        "({})",
+        "eval {}",
+        "# don't\n{}\n# can't",
+        "bash <<'E'\n{}\nE",
+        "cat <<E\n$({})\nE",
+        "cat <<E\nit's\nE\n{}",
+    ]
+    for form in forms:
+        assert (ruling(form.format("rm -fr x")), ruling(form.format("reboot"))) == ("ask", "refuse"), form
+    for harmless in [
+        "rm x",
+        "rm -- -f",
+        "echo 'rm -f x'",
+        "cat > Makefile <<'E'\n\trm -f $(X) `reboot`\nE",
+        "ls # reboot",
+    ]:
+        assert ruling(harmless) == "run", harmless
+
+
+PIECES = ["p", "q", "p ", " ", "\t", "'", '"', "\\", ";", "\n", "=", "#", "$", "*", "!", "%", "~", "&", "é", "\r", "''"]
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=400)
+@given(st.lists(st.sampled_from(PIECES), max_size=8).map("".join))
+def test_the_shell_runs_exactly_the_words_of_a_script_that_is_read_as_plain(tail):
+    script = read_script(text := "p " + tail)
+    if script.plain and all(words[0] == "p" for words in script.commands):
+        recorder = r"""p() { printf '%s\0' p "$@"; printf '\1'; }; """
+        ran = subprocess.run(["/bin/bash", "-c", recorder + text], capture_output=True, env={})
+        commands = [command.split("\0")[:-1] for command in ran.stdout.decode().split("\1")[:-1]]
+        assert commands == (script.commands[: len(commands)] if b"syntax error" in ran.stderr else script.commands)
+
+
+def test_commands_that_only_look_are_described():
+    read, listing, search = command_actions("cat a/f && ls d; rg q d", "/w")
+    assert read == {"type": "read", "command": "cat a/f", "name": "f", "path": "/w/a/f"}
+    assert (listing["type"], listing["path"], search["query"], search["path"]) == ("listFiles", "d", "q", "d")
+    for script in ("cat f > g", "cat f; make", "rg --pre=x q"):
+        assert command_actions(script, "/w") == [{"type": "unknown", "command": script}]
+
+
+@pytest.mark.parametrize(
+    "line", ["prefix_rule(", "import os", "prefix_rule([])", "prefix_rule([name])", 'prefix_rule(["a"], "maybe")']
+)
+def test_a_faulty_rule_is_named_by_its_line(line):
+    with pytest.raises(ValueError, match="line 2"):
+        parse_rules(f"\n{line}")
