@@ -58,7 +58,7 @@ def _describe(hook: Hook) -> str:
         if handler.type == "command"
         else f"MCP tool {handler.server}.{handler.tool} {to_text(handler.input)}"
     )
-    state = ", ".join([hook.trust, *["disabled"] * (not hook.enabled), *["async"] * hook.background])
+    state = hook.trust + ("" if hook.enabled else ", disabled") + (", async" if hook.background else "")
     matcher = f" on {hook.matcher}" if hook.matcher else ""
     # Every line of the command is marked, so that none can pass for a line of ours.
     return f"{hook.event}{matcher} ({state})\n  from {hook.path} ({hook.source})\n  | " + does.replace("\n", "\n  | ")

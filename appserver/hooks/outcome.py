@@ -21,7 +21,7 @@ class Outcome:
     warning: str | None = None
     context: str | None = None
     updated_input: Json | None = None
-    allows: bool = False
+    allowed: bool = False
 
     @property
     def entries(self) -> list[HookEntry]:
@@ -120,7 +120,7 @@ def _decide(event: str, output: Output) -> Outcome:
     outcome, specific = Outcome(warning=output.system_message), output.hook_specific_output
     if specific:
         outcome.context, outcome.updated_input = specific.additional_context, specific.updated_input
-        outcome.allows = bool(specific.decision and specific.decision.behavior == "allow")
+        outcome.allowed = bool(specific.decision and specific.decision.behavior == "allow")
     if not output.proceed:
         usual = f"a {event} hook stopped this" if event in ("PostToolUse", "PreCompact", "PostCompact") else None
         outcome.status, outcome.reason = "stopped", output.stop_reason or usual
@@ -128,6 +128,6 @@ def _decide(event: str, output: Output) -> Outcome:
         outcome.status, outcome.reason = "blocked", (output.reason or "").strip()
     elif specific and specific.permission_decision == "deny":
         outcome.status, outcome.reason = "blocked", (specific.permission_decision_reason or "").strip()
-    elif specific and specific.decision and not outcome.allows:
+    elif specific and specific.decision and not outcome.allowed:
         outcome.status, outcome.reason = "blocked", specific.decision.message or "a hook denied the request"
     return outcome

@@ -115,7 +115,7 @@ class Hooks:
     def _count(self, verdict: Verdict, hook: Hook, run_id: str, outcome: Outcome) -> None:
         verdict.blocked |= outcome.status == "blocked"
         verdict.stopped |= outcome.status == "stopped"
-        verdict.allowed |= outcome.allows
+        verdict.allowed |= outcome.allowed
         if outcome.context:
             verdict.context.append(self._fit(outcome.context, hook.context_limit))
         if outcome.reason and outcome.status != "failed":

@@ -33,8 +33,6 @@ async def answer(call: Call, request: Request) -> None:
 async def _handle(call: Call, request: Request) -> object:
     name = request.method
     log("debug", "request", method=name[:80])
-    if name != "turn/interrupt":  # It must get through to a turn whose client has stopped reading.
-        await call.connection.room()
     if name == "initialize":
         return _initialize(call, Peer.parse(request.params))
     if name not in METHODS:
@@ -47,10 +45,18 @@ async def _handle(call: Call, request: Request) -> object:
         raise RpcError(f"{gated} requires experimentalApi capability")
     if thread_id := getattr(params, "thread_id", None):
         bind(thread_id=thread_id[:80])
-        await call.queue(thread_id)
+        if not (name == "turn/interrupt" and _is_next(call, thread_id)):
+            await call.queue(thread_id)
     elif name.startswith(("config/", "account/")):
         await call.queue("files of the home")
     return await method.handler(call, params)
+
+
+def _is_next(call: Call, thread_id: str) -> bool:
+    """An interrupt need not wait for a slow request that has begun: what that does to a running turn is done."""
+    thread = call.manager.loaded.get(thread_id)
+    running = thread is not None and thread.turn is not None and thread.turn.accepting
+    return running and not call.manager.order(thread_id).statistics().tasks_waiting
 
 
 def _initialize(call: Call, peer: Peer) -> object:

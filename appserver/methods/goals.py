@@ -20,6 +20,7 @@ async def set_goal(call: Call, params: GoalSetParams) -> GoalResponse:
         await rollout.commit(*(thread.unsaved_settings() if thread else ()), goal_record(goal))
     call.then_broadcast("thread/goal/updated", threadId=params.thread_id, turnId=None, goal=goal)
     if thread:
+        thread.goals.held = False
         working = thread.turn and thread.turn.accepting and thread.goals.goes_on
         if working and goal["objective"] != (before and before["objective"]):
             thread.inject(reminder(goal))

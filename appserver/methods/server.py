@@ -26,7 +26,7 @@ IMPORTING = 0.5  # Seconds in which a first turn imports what it needs, spared t
 
 async def serve_stdio(source: ConfigSource, opening: Opening) -> None:
     transport = Stdio(opening)
-    connection = Connection(transport, opening.peer)
+    connection = Connection(transport, opening.peer, hung_up=transport.hung_up)
     with transport.non_blocking():
         async with _running(source) as (manager, serving):
             manager.tasks.start_soon(connection.write)
@@ -61,6 +61,7 @@ async def _running(source: ConfigSource) -> AsyncIterator[tuple[Manager, anyio.C
                 log("warning", "status", tasks=len(anyio.get_running_tasks()), threads=len(manager.loaded))
                 continue
             serving.cancel()
+            manager.interrupt_all()
             _hurry(manager, anyio.current_time() + AFTER_SIGNAL)
 
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1) as signals:

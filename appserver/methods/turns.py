@@ -28,7 +28,6 @@ async def start(call: Call, params: TurnStartParams) -> TurnStartResponse:
         return {"turn": earlier}
     if params.tool_output and params.input:
         raise RpcError("`toolOutput` cannot be combined with `input`")
-    given = inputs.tool_output(params.tool_output) if params.tool_output else _prompt(thread, params)
     options = Options(
         root_id=params.root_turn_id,
         parent_id=params.parent_turn_id or None,
@@ -39,6 +38,7 @@ async def start(call: Call, params: TurnStartParams) -> TurnStartResponse:
     )
     before, thread.settings = thread.settings, thread.settings.updated(params, thread.config)
     try:
+        given = inputs.tool_output(params.tool_output) if params.tool_output else _prompt(thread, params)
         turn = await thread.submit(inputs.with_additional(given, thread, params.additional_context), options)
     except RpcError:
         thread.settings = before
@@ -65,11 +65,13 @@ async def steer(call: Call, params: TurnSteerParams) -> TurnSteerResponse:
 
 
 async def interrupt(call: Call, params: TurnInterruptParams) -> Empty:
-    turn = call.manager.get(params.thread_id).turn
+    thread = call.manager.get(params.thread_id)
+    turn = thread.turn
     if params.turn_id and not turn:
         raise RpcError("no active turn to interrupt")
     if turn and params.turn_id not in ("", turn.id):
         raise RpcError(f"expected active turn id {params.turn_id} but found {turn.id}")
+    thread.goals.held = True  # Even between two of its turns, or when this one is too far gone to stop.
     if turn:
         turn.interrupt()
     return {}

@@ -13,6 +13,7 @@ from appserver.rpc.messages import Invalid, Request, RequestId, Response, decode
 from appserver.rpc.outbox import Outbox, notification
 
 MAX_IN_FLIGHT = 1024
+HANG_UP_POLL = 0.25
 ANSWER_GRACE = 2  # Seconds that requests already read have to finish, once the peer stops sending.
 
 
@@ -25,13 +26,20 @@ class Transport(Protocol):
 
 
 class Connection:
-    def __init__(self, transport: Transport, peer: Peer | None = None, patience: float | None = None) -> None:
+    def __init__(
+        self,
+        transport: Transport,
+        peer: Peer | None = None,
+        patience: float | None = None,
+        hung_up: Callable[[], bool] = lambda: False,
+    ) -> None:
         """`patience` is how many seconds the outbox may stay full before the peer is dropped."""
         self.peer = peer
         self.outbox = Outbox()
         self.ended_at = math.inf  # When the peer stopped sending.
         self._transport = transport
         self._patience = patience
+        self._hung_up = hung_up
         self._slots = anyio.Semaphore(MAX_IN_FLIGHT, fast_acquire=True)
         self._reading = anyio.CancelScope()
         self._writing = anyio.CancelScope()
@@ -64,9 +72,13 @@ class Connection:
     ) -> None:
         """Run each request in a task of its own until the peer stops sending. A flood is read more slowly."""
 
-        async def run(request: Request) -> None:
+        async def run(message: Request | Invalid) -> None:
             try:
-                await on_request(request)
+                if isinstance(message, Request):
+                    await on_request(message)
+                else:
+                    self.respond(message.id, message.error)
+                await self.room()  # Afterwards, so that a peer which is behind changes no order and can interrupt.
             finally:
                 self._slots.release()
 
@@ -74,15 +86,12 @@ class Connection:
             with self._reading:
                 while lines := await self._receive():
                     for message in map(decode, lines):
-                        if isinstance(message, Request):
-                            await self._slots.acquire()
+                        if isinstance(message, Request | Invalid):
+                            await self._take_slot()
                             requests.start_soon(run, message)
                         elif isinstance(message, Response):
                             on_response(message)
-                        elif isinstance(message, Invalid):
-                            await self.room()
-                            self.respond(message.id, message.error)
-            self.ended_at = anyio.current_time()
+            self.ended_at = min(self.ended_at, anyio.current_time())
             requests.cancel_scope.deadline = self.ended_at + (0 if self._reading.cancel_called else ANSWER_GRACE)
 
     async def write(self) -> None:
@@ -106,6 +115,16 @@ class Connection:
     def drop(self) -> None:
         self._reading.cancel()
         self.finish(0)
+
+    async def _take_slot(self) -> None:
+        """While nothing is being read, the end of the input must be looked for some other way."""
+        while not self._slots.value:
+            with anyio.move_on_after(HANG_UP_POLL):
+                return await self._slots.acquire()
+            if self._hung_up():
+                self.ended_at = min(self.ended_at, anyio.current_time())
+                self._reading.deadline = self.ended_at + ANSWER_GRACE
+        return self._slots.acquire_nowait()
 
     async def _drop_if_stalled(self) -> None:
         while True:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 from collections.abc import Iterator
 
 import anyio
@@ -27,6 +28,12 @@ class Stdio:
         finally:
             for fd, mode in modes.items():
                 os.set_blocking(fd, mode)
+
+    def hung_up(self) -> bool:
+        """Whether the client has closed its end, however much is still unread."""
+        poll = select.poll()
+        poll.register(self._input, select.POLLHUP | getattr(select, "POLLRDHUP", 0))
+        return bool(poll.poll(0)) or os.path.isfile(self._input)
 
     async def receive(self) -> list[bytes | None]:
         data, self._unread = self._unread or await pipes.read(self._input), b""

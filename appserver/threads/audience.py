@@ -26,7 +26,7 @@ class Audience:
         self.subscribers: set[Connection] = set()
         self.replay: ReplayBuffer | None = None  # While a turn runs.
         self._clients = clients
-        self._thread_id = thread_id
+        self.thread_id = thread_id
         self._parent_id = parent_id
         self._on_flags = on_flags
         self._flags: list[ActiveFlag] = []
@@ -64,7 +64,7 @@ class Audience:
             question.put_to(connection)
 
     def notify(self, method: str, params: Json) -> None:
-        message = notification(method, {"threadId": self._thread_id, **params})
+        message = notification(method, {"threadId": self.thread_id, **params})
         for connection in self.listeners:
             connection.forward(method, message)
         if self.replay:
@@ -84,7 +84,7 @@ class Audience:
     async def ask(self, method: str, params: Json) -> Any:
         """The result, or None after an error. With nobody listening, the question waits for whoever resumes."""
         request_id, flag = next(self._clients.request_ids), FLAGS.get(method)
-        message = encode({"id": request_id, "method": method, "params": {"threadId": self._thread_id, **params}})
+        message = encode({"id": request_id, "method": method, "params": {"threadId": self.thread_id, **params}})
         question = self._clients.questions[request_id] = Question(self, method, message)
         if flag:
             self._flags.append(flag)
@@ -100,6 +100,6 @@ class Audience:
             del self._clients.questions[request_id]
             if flag:
                 for connection in question.asked:
-                    connection.notify("serverRequest/resolved", {"threadId": self._thread_id, "requestId": request_id})
+                    connection.notify("serverRequest/resolved", {"threadId": self.thread_id, "requestId": request_id})
                 self._flags.remove(flag)
                 self._on_flags()

@@ -78,6 +78,8 @@ def _sections(turn: "Turn", told: dict[str, str] | None) -> Iterator[tuple[str, 
             "user",
             "\n\n".join(f'<agents_md path="{p}">\n{text.strip()}\n</agents_md>' for p, text in files.items()),
         )
+    if told is None and thread.goals.goes_on and (goal := thread.goals.current):
+        yield "goal", "user", prompts.GOAL.format(objective=goal["objective"])
     if values.include_environment_context:
         facts = {
             "cwd": settings.cwd,

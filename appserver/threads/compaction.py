@@ -53,7 +53,7 @@ async def compact(turn: "Turn", trigger: Trigger = "manual", overflowed: bool = 
     usage.announce_usage(turn)
     turn.stage.complete(item)
     if turn.memory is turn.thread.rollout and not turn.thread.rollout.header.parent_id:
-        turn.thread.fresh = "compact"
+        turn.thread.start_source = "compact"
     await _consult_hooks(turn, "PostCompact", trigger)
 
 

@@ -12,7 +12,6 @@ from appserver.rollout.stored_turns import store_error
 from appserver.support.clock import new_id, now_ms
 from appserver.support.log import log
 from appserver.threads import prompts
-from appserver.threads.agents import report_to_parent
 
 if TYPE_CHECKING:
     from appserver.threads.turn import Turn
@@ -38,18 +37,10 @@ async def end(turn: "Turn", error: wire.TurnError | None, interrupted: bool) -> 
             rollout.append_or_owe(*_records(turn, shown))
 
     log("info", "turn ended", status=shown["status"])
-    thread.turn, thread.failed, thread.audience.replay = None, error is not None, None
     if read_state:
         thread.broadcast("thread/readState/changed", readState=read_state)
-    thread.announce_status()
-    if error:
-        turn.stage.notify("error", error=error, willRetry=False)
-    thread.audience.notify("turn/completed", {"turn": shown})
     turn.ended.set()
-    thread.reconsider()
-    report_to_parent(thread)
-    if shown["status"] == "completed":
-        thread.goals.pursue()
+    thread.turn_ended(shown)
 
 
 def _as_ended(turn: "Turn", error: wire.TurnError | None, interrupted: bool) -> wire.Turn:

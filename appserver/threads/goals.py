@@ -61,6 +61,7 @@ def reminder(goal: Goal) -> Input:
 
 class Goals:
     def __init__(self, thread: "Thread") -> None:
+        self.held = False  # By an interrupt, until the next turn or change of goal.
         self._thread = thread
         self._charged: str | None = None  # The last turn that worked while the goal was active.
         self._empty_turns = 0
@@ -108,7 +109,7 @@ class Goals:
 
         async def proceed() -> None:
             async with self._thread.manager.order(self._thread.id):
-                if self.current and self.goes_on and not self._thread.turn:
+                if self.current and self.goes_on and not (self.held or self._thread.turn):
                     with contextlib.suppress(RpcError):  # There is no room to store it.
                         await self._thread.submit(reminder(self.current))
 

@@ -12,6 +12,7 @@ from appserver.protocol.items import prompt_text
 from appserver.rollout.records import Record, response_item
 from appserver.rollout.recovery import settling, waiting, withdrawn
 from appserver.support.clock import new_id, now_ms
+from appserver.threads import briefing, usage
 from appserver.threads.inputs import Input
 
 if TYPE_CHECKING:
@@ -29,26 +30,25 @@ class Inbox:
     def __init__(self, turn: "Turn") -> None:
         self.waiting: deque[Entry] = deque()
         self.open = True
+        self.opened_in_place = False
         self._turn = turn
         self._rollout = turn.thread.rollout
 
-    def accept(self, given: Input, *ahead: Record, in_place: bool = False) -> Entry:
-        """Store it in one write with the records ahead of it, or raise StorageError and store neither."""
-        records = [*map(response_item, given.context), *([Record("appserver_briefing", given.told)] * bool(given.told))]
-        if given.item:
-            given.item["startedAtMs"] = given.item["completedAtMs"] = now_ms()
-            records += self._rollout.fold.item_records(self._turn.id, given.item)
-        if in_place:
-            entry = Entry(given, records, "in place")
-            self._rollout.append(*ahead, *records)
-        elif self._is_screened(given) and self._turn.thread.hooks.awaited_at("UserPromptSubmit"):
-            entry = Entry(given, records, "not yet")
-            self._rollout.append(*ahead)
+    def accept_first(self, given: Input | None, opening: list[Record]) -> None:
+        """Store the turn's opening and its input in one write, or raise StorageError and store neither."""
+        turn = self._turn
+        self.opened_in_place = turn.kind == "regular" and not (
+            usage.is_full(turn) or turn.thread.hooks.may_precede_prompt
+        )
+        if self.opened_in_place:
+            opening = [*opening, *briefing.news(turn)]
+        if given:
+            self._accept(given, opening, self.opened_in_place)
         else:
-            entry = Entry(given, settling(new_id(), records), "provisionally")
-            self._rollout.append(*ahead, waiting(entry.records))
-        self.waiting.append(entry)
-        return entry
+            self._rollout.append(*opening)
+
+    def accept(self, given: Input) -> Entry:
+        return self._accept(given, [], in_place=False)
 
     def holds(self, client_id: str) -> bool:
         return any(entry.given.message and entry.given.message["clientId"] == client_id for entry in self.waiting)
@@ -71,9 +71,10 @@ class Inbox:
                 await self._rollout.sync()
         return admitted
 
-    def discard(self) -> None:
-        while self.waiting:
-            self._withdraw(self.waiting.popleft())
+    def drop_prompts(self) -> None:
+        for entry in [entry for entry in self.waiting if entry.given.message]:
+            self.waiting.remove(entry)
+            self._withdraw(entry)
 
     def close(self) -> None:
         """The turn is over. What it accepted stays in the thread, even though the model has not seen it."""
@@ -83,6 +84,25 @@ class Inbox:
                 self._place(entry)
             else:
                 self._turn.thread.warn("A message was dropped: the turn ended before its UserPromptSubmit hook did.")
+
+    def _accept(self, given: Input, ahead: list[Record], in_place: bool) -> Entry:
+        records = list(map(response_item, given.context))
+        if given.told:
+            records.append(Record("appserver_briefing", given.told))
+        if given.item:
+            given.item["startedAtMs"] = given.item["completedAtMs"] = now_ms()
+            records += self._rollout.fold.item_records(self._turn.id, given.item)
+        if in_place:
+            entry = Entry(given, records, "in place")
+            self._rollout.append(*ahead, *records)
+        elif self._is_screened(given) and self._turn.thread.hooks.awaited_at("UserPromptSubmit"):
+            entry = Entry(given, records, "not yet")
+            self._rollout.append(*ahead)
+        else:
+            entry = Entry(given, settling(new_id(), records), "provisionally")
+            self._rollout.append(*ahead, waiting(entry.records))
+        self.waiting.append(entry)
+        return entry
 
     def _is_screened(self, given: Input) -> bool:
         return given.message is not None and self._turn.kind == "regular"

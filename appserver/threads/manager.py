@@ -123,10 +123,14 @@ class Manager:
         self.tasks.start_soon(unload)
         await decided.wait()
 
-    async def close(self) -> None:
+    def interrupt_all(self) -> None:
         for thread in self.loaded.values():
+            thread.goals.held = True
             if thread.turn:
                 thread.turn.interrupt()
+
+    async def close(self) -> None:
+        self.interrupt_all()
         await gather(lambda thread: thread.close(), list(self.loaded.values()))
 
     def _reconsider_children(self, parent: "Thread") -> None:

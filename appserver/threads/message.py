@@ -2,7 +2,7 @@
 
 from appserver.protocol.items import AgentMessage, Plan
 from appserver.protocol.responses import message, text_of
-from appserver.rollout.records import response_item
+from appserver.rollout.records import Record, response_item
 from appserver.rollout.recovery import streamed_text
 from appserver.support.jsons import Json
 from appserver.threads.plan_text import Piece, PlanSplitter
@@ -47,8 +47,10 @@ class Message:
             self.finish(message("assistant", "".join(self._parts)))
             return
         self._withdraw()
-        if self._saved:
-            self._stage.rollout.append_or_owe(streamed_text(self._stage.ids["turnId"], self.item["id"], None))
+        self._stage.rollout.append_or_owe(*self._unsaving())
+
+    def _unsaving(self) -> list[Record]:
+        return [streamed_text(self._stage.ids["turnId"], self.item["id"], None)] if self._saved else []
 
     def _begin(self) -> None:
         self._stage.start(self.item)
@@ -104,8 +106,7 @@ class PlanMessage(Message):
         if "startedAtMs" in self.item:
             super()._complete(done)
         else:
-            withdrawal = [streamed_text(self._stage.ids["turnId"], self.item["id"], None)] * bool(self._saved)
-            self._stage.rollout.append_or_owe(response_item(done), *withdrawal)
+            self._stage.rollout.append_or_owe(response_item(done), *self._unsaving())
 
     def _withdraw(self) -> None:
         for item in (self._plan, self.item):

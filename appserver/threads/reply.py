@@ -4,7 +4,6 @@ import contextlib
 from typing import TYPE_CHECKING
 
 import anyio
-from anyio.abc import TaskGroup
 from pydantic.alias_generators import to_camel
 
 from appserver.protocol.items import Reasoning, WebSearch
@@ -30,7 +29,7 @@ _REASONING = {
 
 
 class Reply:
-    def __init__(self, turn: "Turn", calls: Calls, tasks: TaskGroup) -> None:
+    def __init__(self, turn: "Turn", calls: Calls) -> None:
         self.completed: Completed | None = None
         self._turn = turn
         self._stage = turn.stage
@@ -40,7 +39,6 @@ class Reply:
         self._reasoning: Reasoning | None = None
         self._thoughts: dict[tuple[str, int], list[str]] = {}
         self._shown = turn.kind != "review"  # A reviewer's messages are its own until the verdict.
-        tasks.start_soon(self._keep_saving)
 
     async def hear(self, events: list[Event]) -> None:
         for event in events:
@@ -74,16 +72,16 @@ class Reply:
         finally:
             self._cut_message(keep)
 
-    def _overflows(self, delta: Delta) -> bool:
-        self._streamed += len(delta.text)
-        return self._streamed > MAX_CHARS
-
-    async def _keep_saving(self) -> None:
+    async def keep_saving(self) -> None:
         while True:
             await anyio.sleep(SAVE_SECONDS)
             if self._message:
                 with contextlib.suppress(StorageError):  # The message's own write will fail the turn, if need be.
                     self._message.save()
+
+    def _overflows(self, delta: Delta) -> bool:
+        self._streamed += len(delta.text)
+        return self._streamed > MAX_CHARS
 
     def _finish(self, item: Json) -> None:
         turn = self._turn

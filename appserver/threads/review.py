@@ -49,7 +49,6 @@ def review_turn(thread: Thread, label: str, prompt: str) -> Turn:
     turn.settings = replace(own, model=model, permissions=read_only, mode="default", mode_instructions=None)
     turn.instructions = prompts.REVIEW
     turn.memory = Rollout(replace(thread.rollout.header, provider=own.provider), MemoryStorage())
-    turn.memory.fold.usage = thread.rollout.fold.usage
     return turn
 
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 MAX_RETRIES = 100
+HOOK_SECONDS = 1  # For PostModelRequest hooks, when an interrupt is waiting.
 FIRST_WAIT, LONGEST_WAIT = 0.2, 30.0
 
 
@@ -69,35 +70,49 @@ async def retrying(turn: "Turn", attempt: Callable[[bool], Awaitable[T]], most: 
 
 async def _exchange(turn: "Turn", last: bool) -> bool:
     await turn.hook("PreModelRequest")
-    request, failure, calls = turn.request(), None, None
+    tasks = anyio.create_task_group()
+    calls = Calls(turn, tasks)
+    reply = Reply(turn, calls)
     try:
-        async with task_group() as tasks:
-            calls = Calls(turn, tasks)
-            reply = Reply(turn, calls, tasks)
-            try:
-                with turn.abandonable():
-                    await turn.provider.stream(request, reply.hear)
-            except ModelError as error:
-                failure = error  # Calls that it had already made still run to their end.
-            finally:
-                reply.close(keep=last or not (failure and failure.retryable))
-            await _report(turn, reply.completed, failure)
-            await calls.finish()
+        async with task_group(tasks):
+            tasks.start_soon(reply.keep_saving)
+            failure = await _stream(turn, reply, last)
+            await calls.finish()  # Even after a failure: a retry must send their outputs.
             tasks.cancel_scope.cancel()
     finally:
-        if calls:
-            calls.answer()
+        _settle(turn, calls, reply)
     if failure:
         raise failure
+    # A reply without its end was abandoned for a steer.
+    return bool(calls.made) or reply.completed is None or not reply.completed.end_turn
+
+
+async def _stream(turn: "Turn", reply: Reply, last: bool) -> ModelError | None:
+    failure = None
+    try:
+        with turn.abandonable():
+            await turn.provider.stream(turn.request(), reply.hear)
+    except ModelError as error:
+        failure = error
+    finally:
+        reply.close(keep=last or not (failure and failure.retryable))
+        if turn.thread.hooks.any_for("PostModelRequest"):
+            interrupted = not turn.accepting
+            with anyio.move_on_after(HOOK_SECONDS if interrupted else None, shield=interrupted):
+                await _report(turn, reply.completed, failure)
+    return failure
+
+
+def _settle(turn: "Turn", calls: Calls, reply: Reply) -> None:
+    """Every call gets its output and every token is charged, however the response ended."""
+    calls.answer()
+    turn.worked |= bool(calls.made)
     if reply.completed and reply.completed.usage:
         announce_usage(turn)
         turn.thread.goals.spend(turn, reply.completed.usage)
-    turn.worked |= bool(calls.made)
-    return bool(calls.made) or not (reply.completed is None or reply.completed.end_turn)
 
 
 async def _report(turn: "Turn", completed: Completed | None, failure: ModelError | None) -> None:
-    if turn.thread.hooks.any_for("PostModelRequest"):
-        status = "failed" if failure else "completed" if completed else "cancelled"
-        usage = store_counts(wire_counts(completed.usage)) if completed and completed.usage else None
-        await turn.hook("PostModelRequest", status=status, error=failure and failure.message, token_usage=usage)
+    status = "failed" if failure else "completed" if completed else "cancelled"
+    usage = store_counts(wire_counts(completed.usage)) if completed and completed.usage else None
+    await turn.hook("PostModelRequest", status=status, error=failure and failure.message, token_usage=usage)

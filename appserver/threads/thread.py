@@ -12,6 +12,7 @@ from appserver.config.settings import Settings
 from appserver.config.skills import find_skills
 from appserver.hooks.discovery import Declared
 from appserver.hooks.runner import Hooks, Verdict
+from appserver.protocol import turns as wire
 from appserver.protocol.errors import INTERNAL_ERROR, RpcError
 from appserver.protocol.threads import ThreadStatus
 from appserver.rollout.locks import WriterLock
@@ -20,7 +21,7 @@ from appserver.rollout.rollout import Rollout, StorageError
 from appserver.rollout.stored_settings import load_settings, settings_record, turn_context_record
 from appserver.support.jsons import Json, without_nulls
 from appserver.support.log import log
-from appserver.threads import briefing, usage
+from appserver.threads.agents import report_to_parent
 from appserver.threads.audience import Audience
 from appserver.threads.goals import Goals
 from appserver.threads.inputs import Input
@@ -38,7 +39,9 @@ OPENING_SECONDS = 300  # For whoever loads a thread to subscribe to it, however 
 
 
 class Thread:
-    def __init__(self, manager: "Manager", rollout: Rollout, lock: WriterLock | None, setup: Setup, fresh: str) -> None:
+    def __init__(
+        self, manager: "Manager", rollout: Rollout, lock: WriterLock | None, setup: Setup, source: str
+    ) -> None:
         header = rollout.header
         self.id = header.id
         self.manager = manager
@@ -47,7 +50,7 @@ class Thread:
         self.config, self.settings, self.provider, declared = setup
         self.project_instructions = project_instructions(self.config)
         self.skills = find_skills(self.config)["skills"]
-        self.fresh: str | None = fresh  # Why the context is new, until its SessionStart hooks have run.
+        self.start_source: str | None = source  # Why the context is new, until its SessionStart hooks have run.
         self.turn: Turn | None = None
         self.failed = False
         self.closing = False
@@ -105,7 +108,10 @@ class Thread:
 
     @property
     def abandoned(self) -> bool:
-        return not (self.turn or self.audience.listeners)
+        """Nobody watches it, and neither it nor a sub-agent that will report to it is at work."""
+        return not self.audience.listeners and not any(
+            thread.turn and self.audience in thread.audience.lineage for thread in self.manager.loaded.values()
+        )
 
     def reconsider(self) -> None:
         """Start or stop the countdown to unloading."""
@@ -141,9 +147,8 @@ class Thread:
         if self.closing:
             raise RpcError(f"thread not found: {self.id}")
         opening = [_started(turn), *self.unsaved_settings(), turn_context_record(turn.id, turn.root_id, self.settings)]
-        turn.opened_in_place = turn.kind == "regular" and not (usage.is_full(turn) or self.hooks.may_precede_prompt)
-        opening += briefing.news(turn) if turn.opened_in_place else []
-        turn.inbox.accept(given or Input([]), *opening, in_place=turn.opened_in_place or not given)
+        turn.inbox.accept_first(given, opening)
+        self.goals.held = False
         self.turn, self._saved = turn, self.settings
         try:
             with anyio.CancelScope(shield=True):
@@ -158,6 +163,19 @@ class Thread:
         self.reconsider()
         self.tasks.start_soon(turn.run)
         return turn
+
+    def turn_ended(self, shown: wire.Turn) -> None:
+        """Announce the end of the running turn, which is stored, and set going what follows from it."""
+        self.turn, self.failed, self.audience.replay = None, shown["error"] is not None, None
+        self.announce_status()
+        if shown["error"]:
+            self.audience.notify("error", {"turnId": shown["id"], "error": shown["error"], "willRetry": False})
+        self.audience.notify("turn/completed", {"turn": shown})
+        report_to_parent(self)
+        for audience in self.audience.lineage:
+            self.manager.loaded[audience.thread_id].reconsider()
+        if shown["status"] == "completed":
+            self.goals.pursue()
 
     async def interrupt(self) -> None:
         """Return once no turn is running."""

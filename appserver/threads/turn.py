@@ -72,7 +72,6 @@ class Turn:
         self.inbox = Inbox(self)
         self.answer: AgentMessage | None = None
         self.worked = False  # It has said or called something.
-        self.opened_in_place = False
         self.stop_blocks = 0
         self.accepting = True  # It can still be steered or interrupted.
         self.ended = anyio.Event()
@@ -86,16 +85,16 @@ class Turn:
         self.thread.announce_status()
         self.thread.audience.replay = ReplayBuffer()
         self.thread.audience.notify("turn/started", {"turn": self.to_wire() | {"startedAt": self.started_ms // 1000}})
-        error = None
+        error, interrupted = None, True  # Unless the work returns: a shutdown may cancel it from outside.
         try:
             with self._scope:
                 error = await self._attempt()
-            self.accepting = False
-            if self._scope.cancel_called:
+            self.accepting, interrupted = False, self._scope.cancel_called
+            if interrupted:
                 await self.hook("Interrupt")
         finally:
             with anyio.CancelScope(shield=True):
-                await end(self, error, interrupted=self._scope.cancel_called)
+                await end(self, error, interrupted)
 
     async def steer(self, given: Input) -> None:
         entry = self.inbox.accept(given)

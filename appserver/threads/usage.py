@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, cast
 from appserver.protocol.turns import TokenCounts
 from appserver.providers.catalog import context_window
 from appserver.providers.events import Usage
-from appserver.rollout.records import event
+from appserver.rollout.records import Record, event
 from appserver.rollout.stored_turns import store_counts
 
 if TYPE_CHECKING:
@@ -25,15 +25,18 @@ def wire_counts(usage: Usage) -> TokenCounts:
 
 def count(turn: "Turn", spent: Usage, last: Usage | None = None) -> None:
     """Add to the thread's total. `last` is what the context now holds, if that is not what was just spent."""
-    before = turn.memory.fold.usage
-    earlier = cast(dict[str, int], before["total"] if before else {})
+    thread = turn.thread.rollout
+    earlier = cast(dict[str, int], thread.fold.usage["total"] if thread.fold.usage else {})
     total = {key: cast(int, value) + earlier.get(key, 0) for key, value in wire_counts(spent).items()}
-    info = {
-        "total_token_usage": store_counts(cast(TokenCounts, total)),
-        "last_token_usage": store_counts(wire_counts(last or spent)),
-        "model_context_window": usable_window(turn),
-    }
-    turn.memory.append(event("token_count", info=info))
+
+    def record(held: Usage) -> Record:
+        counts = {"total_token_usage": cast(TokenCounts, total), "last_token_usage": wire_counts(held)}
+        info = {name: store_counts(value) for name, value in counts.items()}
+        return event("token_count", info={**info, "model_context_window": usable_window(turn)})
+
+    turn.memory.append(record(last or spent))
+    if turn.memory is not thread:  # A review costs the thread tokens, but takes up none of its context.
+        thread.append(record(Usage(total=thread.fold.context.used)))
 
 
 def announce_usage(turn: "Turn") -> None:

@@ -189,3 +189,24 @@ def test_a_hook_that_floods_or_dies_is_a_failed_run_and_the_turn_goes_on(rig):
     client = install(rig, UserPromptSubmit=[hook("yes"), hook("kill -KILL $$"), hook(r"printf '\357\273\277{}'")])
     assert client.turn(client.thread(), "x" * 500_000)["items"][0]["text"] == "ok"
     assert [run["status"] for run in runs(client)] == ["failed", "failed", "completed"]
+
+
+def test_an_interrupted_request_is_reported_as_cancelled(rig):
+    client = install(rig, PostModelRequest=[hook(RECORD)])
+    thread = client.thread()
+    turn, _ = hold(rig, client, thread)
+    client.ask("turn/interrupt", threadId=thread, turnId=turn)
+    client.finish(turn)
+    assert [payload["status"] for payload in payloads(rig)] == ["cancelled"]
+
+
+def test_a_session_start_hook_that_stops_drops_no_injected_item(rig):
+    client = install(rig, SessionStart=[hook(f"{WAIT}; {STOP}")])
+    thread = client.thread()
+    turn = client.begin(thread, "dropped")["id"]
+    note = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "NOTE"}]}
+    client.ask("thread/inject_items", threadId=thread, items=[note])
+    (rig.workspace / "go").touch()
+    client.finish(turn)
+    client.turn(thread, "next")
+    assert "NOTE" in rig.model.saw() and "dropped" not in rig.model.saw()

@@ -7,14 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.rig import say
+from tests.support.rig import Rig, say
 from tests.support.steps import patch, prompts, shell, soon, told
 
 PAGE = Path(__file__).parents[2] / "docs/hooks.md"
 
 
 @pytest.fixture
-def client(rig):
+def client(rig, monkeypatch):
+    (rig.root / ".codex").symlink_to(rig.home)  # The default home, which no variable names.
+    monkeypatch.setattr(Rig, "env", {name: value for name, value in rig.env.items() if name != "CODEX_HOME"})
     for name, text in re.findall(r"```\w+ (\S+)\n(.*?)```", PAGE.read_text(), re.DOTALL):
         (rig.home / name).write_text(text)
     (rig.workspace / "check.sh").write_text("true")

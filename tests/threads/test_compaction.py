@@ -148,3 +148,12 @@ def test_usage_after_a_compaction_is_the_size_of_the_new_context(rig, client):
     compact(client, thread)
     usage = client.events("thread/tokenUsage/updated")[-1]["tokenUsage"]
     assert usage["total"]["totalTokens"] == 95_000 and 100 < usage["last"]["totalTokens"] < 2_000
+
+
+def test_a_steer_gets_through_even_if_every_response_fills_the_context(rig, client):
+    thread = client.thread(config={"model_auto_compact_token_limit": 5000})
+    busy = response(call("get_goal")[1], tokens=6000)
+    rig.model.default = lambda body: busy if json.loads(body)["tools"] and b"STEER" not in body else say("ok")
+    turn = client.begin(thread, "go")["id"]
+    client.ask("turn/steer", threadId=thread, expectedTurnId=turn, input=text("STEER"))
+    assert client.finish(turn)["status"] == "completed"

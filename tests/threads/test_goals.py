@@ -2,9 +2,10 @@
 
 import json
 import threading
+from pathlib import Path
 
 from tests.support.rig import call, response, say
-from tests.support.steps import fork, hold, refusal, restart, told
+from tests.support.steps import fork, hold, refusal, restart, soon, told
 
 DONE = call("update_goal", status="complete")
 
@@ -74,3 +75,36 @@ def test_plan_mode_starts_no_turn_and_ephemeral_threads_have_no_goal(rig, client
     client.turn(thread, "more")
     assert len(rig.model.requests) == 2
     assert "ephemeral" in refusal(client, "thread/goal/get", threadId=client.thread(ephemeral=True))[1]
+
+
+def test_an_interrupt_holds_a_goal_whenever_it_lands(rig, client):
+    for _ in range(8):
+        thread = client.thread()
+        client.ask("thread/goal/set", threadId=thread, objective="Sing")
+        client.until(lambda m, t=thread: m.get("method") == "item/completed" and m["params"]["threadId"] == t)
+        client.ask("turn/interrupt", threadId=thread, turnId="")
+        client.forget()
+        client.turn(client.thread(), "meanwhile")
+        for started in client.events("turn/started"):
+            if started["threadId"] == thread:  # It was being stored when the interrupt came.
+                assert client.finish(started["turn"]["id"])["status"] == "interrupted"
+        assert client.ask("thread/read", threadId=thread)["thread"]["status"] == {"type": "idle"}
+
+
+def test_a_response_is_charged_even_if_its_tools_are_interrupted(rig, client):
+    rig.model.will(response(call("exec_command", cmd="sleep 60")[1], tokens=5000))
+    thread = client.ask("thread/start")["thread"]
+    client.ask("thread/goal/set", threadId=thread["id"], objective="Sing", tokenBudget=1000)
+    turn = client.expect("turn/started")["params"]["turn"]["id"]
+    assert soon(lambda: "token_count" in Path(thread["path"]).read_text(), rig.timeout)
+    client.ask("turn/interrupt", threadId=thread["id"], turnId=turn)
+    client.finish(turn)
+    assert (goal(client, thread["id"])["status"], goal(client, thread["id"])["tokensUsed"]) == ("budgetLimited", 5000)
+
+
+def test_a_compaction_restates_the_goal_once(rig, client):
+    thread = client.thread(config={"model_auto_compact_token_limit": 50_000})
+    rig.model.will(say("one"), say("two"), response(call("get_goal")[1], tokens=60_000), say("SUMMARY"), DONE)
+    client.ask("thread/goal/set", threadId=thread, objective="THE-AIM")
+    reaches(client, "complete")
+    assert [rig.model.saw(n).count("THE-AIM") for n in (2, 4)] == [3, 1]

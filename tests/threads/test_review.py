@@ -58,3 +58,17 @@ def test_an_interrupted_review_still_leaves_review_mode(rig, client, target, lab
     client.ask("turn/interrupt", threadId=thread, turnId=turn)
     assert client.finish(turn)["status"] == "interrupted"
     assert finished(client, "enteredReviewMode")[0]["review"] == label and finished(client, "exitedReviewMode")
+
+
+def test_a_review_counts_towards_the_total_but_not_the_context(rig, client):
+    thread = client.thread(config={"model_auto_compact_token_limit": 4000})
+    rig.model.will(say("one"), say("fine", tokens=5000), say("two"))
+    client.turn(thread, "hi")
+    client.finish(review(client, thread))
+    client.turn(thread, "again")
+    assert [e["tokenUsage"]["total"]["totalTokens"] for e in client.events("thread/tokenUsage/updated")] == [
+        10,
+        5010,
+        5020,
+    ]
+    assert not finished(client, "contextCompaction")

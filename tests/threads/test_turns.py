@@ -232,3 +232,18 @@ def test_a_thread_is_not_unloaded_before_its_opener_has_subscribed(rig):
     client.turn(thread, "hi")
     copy = client.ask("thread/fork", threadId=thread)["thread"]["id"]
     assert client.turn(copy, "again")["status"] == "completed" and not client.events("thread/closed")
+
+
+def test_a_parent_stays_loaded_until_its_child_has_reported(rig, client):
+    gate, spawn = threading.Event(), function("spawn_agent", {"message": "count"}, namespace="multi_agent_v1")
+    rig.model.will(response(spawn))
+    rig.model.default = lambda body: say("ok") if b"delegate" in body else say(gate, "FORTY-TWO")
+    parent = client.thread(config={"thread_unload_delay_secs": 0})
+    client.turn(parent, "delegate")
+    client.ask("thread/unsubscribe", threadId=parent)
+    assert parent in client.ask("thread/loaded/list")["data"]
+    gate.set()
+    client.until(lambda m: m.get("method") == "thread/closed" and m["params"]["threadId"] == parent)
+    client.ask("thread/resume", threadId=parent)
+    client.turn(parent, "well?")
+    assert "FORTY-TWO" in rig.model.saw()

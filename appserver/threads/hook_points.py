@@ -1,0 +1,59 @@
+"""What the turn loop does with the hooks that shape it."""
+
+from typing import TYPE_CHECKING
+
+from appserver.protocol.items import HookPrompt, HookPromptFragment
+from appserver.protocol.responses import message
+from appserver.rollout.records import response_item
+from appserver.support.clock import new_id
+
+if TYPE_CHECKING:
+    from appserver.threads.turn import Turn
+
+MAX_STOP_BLOCKS = 25
+
+
+async def start_session(turn: "Turn") -> bool:
+    """Run the hooks for a context that is new: just loaded, or just compacted. False if one of them stops the turn."""
+    thread = turn.thread
+    if not thread.start_source or turn.kind != "regular":
+        return True
+    if thread.rollout.header.parent_id:
+        verdict = await turn.hook("SubagentStart")
+    else:
+        verdict = await turn.hook("SessionStart", source=thread.start_source)
+    thread.start_source = None
+    turn.brief(verdict.context)
+    return not verdict.stopped
+
+
+def deliver_background(turn: "Turn") -> bool:
+    """Pass on what asynchronous hooks have come back with. True if any of it was for the model."""
+    finished = turn.thread.hooks.take_finished()
+    for warning in filter(None, (outcome.warning for outcome in finished)):
+        turn.thread.warn(warning)
+    turn.brief(context := [outcome.context for outcome in finished if outcome.context])
+    return bool(context)
+
+
+async def sent_back_to_work(turn: "Turn") -> bool:
+    fields = {"last_assistant_message": turn.answer and turn.answer["text"], "stop_hook_active": turn.stop_blocks > 0}
+    if turn.thread.rollout.header.parent_id:
+        verdict = await turn.hook("SubagentStop", **fields, agent_transcript_path=turn.thread.path)
+    else:
+        verdict = await turn.hook("Stop", **fields)
+    if verdict.stopped or not verdict.blocked:
+        return False
+    if turn.stop_blocks == MAX_STOP_BLOCKS:
+        turn.thread.warn(f"Stop hooks have blocked {MAX_STOP_BLOCKS} times, so the turn ends here.")
+        return False
+    turn.stop_blocks += 1
+    item: HookPrompt = {"type": "hookPrompt", "id": new_id(), "fragments": verdict.reasons}
+    turn.stage.show(item, response_item(message("user", *map(_tagged, verdict.reasons))))
+    return True
+
+
+def _tagged(reason: HookPromptFragment) -> str:
+    from html import escape
+
+    return f'<hook_prompt hook_run_id="{escape(reason["hookRunId"])}">{escape(reason["text"], False)}</hook_prompt>'
