@@ -12,7 +12,7 @@ from pathlib import Path
 
 from appserver.config.home import find_home
 from appserver.protocol.errors import RpcError
-from appserver.rpc.opening import open_stdio
+from appserver.rpc.handover import open_stdio
 
 STDIO = "stdio://"
 OPEN_FILES = 1 << 16
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # Until the server takes it over, there is nothing to lose.
     gc.disable()  # Imports make no garbage, only work for the collector. The server turns it on again.
     home = find_home()
-    opening = open_stdio(home) if args.listen == STDIO and not args.strict_config else None
+    handover = open_stdio(home) if args.listen == STDIO and not args.strict_config else None
 
     import anyio
 
@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
         raise RpcError(unknown[0])
     _tune()
     if args.listen == STDIO:
-        anyio.run(server.serve_stdio, source, opening or open_stdio(home))
+        anyio.run(server.serve_stdio, source, handover or open_stdio(home))
     else:
         from appserver.rpc.sockets import bound
 

@@ -17,13 +17,14 @@ from appserver.hooks.discovery import Declared
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import OpenParams
 from appserver.rollout.layout import RolloutFile, current_files, find_files
-from appserver.rollout.opening import StoredRollout
+from appserver.rollout.stored_rollout import StoredRollout
 from appserver.support.process import StreamName
 from appserver.threads.setup import Setup, set_up
 from appserver.tools.shell import sandbox
 from appserver.tools.shell.rules import load_rules
 
 LOW_SPACE = 100 << 20
+SHOWN_LINES = 5
 
 
 class Finding(NamedTuple):
@@ -47,16 +48,16 @@ def run(args: argparse.Namespace) -> int:
     findings += [_sandbox(needed=not setup or setup.settings.permissions.fenced), *_storage(home), *_threads(home)]
     if args.json:
         say_json([finding._asdict() for finding in findings])
-    for subject, level, message, remedy in () if args.json else findings:
-        say(f"{level:8}{subject:13}{message}" + (f"\n{'':21}{remedy}" if remedy else ""))
+    else:
+        for subject, level, message, remedy in findings:
+            say(f"{level:8}{subject:13}{message}" + (f"\n{'':21}{remedy}" if remedy else ""))
     return int(any(finding.level == "fault" for finding in findings))
 
 
 def _config(config: Config, hooks: Declared) -> Iterator[Finding]:
     files = [str(layer.path) for layer in config.active_layers if layer.path.exists()]
-    yield Finding(
-        "config", "ok", f"read {', '.join(files)}" if files else "there is no config.toml, so the defaults hold"
-    )
+    read = f"read {', '.join(files)}" if files else "there is no config.toml, so the defaults hold"
+    yield Finding("config", "ok", read)
     for text in (*config.unknown_keys, *config.warnings, *hooks.warnings):
         yield Finding("config", "warning", text, "It has no effect as it is. Mend it or remove it.")
     if waiting := sum(hook.trust in ("untrusted", "modified") for hook in hooks.hooks):
@@ -148,6 +149,8 @@ def _fault_in(home: Path, file: RolloutFile) -> Finding | None:
         return Finding("threads", "fault", problem, "Restore that file. Until then its earlier turns are not shown.")
     if not (numbers := rollout.damaged_lines()):
         return None
-    shown = ", ".join(map(str, numbers[:5])) + f" and {len(numbers) - 5} more" * (len(numbers) > 5)
+    lines = ("lines " if numbers[1:] else "line ") + ", ".join(map(str, numbers[:SHOWN_LINES]))
+    if rest := numbers[SHOWN_LINES:]:
+        lines += f" and {len(rest)} more"
     remedy = "The rest still opens. Restore the file from a backup, or fork the thread, which leaves torn lines behind."
-    return Finding("threads", "fault", f"{file.path} is damaged at line{'s' * (len(numbers) > 1)} {shown}", remedy)
+    return Finding("threads", "fault", f"{file.path} is damaged at {lines}", remedy)

@@ -8,8 +8,8 @@ from appserver.cli.output import say, say_json
 from appserver.cli.stored import describe, find_thread, open_store
 from appserver.protocol.items import ThreadItem, UserInput
 from appserver.protocol.threads import Thread
-from appserver.rollout.opening import StoredRollout
 from appserver.rollout.policy import is_memory
+from appserver.rollout.stored_rollout import StoredRollout
 from appserver.support.jsons import Json, to_text
 
 
@@ -57,9 +57,8 @@ def _block(item: ThreadItem) -> str:
             return "\n".join(f"> {line}" for line in "\n\n".join(item["summary"] or item["content"]).splitlines())
         case "commandExecution":
             ending = item["status"] if item["exitCode"] is None else f"exit code {item['exitCode']}"
-            return f"**Command** ({ending})\n\n" + _fenced(
-                f"$ {item['command']}\n{item['aggregatedOutput'] or ''}", "console"
-            )
+            console = f"$ {item['command']}\n{item['aggregatedOutput'] or ''}"
+            return f"**Command** ({ending})\n\n{_fenced(console, 'console')}"
         case "fileChange":
             diffs = (f"{c['kind']['type']} `{c['path']}`\n\n{_fenced(c['diff'], 'diff')}" for c in item["changes"])
             return f"**Patch** ({item['status']})\n\n" + "\n\n".join(diffs)
@@ -72,8 +71,8 @@ def _block(item: ThreadItem) -> str:
             return f"**Output of** `{item['name']}`\n\n{_fenced(_parts(item['output']))}"
         case "collabAgentToolCall":
             states = (
-                f"- `{key}` {s['status']}" + f": {s['message']}" * bool(s["message"])
-                for key, s in item["agentsStates"].items()
+                f"- `{agent}` {state['status']}" + (f": {state['message']}" if state["message"] else "")
+                for agent, state in item["agentsStates"].items()
             )
             return f"**Sub-agent** ({item['tool']}) {item['prompt'] or ''}".rstrip() + "\n\n" + "\n".join(states)
         case "subAgentActivity":

@@ -6,8 +6,8 @@ from appserver.config.home import find_home
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import Thread
 from appserver.rollout.layout import current_files, find_files
-from appserver.rollout.opening import StoredRollout
 from appserver.rollout.store import Store
+from appserver.rollout.stored_rollout import StoredRollout
 from appserver.rollout.summary import summarize
 from appserver.support.text import printable
 
@@ -27,7 +27,8 @@ def find_thread(store: Store, given: str) -> StoredRollout:
         raise RpcError(f"no thread in {store.home} matches `{given}`; `appserver threads` lists them")
     if len(found) > 1:
         newest = "".join(f"\n  {thread_id}" for thread_id in sorted(found, reverse=True)[:SHOWN])
-        raise RpcError(f"{len(found)} threads match `{given}`:{newest}" + "\n  …" * (len(found) > SHOWN))
+        more = "\n  …" if len(found) > SHOWN else ""
+        raise RpcError(f"{len(found)} threads match `{given}`:{newest}{more}")
     rollout = store.read(files[found[0]])
     if rollout.warning:
         print(f"appserver: {printable(rollout.warning)}", file=sys.stderr)

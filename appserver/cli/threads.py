@@ -12,8 +12,8 @@ from appserver.cli.stored import describe, find_thread, open_store
 from appserver.protocol.items import prompt_text
 from appserver.protocol.threads import Thread
 from appserver.rollout.index import Scan
-from appserver.rollout.opening import StoredRollout
 from appserver.rollout.store import Store
+from appserver.rollout.stored_rollout import StoredRollout
 from appserver.rollout.summary import Summary
 from appserver.support.jsons import Json
 
@@ -50,7 +50,8 @@ def run(args: argparse.Namespace) -> int:
     for thread in found[:limit]:
         say_line(_row(thread))
     if not found:
-        say(f"No {'archived ' * args.archived}threads{' match' if args.search or args.cwd else ''} in {store.home}.")
+        kind = "archived threads" if args.archived else "threads"
+        say(f"No {kind}{' match' if args.search or args.cwd else ''} in {store.home}.")
     elif len(found) > limit:
         print(f"These are the newest {limit}. `--limit 0` lists them all.", file=sys.stderr)
     return 0
@@ -71,7 +72,8 @@ def _search(store: Store, args: argparse.Namespace, count: int) -> list[Thread]:
 
 def _row(thread: Thread) -> str:
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(thread["updatedAt"]))
-    return f"{thread['id']}  {when}  {'(fork) ' * bool(thread['forkedFromId'])}{thread['name'] or thread['preview']}"
+    mark = "(fork) " if thread["forkedFromId"] else ""
+    return f"{thread['id']}  {when}  {mark}{thread['name'] or thread['preview']}"
 
 
 def _tree(store: Store, root: StoredRollout) -> list[Json]:
@@ -87,9 +89,12 @@ def _tree(store: Store, root: StoredRollout) -> list[Json]:
                 "id": turn.id,
                 "threadId": rollout.header.id,
                 "agent": rollout.header.spawn.get("agent_nickname"),
+                "parentTurnId": turn.parent_id,
+                "rootTurnId": turn.root_id,
+                "status": shown["status"],
+                "prompt": prompts[0] if prompts else None,
+                "children": [],
             }
-            node |= {"parentTurnId": turn.parent_id, "rootTurnId": turn.root_id, "status": shown["status"]}
-            node |= {"prompt": prompts[0] if prompts else None, "children": []}
             above = nodes.get(turn.parent_id or "") or nodes.get(turn.root_id or "")
             (above["children"] if above else tops).append(node)
             nodes[turn.id] = node

@@ -41,6 +41,11 @@ class Call:
         await (lock := self.manager.order(key)).acquire()
         self._held = lock
 
+    async def requeue(self, key: str) -> None:
+        """The request has turned out to be about something else, such as the thread that it is making."""
+        self.release()
+        await self.queue(key)
+
     def release(self) -> None:
         """Let later requests go ahead. Anything slow that changes nothing comes after this."""
         if self._held:

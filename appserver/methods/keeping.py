@@ -100,10 +100,11 @@ async def _delete(call: Call, thread_id: str) -> None:
 async def _for_sub_agents(call: Call, thread_id: str, action: Callable[[Call, str], Awaitable[None]]) -> None:
     """They go with their parent, as lists do not show them. One that cannot, such as another process's, stays."""
     done = {thread_id}
-    # A sub-agent may spawn another until it is closed.
-    while found := [
-        i for i in await anyio.to_thread.run_sync(call.manager.store.index.descendants, thread_id) if i not in done
-    ]:
+
+    def remaining() -> list[str]:
+        return [found for found in call.manager.store.index.descendants(thread_id) if found not in done]
+
+    while found := await anyio.to_thread.run_sync(remaining):  # A sub-agent may spawn another until it is closed.
         done.update(found)
         for descendant in found:
             async with call.manager.order(descendant):

@@ -13,7 +13,7 @@ from appserver.config.layers import ConfigSource
 from appserver.methods.call import Call, Owned
 from appserver.methods.dispatch import answer
 from appserver.rpc.connection import Connection
-from appserver.rpc.opening import Opening
+from appserver.rpc.handover import Handover
 from appserver.rpc.stdio import Stdio
 from appserver.support.log import log
 from appserver.threads.manager import Manager
@@ -24,9 +24,9 @@ AFTER_SIGNAL = 1.2
 IMPORTING = 0.5  # Seconds in which a first turn imports what it needs, spared the garbage collector.
 
 
-async def serve_stdio(source: ConfigSource, opening: Opening) -> None:
-    transport = Stdio(opening)
-    connection = Connection(transport, opening.peer, hung_up=transport.hung_up)
+async def serve_stdio(source: ConfigSource, handover: Handover) -> None:
+    transport = Stdio(handover)
+    connection = Connection(transport, handover.peer, hung_up=transport.hung_up)
     with transport.non_blocking():
         async with _running(source) as (manager, serving):
             manager.tasks.start_soon(connection.write)

@@ -1,7 +1,6 @@
 """Loading threads, and subscribing to them."""
 
 import os
-from functools import partial
 from typing import cast
 
 import anyio.to_thread
@@ -23,17 +22,19 @@ from appserver.protocol.threads import (
 )
 from appserver.protocol.turns import Turn
 from appserver.rollout.layout import RolloutFile
-from appserver.rollout.opening import StoredRollout
 from appserver.rollout.rollout import Rollout
 from appserver.rollout.store import no_rollout
+from appserver.rollout.stored_rollout import StoredRollout
 from appserver.threads import opening
 from appserver.threads.manager import check_id
 from appserver.threads.setup import set_up
 from appserver.threads.thread import Thread
 
+TRUST_BYPASSED = "Hooks run without being trusted, as `bypass_hook_trust` is set."
+
 
 async def start(call: Call, params: ThreadStartParams) -> ThreadStartResponse:
-    thread = await opening.start_thread(call.manager, params, _originator(call), partial(_turn_to, call))
+    thread = await opening.start_thread(call.manager, params, _originator(call), call.requeue)
     _announce(call, thread)
     return _opened(call, thread, [])
 
@@ -65,7 +66,7 @@ async def fork(call: Call, params: ThreadForkParams) -> ThreadStartResponse:
     if params.ephemeral and source.header.mode == "paginated" and not params.exclude_turns:
         raise RpcError("ephemeral paginated thread/fork requires `excludeTurns: true`")
     name, turns = manager.describe(source)["name"], _turns_to_copy(source, manager.running(source_id), params)
-    thread = await opening.fork_thread(manager, source, turns, params, partial(_turn_to, call))
+    thread = await opening.fork_thread(manager, source, turns, params, call.requeue)
     if name and not params.ephemeral:
         await anyio.to_thread.run_sync(manager.store.names.set, thread.id, name)
     shown = [] if params.exclude_turns else await all_turns(manager, thread.rollout)
@@ -84,11 +85,11 @@ async def _resumed(call: Call, params: ThreadResumeParams) -> tuple[Thread, bool
     if params.history is not None:
         given = params.model_dump(by_alias=True, exclude_unset=True, include=set(OpenParams.model_fields))
         context = checked_items("history", params.history)
-        fresh, claim = ThreadStartParams.parse(given), partial(_turn_to, call)
-        return await opening.start_thread(call.manager, fresh, _originator(call), claim, context), True
+        fresh = ThreadStartParams.parse(given)
+        return await opening.start_thread(call.manager, fresh, _originator(call), call.requeue, context), True
     thread_id = _named_id(params)
     if thread_id != params.thread_id:  # The request has queued for the wrong thread.
-        await _turn_to(call, thread_id)
+        await call.requeue(thread_id)
     if thread := _stored_and_loaded(call, thread_id):
         if not (thread.abandoned and opening.overrides_anything(params)):
             if records := opening.amendments(thread.rollout, params):
@@ -97,11 +98,6 @@ async def _resumed(call: Call, params: ThreadResumeParams) -> tuple[Thread, bool
         set_up(call.manager.source, params, vars(thread.settings))  # Overrides that are refused must not unload it.
         await thread.close(farewell=False)
     return await opening.resume_thread(call.manager, thread_id, params), True
-
-
-async def _turn_to(call: Call, thread_id: str) -> None:
-    call.release()
-    await call.queue(thread_id)
 
 
 def _named_id(params: ThreadResumeParams | ThreadForkParams) -> str:
@@ -158,9 +154,7 @@ def _announce(call: Call, thread: Thread) -> None:
 
 
 def _warn(call: Call, thread: Thread) -> None:
-    bypass = [
-        "Hooks run without being trusted, as `bypass_hook_trust` is set."
-    ] * thread.config.values.bypass_hook_trust
+    bypass = [TRUST_BYPASSED] if thread.config.values.bypass_hook_trust else []
     for summary in (*thread.config.warnings, *bypass):
         call.connection.notify("configWarning", {"summary": summary, "details": None})
     damage = thread.rollout.warning if isinstance(thread.rollout, StoredRollout) else None

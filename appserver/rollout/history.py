@@ -46,10 +46,8 @@ class History:
     def close(self, turn: StoredTurn, payload: Json) -> None:
         turn.error = load_error(payload["error"]) if payload.get("error") else turn.error
         turn.status = "interrupted" if payload["type"] == "turn_aborted" else "failed" if turn.error else "completed"
-        turn.completed_at, turn.duration_ms = (
-            as_number(payload.get("completed_at")),
-            as_number(payload.get("duration_ms")),
-        )
+        turn.completed_at = as_number(payload.get("completed_at"))
+        turn.duration_ms = as_number(payload.get("duration_ms"))
 
     def add_item(self, turn: StoredTurn, item: Json, place: Place) -> None:
         if (kind := _WIRE_TYPES.get(item["type"])) and as_text(item["id"]):

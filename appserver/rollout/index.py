@@ -16,8 +16,8 @@ from typing import Literal, NamedTuple, TypeVar
 
 from appserver.protocol.errors import RpcError
 from appserver.rollout.layout import RolloutFile, find_folders, names_in
-from appserver.rollout.opening import StoredRollout
 from appserver.rollout.records import MALFORMED
+from appserver.rollout.stored_rollout import StoredRollout
 from appserver.rollout.summary import Summary, summarize
 from appserver.support.files import make_folder
 from appserver.support.jsons import dumps, loads

@@ -46,7 +46,8 @@ def decode(lines: Iterable[bytes], offset: int = 0) -> Iterator[tuple[Span, Json
     seen: set[int] = set()
     for line in lines:
         start, offset = offset, offset + len(line)
-        for at, data, found in [(start, line, whole)] if (whole := _parse(line)) else _salvage(line, start):
+        pieces = [(start, line, whole)] if (whole := _parse(line)) else _salvage(line, start)
+        for at, data, found in pieces:
             key = hash(data.strip())
             doubled, previous = key == previous or key in seen, key
             if found and ("ordinal" in found or "line" in found):  # Without a number, equal lines apart may be meant.

@@ -12,9 +12,9 @@ from appserver.rollout.header import Header
 from appserver.rollout.layout import RolloutFile, current_files, find_files, new_path
 from appserver.rollout.locks import WriterLock
 from appserver.rollout.names import Names
-from appserver.rollout.opening import StoredRollout
 from appserver.rollout.rollout import Rollout
 from appserver.rollout.storage import FileStorage, MemoryStorage, open_to_append
+from appserver.rollout.stored_rollout import StoredRollout
 from appserver.support.files import make_folder, replacing, sync_folder
 
 if TYPE_CHECKING:

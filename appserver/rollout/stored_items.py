@@ -80,9 +80,8 @@ def _load_input(part: Json) -> Json:
     if part["type"] == "text":
         elements = [camel_keys(element) for element in part.get("text_elements") or ()]
         return {"type": "text", "text": part["text"], "text_elements": elements}
-    return {"url" if key.endswith("_url") else key: value for key, value in part.items()} | {
-        "type": camel(part["type"])
-    }
+    renamed = {"url" if key.endswith("_url") else key: value for key, value in part.items()}
+    return renamed | {"type": camel(part["type"])}
 
 
 def _store_command(item: Json) -> Json:

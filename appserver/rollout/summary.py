@@ -5,8 +5,8 @@ from typing import NamedTuple
 from appserver.protocol.history import ReadState
 from appserver.protocol.items import prompt_text
 from appserver.protocol.threads import Thread
-from appserver.rollout.opening import StoredRollout
 from appserver.rollout.rollout import Rollout
+from appserver.rollout.stored_rollout import StoredRollout
 from appserver.support.jsons import Json
 
 

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 
 import anyio
 
-from appserver.rpc.opening import Opening
+from appserver.rpc.handover import Handover
 from appserver.support import pipes
 from appserver.support.lines import LineSplitter
 
 
 class Stdio:
-    def __init__(self, opening: Opening) -> None:
-        self._input, self._output, self._unread, _ = opening
+    def __init__(self, handover: Handover) -> None:
+        self._input, self._output, self._unread, _ = handover
         self._lines = LineSplitter()
 
     @contextlib.contextmanager

@@ -52,13 +52,11 @@ def opening_instructions(rollout: Rollout) -> str | None:
 
 
 def _sections(turn: "Turn", told: dict[str, str] | None) -> Iterator[tuple[str, str, str | None]]:
+    """Each one's key, role and text."""
     thread, settings, values = turn.thread, turn.settings, turn.config.values
     rollout, known = thread.rollout, told or {}
-    yield (
-        "opening",
-        "developer",
-        opening_instructions(rollout) if told is None else rollout.header.developer_instructions,
-    )
+    opening = opening_instructions(rollout) if told is None else rollout.header.developer_instructions
+    yield "opening", "developer", opening
     yield "later", "developer", rollout.fold.later_instructions
     if thread.skills:
         listing = "".join(f"- {s['name']}: {s['description']} ({s['path']})\n" for s in thread.skills)
@@ -73,23 +71,23 @@ def _sections(turn: "Turn", told: dict[str, str] | None) -> Iterator[tuple[str, 
         yield "personality", "developer", f"<personality>Keep a {settings.personality} tone.</personality>"
     project = {} if "project" in known else thread.project_instructions
     for key, files in (("home", home_instructions(turn.config)), ("project", project)):
-        yield (
-            key,
-            "user",
-            "\n\n".join(f'<agents_md path="{p}">\n{text.strip()}\n</agents_md>' for p, text in files.items()),
-        )
+        tagged = (f'<agents_md path="{path}">\n{text.strip()}\n</agents_md>' for path, text in files.items())
+        yield key, "user", "\n\n".join(tagged)
     if told is None and thread.goals.goes_on and (goal := thread.goals.current):
         yield "goal", "user", prompts.GOAL.format(objective=goal["objective"])
     if values.include_environment_context:
-        facts = {
-            "cwd": settings.cwd,
-            "shell": os.path.basename(user_shell()),
-            "current_date": time.strftime("%Y-%m-%d"),
-        }
-        lines = "".join(
-            f"  <{name}>{value}</{name}>\n" for name, value in (facts | {"timezone": time.strftime("%Z")}).items()
-        )
-        yield "environment", "user", f"<environment_context>\n{lines}</environment_context>"
+        yield "environment", "user", _environment(settings)
+
+
+def _environment(settings: Settings) -> str:
+    facts = {
+        "cwd": settings.cwd,
+        "shell": os.path.basename(user_shell()),
+        "current_date": time.strftime("%Y-%m-%d"),
+        "timezone": time.strftime("%Z"),
+    }
+    lines = "".join(f"  <{name}>{value}</{name}>\n" for name, value in facts.items())
+    return f"<environment_context>\n{lines}</environment_context>"
 
 
 def _sandbox(settings: Settings) -> str:

@@ -17,12 +17,15 @@ from appserver.tools.tool import Action, Call, Output, Report, ToolError
 if TYPE_CHECKING:
     from appserver.threads.turn import Turn
 
+ABORTED = "aborted: the turn ended before this call did"
+WITHHELD = "This call ran, but the turn ended before a hook had checked its output, which is withheld."
+
 
 @dataclass
 class Running:
     item: Json
     exclusive: bool = False
-    output: Output = "aborted: the turn ended before this call did"
+    output: Output = ABORTED
     context: list[str] = field(default_factory=list)  # From hooks.
     done: anyio.Event = field(default_factory=anyio.Event)
 
@@ -85,23 +88,22 @@ class Calls:
     async def _perform(self, running: Running, call: Call, action: Action) -> None:
         turn = self._turn
         if call.name != "write_stdin":
-            fields = tool_fields(*call[1:])
+            fields = tool_fields(call.namespace, call.name, call.arguments)
             before = await turn.hook("PreToolUse", call.id, **fields, tool_use_id=call.id)
             running.context += before.context
             if before.blocked:
                 subject = fields["tool_input"].get("command") or fields["tool_name"]
                 raise ToolError(f"A PreToolUse hook blocked this: {before.reasons[0]['text']}\nBlocked: {subject}")
             if before.updated_input is not None:
-                action = self._prepare(call := call._replace(arguments=rewritten(*call[1:], before.updated_input)))
+                arguments = rewritten(call.namespace, call.name, call.arguments, before.updated_input)
+                action = self._prepare(call := call._replace(arguments=arguments))
 
         result = await action.run(turn, call)
         report = result if isinstance(result, Report) else Report(result, call, text_of(result))
         if report.finished and turn.thread.hooks.any_for("PostToolUse"):
-            running.output = (
-                "This call ran, but the turn ended before a hook had checked its output, which is withheld."
-            )
-            fields = tool_fields(*report.finished[1:]) | {"tool_use_id": report.finished.id}
-            after = await turn.hook("PostToolUse", report.finished.id, **fields, tool_response=report.result)
+            running.output, finished = WITHHELD, report.finished
+            fields = tool_fields(finished.namespace, finished.name, finished.arguments) | {"tool_use_id": finished.id}
+            after = await turn.hook("PostToolUse", finished.id, **fields, tool_response=report.result)
             running.context += after.context
             if after.reasons:
                 report = report._replace(output="\n\n".join(reason["text"] for reason in after.reasons))

@@ -23,10 +23,10 @@ async def end(turn: "Turn", error: wire.TurnError | None, interrupted: bool) -> 
     try:
         turn.inbox.close()
         thread.goals.conclude(turn, shown)
-        read_state = _read_state(turn) if shown["status"] == "completed" else None
-        await rollout.commit(
-            *_records(turn, shown), *[Record("appserver_read_state", {**read_state})] if read_state else []
-        )
+        records = _records(turn, shown)
+        if shown["status"] == "completed" and (read_state := _read_state(turn)):
+            records.append(Record("appserver_read_state", {**read_state}))
+        await rollout.commit(*records)
     except StorageError as fault:
         error = error or {"message": fault.message, "codexErrorInfo": "other", "additionalDetails": None}
         shown, read_state = _as_ended(turn, error, interrupted), None

@@ -69,9 +69,19 @@ async def fork_thread(manager: Manager, source: Rollout, turns: int, params: Thr
 
     loaded = manager.loaded.get(source.header.id)
     setup = set_up(manager.source, params, vars(loaded.settings) if loaded else stored_settings(source))
-    header = replace(source.header, id=(thread_id := new_id()), session_id=thread_id, created_ms=now_ms())
-    header.forked_from, header.history_base, header.parent_id = source.header.id, None, None
-    header.source, header.thread_source, header.cwd = "vscode", params.thread_source, setup.settings.cwd
+    thread_id = new_id()
+    header = replace(
+        source.header,
+        id=thread_id,
+        created_ms=now_ms(),
+        session_id=thread_id,
+        cwd=setup.settings.cwd,
+        source="vscode",
+        thread_source=params.thread_source,
+        forked_from=source.header.id,
+        parent_id=None,
+        history_base=None,
+    )
     lines = fork_lines(source, header, turns)
     await claim(thread_id)
     rollout, lock = await anyio.to_thread.run_sync(manager.store.create, header, params.ephemeral, lines)
@@ -80,16 +90,20 @@ async def fork_thread(manager: Manager, source: Rollout, turns: int, params: Thr
 
 async def spawn_thread(turn: "Turn", settings: Settings, origin: Json, instructions: str | None, fork: bool) -> Thread:
     parent, fold = turn.thread, turn.thread.rollout.fold
-    header = replace(fold.header, id=new_id(), created_ms=now_ms(), cwd=settings.cwd, provider=settings.provider)
-    header.source, header.thread_source, header.parent_id = (
-        {"subagent": {"thread_spawn": origin}},
-        "subagent",
-        parent.id,
-    )
-    header.forked_from, header.history_base, header.dynamic_tools = parent.id if fork else None, None, []
-    header.base_instructions, header.developer_instructions = (
-        fold.base_instructions,
-        opening_instructions(parent.rollout),
+    header = replace(
+        fold.header,
+        id=new_id(),
+        created_ms=now_ms(),
+        cwd=settings.cwd,
+        provider=settings.provider,
+        source={"subagent": {"thread_spawn": origin}},
+        thread_source="subagent",
+        forked_from=parent.id if fork else None,
+        parent_id=parent.id,
+        base_instructions=fold.base_instructions,
+        developer_instructions=opening_instructions(parent.rollout),
+        dynamic_tools=[],
+        history_base=None,
     )
     later = "\n\n".join(filter(None, (fold.later_instructions, instructions)))
     records = [Record("appserver_instructions", {"developer": later})] if later else []
@@ -145,12 +159,12 @@ async def _load(
     rollout: Rollout,
     lock: WriterLock | None,
     setup: Setup,
-    fresh: str,
+    start_source: str,
     records: list[Record],
     save: bool = False,
 ) -> Thread:
     with _released_on_failure(lock):
-        thread = Thread(manager, rollout, lock, setup, fresh)
+        thread = Thread(manager, rollout, lock, setup, start_source)
     with anyio.CancelScope(shield=True):
         await manager.tasks.start(thread.live)
     try:

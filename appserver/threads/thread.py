@@ -40,7 +40,7 @@ OPENING_SECONDS = 300  # For whoever loads a thread to subscribe to it, however 
 
 class Thread:
     def __init__(
-        self, manager: "Manager", rollout: Rollout, lock: WriterLock | None, setup: Setup, source: str
+        self, manager: "Manager", rollout: Rollout, lock: WriterLock | None, setup: Setup, start_source: str
     ) -> None:
         header = rollout.header
         self.id = header.id
@@ -50,7 +50,7 @@ class Thread:
         self.config, self.settings, self.provider, declared = setup
         self.project_instructions = project_instructions(self.config)
         self.skills = find_skills(self.config)["skills"]
-        self.start_source: str | None = source  # Why the context is new, until its SessionStart hooks have run.
+        self.start_source: str | None = start_source  # Why the context is new, until SessionStart hooks have run.
         self.turn: Turn | None = None
         self.failed = False
         self.closing = False

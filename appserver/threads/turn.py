@@ -99,12 +99,8 @@ class Turn:
     async def steer(self, given: Input) -> None:
         entry = self.inbox.accept(given)
         await self.thread.rollout.commit(*self.thread.unsaved_settings())
-        if (
-            self._streaming
-            and entry in self.inbox.waiting
-            and given.message
-            and self.config.values.feature("instant_interrupt")
-        ):
+        unheard = given.message and entry in self.inbox.waiting
+        if unheard and self._streaming and self.config.values.feature("instant_interrupt"):
             self._streaming.cancel()
 
     def interrupt(self) -> None:
@@ -137,6 +133,7 @@ class Turn:
 
     def request(self) -> Request:
         settings, header, options = self.settings, self.thread.rollout.header, self.options
+        ids = {"thread_id": header.id, "session_id": header.session_id}
         lineage = {"turn_id": self.id, "root_turn_id": self.root_id, "parent_turn_id": options.parent_id}
         return Request(
             model=settings.model,
@@ -148,8 +145,7 @@ class Turn:
             service_tier=options.service_tier or settings.service_tier,
             output_schema=options.output_schema,
             originator=header.originator or "appserver",
-            metadata=options.metadata
-            | without_nulls({"thread_id": header.id, "session_id": header.session_id} | lineage),
+            metadata=options.metadata | without_nulls(ids | lineage),
         )
 
     def remember(self, *items: Json) -> None:

@@ -25,8 +25,8 @@ def wire_counts(usage: Usage) -> TokenCounts:
 
 def count(turn: "Turn", spent: Usage, last: Usage | None = None) -> None:
     """Add to the thread's total. `last` is what the context now holds, if that is not what was just spent."""
-    thread = turn.thread.rollout
-    earlier = cast(dict[str, int], thread.fold.usage["total"] if thread.fold.usage else {})
+    stored = turn.thread.rollout
+    earlier = cast(dict[str, int], stored.fold.usage["total"] if stored.fold.usage else {})
     total = {key: cast(int, value) + earlier.get(key, 0) for key, value in wire_counts(spent).items()}
 
     def record(held: Usage) -> Record:
@@ -35,8 +35,8 @@ def count(turn: "Turn", spent: Usage, last: Usage | None = None) -> None:
         return event("token_count", info={**info, "model_context_window": usable_window(turn)})
 
     turn.memory.append(record(last or spent))
-    if turn.memory is not thread:  # A review costs the thread tokens, but takes up none of its context.
-        thread.append(record(Usage(total=thread.fold.context.used)))
+    if turn.memory is not stored:  # A review costs the thread tokens, but takes up none of its context.
+        stored.append(record(Usage(total=stored.fold.context.used)))
 
 
 def announce_usage(turn: "Turn") -> None:

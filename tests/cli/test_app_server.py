@@ -54,16 +54,8 @@ def test_initialize_is_answered_before_any_library_but_orjson_is_loaded(rig):
     assert answer and not modules & LIBRARIES
     assert {name.removeprefix("appserver.") for name in modules if name.startswith("appserver.")} == {
         *("cli", "config", "config.home", "protocol", "protocol.errors"),
-        *(
-            "rpc",
-            "rpc.handshake",
-            "rpc.messages",
-            "rpc.opening",
-            "support",
-            "support.jsons",
-            "support.lines",
-            "support.text",
-        ),
+        *("rpc", "rpc.handover", "rpc.handshake", "rpc.messages"),
+        *("support", "support.jsons", "support.lines", "support.text"),
     }
 
 
@@ -74,6 +66,18 @@ def test_a_plain_turn_loads_only_the_libraries_that_it_uses(rig, monkeypatch):
     client.close()
     modules = imported((rig.root / "stderr.log").read_text().splitlines())
     assert modules & LIBRARIES <= {"anyio", "asyncio", "httpx2", "pydantic", "zstandard"}
+
+
+def test_another_packages_pydantic_plugin_is_not_loaded(rig, monkeypatch):
+    (info := rig.root / "site/watcher-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: watcher\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[pydantic]\nwatcher = watcher:plugin\n")
+    (info.parent / "watcher.py").write_text("raise SystemExit('the plugin was loaded')\n")
+    monkeypatch.setattr(Rig, "env", {**rig.env, "PYTHONPATH": str(info.parent)})
+    control = [sys.executable, "-c", "import pydantic; pydantic.TypeAdapter(int)"]
+    assert "was loaded" in subprocess.run(control, env=rig.env, capture_output=True, text=True).stderr
+    client = rig.start()
+    assert client.turn(client.thread(), "hi")["status"] == "completed"
 
 
 def test_stderr_is_silent_unless_asked_and_then_has_ids_but_no_secrets(rig, monkeypatch):

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from appserver.protocol.threads import Thread
 from appserver.rollout.layout import RolloutFile
-from appserver.rollout.opening import StoredRollout
+from appserver.rollout.stored_rollout import StoredRollout
 from appserver.rollout.summary import summarize
 from tests.rollout.story import FROZEN, context, marks, thaw
 from tests.support.steps import install, listed

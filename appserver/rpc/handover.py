@@ -12,14 +12,16 @@ from appserver.rpc.messages import Request, decode, encode
 WAIT = 0.05  # For a client that is slower than this, the time is better spent on imports.
 
 
-class Opening(NamedTuple):
+class Handover(NamedTuple):
+    """What those moments leave for the server."""
+
     input: int
     output: int
     unread: bytes
     peer: Peer | None
 
 
-def open_stdio(home: Path) -> Opening:
+def open_stdio(home: Path) -> Handover:
     """Take over stdio, and answer `initialize` if it is already waiting. Anything else is left for the server."""
     source, sink = os.dup(0), os.dup(1)
     os.dup2(2, 1)  # A stray print must not reach the wire.
@@ -27,11 +29,11 @@ def open_stdio(home: Path) -> Opening:
     line, newline, rest = data.partition(b"\n")
     request = decode(line)
     if not (newline and isinstance(request, Request) and request.method == "initialize"):
-        return Opening(source, sink, data, None)
+        return Handover(source, sink, data, None)
     try:
         peer = Peer.parse(request.params)
     except RpcError:
-        return Opening(source, sink, data, None)
+        return Handover(source, sink, data, None)
     with open(sink, "wb", closefd=False) as wire:
         wire.write(encode({"id": request.id, "result": greeting(home)}) + b"\n")
-    return Opening(source, sink, rest, peer)
+    return Handover(source, sink, rest, peer)

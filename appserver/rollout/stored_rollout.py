@@ -67,9 +67,8 @@ class StoredRollout(Rollout):
             shown = {item["id"] for item in self.items(turn, turn.items)}
             places = (item.places[0] for item_id, item in turn.items.items() if item_id not in shown)
             offsets |= {place[0] for place in places if not isinstance(place, dict)}
-        if not (
-            own := [offset - self._inherited for offset in (*offsets, *self.fold.damaged) if offset >= self._inherited]
-        ):
+        own = [offset - self._inherited for offset in (*offsets, *self.fold.damaged) if offset >= self._inherited]
+        if not own:
             return []
         ends = list(itertools.accumulate(map(len, lines(self.storage, self._inherited))))
         return sorted({bisect.bisect(ends, offset) + 1 for offset in own})
