@@ -21,8 +21,6 @@ async def list_models(call: Call, params: PageParams) -> ModelListResponse:
     config = call.config()
     provider = open_provider(config, config.values.model_provider)
     models = await provider.models()
-    if not models and provider.config.wire_api == "responses":  # Most likely a gateway to OpenAI.
-        models = list(OPENAI_MODELS.values())
     chosen = config.values.model or default_model(provider.id) or (models[0].id if models else None)
     if chosen and all(model.id != chosen for model in models):
         models.insert(0, OPENAI_MODELS.get(chosen) or ModelInfo(chosen, chosen))

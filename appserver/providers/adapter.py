@@ -1,7 +1,7 @@
 """What every API's adapter has in common. An adapter does no I/O."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from appserver.config.schema import ConfigValues
 from appserver.providers.events import Completed, Event, Request, Usage
@@ -18,6 +18,7 @@ class Adapter(ABC):
         self.request = request
         self.values = values
         self.events: list[Event] = []  # Decoded, and not yet delivered.
+        self.stop_reason = ""  # Once the API has given one, only usage and the closing marker are still to come.
         self.completed = False
 
     @property
@@ -29,7 +30,9 @@ class Adapter(ABC):
     def service_tier(self) -> str | None:
         """Clients say "default" when the user chose nothing, and a server that has no tiers may refuse the field."""
         tier = self.request.service_tier
-        return {"default": None, "fast": "priority"}.get(tier or "", tier)
+        if tier == "default":
+            return None
+        return "priority" if tier == "fast" else tier
 
     @staticmethod
     def authorize(key: str | None) -> dict[str, str]:
@@ -69,22 +72,3 @@ class Adapter(ABC):
     def complete(self, usage: Usage | None, end_turn: bool = True) -> None:
         self.events.append(Completed(usage, end_turn))
         self.completed = True
-
-
-# Compatible servers leave fields out, or send null or the wrong type. These read such a field as empty.
-
-
-def as_object(value: Any) -> Json:
-    return value if type(value) is dict else {}
-
-
-def as_objects(value: Any) -> list[Json]:
-    return [each for each in value if type(each) is dict] if type(value) is list else []
-
-
-def as_text(value: Any) -> str:
-    return value if type(value) is str else ""
-
-
-def as_count(value: Any) -> int:
-    return value if type(value) is int and value > 0 else 0

@@ -6,9 +6,9 @@ from typing import ClassVar
 
 from appserver.config.schema import ConfigValues
 from appserver.providers import failures
-from appserver.providers.adapter import as_count, as_object, as_text
 from appserver.providers.conversation import Call, Content, Conversation, Image, Reasoning, Round
 from appserver.providers.events import ModelError, Request, Usage
+from appserver.providers.fields import as_count, as_object, as_text
 from appserver.providers.output_schema import for_anthropic
 from appserver.providers.translator import PartialCall, Translator
 from appserver.support.jsons import Json, dumps, loads, to_text, without_nulls
@@ -36,7 +36,6 @@ class Anthropic(Translator):
         self._index: int | None = None  # Its place in the message.
         self._calls_at: dict[int | None, PartialCall] = {}
         self._thinking: list[str] = []
-        self._stop_reason = ""
         self._explanation = ""
         self._usage: Json = {}
 
@@ -49,7 +48,8 @@ class Anthropic(Translator):
         system = _blocks([*conversation.system])
         messages = [message for round in conversation.rounds for message in _messages(round)]
         # Three of the four marks: after the tools and system, where the last request ended, and where this one does.
-        for blocks in system, *(message["content"] for message in messages[-3::2]):
+        user_turns = [message["content"] for message in messages if message["role"] == "user"]
+        for blocks in system, *user_turns[-2:]:
             if blocks:
                 blocks[-1] |= _CACHE
         limit = self.values.model_max_output_tokens or _MAX_TOKENS
@@ -78,7 +78,8 @@ class Anthropic(Translator):
             return None, None
         if re.search(_BUDGETED, self.request.model):
             budget = min(_BUDGETS.get(effort, _BUDGETS["medium"]), limit * 3 // 4)
-            return {"type": "enabled", "budget_tokens": budget} if budget >= _MIN_BUDGET else None, None
+            thinking = {"type": "enabled", "budget_tokens": budget} if budget >= _MIN_BUDGET else None
+            return thinking, None
         return {"type": "adaptive", "display": "omitted" if self.request.summary == "none" else "summarized"}, effort
 
     def decode(self, event: Json) -> None:
@@ -96,20 +97,22 @@ class Anthropic(Translator):
             case "message_delta":
                 self._usage |= without_nulls(as_object(event.get("usage")))
                 delta = as_object(event.get("delta"))
-                self._stop_reason = as_text(delta.get("stop_reason")) or self._stop_reason
+                self.stop_reason = as_text(delta.get("stop_reason")) or self.stop_reason
                 self._explanation += as_text(as_object(delta.get("stop_details")).get("explanation"))
             case "message_stop":
-                self._stop_reason = self._stop_reason or "end_turn"
+                self.stop_reason = self.stop_reason or "end_turn"
                 self.end()
             case "error" | None if "error" in event:
                 raise failures.stream_failure(event["error"])
+            case str(kind) if kind.endswith("error"):  # Some servers send the error without its wrapper.
+                raise failures.stream_failure(event)
 
     def end(self) -> None:
-        if not self._stop_reason:
+        if not self.stop_reason:
             raise failures.disconnected("the stream closed before a stop reason")
         self._stop()
         self.close_item()
-        match self._stop_reason:
+        match self.stop_reason:
             case "max_tokens":
                 raise failures.cut_off()
             case "model_context_window_exceeded":
@@ -119,7 +122,7 @@ class Anthropic(Translator):
             case "schema_enforcement_failed":
                 raise ModelError("The model could not make its answer fit `outputSchema`.")
         self.release_calls()
-        self.complete(_usage(self._usage), end_turn=self._stop_reason != "pause_turn")
+        self.complete(_usage(self._usage), end_turn=self.stop_reason != "pause_turn")
 
     def _start(self, block: Json, index: int | None) -> None:
         self._stop()
@@ -173,8 +176,10 @@ def _said(part: str | Reasoning | Call) -> Json | None:
         return {"type": "text", "text": part}
     if isinstance(part, Call):
         return {"type": "tool_use", "id": part.id, "name": part.name, "input": part.arguments}
+    if not part.sealed.startswith(_SEAL):
+        return None
     try:
-        return as_object(loads(part.sealed.removeprefix(_SEAL).encode())) if part.sealed.startswith(_SEAL) else None
+        return as_object(loads(part.sealed.removeprefix(_SEAL).encode()))
     except ValueError:
         return None  # A client can inject any item.
 
@@ -195,7 +200,15 @@ def _image(image: Image) -> Json:
 def _usage(usage: Json) -> Usage | None:
     if not usage:
         return None
-    read, written = as_count(usage.get("cache_read_input_tokens")), as_count(usage.get("cache_creation_input_tokens"))
-    taken, given = as_count(usage.get("input_tokens")) + read + written, as_count(usage.get("output_tokens"))
-    thinking = as_count(as_object(usage.get("output_tokens_details")).get("thinking_tokens"))
-    return Usage(input=taken, cached=read, cache_write=written, output=given, reasoning=thinking, total=taken + given)
+    cached = as_count(usage.get("cache_read_input_tokens"))
+    cache_write = as_count(usage.get("cache_creation_input_tokens"))
+    input_tokens = as_count(usage.get("input_tokens")) + cached + cache_write
+    output_tokens = as_count(usage.get("output_tokens"))
+    return Usage(
+        input=input_tokens,
+        cached=cached,
+        cache_write=cache_write,
+        output=output_tokens,
+        reasoning=as_count(as_object(usage.get("output_tokens_details")).get("thinking_tokens")),
+        total=input_tokens + output_tokens,
+    )

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from appserver.providers.adapter import as_object, as_objects, as_text
+from appserver.providers.fields import as_object, as_objects, as_text
 
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 # A provider's list also has models that cannot hold a conversation.

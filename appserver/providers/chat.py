@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from appserver.config.schema import ConfigValues
 from appserver.providers import failures
-from appserver.providers.adapter import as_count, as_object, as_objects, as_text
 from appserver.providers.conversation import Content, Conversation, Image, Reasoning, Round
-from appserver.providers.events import Request, Usage
+from appserver.providers.events import Request
+from appserver.providers.fields import as_object, as_objects, as_text, openai_usage
 from appserver.providers.translator import PartialCall, Translator
 from appserver.support.jsons import Json, dumps, loads, to_text, without_nulls
 
@@ -24,9 +24,8 @@ class Chat(Translator):
 
     def __init__(self, request: Request, values: ConfigValues) -> None:
         super().__init__(request, values)
-        self._latest: dict[int | None, PartialCall] = {}  # By index.
+        self._calls_at: dict[int, PartialCall] = {}  # The newest with each index.
         self._details: list[Json] = []
-        self._finish_reason = ""
         self._usage: Json = {}
 
     def encode(self) -> bytes:
@@ -68,15 +67,15 @@ class Chat(Translator):
                 for fragment in as_objects(fragments):
                     self._add_fragment(fragment)
             if reason := choice.get("finish_reason"):
-                self._finish_reason = as_text(reason)
+                self.stop_reason = as_text(reason)
 
     def closed(self) -> None:
-        self._finish_reason = self._finish_reason or "stop"
+        self.stop_reason = self.stop_reason or "stop"
         self.end()
 
     def end(self) -> None:
         """Usage comes after the finish reason, so nothing is complete before the stream's end."""
-        match self._finish_reason:
+        match self.stop_reason:
             case "":
                 raise failures.disconnected("the stream closed before a finish reason")
             case "error":
@@ -91,26 +90,40 @@ class Chat(Translator):
             self.sealed = _DETAILS + to_text(_joined(self._details))
         self.close_item()
         self.release_calls()
-        self.complete(_usage(self._usage))
+        self.complete(openai_usage(self._usage, "prompt_tokens", "completion_tokens"))
 
     def _add_fragment(self, fragment: Json) -> None:
         function = as_object(fragment.get("function"))
-        call_id, name, index = as_text(fragment.get("id")), as_text(function.get("name")), fragment.get("index")
-        index = index if type(index) is int else None
-        call = self._latest.get(index)
-        if index is None and call_id:
-            call = next((known for known in self.calls if known.id == call_id), call)
-        # Where indexes are missing or all 0, the next call shows by a name, with a new id or after whole arguments.
-        if call and call.name and name and (call_id != call.id if call_id and call.id else _is_whole(call)):
-            call = None
-        if not call:
-            self.calls.append(call := PartialCall())
-        self._latest[index] = call
+        call_id, name = as_text(fragment.get("id")), as_text(function.get("name"))
+        index = fragment["index"] if type(fragment.get("index")) is int else None
+        call = self._find_call(index, call_id, name)
+        if not call or self._begins_another(call, call_id, name):
+            call = PartialCall()
+            self.calls.append(call)
+        if index is not None:
+            self._calls_at[index] = call
         call.id = call.id or call_id
-        if name != call.name:
+        if name != call.name:  # Some servers repeat the name, and some send it in pieces.
             call.name += name
         if arguments := function.get("arguments"):
             call.fragments.append(arguments if isinstance(arguments, str) else to_text(arguments))
+
+    def _find_call(self, index: int | None, call_id: str, name: str) -> PartialCall | None:
+        """The call that a fragment may belong to: by its index, or else its id, or else the newest."""
+        if index is not None and (name or self._calls_at):
+            return self._calls_at.get(index)
+        candidates = [call for call in self.calls if call_id and call.id == call_id] or self.calls
+        return candidates[-1] if candidates else None
+
+    def _begins_another(self, call: PartialCall, call_id: str, name: str) -> bool:
+        """Where indexes are missing or all 0, the next call shows only by what comes with its name."""
+        if not (name and call.name):
+            return False
+        if call_id and call.id and call_id != call.id:
+            return True
+        if name == call.name:
+            return _is_whole(call) and not (call_id and call.id)
+        return _is_whole(call) or (self.toolbox.offers(call.name) and self.toolbox.offers(name))
 
 
 def _is_whole(call: PartialCall) -> bool:
@@ -183,18 +196,3 @@ def _user_content(content: Content) -> str | list[Json]:
 def _image(image: Image) -> Json:
     detail = {"detail": image.detail} if image.detail else {}
     return {"type": "image_url", "image_url": {"url": image.url} | detail}
-
-
-def _usage(usage: Json) -> Usage | None:
-    if not usage:
-        return None
-    taken, given = as_count(usage.get("prompt_tokens")), as_count(usage.get("completion_tokens"))
-    details = as_object(usage.get("prompt_tokens_details"))
-    return Usage(
-        input=taken,
-        cached=as_count(details.get("cached_tokens")),
-        cache_write=as_count(details.get("cache_write_tokens")),
-        output=given,
-        reasoning=as_count(as_object(usage.get("completion_tokens_details")).get("reasoning_tokens")),
-        total=as_count(usage.get("total_tokens")) or taken + given,
-    )

@@ -8,8 +8,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from appserver.providers.adapter import as_object, as_objects, as_text
 from appserver.providers.events import Request
+from appserver.providers.fields import as_object, as_objects, as_text
+from appserver.providers.reply import OPENING_REASONING
 from appserver.providers.toolbox import Toolbox
 from appserver.support.jsons import Json, loads, to_text
 
@@ -64,17 +65,16 @@ class Conversation:
         self._ids: set[str] = set()
         for item in request.context:
             self._add(item.decode())
-        for end in self.rounds[0], self.rounds[-1]:
-            if not (end.user or end.calls):
-                end.user.append("Continue.")
+        for round in self.rounds:
+            if not (round.user or round.calls):
+                round.user.append("Continue.")
 
     def _add(self, item: Json) -> None:
         match item["type"]:
             case "message" | "agent_message":
                 self._add_message(item.get("role"), _content(item.get("content")))
             case "reasoning" if self._toolbox.functions:
-                text = "".join(as_text(part.get("text")) for part in as_objects(item.get("content")))
-                self._thoughts.append(Reasoning(text, as_text(item.get("encrypted_content"))))
+                self._add_reasoning(item)
             case "function_call":
                 self._add_call(item, _arguments(as_text(item.get("arguments"))))
             case "custom_tool_call":
@@ -96,6 +96,14 @@ class Conversation:
         else:
             # Many servers take a system message only at the start.
             self._user([f"<system>\n{part}\n</system>" if isinstance(part, str) else part for part in content])
+
+    def _add_reasoning(self, item: Json) -> None:
+        if as_text(item.get("id")).startswith(OPENING_REASONING):
+            # A signed block is valid only after what its own request held, so it cannot join a reply that broke off.
+            self._thoughts.clear()
+            self._assistant_speaks = False
+        text = "".join(as_text(part.get("text")) for part in as_objects(item.get("content")))
+        self._thoughts.append(Reasoning(text, as_text(item.get("encrypted_content"))))
 
     def _add_call(self, item: Json, arguments: Json) -> None:
         given = call_id = as_text(item.get("call_id"))
@@ -119,7 +127,8 @@ class Conversation:
             if any(call is other for other in self.rounds[-1].assistant):
                 self._assistant_speaks = False
         else:
-            name = call.name if call else "__".join(filter(None, map(as_text, map(item.get, ("namespace", "name")))))
+            given = as_text(item.get("namespace")), as_text(item.get("name"))
+            name = call.name if call else "__".join(filter(None, given))
             self._user([f"[Output of the tool {name}]" if name else "[Output of a tool]", *content])
 
     def _assistant(self, part: str | Call) -> None:

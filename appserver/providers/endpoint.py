@@ -73,7 +73,7 @@ class Endpoint:
         while not adapter.completed:
             failure = None
             try:
-                chunk = await anext(chunks, None)
+                chunk = await _next_chunk(chunks, adapter)
                 payloads = splitter.close() if chunk is None else splitter.feed(chunk)
                 if preamble is not None:
                     preamble = None if payloads else (preamble + (chunk or b""))[:_ERROR_BYTES]
@@ -191,6 +191,16 @@ def _shown(url: httpx2.URL) -> str:
 
 def _cause(error: Exception) -> str:
     return str(error).rstrip(".") or type(error).__name__
+
+
+async def _next_chunk(chunks: AsyncGenerator[bytes, None], adapter: Adapter) -> bytes | None:
+    """None at the end. An answer that has given its stop reason is whole, however its connection ends."""
+    try:
+        return await anext(chunks, None)
+    except httpx2.HTTPError:
+        if adapter.stop_reason:
+            return None
+        raise
 
 
 async def _read(response: httpx2.Response, limit: int) -> bytes:

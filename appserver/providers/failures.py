@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
-from appserver.providers.adapter import as_object, as_text
 from appserver.providers.events import ModelError
+from appserver.providers.fields import as_object, as_text
 from appserver.support.jsons import Json, loads, to_text
 
 # By an error's `code` or `type`: its `codexErrorInfo`, and whether to ask again.
@@ -44,11 +44,18 @@ _CONTEXT_FULL = (
     r"|(exceeds?|greater than) (the )?(\S+ )?context (length|window|size|limit)"
 )
 _CANNOT_REASON = r"does not support thinking|(Unsupported parameter|argument supplied): '?reasoning[._]effort"
+_STALE_REASONING = r"(?i)`(redacted_)?thinking` block|encrypted[ _]content"
+_NO_SUCH_MODEL = r"(?i)not a valid model|(invalid|unknown) model\b"
 
 
 def refuses_any_effort(error: ModelError) -> bool:
     """The model does not reason at all. A level that it lacks is another matter, which the user should hear of."""
     return error.status == 400 and bool(re.search(_CANNOT_REASON, error.message))
+
+
+def refuses_past_reasoning(error: ModelError) -> bool:
+    """Sealed reasoning is bound to an account, and at Anthropic to the very instructions and messages before it."""
+    return error.status == 400 and bool(re.search(_STALE_REASONING, error.message))
 
 
 def disconnected(cause: str) -> ModelError:
@@ -89,7 +96,7 @@ def http_failure(status: int, headers: Mapping[str, str], body: str, url: str, k
         named = "usageLimitExceeded"
     elif status == 413:
         named = "contextWindowExceeded"
-    elif status == 404 and re.match(r"(?i)(the )?model\b", said):
+    elif _names_no_model(status, said):
         named = "modelNotFound"
 
     if named not in ("other", "rateLimitExceeded"):
@@ -102,14 +109,23 @@ def http_failure(status: int, headers: Mapping[str, str], body: str, url: str, k
         message = f"Check the provider's `base_url` and `wire_api`, and `model`. {message}"
     elif status == 429:
         info, retryable = {"responseTooManyFailedAttempts": {"httpStatusCode": status}}, True
-    elif status in (408, 409) or status >= 500:
-        info, retryable = "internalServerError" if status == 500 else info, True
+    elif status == 500:
+        info, retryable = "internalServerError", True
+    elif status in (408, 409) or status > 500:
+        retryable = True
 
-    retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable)
+    if (advice := headers.get("x-should-retry")) in ("true", "false"):
+        retryable = advice == "true"
     wait = _retry_after(headers)
     return ModelError(
         message, info, retryable=retryable, retry_after=_wait_in(said) if wait is None else wait, status=status
     )
+
+
+def _names_no_model(status: int, said: str) -> bool:
+    if status == 404 and re.match(r"(?i)(the )?model\b", said):
+        return True
+    return status in (400, 404) and bool(re.search(_NO_SUCH_MODEL, said))
 
 
 def _details(error: Any) -> Json:
@@ -129,7 +145,9 @@ def _explained(info: str, said: str) -> str:
 
 def _wait_in(said: str) -> float | None:
     found = re.search(r"(?i)try again in (\d{1,6}(?:\.\d+)?) ?(ms|s)", said)
-    return float(found[1]) / (1000 if found[2].lower() == "ms" else 1) if found else None
+    if not found:
+        return None
+    return float(found[1]) / 1000 if found[2].lower() == "ms" else float(found[1])
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from appserver.providers.adapter import as_text
+from appserver.providers.fields import as_text
 from appserver.support.jsons import Json, to_text
 
 _PLAIN = ("type", "enum", "const", "$ref", "title", "description", "required", "additionalProperties")
@@ -26,8 +26,10 @@ def for_anthropic(schema: Any) -> Any:
                 kept[keyword.replace("oneOf", "anyOf")] = list(map(for_anthropic, value))
             case "items", _:
                 kept[keyword] = for_anthropic(value)
+            case _ if keyword in _PLAIN or value in _ALLOWED.get(keyword, ()):
+                kept[keyword] = value
             case _:
-                (kept if keyword in _PLAIN or value in _ALLOWED.get(keyword, ()) else moved)[keyword] = value
+                moved[keyword] = value
     if moved:
         kept["description"] = f"{as_text(kept.get('description'))}\n\nIt must also meet {to_text(moved)}".lstrip()
     return kept

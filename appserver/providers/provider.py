@@ -1,7 +1,6 @@
 """A thread's way to its model. Adapters and the HTTP client are imported when a request first needs them."""
 
 import contextlib
-import importlib
 import re
 from collections import defaultdict
 from dataclasses import replace
@@ -13,7 +12,7 @@ from appserver.config.schema import ConfigValues, ProviderConfig
 from appserver.providers.adapter import Adapter
 from appserver.providers.catalog import OPENAI_MODELS, ModelInfo, listed_models
 from appserver.providers.events import Listener, ModelError, Request
-from appserver.providers.failures import refuses_any_effort
+from appserver.providers.failures import refuses_any_effort, refuses_past_reasoning
 from appserver.providers.keys import Keys
 from appserver.providers.listing import Listing
 from appserver.support.jsons import Json
@@ -21,8 +20,6 @@ from appserver.support.jsons import Json
 if TYPE_CHECKING:
     from appserver.providers.endpoint import Endpoint
 
-# For each `wire_api` that speaks HTTP, the class in the module of that name.
-_ADAPTERS = {"responses": "Responses", "chat": "Chat", "anthropic": "Anthropic"}
 _AZURE = r"(?i)^https://[^/]*\.((openai|cognitiveservices|aoai|services\.ai)\.azure\.|azure-api\.|azurefd\.)"
 
 _listings: defaultdict[str, Listing] = defaultdict(Listing)  # By provider and key.
@@ -35,7 +32,10 @@ class Provider:
         self._values = values
         self._home = home
         self._keys = Keys(provider_id, config, home)
-        self._cannot_reason: set[str] = set()
+        self._listed_default = ""
+        # What this provider has refused once, and is not sent again.
+        self._cannot_reason: set[str] = set()  # Models.
+        self._stale_reasoning: set[bytes] = set()
 
     async def stream(self, request: Request, listener: Listener) -> None:
         """One attempt, with its silent retries. Returns after delivering `Completed`, or raises ModelError."""
@@ -44,16 +44,18 @@ class Provider:
 
             await play(self._script(), request, listener)
             return
-        self._check_model(request)
-        if request.model in self._cannot_reason:
-            request = replace(request, effort=None)
+        request = self._without_refused(await self._with_model(request))
         try:
             await self._endpoint.stream(self._api(request, self._values), listener)
         except ModelError as error:
+            reasoning = {item.data for item in request.context if item.type == "reasoning"}
             # Clients send an effort whatever the model, and no list says which models take one.
-            if not (request.effort and refuses_any_effort(error)):
+            if request.effort and refuses_any_effort(error):
+                self._cannot_reason.add(request.model)
+            elif reasoning and refuses_past_reasoning(error):
+                self._stale_reasoning |= reasoning
+            else:
                 raise
-            self._cannot_reason.add(request.model)
             await self.stream(request, listener)
 
     async def compact(self, request: Request) -> list[Json]:
@@ -64,7 +66,7 @@ class Provider:
             return [bookmark(request.context)]
         from appserver.providers.responses import compaction_output, compaction_request
 
-        self._check_model(request)
+        request = self._without_refused(await self._with_model(request))
         return compaction_output(await self._endpoint.fetch("/responses/compact", compaction_request(request)))
 
     @property
@@ -90,7 +92,9 @@ class Provider:
         if self.config.wire_api != "scripted":
             with contextlib.suppress(ModelError):
                 listed = await _listings[repr((self.config, self._keys.at_hand()))].get(self._fetch_models)
-        return list(listed or (OPENAI_MODELS.values() if self._is_openai else ()))
+        if not listed and self.config.wire_api == "responses":  # OpenAI, or most likely a gateway to it.
+            return list(OPENAI_MODELS.values())
+        return list(listed)
 
     def credential_problem(self) -> str | None:
         """What to set if the key is missing. Uses no network and runs no command."""
@@ -109,9 +113,17 @@ class Provider:
 
     @cached_property
     def _api(self) -> type[Adapter]:
-        name = self.config.wire_api
-        api: type[Adapter] = getattr(importlib.import_module(f"{__package__}.{name}"), _ADAPTERS[name])
-        return api
+        if self.config.wire_api == "chat":
+            from appserver.providers.chat import Chat
+
+            return Chat
+        if self.config.wire_api == "anthropic":
+            from appserver.providers.anthropic import Anthropic
+
+            return Anthropic
+        from appserver.providers.responses import Responses
+
+        return Responses
 
     @cached_property
     def _endpoint(self) -> "Endpoint":
@@ -119,9 +131,25 @@ class Provider:
 
         return Endpoint(self.id, self.config, self._keys, self._api)
 
-    def _check_model(self, request: Request) -> None:
-        if not request.model and self.id != "llamacpp":  # llama.cpp serves the model that it was started with.
-            raise ModelError(f"The provider `{self.id}` has no default model. Set `model` in config.toml.")
+    async def _with_model(self, request: Request) -> Request:
+        """Where none is set, the model is the one that `model/list` calls the default."""
+        if request.model or self.id == "llamacpp":  # llama.cpp serves the model that it was started with.
+            return request
+        if not self._listed_default:
+            if not (models := await self.models()):
+                raise ModelError(
+                    f"The provider `{self.id}` listed no models. "
+                    "Set `model` in config.toml, and check that its server is running."
+                )
+            self._listed_default = models[0].id
+        return replace(request, model=self._listed_default)
+
+    def _without_refused(self, request: Request) -> Request:
+        if request.model in self._cannot_reason:
+            request = replace(request, effort=None)
+        if self._stale_reasoning:
+            request = replace(request, context=[i for i in request.context if i.data not in self._stale_reasoning])
+        return request
 
     def _script(self) -> Path:
         if not self.config.script:

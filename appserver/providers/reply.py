@@ -7,6 +7,8 @@ from appserver.support.jsons import Json
 
 # Starts the id of a reasoning item that we built, which no Responses service could look up.
 OWN_REASONING = "rs_own"
+# Starts it instead if the item is the first of its reply. Nothing else in a context shows where a retry began.
+OPENING_REASONING = f"{OWN_REASONING}_opening"
 
 
 def fresh_id(prefix: str) -> str:

@@ -5,9 +5,10 @@ from typing import Any
 
 from appserver.protocol.responses import ContextItem, message
 from appserver.providers import failures
-from appserver.providers.adapter import Adapter, as_count, as_object, as_objects, as_text
+from appserver.providers.adapter import Adapter
 from appserver.providers.catalog import OPENAI_MODELS
-from appserver.providers.events import Delta, ItemAdded, ItemDone, ModelError, Request, SummaryPartAdded, Usage
+from appserver.providers.events import Delta, ItemAdded, ItemDone, ModelError, Request, SummaryPartAdded
+from appserver.providers.fields import as_count, as_object, as_objects, as_text, openai_usage
 from appserver.providers.reply import OWN_REASONING, fresh_id
 from appserver.support.jsons import Json, dumps, to_text, without_nulls
 
@@ -29,10 +30,10 @@ class Responses(Adapter):
         request, known = self.request, OPENAI_MODELS.get(self.request.model)
         summary = request.summary or ("none" if known else "auto")
         reasoning = {
-            "effort": self.effort or (known and known.default_effort),
+            "effort": self.effort or (known.default_effort if known else None),
             "summary": None if summary == "none" else summary,
         }
-        text: Json = {"verbosity": known and (self.values.model_verbosity or "low")}
+        text: Json = {"verbosity": self.values.model_verbosity or "low"} if known else {}
         if request.output_schema is not None:
             text["format"] = {"type": "json_schema", "strict": True, "name": "output", "schema": request.output_schema}
         fields = {
@@ -44,7 +45,7 @@ class Responses(Adapter):
             "tool_choice": "auto",
             "parallel_tool_calls": True,
             "reasoning": without_nulls(reasoning) or None,
-            "text": without_nulls(text) or None,
+            "text": text or None,
             "max_output_tokens": self.values.model_max_output_tokens or None,
             "service_tier": self.service_tier,
             "prompt_cache_key": request.metadata.get("session_id") or request.metadata.get("thread_id"),
@@ -92,7 +93,7 @@ class Responses(Adapter):
         if not self._any_done:  # Some servers give their items only here.
             for item in as_objects(response.get("output")):
                 self._done(item)
-        usage = _usage(as_object(response.get("usage")))
+        usage = openai_usage(as_object(response.get("usage")), "input_tokens", "output_tokens")
         if whole and response.get("status") != "incomplete":
             self.complete(usage, end_turn=response.get("end_turn") is not False)
             return
@@ -119,6 +120,7 @@ def compaction_output(answer: Any) -> list[Json]:
 
 
 def _with_input(fields: Json, instructions: str, context: Sequence[ContextItem]) -> bytes:
+    """The context is joined as the bytes that it is kept in, so that a long thread is not encoded for each request."""
     own = f'"{OWN_REASONING}_'.encode()
     items = [dumps(message("developer", instructions))] if instructions else []
     items += [item.data for item in context if item.type != "reasoning" or own not in item.data]
@@ -135,8 +137,9 @@ def _mended(item: Json) -> Json | None:
             parts = [{"text": content}] if isinstance(content, str) else as_objects(content)
             return item | {"role": as_text(item.get("role")) or "assistant", "content": list(map(_part, parts))}
         case "reasoning":
-            lists = {key: _texts(item.get(key)) for key in ("summary", "content") if key == "summary" or item.get(key)}
-            return item | lists
+            if item.get("content"):
+                item["content"] = _texts(item["content"])
+            return item | {"summary": _texts(item.get("summary"))}
         case "function_call" | "custom_tool_call" as kind:
             # A call that the output limit cut short must not run.
             if not as_text(item.get("name")) or item.get("status") == "incomplete":
@@ -162,18 +165,3 @@ def _part(part: Json) -> Json:
 
 def _texts(parts: Any) -> list[Json]:
     return [part for part in as_objects(parts) if isinstance(part.get("text"), str)]
-
-
-def _usage(usage: Json) -> Usage | None:
-    if not usage:
-        return None
-    taken, given = as_count(usage.get("input_tokens")), as_count(usage.get("output_tokens"))
-    details = as_object(usage.get("input_tokens_details"))
-    return Usage(
-        input=taken,
-        cached=as_count(details.get("cached_tokens")),
-        cache_write=as_count(details.get("cache_write_tokens")),
-        output=given,
-        reasoning=as_count(as_object(usage.get("output_tokens_details")).get("reasoning_tokens")),
-        total=as_count(usage.get("total_tokens")) or taken + given,
-    )

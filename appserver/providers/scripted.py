@@ -111,11 +111,12 @@ def _events(reply: Reply, tag: str) -> list[Event]:
     events: list[Event] = []
     # A failure leaves nothing else in the context, so without this item the thread would meet it for ever.
     if (pieces := _pieces(reply.reasoning)) or reply.error:
-        item = {"type": "reasoning", "id": fresh_id(f"{OWN_REASONING}_{tag}"), "summary": []}
+        item: Json = {"type": "reasoning", "id": fresh_id(f"{OWN_REASONING}_{tag}"), "summary": []}
         events.append(ItemAdded(item))
         if pieces:
             events += [SummaryPartAdded(0), *(Delta("summary", piece) for piece in pieces)]
-        events.append(ItemDone(item | {"summary": [{"type": "summary_text", "text": "".join(pieces)}] * bool(pieces)}))
+            item = item | {"summary": [{"type": "summary_text", "text": "".join(pieces)}]}
+        events.append(ItemDone(item))
     if pieces := _pieces(reply.text):
         item_id = fresh_id(f"msg_{tag}")
         events += [ItemAdded(assistant_message(item_id)), *(Delta("text", piece) for piece in pieces)]

@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Sequence
 
-from appserver.providers.adapter import as_object, as_text
+from appserver.providers.fields import as_object, as_text
 from appserver.support.jsons import Json
 
 _MAX_NAME = 64
@@ -37,6 +37,9 @@ class Toolbox:
                 flat = f"{stem[: _MAX_NAME - 9]}_{checksum:08x}"
             self._flat[key], self._original[flat] = flat, key
         return self._flat[key]
+
+    def offers(self, flat: str) -> bool:
+        return any(function["name"] == flat for function in self.functions)
 
     def original_name(self, flat: str) -> Json:
         """The `name` and any `namespace` of a call. A name that the model made up is made fit to be sent back."""

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from appserver.config.schema import ConfigValues
 from appserver.providers.adapter import Adapter
 from appserver.providers.events import Delta, ItemAdded, ItemDone, Request, SummaryPartAdded
-from appserver.providers.reply import OWN_REASONING, assistant_message, fresh_id
+from appserver.providers.reply import OPENING_REASONING, OWN_REASONING, assistant_message, fresh_id
 from appserver.providers.toolbox import Toolbox
 from appserver.support.jsons import Json
 
@@ -32,7 +32,8 @@ class Translator(Adapter):
         self._open: Literal["message", "reasoning"] | None = None
         self._id = ""
         self._pieces: list[str] = []
-        self._blank = ""
+        self._begun = False  # Whether the reply has had an item.
+        self._blank = ""  # White space that has come while no message was open.
 
     def say(self, text: str) -> None:
         if self._open != "message":
@@ -50,7 +51,7 @@ class Translator(Adapter):
     def think(self, text: str) -> None:
         if self._open != "reasoning":
             self.close_item()
-            self._open, self._id = "reasoning", fresh_id(OWN_REASONING)
+            self._open, self._id = "reasoning", fresh_id(OWN_REASONING if self._begun else OPENING_REASONING)
             self.events.append(ItemAdded(self._reasoning()))
         if text:
             if not self._pieces and self.reasoning_kind == "summary":
@@ -63,6 +64,7 @@ class Translator(Adapter):
             self.events.append(ItemDone(assistant_message(self._id, "".join(self._pieces))))
         elif self._open == "reasoning":
             self.events.append(ItemDone(self._reasoning()))
+        self._begun |= self._open is not None
         self._open, self._pieces, self.sealed = None, [], ""
 
     def release_calls(self) -> None:
@@ -72,6 +74,7 @@ class Translator(Adapter):
                 "arguments": "".join(call.fragments).strip() or call.opening,
             }
             self.events.append(ItemDone({"type": "function_call"} | self.toolbox.original_name(call.name) | given))
+            self._begun = True
         self.calls.clear()
 
     def _reasoning(self) -> Json:

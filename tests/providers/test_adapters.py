@@ -88,6 +88,11 @@ TWO_CALLS = {
     "neither": [piece("a", '{"n"'), piece(None, ":1}"), piece("b", "")],
     "every index 0": [piece("a", '{"n":1}', id="1", index=0), piece("b", "{}", id="2", index=0)],
     "name repeated": [piece("a", '{"n"', id="1", index=0), piece("a", ":1}", id="1", index=0), piece("b", index=1)],
+    "an index only at first": [piece("a", '{"n"', id="1", index=0), piece(None, ":1}"), piece("b", "{}", index=1)],
+    "an index only later": [piece("a", '{"n"', id="1"), piece(None, ":1}", index=0), piece("b", "{}", index=1)],
+    "a new id each time": [piece("a", '{"n"', id="1"), piece(None, ":1}", id="2"), piece("b", "{}", id="3")],
+    "the name last": [piece("a", '{"n":1}', index=0), piece(None, "{}", index=1), piece("b", index=1)],
+    "one id for all": [piece("a", '{"n":1}', id="1", index=0), piece("b", "{}", id="1", index=0)],
     "arguments as an object": [piece("a", {"n": 1}, index=0), piece("b", {}, index=1)],
 }
 
@@ -97,7 +102,14 @@ async def test_chat_calls_are_taken_as_they_come(connect, service, style):
     service.will([chunk(content="\n\n"), *TWO_CALLS[style], chunk("stop"), DONE])
     heard = await ask(connect("chat"))
     assert heard.calls == [("a", '{"n":1}'), ("b", "{}")]
-    assert len({item["call_id"] for item in heard.items}) == 2
+    assert len({item["call_id"] for item in heard.items}) == (1 if style == "one id for all" else 2)
+
+
+@pytest.mark.parametrize(("names", "called"), [(["a", "b"], ["a", "b"]), (["ru", "n"], ["run"]), (["a", "a"], ["a"])])
+async def test_bare_names_are_two_calls_only_if_they_are_two_tools(connect, service, names, called):
+    service.will([*map(piece, names), DONE])
+    heard = await ask(connect("chat"), tools=[tool("a"), tool("b"), tool("run")])
+    assert heard.calls == [(name, "{}") for name in called]
 
 
 @pytest.mark.parametrize("ending", [[chunk("stop")], [DONE], [b"data: " + json.dumps(chunk("stop")).encode()]])
@@ -201,6 +213,11 @@ async def test_schema_keywords_that_anthropic_does_not_enforce_move_into_descrip
         title | {"description": 'Short.\n\nIt must also meet {"maxLength":36}'},
         tags | {"items": {"anyOf": [{"type": "integer", "description": 'It must also meet {"minimum":0}'}]}},
     )
+
+
+async def test_an_error_event_without_its_wrapper_is_understood(connect, service):
+    service.will([b'event: error\ndata: {"type": "exceed_context_size_error", "message": "Too long."}\n\n'])
+    assert (await ask(connect("anthropic"))).error.context_full
 
 
 async def test_a_refusal_carries_its_explanation(connect, service):

@@ -67,7 +67,7 @@ async def test_the_manual_has_a_working_config_for_each(built_in, monkeypatch):
 
 
 @pytest.mark.parametrize("provider_id", ["ollama", "lmstudio", "llamacpp"])
-async def test_only_llama_cpp_can_do_without_a_model(built_in, provider_id):
+async def test_only_llama_cpp_can_do_without_a_model_and_a_list(built_in, provider_id):
     assert default_model(provider_id) is None
     heard = await ask(built_in(provider_id), model="")
     assert heard.completed if provider_id == "llamacpp" else "Set `model`" in heard.error.message

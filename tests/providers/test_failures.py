@@ -37,6 +37,8 @@ def failed(status):
         (400, "plain words", "other", False, 1, "plain words"),
         (400, error(type="exceed_context_size_error"), "contextWindowExceeded", False, 1, "context window"),
         (400, error("This model's maximum context length is 8 tokens"), "contextWindowExceeded", False, 1, "8 tokens"),
+        (400, error("x/y is not a valid model ID"), "modelNotFound", False, 1, "`model`"),
+        (400, error("Model does not support images"), "other", False, 1, "images"),
         (401, error(), failed(401), False, 1, "`env_key`"),
         (402, error(), "usageLimitExceeded", False, 1, "billing"),
         (403, "", failed(403), False, 1, "`env_key`"),

@@ -1,19 +1,21 @@
 """The real server on each API, with threads that have a past. The service fails a test by refusing any request."""
 
 import itertools
+import json
 import re
 import threading
 from pathlib import Path
 
 import pytest
 
-from tests.support.apis import APIS, Answer
+from tests.support.apis import APIS, Answer, signed
 from tests.support.asking import PIXEL
 from tests.support.rig import items, text
 from tests.support.service import Plain
 from tests.support.steps import answer, answers, fork, restart, resumed, soon
 
 KEY = "sk-made-up-for-tests"
+CACHE_MARK = ', "cache_control": {"type": "ephemeral"}'
 
 
 @pytest.fixture
@@ -137,6 +139,55 @@ def test_after_a_broken_stream_and_an_answer_that_was_cut_off(client, service, a
     completes(client, thread, "carry on")
     assert "So far" in service.seen[-1].text and "Retracted" not in service.seen[-1].text
     assert "Retracted" in [event["delta"] for event in client.events("item/agentMessage/delta")]
+
+
+@pytest.mark.parametrize("wire_api", ["anthropic"])
+@pytest.mark.parametrize("said", [[], ["Looking."]])
+def test_thinking_from_a_broken_stream_is_not_mixed_into_the_message_of_its_retry(client, service, api, said):
+    steps = api.stream(Answer(said, "First try", [command("echo unsent")]))
+    broken = list(itertools.takewhile(lambda step: "partial_json" not in str(step), steps))
+    service.will(broken, Answer(reasoning="Second try", calls=[command("true")]))
+    completes(client, client.thread(), "go")
+    _, retried, last = (json.loads(seen.text.replace(CACHE_MARK, ""))["messages"] for seen in service.seen)
+    *before, reply, _ = last
+    assert before == retried and reply["content"][:-1] == [signed("Second try")]
+
+
+REFUSED_REASONING = {
+    "anthropic": "messages.1.content.0: Invalid `signature` in `thinking` block",
+    "responses": "The encrypted content for item rs_1 could not be verified.",
+}
+
+
+@pytest.mark.parametrize("wire_api", REFUSED_REASONING)
+def test_reasoning_that_the_provider_no_longer_takes_back_is_left_out(client, service, wire_api):
+    thread = client.thread()
+    refusal = Plain(400, {"error": {"type": "invalid_request_error", "message": REFUSED_REASONING[wire_api]}})
+    service.will(Answer(["One."], "Stale"), refusal, Answer(["Two."], "Fresh"))
+    for prompt in "one", "two", "three":
+        completes(client, thread, prompt)
+    assert [re.findall("Stale|Fresh", seen.text) for seen in service.seen] == [[], ["Stale"], [], ["Fresh"]]
+
+    service.will(refusal, refusal)
+    assert REFUSED_REASONING[wire_api] in client.turn(thread, "four")["error"]["message"]
+
+
+@pytest.mark.parametrize("wire_api", ["chat", "anthropic"])
+def test_a_whole_answer_counts_even_if_the_connection_breaks_before_the_closing_marker(client, service, api):
+    *events, _ = api.stream(Answer(["Whole."]))
+    body = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
+    service.will(Plain(200, body, {"content-length": len(body) + 1, "connection": "close"}))
+    assert answers([completes(client, client.thread(), "go")]) == ["Whole."] and len(service.seen) == 1
+
+
+@pytest.mark.parametrize("wire_api", ["responses", "chat"])  # A provider named `anthropic` has a model of its own.
+def test_with_no_model_the_default_of_the_model_list_is_used(rig, client, service):
+    config = rig.home / "config.toml"
+    config.write_text(config.read_text().replace('model = "scripted"\n', ""))
+    service.will(Plain(200, {"data": [{"id": "first"}, {"id": "second"}]}))
+    assert soon(lambda: any(m["isDefault"] and m["id"] == "first" for m in client.ask("model/list")["data"]), 20)
+    completes(client, client.thread(), "go")
+    assert service.seen[-1].body["model"] == "first"
 
 
 def test_a_full_context_is_compacted_and_the_turn_goes_on(client, service, api):

@@ -1,0 +1,38 @@
+"""Reading a provider's JSON. Compatible servers leave a field out, or send null or the wrong type: that is empty."""
+
+from typing import Any
+
+from appserver.providers.events import Usage
+from appserver.support.jsons import Json
+
+
+def as_object(value: Any) -> Json:
+    return value if type(value) is dict else {}
+
+
+def as_objects(value: Any) -> list[Json]:
+    return [each for each in value if type(each) is dict] if type(value) is list else []
+
+
+def as_text(value: Any) -> str:
+    return value if type(value) is str else ""
+
+
+def as_count(value: Any) -> int:
+    return value if type(value) is int and value > 0 else 0
+
+
+def openai_usage(usage: Json, input_key: str, output_key: str) -> Usage | None:
+    """OpenAI's two APIs count alike, under different names."""
+    if not usage:
+        return None
+    input_tokens, output_tokens = as_count(usage.get(input_key)), as_count(usage.get(output_key))
+    details = as_object(usage.get(f"{input_key}_details"))
+    return Usage(
+        input=input_tokens,
+        cached=as_count(details.get("cached_tokens")),
+        cache_write=as_count(details.get("cache_write_tokens")),
+        output=output_tokens,
+        reasoning=as_count(as_object(usage.get(f"{output_key}_details")).get("reasoning_tokens")),
+        total=as_count(usage.get("total_tokens")) or input_tokens + output_tokens,
+    )
