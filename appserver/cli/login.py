@@ -5,7 +5,7 @@ import getpass
 import sys
 from pathlib import Path
 
-from appserver.config.credentials import MAX_KEY, key_in_environment, store_key, stored_key
+from appserver.config.credentials import MAX_KEY, key_in_environment, refuse_if_forbidden, store_key, stored_key
 from appserver.config.home import find_home
 
 
@@ -15,18 +15,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    home = find_home()
     if args.action == "status":
-        return _status(find_home())
-    store_key(find_home(), _read_key())
+        return _status(home)
+    from appserver.config.layers import ConfigSource, parse_flags  # Slow, and clients ask for the status often.
+
+    refuse_if_forbidden(ConfigSource(home, parse_flags(args.overrides)).load().values.forced_login_method)
+    store_key(home, _read_key())
     print("Successfully logged in", file=sys.stderr)
     return 0
 
 
 def _status(home: Path) -> int:
-    source = "auth.json" if stored_key(home) else "OPENAI_API_KEY" if key_in_environment() else None
-    # OpenClaw matches these words, up to and with the dash.
-    print(f"Logged in using an API key - from {source}" if source else "Not logged in", file=sys.stderr)
-    return 0 if source else 1
+    if not (stored_key(home) or key_in_environment()):
+        print("Not logged in", file=sys.stderr)
+        return 1
+    source = "auth.json" if stored_key(home) else "OPENAI_API_KEY"
+    print(f"Logged in using an API key - from {source}", file=sys.stderr)  # OpenClaw matches this as far as the dash.
+    return 0
 
 
 def _read_key() -> str:

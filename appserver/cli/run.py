@@ -45,15 +45,14 @@ async def _run(args: argparse.Namespace) -> int:
             terminal.note(f"cannot resume {args.resume}, so starting afresh: {thread.resume_error}")
         terminal.note(f"thread {thread.id}")
         result = await _turn(thread, args.prompt, terminal)
-        if args.transcript:
-            mirror_transcript(args.transcript, result.messages, scope=thread.id)
+        mirrored = not args.transcript or _mirror(args.transcript, thread, result, terminal)
     if args.json:
         write_out(json.dumps(_summary(thread, result)) + "\n")  # ASCII, so that none of it acts on a terminal.
-    if result.status != "completed":
-        terminal.note(
-            f"the turn failed: {result.error['message']}" if result.error else f"the turn was {result.status}"
-        )
-    return EXIT_STATUS[result.status]
+    if result.error:
+        terminal.note(f"the turn failed: {result.error['message']}")
+    elif result.status != "completed":
+        terminal.note(f"the turn was {result.status}")
+    return EXIT_STATUS[result.status] if mirrored else 1
 
 
 @contextlib.asynccontextmanager
@@ -83,6 +82,16 @@ async def _interrupt_on(ctrl_c: AsyncIterator[signal.Signals], thread: Thread) -
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     with contextlib.suppress(ServerExited):  # The turn's own call raises it too.
         await thread.interrupt()
+
+
+def _mirror(path: str, thread: Thread, result: TurnResult, terminal: Terminal) -> bool:
+    """A failure is reported and not raised, so that the turn's result is still printed."""
+    try:
+        mirror_transcript(path, result.messages, scope=thread.id)
+    except (OSError, ValueError) as error:
+        terminal.note(f"the turn is in its thread, but cannot be mirrored into {path}: {error}")
+        return False
+    return True
 
 
 def _summary(thread: Thread, result: TurnResult) -> Json:
@@ -116,7 +125,7 @@ def _history(name: str) -> list[Json]:
     except (OSError, ValueError) as error:
         raise argparse.ArgumentTypeError(f"cannot read {name}: {error}") from None
     for number, message in enumerate(messages, 1):
-        if not isinstance(message, dict) or "role" not in message:
+        if not isinstance(message, dict) or not isinstance(message.get("role"), str):
             raise argparse.ArgumentTypeError(f"entry {number} of {name} is not a message with a role")
     return messages
 
@@ -140,9 +149,16 @@ def _messages(path: Path) -> list[Json]:
 
 
 def _transcript(name: str) -> str:
-    """A file that is not one is refused now, before a turn is spent."""
+    """A file that is not one, or cannot be written, is refused now, before a turn is spent."""
+    path = Path(name).absolute()
     try:
-        mirror_transcript(name, [], scope="")
+        if path.exists():
+            Transcript(path.read_bytes(), path)
+        nearest = next(place for place in (path, *path.parents) if place.exists())
     except (OSError, ValueError) as error:
         raise argparse.ArgumentTypeError(str(error)) from None
+    if nearest != path and not nearest.is_dir():
+        raise argparse.ArgumentTypeError(f"cannot make {name}: {nearest} is not a folder")
+    if not os.access(nearest, os.W_OK):
+        raise argparse.ArgumentTypeError(f"{nearest} is not writable")
     return name

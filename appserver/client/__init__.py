@@ -1,4 +1,4 @@
-"""Drive an app-server from Python. The manual is docs/library.md."""
+"""Drive an app-server from Python. Only the names below are public; the manual is docs/library.md."""
 
 from appserver.client.approvals import Approval, Decision
 from appserver.client.client import Client, connect

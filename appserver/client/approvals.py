@@ -24,6 +24,7 @@ FILE_CHANGE = "item/fileChange/requestApproval"
 ELICITATION = "mcpServer/elicitation/request"
 
 REFUSALS: dict[str, Json] = {
+    FILE_CHANGE: {"decision": "decline"},  # If its changes never came, there is nothing to show a handler.
     ELICITATION: {"action": "decline"},
     "item/permissions/requestApproval": {"permissions": {}},
     "item/tool/requestUserInput": {"answers": {}},

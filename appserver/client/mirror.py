@@ -36,7 +36,8 @@ def mirror_transcript(
             stored = before_write(copy.deepcopy(dict(message))) if before_write else message
             if stored is not None:
                 fresh[key] = {**stored, "idempotencyKey": key}
-    if not fresh and not (seen and transcript.mended):
+    outdated = bool(seen) and transcript.mended
+    if not fresh and not outdated:
         return 0
     json.dumps(fresh, allow_nan=False)  # What is not JSON fails here, before there is a file.
 

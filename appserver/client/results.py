@@ -41,12 +41,16 @@ def _messages(turn_id: str, items: list[Json], answer: Json | None) -> list[Json
         role, content = _role_and_content(item)
         if not content:
             continue
-        if item["type"] == "reasoning":
+        if item is prompt:
+            name = "prompt"
+        elif item is answer:
+            name = "assistant"
+        elif item["type"] == "reasoning":
             name = "reasoning"
+            if name in messages:  # All of a turn's reasoning is one message.
+                content = f"{messages[name]['content']}\n\n{content}"
         else:
-            name = "prompt" if item is prompt else "assistant" if item is answer else item["id"]
-        if name == "reasoning" and name in messages:
-            content = f"{messages[name]['content']}\n\n{content}"
+            name = item["id"]
         messages[name] = {"role": role, "content": content, "identity": f"{turn_id}:{name}"}
     return list(messages.values())
 

@@ -30,9 +30,13 @@ def _rows(message: Mapping[str, Any]) -> Iterator[str]:
         yield f"{message['role']}: {text}"
     elif text:
         yield f"tool result: {text[:PREVIEW_CHARACTERS]}{'…' if len(text) > PREVIEW_CHARACTERS else ''}"
-    if calls := message.get("tool_calls"):
-        yield f"assistant called tools: {', '.join(map(_tool_name, calls))}"
+    if calls := message.get("tool_calls") or message.get("function_call"):
+        names = map(_tool_name, calls if isinstance(calls, list | tuple) else [calls])
+        yield f"assistant called tools: {', '.join(names)}"
 
 
-def _tool_name(call: Mapping[str, Any]) -> str:
-    return str((call.get("function") or call.get("custom") or call).get("name") or "unnamed")
+def _tool_name(call: object) -> str:
+    match call:
+        case {"function": {"name": str(name)}} | {"custom": {"name": str(name)}} | {"name": str(name)}:
+            return name
+    return "unnamed"

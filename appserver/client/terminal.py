@@ -38,7 +38,8 @@ class Terminal:
             case "item/completed":
                 self._completed(params["item"])
             case "error" if params["willRetry"]:
-                self.note(" ".join(filter(None, map(params["error"].get, ("message", "additionalDetails")))))
+                error = params["error"]
+                self.note(f"{error['message']} {error.get('additionalDetails') or ''}".rstrip())
             case "turn/completed":
                 self._end_line()
 
@@ -77,7 +78,8 @@ class Terminal:
 
     def _completed(self, item: Json) -> None:
         if item["id"] in self._streamed:
-            self._answer(item["text"][self._streamed.pop(item["id"]) :])  # Not every provider streams all of it.
+            shown = self._streamed.pop(item["id"])
+            self._answer(item["text"][shown:])  # Not every provider streams all of it.
             self._end_line()
         elif item["type"] in SPOKEN:
             self.note(item["text"])

@@ -30,7 +30,8 @@ class Transcript:
         if not _is_transcript(self.lines, records.values()):
             raise ValueError(f"{path} is not a transcript")
         for index, record in records.items():
-            if missing := self._header(record) if record.get("type") == "session" else self._entry(record):
+            missing = _missing_from_header(record) if record.get("type") == "session" else self._take_entry(record)
+            if missing:
                 self.lines[index] = _line(record | missing)
                 self.mended = True
         if not any(record.get("type") == "session" for record in records.values()):
@@ -45,11 +46,7 @@ class Transcript:
         self.lines.append(_line(entry | {"message": message}))
         return self.lines[-1]
 
-    def _header(self, header: Json) -> Json:
-        version = header.get("version")
-        return {} if isinstance(version, int) and version >= VERSION else {"version": VERSION}
-
-    def _entry(self, entry: Json) -> Json:
+    def _take_entry(self, entry: Json) -> Json:
         """Take note of an entry, and return the fields that it lacks."""
         missing: Json = {}
         if entry.get("id") in (None, ""):
@@ -72,7 +69,13 @@ def compact(value: object) -> bytes:
 def _is_transcript(lines: list[bytes], records: Collection[Json]) -> bool:
     if records:
         return any("type" in record or "message" in record for record in records)
-    return b'{"'.startswith(b"\n".join(lines)[:2])  # It is empty, or its header was torn.
+    opening = b"\n".join(lines)[:2]
+    return opening in (b"", b"{", b'{"')  # It is empty, or its header was torn.
+
+
+def _missing_from_header(header: Json) -> Json:
+    version = header.get("version")
+    return {} if isinstance(version, int) and version >= VERSION else {"version": VERSION}
 
 
 def _line(record: Json) -> bytes:

@@ -25,6 +25,11 @@ def key_in_environment() -> str | None:
     return os.environ.get("OPENAI_API_KEY", "").strip() or None
 
 
+def refuse_if_forbidden(forced_login_method: str | None) -> None:
+    if forced_login_method == "chatgpt":
+        raise RpcError('API key login is disabled by `forced_login_method = "chatgpt"`')
+
+
 def store_key(home: Path, key: str) -> None:
     if len(key) > MAX_KEY:
         raise RpcError(f"the API key is over {MAX_KEY} characters long")

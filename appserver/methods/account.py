@@ -2,7 +2,7 @@
 
 import anyio.to_thread
 
-from appserver.config.credentials import forget_key, key_in_environment, store_key, stored_key
+from appserver.config.credentials import forget_key, key_in_environment, refuse_if_forbidden, store_key, stored_key
 from appserver.methods.call import Call
 from appserver.protocol.account import (
     AccountResponse,
@@ -29,8 +29,7 @@ async def read(call: Call, params: Params) -> AccountResponse:
 async def login(call: Call, params: LoginParams) -> ApiKeyAccount:
     if params.type != "apiKey":
         raise RpcError(f"the login type `{params.type[:80]}` is not offered; use `apiKey`")
-    if call.config().values.forced_login_method == "chatgpt":
-        raise RpcError('API key login is disabled by `forced_login_method = "chatgpt"`')
+    refuse_if_forbidden(call.config().values.forced_login_method)
     await anyio.to_thread.run_sync(store_key, call.manager.source.home, params.api_key or "")
     call.then_broadcast("account/login/completed", loginId=None, success=True, error=None)
     call.then_broadcast("account/updated", authMode="apikey", planType=None)

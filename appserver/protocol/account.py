@@ -1,4 +1,4 @@
-"""Logging in, and the models that it gives access to."""
+"""Logging in, and what an account gives access to: models, apps, plugins and rate limits."""
 
 from typing import Literal
 

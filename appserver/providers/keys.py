@@ -15,6 +15,7 @@ from appserver.providers.events import ModelError
 
 _COMMAND_SECONDS = 30
 _SECRET_NAME = r"(?i)key|token|auth|secret|password|sig|cookie"
+_PASTED_KEY = r"sk-|([a-z]+_)?[A-Za-z0-9]{24}"  # How keys start. The name of a variable starts with a short word.
 
 
 class Keys:
@@ -38,6 +39,11 @@ class Keys:
         if config.env_key:
             if key := os.environ.get(config.env_key, "").strip():
                 return key
+            if re.match(_PASTED_KEY, config.env_key):
+                raise ModelError(
+                    f"`env_key` in [model_providers.{self._id}] seems to hold a key. "
+                    "It takes the name of the environment variable that holds one."
+                )
             advice = config.env_key_instructions or f"Set it to your key for the provider `{self._id}`."
             raise ModelError(f"Missing environment variable: `{config.env_key}`. {advice}")
         if config.experimental_bearer_token:

@@ -18,8 +18,8 @@ from appserver.rpc.connection import Connection
 from appserver.rpc.websocket import WebSocket
 from appserver.support.log import log
 
-PATIENCE = 10
-ACCEPT_PAUSE = 0.5
+STALL_SECONDS = 10  # How long a client's outbox may stay full before the client is dropped.
+ACCEPT_PAUSE_SECONDS = 0.5
 
 
 @contextlib.contextmanager
@@ -43,7 +43,7 @@ async def accept(listening: socket.socket, token: bytes | None, serve: Callable[
             async with stream:
                 if await (transport := WebSocket(stream)).accept(token):
                     try:
-                        await serve(Connection(transport, patience=PATIENCE))
+                        await serve(Connection(transport, patience=STALL_SECONDS))
                     finally:
                         await transport.close()
         except Exception:  # One client's fault must not end the others.
@@ -58,7 +58,7 @@ async def accept(listening: socket.socket, token: bytes | None, serve: Callable[
             except (OSError, anyio.BrokenResourceError) as error:
                 # Such as too many open files, which passes when clients leave. The logger would need some to load.
                 print(f"cannot accept a connection: {error.__cause__ or error}", file=sys.stderr)
-                await anyio.sleep(ACCEPT_PAUSE)
+                await anyio.sleep(ACCEPT_PAUSE_SECONDS)
 
 
 def _url(listening: socket.socket) -> str:

@@ -46,6 +46,11 @@ def test_a_key_is_stored_privately_in_the_references_format_until_logout(run, au
     assert run("login", "status")[0] == 1 and not os.listdir(auth.parent)
 
 
+def test_a_config_that_forbids_keys_binds_the_command_too(run, auth):
+    status, said = run("login", "-c", "forced_login_method=chatgpt", typed=KEY.encode())
+    assert status == 1 and "forced_login_method" in said and not auth.exists()
+
+
 def test_the_variable_counts_as_a_login_and_logout_says_that_it_stays(run):
     assert run("login", "status", OPENAI_API_KEY=KEY) == (0, f"{OPENCLAWS_WORDS}from OPENAI_API_KEY\n")
     assert run("login", "status", OPENAI_API_KEY=" ")[0] == 1

@@ -164,6 +164,18 @@ def test_a_bad_file_is_refused_before_the_model_is_asked(rig, run, flag, text, c
     assert status == 2 and complaint in err and str(path) in err and not rig.model.requests
 
 
+def test_a_transcript_that_cannot_be_made_is_refused_before_the_model_is_asked(rig, run):
+    (rig.root / "file").touch()
+    status, _, err = run("go", "--transcript", rig.root / "file" / "folder" / "transcript.jsonl")
+    assert status == 2 and f"{rig.root / 'file'} is not a folder" in err and not rig.model.requests
+
+
+def test_a_transcript_that_is_spoilt_during_the_turn_does_not_cost_the_result(rig, run):
+    rig.model.will(shell("echo notes > transcript.jsonl"))
+    status, out, err = run("go", "--json", "--transcript", "transcript.jsonl")
+    assert (status, json.loads(out)["text"]) == (1, "ok") and "is not a transcript" in err
+
+
 def test_an_empty_prompt_is_refused_and_one_that_is_not_utf8_is_mended(rig, run):
     assert run(" ")[0] == 2
     assert run(b"caf\xe9")[0] == 0 and "caf\ufffd" in rig.model.saw()

@@ -152,6 +152,7 @@ async def test_a_waiting_handler_does_not_outlive_the_server(puppet):
     ("method", "answer"),
     [
         ("item/permissions/requestApproval", {"permissions": {}}),
+        ("item/fileChange/requestApproval", {"decision": "decline"}),
         ("item/tool/requestUserInput", {"answers": {}}),
         ("mcpServer/elicitation/request", {"action": "decline"}),
         ("item/tool/call", -32601),
@@ -162,7 +163,7 @@ async def test_a_waiting_handler_does_not_outlive_the_server(puppet):
 async def test_every_other_request_is_refused_even_by_a_handler_that_accepts_all(puppet, method, answer):
     script = f"""
         report = read()
-        send(id="asked", method={method!r}, params={{"threadId": "thread"}})
+        send(id="asked", method={method!r}, params={{"threadId": "thread", "itemId": "never started"}})
         reply(report, **read())
     """
     async with puppet(script, on_approval=lambda approval: "accept") as client:

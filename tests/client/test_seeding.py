@@ -51,6 +51,19 @@ def test_tool_calls_are_named_and_their_results_previewed():
     ]
 
 
+@pytest.mark.parametrize(
+    ("calls", "named"),
+    [
+        ({"tool_calls": [{"type": "custom", "custom": {"name": "a"}}, {"name": "b"}]}, "a, b"),
+        ({"function_call": {"name": "a", "arguments": "{}"}}, "a"),
+        ({"tool_calls": ["a", None, {"function": "a"}]}, "unnamed, unnamed, unnamed"),
+        ({"tool_calls": 7}, "unnamed"),
+    ],
+)
+def test_calls_of_any_shape_are_seeded(calls, named):
+    assert earlier({"role": "assistant", **calls}) == f"assistant called tools: {named}"
+
+
 def test_content_may_be_a_list_of_parts():
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
     asked = user([{"type": "text", "text": "look"}, image, "and this"])

@@ -198,6 +198,12 @@ async def test_a_key_that_cannot_be_a_header_is_neither_sent_nor_shown(connect, 
     assert "authorization" in found.message and "secret" not in found.message and not service.seen
 
 
+@pytest.mark.parametrize("key", ["sk-made-up", "gsk_" + "a1B2" * 10, "0f" * 16])
+async def test_a_key_pasted_in_place_of_its_variable_is_not_shown(connect, key):
+    found = (await ask(connect(env_key=key))).error
+    assert "`env_key`" in found.message and key not in found.message
+
+
 async def test_keys_are_tried_in_order_and_read_for_each_request(connect, service, tmp_path, monkeypatch):
     monkeypatch.setenv("TEST_KEY", "variable")
     monkeypatch.setenv("OPENAI_API_KEY", "only for the built-in provider")
