@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from pathlib import Path
 
 from appserver.config.layers import Config
@@ -30,10 +31,9 @@ def _first(folder: Path, names: tuple[str, ...], limit: int) -> dict[Path, str]:
     for path in (folder / name for name in names):
         if os.path.isfile(path) and os.access(path, os.R_OK):
             with path.open("rb") as file:
-                # An incremental decoder holds back a character that the limit has cut in half.
-                text = codecs.getincrementaldecoder("utf-8-sig")("replace").decode(
-                    file.read(min(limit, path.stat().st_size))
-                )
+                data = file.read(min(limit, path.stat().st_size))
+            # An incremental decoder holds back a character that the limit has cut in half.
+            text = codecs.getincrementaldecoder("utf-8-sig")("replace").decode(data)
             if text.strip():
-                return {path: text.replace("\r\n", "\n")}
+                return {path: re.sub("\r\n?", "\n", text)}
     return {}

@@ -12,7 +12,7 @@ from tomlkit.exceptions import TOMLKitError
 from appserver.config.layers import ConfigError, ConfigSource, merged, read_table, split_key
 from appserver.protocol.config import ConfigEdit
 from appserver.protocol.errors import RpcError
-from appserver.support.files import locked, replacing
+from appserver.support.files import locked, read_text, replacing
 from appserver.support.jsons import Json, digest
 
 Style = Callable[[object], object]
@@ -30,13 +30,15 @@ def edit_config(source: ConfigSource, edits: Sequence[ConfigEdit], expected_vers
         if expected_version not in (None, version):
             raise refusal("configVersionConflict", f"{path} has changed since it was read; read it again")
         before = path.read_bytes() if path.exists() else b""
-        text = before.decode("utf-8-sig").replace("\r\n", "\n")
+        text = read_text(path) if before else ""
         try:
             for edit in edits:
                 text = _edited(text, edit)
             table = tomllib.loads(text)
             source.load(user=table)
-        except (ConfigError, ValueError) as error:
+        except ConfigError as error:
+            raise refusal("configValidationError", f"Invalid configuration: {error.cause}") from None
+        except ValueError as error:
             raise refusal("configValidationError", f"Invalid configuration: {error}") from None
         with replacing(path) as file:
             file.write(codecs.BOM_UTF8 if before.startswith(codecs.BOM_UTF8) else b"")

@@ -19,9 +19,8 @@ def main_checkout(root: Path) -> Path:
     """The checkout of which this is a worktree. It has to say so itself: any folder can claim to be one."""
     folder = git_folder(root)
     with contextlib.suppress(OSError, ValueError):
-        if folder.parent.name == "worktrees" and (folder / read_text(folder / "gitdir").strip()).samefile(
-            root / ".git"
-        ):
+        claimed = folder / read_text(folder / "gitdir").strip()
+        if folder.parent.name == "worktrees" and claimed.samefile(root / ".git"):
             return folder.resolve().parent.parent.parent
     return root
 

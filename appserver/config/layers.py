@@ -11,13 +11,12 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from appserver.config.git import main_checkout
+from appserver.config.projects import is_there, project_folders, trust_level
 from appserver.config.schema import KNOWN_KEYS, ConfigValues
 from appserver.protocol.base import error_path, explain
 from appserver.protocol.errors import RpcError
 from appserver.support.files import read_text
 from appserver.support.jsons import Json
-from appserver.support.placeholders import is_placeholder
 
 SYSTEM = Path("/etc/codex/config.toml")
 SESSION = Path("/<session-flags>/config.toml")
@@ -32,6 +31,7 @@ USER_ONLY = (
 class ConfigError(RpcError):
     def __init__(self, cause: str) -> None:
         super().__init__(f"failed to load configuration: {cause}")
+        self.cause = cause
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,12 @@ class Config:
     @property
     def active_layers(self) -> list[Layer]:
         return [layer for layer in self.layers if not layer.disabled_reason]
+
+    @property
+    def layer_folders(self) -> list[Path]:
+        """Where rules and roles are kept, weakest first: beside the system's config, the user's and a trusted one."""
+        projects = [layer.path.parent for layer in self.active_layers if layer.kind == "project"]
+        return [SYSTEM.parent, self.home, *projects]
 
     @property
     def unknown_keys(self) -> list[str]:
@@ -105,14 +111,14 @@ class ConfigSource:
         values = _validate(below + above)
 
         folder = Path(os.path.abspath(cwd or "."))
-        folders = _project_folders(folder, values.project_root_markers)
+        folders = project_folders(folder, values.project_root_markers)
         warnings: list[str] = []
         projects = [
-            _project_layer(dot, _trust(folders[:depth], values), warnings)
+            _project_layer(dot, trust_level(folders[:depth], values), warnings)
             for depth, dot in enumerate((path / ".codex" for path in folders), 1)
-            if os.path.isdir(dot) and _is_there(dot) and dot.resolve() != self.home.resolve()
+            if os.path.isdir(dot) and is_there(dot) and dot.resolve() != self.home.resolve()
         ]
-        trust, layers = _trust(folders, values), below + projects + above
+        trust, layers = trust_level(folders, values), below + projects + above
         if any(layer.table for layer in projects):
             values = _validate(layers)
         return Config(self.home, folder, folders, trust, layers, values, warnings, overrides)
@@ -178,32 +184,11 @@ def read_table(path: Path) -> Json:
         raise ConfigError(f"{path}: {error}") from None
 
 
-def _project_folders(cwd: Path, markers: list[str]) -> list[Path]:
-    upwards = [cwd, *cwd.parents]
-    for depth, folder in enumerate(upwards):
-        if any(_is_there(folder / marker) for marker in markers):
-            return upwards[depth::-1]
-    return [cwd]
-
-
-def _trust(folders: list[Path], values: ConfigValues) -> str | None:
-    """The word on the last folder, or else on the nearest above it, or on the repository of which it is a worktree."""
-    if not values.projects:
-        return None
-    levels = {os.path.normpath(path): entry.trust_level for path, entry in values.projects.items()}
-    names = (name for path in (*reversed(folders), main_checkout(folders[0])) for name in (path, path.resolve()))
-    return next(filter(None, (levels.get(str(name)) for name in names)), None)
-
-
-def _is_there(path: Path) -> bool:
-    return os.path.exists(path) and not is_placeholder(str(path))
-
-
 def _project_layer(dot: Path, trust: str | None, warnings: list[str]) -> Layer:
     path = dot / "config.toml"
     if trust != "trusted":
         reason = f'{dot} is ignored until [projects."{dot.parent}"] has trust_level = "trusted" in your config.toml'
-        if os.path.exists(path) or os.path.exists(dot / "hooks.json"):
+        if any(os.path.exists(dot / name) for name in ("config.toml", "hooks.json", "rules", "agents")):
             warnings.append(reason)
         return Layer("project", path, {}, reason)
     table = read_table(path)
@@ -228,11 +213,12 @@ def _place(layer: Layer, keys: list[str]) -> str:
     """File and line of a key. tomllib keeps no positions, so this is the last mention before which it is unset."""
     if layer.kind == "sessionFlags":
         return "in an override"
-    lines = read_text(layer.path).split("\n") if keys and layer.path.exists() else []
-    for number in reversed(
-        [n for n, line in enumerate(lines) if keys[-1] in line and not line.lstrip().startswith("#")]
-    ):
+    if lookup(layer.table, keys) is None or not keys or not layer.path.exists():
+        return str(layer.path)
+    lines = read_text(layer.path).split("\n")
+    mentions = [index for index, line in enumerate(lines) if keys[-1] in line and not line.lstrip().startswith("#")]
+    for index in reversed(mentions):
         with contextlib.suppress(tomllib.TOMLDecodeError):
-            if lookup(tomllib.loads("\n".join(lines[:number])), keys) is None and lookup(layer.table, keys) is not None:
-                return f"{layer.path}:{number + 1}"
+            if lookup(tomllib.loads("\n".join(lines[:index])), keys) is None:
+                return f"{layer.path}:{index + 1}"
     return str(layer.path)

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from appserver.config.layers import Config, ConfigError
-from appserver.config.schema import WorkspaceWriteConfig
+from appserver.config.schema import ProfileConfig, WorkspaceWriteConfig
 from appserver.protocol.errors import RpcError
 from appserver.protocol.policies import ActivePermissionProfile, SandboxMode, SandboxPolicy
-from appserver.support.jsons import Json
 
 BUILT_IN: dict[str, SandboxMode] = {
     ":read-only": "read-only",
@@ -18,6 +17,7 @@ BUILT_IN: dict[str, SandboxMode] = {
 }
 PROTECTED = (".git", ".codex", ".agents", ".aws")  # Read-only directly under a writable root.
 _ROOTS_KEY = ("sandbox_workspace_write", "writable_roots")
+_WORKSPACE_KEYS = (":workspace_roots", ":project_roots")
 
 
 @dataclass(frozen=True)
@@ -90,9 +90,7 @@ def from_profile(name: str, config: Config, cwd: str, seen: tuple[str, ...] = ()
         raise ConfigError(f"permission profile `{name}` {'extends itself' if name in seen else 'is not defined'}")
     base = from_profile(profile.extends or ":read-only", config, cwd, (*seen, name))
     paths = dict(base.paths)
-    for path, access in _entries(profile.filesystem):
-        if path in (":root", ":minimal") and access == "read":
-            continue  # Everything is readable to begin with.
+    for path, access in _entries(profile):
         if access not in ("write", "read", "deny", "none") or re.search(r"^:|[*\0]", path) or not base.fenced:
             raise ConfigError(
                 f"permission profile `{name}` cannot enforce `{path}`: "
@@ -101,14 +99,13 @@ def from_profile(name: str, config: Config, cwd: str, seen: tuple[str, ...] = ()
         paths[os.path.normpath(os.path.join(cwd, os.path.expanduser(path)))] = "deny" if access == "none" else access
     policy = base.policy
     if policy["type"] == "readOnly" and paths.get(cwd) == "write":
-        policy = from_policy(
-            {
-                "type": "workspaceWrite",
-                "networkAccess": base.network,
-                "excludeSlashTmp": True,
-                "excludeTmpdirEnvVar": True,
-            }
-        ).policy
+        policy = {
+            "type": "workspaceWrite",
+            "writableRoots": [],
+            "networkAccess": base.network,
+            "excludeTmpdirEnvVar": True,
+            "excludeSlashTmp": True,
+        }
     if "enabled" in profile.network and (policy["type"] == "readOnly" or policy["type"] == "workspaceWrite"):
         policy["networkAccess"] = profile.network["enabled"] is True
     if policy["type"] == "workspaceWrite":
@@ -133,11 +130,18 @@ def configured(config: Config) -> Permissions:
     return from_mode("workspace-write" if config.trust else "read-only", config)
 
 
-def _entries(filesystem: Json) -> Iterator[tuple[str, str]]:
-    """A table in place of the access holds paths below that one."""
-    for path, access in filesystem.items():
-        path = "." if path in (":workspace_roots", ":project_roots") else path
-        if isinstance(access, dict):
-            yield from ((os.path.join(path, below), given) for below, given in access.items())
-        else:
-            yield path, access
+def _entries(profile: ProfileConfig) -> Iterator[tuple[str, str]]:
+    """Each path and its access. A table in place of the access holds paths below that one."""
+    more_roots = [root for root, enabled in profile.workspace_roots.items() if enabled]
+    if profile.extends == ":workspace":
+        yield from ((root, "write") for root in more_roots)
+    specials = dict.fromkeys(_WORKSPACE_KEYS, (".", *more_roots))
+    specials[":slash_tmp"] = ("/tmp",)
+    specials[":tmpdir"] = (tmpdir,) if os.path.isabs(tmpdir := os.environ.get("TMPDIR", "")) else ()
+    for key, access in profile.filesystem.items():
+        if key == "glob_scan_max_depth" or (key in (":root", ":minimal") and access == "read"):
+            continue  # There are no globs to scan for, and everything is readable to begin with.
+        below = access if isinstance(access, dict) else {"": access}
+        for folder in specials.get(key, (key,)):
+            for path, given in below.items():
+                yield (os.path.join(folder, path) if path else folder).removesuffix("/**"), given

@@ -1,4 +1,4 @@
-"""Roles that a sub-agent can be given: `[agents.<role>]` tables, and files in the home's `agents` folder."""
+"""Roles that a sub-agent can be given: `[agents.<role>]` tables, and files in `agents` folders."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -7,21 +7,24 @@ from appserver.config.layers import Config, ConfigError, read_table
 from appserver.support.jsons import Json
 from appserver.support.log import log
 
+# Instructions written for the reference ask for these. Unless they are defined, they change nothing.
+PLAIN_ROLES = ("default", "explorer", "worker")
+
 
 class Role(NamedTuple):
-    description: str
-    instructions: str | None
-    model: str | None
-    effort: str | None
+    description: str = ""
+    instructions: str | None = None
+    model: str | None = None
+    effort: str | None = None
 
 
 def find_roles(config: Config) -> dict[str, Role]:
     tables: Json = {}
-    folder = config.home / "agents"
-    for path in sorted(folder.glob("*.toml")) if folder.is_dir() else ():
+    for path in (path for folder in config.layer_folders for path in sorted(folder.glob("agents/*.toml"))):
         if table := _read(path):
             tables[str(table.get("name", path.stem))] = table
-    for name, table in ((config.values.agents and config.values.agents.model_extra) or {}).items():
+    declared = config.values.agents.model_extra if config.values.agents else None
+    for name, table in (declared or {}).items():
         if isinstance(table, dict):
             file = table.get("config_file")
             more = _read(Path(config.path(file, "agents", name, "config_file"))) if isinstance(file, str) else {}

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_validator
 
 from appserver.protocol.policies import ApprovalsReviewer, GranularApproval, Personality, ReasoningSummary, SandboxMode
 
@@ -55,11 +55,15 @@ class McpToolConfig(Table):
     approval_mode: McpApprovalMode | None = None
 
 
+class PassedVariable(Table):
+    name: str
+
+
 class McpServerConfig(Table):
     command: str | None = None
     args: list[str] = []
     env: dict[str, str] = {}
-    env_vars: list[str] = []
+    env_vars: list[str | PassedVariable] = []
     cwd: str | None = None
     url: str | None = None
     bearer_token_env_var: str | None = None
@@ -67,12 +71,21 @@ class McpServerConfig(Table):
     env_http_headers: dict[str, str] = {}
     enabled: bool = True
     required: bool = False
-    startup_timeout_sec: Seconds = 30
+    startup_timeout_sec: Seconds | None = None
+    startup_timeout_ms: Annotated[int, Field(gt=0)] = 30_000
     tool_timeout_sec: Seconds = 300
     enabled_tools: list[str] | None = None
     disabled_tools: list[str] = []
     default_tools_approval_mode: McpApprovalMode = "auto"
     tools: dict[str, McpToolConfig] = {}
+
+    @property
+    def startup_seconds(self) -> float:
+        return self.startup_timeout_sec or self.startup_timeout_ms / 1000
+
+    @property
+    def passed_variables(self) -> list[str]:
+        return [entry if isinstance(entry, str) else entry.name for entry in self.env_vars]
 
 
 class WorkspaceWriteConfig(Table):
@@ -94,6 +107,7 @@ class EnvironmentPolicy(Table):
 class ProfileConfig(Table):
     extends: str | None = None
     description: str | None = None
+    workspace_roots: dict[str, bool] = {}
     filesystem: dict[str, Any] = {}
     network: dict[str, Any] = {}
 
@@ -107,8 +121,19 @@ class AgentsConfig(Table):
 
     model_config = ConfigDict(extra="allow")
 
+    enabled: bool = True
     max_depth: Count = 1
-    max_threads: Count = 6
+    max_threads: Count = Field(6, validation_alias=AliasChoices("max_concurrent_threads_per_session", "max_threads"))
+
+
+class SkillSwitch(Table):
+    path: str | None = None
+    name: str | None = None
+    enabled: bool = True
+
+
+class SkillsConfig(Table):
+    config: list[SkillSwitch] = []
 
 
 class ConfigValues(Table):
@@ -147,6 +172,7 @@ class ConfigValues(Table):
     sandbox_workspace_write: WorkspaceWriteConfig | None = None
     default_permissions: str | None = None
     permissions: dict[str, ProfileConfig] = {}
+    allow_login_shell: bool = True
     shell_environment_policy: EnvironmentPolicy | None = None
 
     web_search: Literal["disabled", "cached", "indexed", "live"] | None = None
@@ -154,6 +180,7 @@ class ConfigValues(Table):
     tools: dict[str, Any] = {}
     mcp_servers: dict[str, McpServerConfig] = {}
     agents: AgentsConfig | None = None
+    skills: SkillsConfig | None = None
     hooks: dict[str, Any] = {}
     bypass_hook_trust: bool = False
     features: dict[str, Any] = {}
@@ -182,7 +209,7 @@ class ConfigValues(Table):
 
 # Keys that only the reference or its terminal UI act on. Clients read them back through us.
 _THEIRS = """
-allow_login_shell allow_symlinked_codex_home analytics apps apps_mcp_product_sku audio auto_review
+allow_symlinked_codex_home analytics apps apps_mcp_product_sku audio auto_review
 background_terminal_max_timeout browser_use chatgpt_base_url check_for_update_on_startup cli_auth_credentials_store
 cloud computer_use daybreak desktop disable_paste_burst experimental_realtime_start_instructions
 experimental_realtime_webrtc_call_base_url experimental_realtime_ws_backend_prompt experimental_realtime_ws_base_url
@@ -192,7 +219,7 @@ ghost_snapshot goals hide_agent_reasoning history include_apps_instructions incl
 include_environment_context_time instructions js_repl_node_module_dirs js_repl_node_path log_dir marketplaces
 mcp_enterprise_managed_auth mcp_oauth_callback_port mcp_oauth_callback_url mcp_oauth_credentials_store
 mcp_optional_startup_grace_ms memories model_catalog_json notice notify orchestrator oss_provider otel
-plan_mode_reasoning_effort plugins profiles realtime responses_api_metadata show_raw_agent_reasoning skills sqlite_home
+plan_mode_reasoning_effort plugins profiles realtime responses_api_metadata show_raw_agent_reasoning sqlite_home
 suppress_unstable_features_warning tool_suggest tui windows
 """
 KNOWN_KEYS = frozenset((*ConfigValues.model_fields, *_THEIRS.split()))

@@ -18,7 +18,7 @@ MAX_DEPTH = 6
 Scope = Literal["repo", "user"]
 
 
-def find_skills(config: Config) -> "SkillsEntry":
+def find_skills(config: Config, disabled_too: bool = False) -> "SkillsEntry":
     roots: dict[Path, Scope] = {
         folder / dot / "skills": "repo" for folder in config.folders for dot in (".agents", ".codex")
     }
@@ -28,37 +28,54 @@ def find_skills(config: Config) -> "SkillsEntry":
     for root, scope in roots.items():
         for path in _walk(str(root), seen, MAX_DEPTH):
             try:
-                found["skills"].append(_read(path, scope))
+                skill = _read(path, scope, config)
             except (OSError, ValueError) as error:
                 found["errors"].append({"path": str(path), "message": str(error)})
+                continue
+            if skill["enabled"] or disabled_too:
+                found["skills"].append(skill)
     return found
 
 
-def front_matter(text: str) -> Json:
+def _front_matter(text: str) -> Json:
+    """Entry by entry, since people write `description: Use when: …`, which is not YAML but is plain enough."""
     import yaml
 
     if not (block := re.match(r"\s*---[ \t]*\n(.*?)\n---[ \t]*$", text, re.S | re.M)):
         raise ValueError("the file must open with YAML front matter between two `---` lines")
-    try:
-        fields = yaml.safe_load(block[1])
-    except (yaml.YAMLError, RecursionError) as error:
-        raise ValueError(f"invalid YAML in the front matter: {error}") from None
-    return fields if isinstance(fields, dict) else {}
+    fields = {}
+    for entry in re.split(r"\n(?=[\w-]+:)", block[1].replace("\N{NO-BREAK SPACE}", " ")):
+        try:
+            parsed = yaml.load(entry, yaml.BaseLoader)  # Every scalar stays text.
+        except (yaml.YAMLError, RecursionError):
+            key, _, value = entry.partition(":")
+            parsed = {key: value}
+        if isinstance(parsed, dict):
+            fields.update(parsed)
+    return fields
 
 
-def _read(path: Path, scope: Scope) -> "Skill":
-    fields = front_matter(read_text(path))
-    if not isinstance(description := fields.get("description"), str) or not description.strip():
+def _read(path: Path, scope: Scope, config: Config) -> "Skill":
+    fields = _front_matter(read_text(path))
+    name, description = _one_line(fields.get("name")) or path.parent.name, _one_line(fields.get("description"))
+    if not description:
         raise ValueError("the front matter has no `description`")
-    name = fields["name"] if isinstance(fields.get("name"), str) else path.parent.name
     (name + description).encode()  # YAML can spell half a surrogate pair, which no request could carry.
-    return {
-        "name": name,
-        "description": " ".join(description.split()),
-        "path": str(path),
-        "scope": scope,
-        "enabled": True,
-    }
+    enabled = _enabled(name, path, config)
+    return {"name": name, "description": description, "path": str(path), "scope": scope, "enabled": enabled}
+
+
+def _one_line(value: object) -> str:
+    return " ".join(value.split()) if isinstance(value, str) else ""
+
+
+def _enabled(name: str, path: Path, config: Config) -> bool:
+    """The last `[[skills.config]]` that names the skill, its file or its folder decides."""
+    for switch in reversed(config.values.skills.config if config.values.skills else []):
+        named = switch.path and Path(config.path(switch.path, "skills", "config")).resolve()
+        if switch.name == name or named in (path.resolve(), path.parent.resolve()):
+            return switch.enabled
+    return True
 
 
 def _walk(folder: str, seen: set[str], depth: int) -> Iterator[Path]:

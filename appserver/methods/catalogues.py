@@ -56,7 +56,7 @@ async def modes(call: Call, params: Params) -> ModeListResponse:
 async def skills(call: Call, params: CwdsParams) -> SkillsListResponse:
     def entry(cwd: str) -> SkillsEntry:
         try:
-            return find_skills(call.config(cwd))
+            return find_skills(call.config(cwd), disabled_too=True)
         except ConfigError as error:
             return {"cwd": cwd, "skills": [], "errors": [{"path": cwd, "message": error.message}]}
 

@@ -32,6 +32,8 @@ async def read(call: Call, params: ConfigReadParams) -> ConfigReadResponse:
         config = call.config(params.cwd or "/")  # Without a cwd there is no project.
     table = merged(layer.table for layer in config.active_layers)
     values = config.values.model_dump() | {key: value for key, value in table.items() if key in KNOWN_KEYS}
+    if workspace := config.values.sandbox_workspace_write:
+        values["sandbox_workspace_write"] = workspace.model_dump()  # Clients expect all of its keys.
     if values["approval_policy"] == "on-failure":
         values["approval_policy"] = "on-request"
     described = [(layer, _describe(layer)) for layer in config.layers]

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from appserver.config.roles import Role, find_roles
+from appserver.config.roles import PLAIN_ROLES, Role, find_roles
+from appserver.config.schema import AgentsConfig
 from appserver.protocol.agents import agent_status, is_final
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import AgentState, UserInput
@@ -29,12 +30,12 @@ class Agents:
         self._thread = turn.thread
         self._manager = turn.thread.manager
         self._header = turn.thread.rollout.header
-        limits = turn.config.values.agents
-        self._max_depth, self._max_threads = (limits.max_depth, limits.max_threads) if limits else (1, 6)
+        self._limits = turn.config.values.agents or AgentsConfig.model_construct()
+        self._depth: int = self._header.spawn.get("depth", 0)
 
     @property
     def may_spawn(self) -> bool:
-        return bool(self._header.spawn.get("depth", 0) < self._max_depth)
+        return self._limits.enabled and self._depth < self._limits.max_depth
 
     async def spawn(
         self, prompt: list[UserInput], fork: bool, role: str | None, model: str | None, effort: str | None
@@ -42,16 +43,21 @@ class Agents:
         from appserver.threads.opening import spawn_thread
 
         roles = find_roles(self._turn.config)
-        if role not in (None, "", "default", *roles):
+        if role and role not in (*PLAIN_ROLES, *roles):
             raise RpcError(f"There is no role `{role}`. The roles are: {', '.join(['default', *roles])}.")
-        chosen, own = roles.get(role or "") or Role("", None, None, None), self._turn.settings
+        chosen, own = roles.get(role or "default", Role()), self._turn.settings
         settings = replace(own, model=model or chosen.model or own.model, effort=effort or chosen.effort or own.effort)
         given = inputs.prompt(self._thread, prompt)
         async with self._manager.order(f"agents of {self._header.session_id}"):
-            taken = {thread.rollout.header.spawn.get("agent_nickname") for thread in self._make_room()}
+            taken = {thread.rollout.header.spawn.get("agent_nickname") for thread in self._require_room()}
             nickname = next((name for name in NICKNAMES if name not in taken), f"Agent {len(taken) + 1}")
-            origin: Json = {"parent_thread_id": self._thread.id, "depth": self._header.spawn.get("depth", 0) + 1}
-            origin |= {"agent_path": None, "agent_nickname": nickname, "agent_role": role if role in roles else None}
+            origin: Json = {
+                "parent_thread_id": self._thread.id,
+                "depth": self._depth + 1,
+                "agent_path": None,
+                "agent_nickname": nickname,
+                "agent_role": role if role and role != "default" else None,
+            }
             with anyio.CancelScope(shield=True):  # A child that the model never hears of could not be closed.
                 child = await spawn_thread(self._turn, settings, origin, chosen.instructions, fork)
                 await self._submit(child, given)
@@ -76,7 +82,8 @@ class Agents:
 
     async def close(self, thread_id: str) -> None:
         child = self._find(thread_id)
-        for thread in [child, *(t for t in self._manager.loaded.values() if child.audience in t.audience.lineage[1:])]:
+        descendants = [thread for thread in self._manager.loaded.values() if _is_below(thread, child)]
+        for thread in (child, *descendants):
             async with self._manager.order(thread.id):
                 await thread.close()
 
@@ -87,7 +94,7 @@ class Agents:
             raise RpcError(f"{thread_id} is not one of your agents.")
         async with self._manager.order(f"agents of {self._header.session_id}"), self._manager.order(thread_id):
             if thread_id not in self._manager.loaded:
-                self._make_room()
+                self._require_room()
                 await reopen_child(self._turn, thread_id)
 
     def state(self, thread_id: str) -> AgentState:
@@ -99,21 +106,26 @@ class Agents:
     def _find(self, thread_id: str) -> "Thread":
         """Only a descendant: a model has no say over the user's other threads."""
         thread = self._manager.loaded.get(thread_id)
-        if not thread or self._thread.audience not in thread.audience.lineage[1:]:
+        if not thread or not _is_below(thread, self._thread):
             raise RpcError(f"You have no open agent {thread_id}. If it was closed, use resume_agent.")
         return thread
 
-    def _make_room(self) -> list["Thread"]:
+    def _require_room(self) -> list["Thread"]:
+        """Returns the open agents under the same root."""
         headers = ((thread, thread.rollout.header) for thread in self._manager.loaded.values())
         others = [t for t, header in headers if header.parent_id and header.session_id == self._header.session_id]
-        if len(others) >= self._max_threads:
-            raise RpcError(f"The limit of {self._max_threads} open agents is reached. Close one first.")
+        if len(others) >= self._limits.max_threads:
+            raise RpcError(f"The limit of {self._limits.max_threads} open agents is reached. Close one first.")
         return others
 
     async def _submit(self, child: "Thread", given: inputs.Input) -> str:
         from appserver.threads.turn import Options
 
         return (await child.submit(given, Options(self._turn.root_id, self._turn.id))).id
+
+
+def _is_below(thread: "Thread", ancestor: "Thread") -> bool:
+    return ancestor.audience in thread.audience.lineage[1:]
 
 
 def agent_state(thread: "Thread") -> AgentState:

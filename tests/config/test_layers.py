@@ -89,6 +89,9 @@ def test_profiles_extend_each_other_and_refuse_what_cannot_be_enforced(rig, clie
         "base": 'extends = ":workspace"\nnetwork.enabled = true\nfilesystem = { "/a" = "write" }',
         "more": 'extends = "base"\nfilesystem = { "/b" = "write" }',
         "here": 'filesystem = { ":workspace_roots" = { "." = "write" } }',
+        "roots": 'extends = ":workspace"\nworkspace_roots = { "~/code" = true, "/off" = false }',
+        "special": '[permissions.special.filesystem]\n":workspace_roots" = "write"\n":slash_tmp" = "write"\n'
+        '":tmpdir" = "write"\n"/c/**" = "write"\nglob_scan_max_depth = 3',
         "loop": 'extends = "loop"',
         "glob": 'filesystem = { "**/*.env" = "deny" }',
         "open": 'extends = ":danger-full-access"\nfilesystem = { "/a" = "deny" }',
@@ -101,6 +104,8 @@ def test_profiles_extend_each_other_and_refuse_what_cannot_be_enforced(rig, clie
     assert opened(client, config={"sandbox_mode": "read-only"})["activePermissionProfile"] is None
     here = opened(client, permissions="here")["sandbox"]
     assert (here["type"], here["writableRoots"], here["excludeSlashTmp"]) == ("workspaceWrite", [], True)
+    assert opened(client, permissions="roots")["sandbox"]["writableRoots"] == [str(rig.root / "code")]
+    assert opened(client, permissions="special")["sandbox"]["writableRoots"] == ["/tmp", "/c"]
     causes = {"loop": "extends itself", "glob": "cannot enforce", "open": "cannot enforce", "none": "not defined"}
     for name, cause in causes.items():
         assert cause in refusal(client, "thread/start", permissions=name)[1]

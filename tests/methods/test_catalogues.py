@@ -16,7 +16,7 @@ def test_skills_are_found_in_every_root_and_a_bad_one_costs_only_itself(rig, cli
         "home/skills/folder": skill("Third.\nname: three"),
         ".agents/skills/four": skill("Fourth."),
     }
-    bad = {f"home/skills/bad{n}": text for n, text in enumerate(["none", skill("["), skill("''"), skill('"\\ud800"')])}
+    bad = {f"home/skills/bad{n}": text for n, text in enumerate(["none", skill("[]"), skill("''"), skill('"\\ud800"')])}
     unnameable = {os.fsdecode(b"home/skills/\xff"): skill("Unnameable.")}
     write(rig.root, {f"{folder}/SKILL.md": text for folder, text in (good | bad | unnameable).items()})
     write(rig.workspace, {".git/HEAD": ""})
@@ -39,3 +39,26 @@ def test_profiles_and_features_follow_the_files(rig, client):
     assert [profile["id"] for profile in profiles] == [":read-only", ":workspace", ":danger-full-access", "mine"]
     features = {feature["name"]: feature for feature in client.ask("experimentalFeature/list")["data"]}
     assert (features["goals"]["enabled"], features["goals"]["defaultEnabled"]) == (False, True)
+
+
+def test_front_matter_is_read_as_people_write_it(rig, client):
+    written = {
+        "Use when: asked.": "Use when: asked.",
+        "`make` it.": "`make` it.",
+        ">\n  Folded.\nargument-hint: [a] [b]\nupdated: 2025-13-45": "Folded.",
+        "Pasted.\nname:\u00a0pasted": "Pasted.",
+        "2048": "2048",
+    }
+    write(rig.home, {f"skills/s{number}/SKILL.md": skill(text) for number, text in enumerate(written)})
+    [entry] = client.ask("skills/list")["data"]
+    assert [found["description"] for found in entry["skills"]] == list(written.values())
+    assert entry["skills"][3]["name"] == "pasted"
+
+
+def test_a_skill_that_is_switched_off_is_listed_but_kept_from_the_model(rig, client):
+    write(rig.home, {f"skills/{name}/SKILL.md": skill(f"About {name}.") for name in "abc"})
+    switches = ['name = "a"', f'path = "{rig.home}/skills/b/SKILL.md"']
+    rig.configure(tables="".join(f"[[skills.config]]\n{which}\nenabled = false\n" for which in switches))
+    assert [found["enabled"] for found in client.ask("skills/list")["data"][0]["skills"]] == [False, False, True]
+    client.turn(client.thread(), "Use $a.")
+    assert [name for name in "abc" if f"About {name}." in rig.model.saw()] == ["c"]

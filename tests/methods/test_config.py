@@ -58,3 +58,11 @@ def test_two_servers_that_write_at_once_lose_nothing(rig):
     sent = [(clients[n % 2], clients[n % 2].send("config/value/write", **edit(f"tui.k{n}", n))) for n in range(20)]
     assert {client.result(request)["status"] for client, request in sent} == {"ok"}
     assert sorted(clients[0].ask("config/read")["config"]["tui"].values()) == list(range(20))
+
+
+def test_a_file_that_can_be_read_can_be_edited_whatever_ends_its_lines(rig, client):
+    write(rig.home, {"config.toml": 'model = "a"\r[sandbox_workspace_write]\rnetwork_access = true\r'})
+    client.ask("config/value/write", **edit("model", "b"))
+    config = client.ask("config/read")["config"]
+    unset = {"writable_roots": [], "exclude_slash_tmp": False, "exclude_tmpdir_env_var": False}
+    assert (config["model"], config["sandbox_workspace_write"]) == ("b", {"network_access": True} | unset)

@@ -171,3 +171,17 @@ def test_the_reviewer_of_a_child_goes_by_what_the_user_said_not_the_parent(rig, 
     event(client, "turn/completed", child)
     assert json.loads(hand.requests[child][1]["input"][-1]["content"][0]["text"])["user_messages"] == ["go"]
     assert not client.events(COMMAND) and not (rig.workspace / "made").exists()
+
+
+def test_a_trusted_project_brings_roles_and_the_usual_ones_need_no_definition(rig, hand):
+    write(rig.workspace, {".codex/agents/tester.toml": 'description = "Tests."'})
+    client = rig.start()
+    assert "no role" in hand.use(client, client.thread(), "spawn_agent", message="x", agent_type="tester")
+    limit = "[agents]\nmax_concurrent_threads_per_session = 2"
+    rig.configure(tables=f'[projects."{rig.workspace}"]\ntrust_level = "trusted"\n{limit}')
+    root = client.thread()
+    for role in ("tester", "explorer"):
+        child = hand.spawn(client, root, "look", agent_type=role)
+        assert client.ask("thread/read", threadId=child)["thread"]["agentRole"] == role
+    assert "limit of 2" in hand.use(client, root, "spawn_agent", message="x")
+    assert "There is no tool" in hand.use(client, client.thread(config={"agents.enabled": False}), "spawn_agent")
