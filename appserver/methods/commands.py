@@ -48,9 +48,8 @@ async def execute(call: Call, params: ExecParams) -> ExecResponse:
         config = call.config(cwd)
     fence = _permissions(params, config), str(config.cwd)
     output, code = _Output(call, params), TIMED_OUT
-    seconds = (
-        math.inf if params.disable_timeout else (TIMEOUT_MS if params.timeout_ms is None else params.timeout_ms) / 1000
-    )
+    timeout_ms = TIMEOUT_MS if params.timeout_ms is None else params.timeout_ms
+    seconds = math.inf if params.disable_timeout else timeout_ms / 1000
     try:
         async with launch(
             params.command, cwd, variables, fence, stdin=params.stream_stdin, terminal=terminal
@@ -131,15 +130,14 @@ def _check(call: Call, params: ExecParams) -> None:
         raise RpcError(f'duplicate active command/exec process id: "{params.process_id}"')
     if params.sandbox_policy and params.permission_profile:
         raise RpcError("`permissionProfile` cannot be combined with `sandboxPolicy`")
-    faults = {
-        "cannot set both timeoutMs and disableTimeout": params.disable_timeout and params.timeout_ms is not None,
-        "cannot set both outputBytesCap and disableOutputCap": params.disable_output_cap
-        and params.output_bytes_cap is not None,
-        "timeoutMs must be non-negative": (params.timeout_ms or 0) < 0,
-        "size requires tty: true": params.size and not params.tty,
-    }
-    if fault := next((text for text, present in faults.items() if present), None):
-        raise RpcError(f"command/exec {fault}", INVALID_PARAMS)
+    if params.disable_timeout and params.timeout_ms is not None:
+        raise RpcError("command/exec cannot set both timeoutMs and disableTimeout", INVALID_PARAMS)
+    if params.disable_output_cap and params.output_bytes_cap is not None:
+        raise RpcError("command/exec cannot set both outputBytesCap and disableOutputCap", INVALID_PARAMS)
+    if (params.timeout_ms or 0) < 0:
+        raise RpcError("command/exec timeoutMs must be non-negative", INVALID_PARAMS)
+    if params.size and not params.tty:
+        raise RpcError("command/exec size requires tty: true", INVALID_PARAMS)
 
 
 def _permissions(params: ExecParams, config: Config) -> permissions.Permissions:

@@ -22,10 +22,8 @@ def unignored(root: str) -> Iterator[tuple[str, bool]]:
     while queue and count < MAX_PATHS and time.monotonic() < deadline:
         folder, specs = queue.popleft()
         with contextlib.suppress(OSError, ValueError):
-            specs = [
-                (folder, GitIgnoreSpec.from_lines(read_text(Path(root, folder, ".gitignore")).splitlines())),
-                *specs,
-            ]
+            patterns = read_text(Path(root, folder, ".gitignore")).splitlines()
+            specs = [(folder, GitIgnoreSpec.from_lines(patterns)), *specs]
         with contextlib.suppress(OSError, ValueError), os.scandir(os.path.join(root, folder)) as entries:
             for entry in entries:
                 path, is_folder = folder + entry.name, entry.is_dir(follow_symlinks=False)
@@ -50,9 +48,8 @@ def fuzzy_match(words: list[str], path: str) -> tuple[int, list[int]] | None:
     score, positions = 0, set[int]()
     for word in words:
         starts = (lowered.find(word, name), lowered.find(word), name, 0)  # A run in the file's name is best.
-        if not (
-            found := next(filter(None, (_subsequence(word, lowered, start) for start in starts if start >= 0)), None)
-        ):
+        tries = (_subsequence(word, lowered, start) for start in starts if start >= 0)
+        if not (found := next(filter(None, tries), None)):
             return None
         for position in found:
             opens_word = position == 0 or not path[position - 1].isalnum() or path[position].isupper()

@@ -61,14 +61,16 @@ class Servers:
         thread = self._thread
         if may_ask(thread.settings, "mcp_elicitations") and isinstance(asked.get("requestedSchema"), dict):
             # Clients hold the form to a schema that has no room for other members, such as a title.
-            form = {
-                key: value
-                for key, value in asked["requestedSchema"].items()
-                if key in ("type", "properties", "required")
+            schema = asked["requestedSchema"]
+            params = {
+                "turnId": thread.turn and thread.turn.id,
+                "serverName": server,
+                "mode": "form",
+                "message": str(asked.get("message", "")),
+                "requestedSchema": {key: schema[key] for key in ("type", "properties", "required") if key in schema},
+                "_meta": None,
             }
-            params = {"turnId": thread.turn and thread.turn.id, "serverName": server, "mode": "form", "_meta": None}
-            params |= {"message": str(asked.get("message", ""))}
-            match await thread.audience.ask("mcpServer/elicitation/request", params | {"requestedSchema": form}):
+            match await thread.audience.ask("mcpServer/elicitation/request", params):
                 case {"action": "accept", **rest}:
                     return {"action": "accept", "content": rest.get("content") or {}}
                 case {"action": "cancel"}:

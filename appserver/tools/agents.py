@@ -75,7 +75,7 @@ class SpawnAgent(Prompted):
     def offer(cls, host: Host) -> Offer | None:
         if (offer := super().offer(host)) and (roles := find_roles(host.config)):
             listing = "".join(f"\n- {name}: {role.description}" for name, role in roles.items())
-            return offer._replace(spec=offer.spec | {"description": f"{offer.spec['description']}\nRoles:{listing}"})
+            return offer.noting(f"Roles:{listing}")
         return offer
 
     async def run(self, host: Host, call: Call) -> str:
@@ -156,9 +156,19 @@ def _shown(
     """The call's item, which completes with the state of each agent that it touched."""
     agents = host.agents
     assert agents
-    blank: Json = {"prompt": None, "model": None, "reasoningEffort": None, "agentsStates": {}, "status": "inProgress"}
-    named = {"tool": tool, "senderThreadId": host.stage.ids["threadId"], "receiverThreadIds": targets}
-    item = cast(CollabAgentToolCall, {"type": "collabAgentToolCall", "id": call.id} | blank | named | fields)
+    shown: Json = {
+        "type": "collabAgentToolCall",
+        "id": call.id,
+        "tool": tool,
+        "status": "inProgress",
+        "senderThreadId": host.stage.ids["threadId"],
+        "receiverThreadIds": targets,
+        "prompt": None,
+        "model": None,
+        "reasoningEffort": None,
+        "agentsStates": {},
+    }
+    item = cast(CollabAgentToolCall, shown | fields)
     host.stage.start(item)
     item["status"] = "failed"
     try:

@@ -8,6 +8,7 @@ from appserver.protocol.errors import RpcError
 from appserver.protocol.items import DynamicToolCall
 from appserver.protocol.threads import DynamicTool
 from appserver.support.clock import now_ms
+from appserver.support.images import image_part
 from appserver.support.jsons import Json
 from appserver.tools.budget import fitted
 from appserver.tools.host import Host
@@ -80,8 +81,10 @@ def _to_model(part: Any) -> Json:
     match part:
         case {"type": "inputText", "text": str(text)}:
             return {"type": "input_text", "text": text}
-        case {"type": "inputImage", "imageUrl": str(url)}:
+        case {"type": "inputImage", "imageUrl": str(url)} if url.startswith(("https://", "http://")):
             return {"type": "input_image", "image_url": url}
+        case {"type": "inputImage", "imageUrl": str(url)}:
+            return image_part(url)
         case {"type": "inputAudio", "audioUrl": str()}:
             return {"type": "input_text", "text": "(audio, which cannot be passed on)"}
     return {}

@@ -13,9 +13,9 @@ Rules = dict[str, str]  # Real paths, each with "write", "read" or "deny". The i
 def access_rules(permissions: Permissions, cwd: str) -> Rules:
     """Outermost first."""
     named = {root: os.path.realpath(root) for root in permissions.writable_roots(cwd)}
-    rules = dict.fromkeys(named.values(), "write")
+    widest = dict.fromkeys(named.values(), "write")
     # A link in a writable place may have been put there by a command, to point the next one's root anywhere.
-    roots = [real for root, real in named.items() if root in (cwd, real) or not writable_link(rules, root)]
+    roots = [real for root, real in named.items() if root in (cwd, real) or not writable_link(widest, root)]
     rules = dict.fromkeys(roots, "write")
     rules |= {os.path.realpath(path): how for path, how in permissions.paths if how != "write"}
     protected = {path: "read" for root in roots for path in _protected(root) if access(rules, path) == "write"}

@@ -6,7 +6,9 @@ from pydantic import Field
 
 from appserver.support.jsons import to_text
 from appserver.tools.host import Host
-from appserver.tools.tool import Arguments, Call, Tool, ToolError
+from appserver.tools.tool import Arguments, Call, Offer, Tool, ToolError
+
+IN_ANY_MODE = "default_mode_request_user_input"
 
 
 class Option(Arguments):
@@ -22,8 +24,8 @@ class Question(Arguments):
 
 
 class RequestUserInput(Tool):
-    """Ask the user up to three short questions, and wait for the answers. Use it only in Plan mode, and only for a
-    choice that looking at the project cannot settle."""
+    """Ask the user up to three short questions, and wait for the answers. Use it only for a choice that looking at
+    the project cannot settle."""
 
     name: ClassVar[str] = "request_user_input"
 
@@ -33,8 +35,14 @@ class RequestUserInput(Tool):
     def available(cls, host: Host) -> bool:
         return host.config.values.tool_enabled("experimental_request_user_input", default=True)
 
+    @classmethod
+    def offer(cls, host: Host) -> Offer | None:
+        if (offer := super().offer(host)) and not host.config.values.feature(IN_ANY_MODE):
+            return offer.noting("It works only in Plan mode.")
+        return offer
+
     async def run(self, host: Host, call: Call) -> str:
-        if host.settings.mode != "plan" and not host.config.values.feature("default_mode_request_user_input"):
+        if host.settings.mode != "plan" and not host.config.values.feature(IN_ANY_MODE):
             raise ToolError("request_user_input is only available in Plan mode. Ask in your reply instead.")
         questions = [question.model_dump() | {"isOther": True, "isSecret": False} for question in self.questions]
         result = await host.stage.ask(

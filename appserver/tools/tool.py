@@ -49,6 +49,9 @@ class Offer(NamedTuple):
     prepare: Callable[[Json], Action]  # Raises ToolError.
     namespace: tuple[str, str] | None = None  # Its name and description.
 
+    def noting(self, note: str) -> "Offer":
+        return self._replace(spec=self.spec | {"description": f"{self.spec['description']}\n{note}"})
+
 
 class Arguments(BaseModel):
     """Lenient, since models send `"5"` for 5 and null for what they leave out."""

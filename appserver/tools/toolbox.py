@@ -1,6 +1,6 @@
 """The tools that one turn offers its model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from appserver.support.jsons import Json
 from appserver.tools import agents, goals
@@ -34,15 +34,7 @@ TOOLS: tuple[type[Tool], ...] = (
 class Toolbox:
     def __init__(self, host: Host, web_search: bool) -> None:
         self._offers = {(offer.namespace and offer.namespace[0], offer.spec["name"]): offer for offer in _offers(host)}
-        self.specs: list[Json] = []
-        members: dict[str, list[Json]] = {}
-        for offer in self._offers.values():
-            if offer.namespace and (name := offer.namespace[0]) not in members:
-                tools = members[name] = []
-                self.specs.append(
-                    {"type": "namespace", "name": name, "description": offer.namespace[1], "tools": tools}
-                )
-            (members[offer.namespace[0]] if offer.namespace else self.specs).append(offer.spec)
+        self.specs = _grouped(self._offers.values())
         mode = host.config.values.web_search
         if web_search and mode != "disabled" and (mode or host.provider.hosts_web_search):
             live = mode == "live" if mode else not host.settings.permissions.fenced
@@ -53,6 +45,22 @@ class Toolbox:
             return offer
         known = ", ".join(".".join(filter(None, key)) for key in self._offers)
         raise ToolError(f"There is no tool `{'.'.join(filter(None, (namespace, name)))}`. The tools are: {known}.")
+
+
+def _grouped(offers: Iterable[Offer]) -> list[Json]:
+    """A namespace stands where its first tool would."""
+    specs: list[Json] = []
+    members: dict[str, list[Json]] = {}
+    for offer in offers:
+        if not offer.namespace:
+            specs.append(offer.spec)
+            continue
+        name, description = offer.namespace
+        if name not in members:
+            members[name] = []
+            specs.append({"type": "namespace", "name": name, "description": description, "tools": members[name]})
+        members[name].append(offer.spec)
+    return specs
 
 
 def _offers(host: Host) -> Iterator[Offer]:

@@ -1,6 +1,7 @@
 """Grants, rules, typing outside the sandbox, and running again what the sandbox stopped."""
 
-from tests.support.steps import answer, finished, patch, shell
+from tests.support.rig import response
+from tests.support.steps import answer, finished, function, outputs, patch, shell
 from tests.support.tools import (
     CAUTIOUS,
     COMMAND,
@@ -112,3 +113,41 @@ def test_no_other_policy_reruns_a_denied_command(rig, client):
         thread = client.thread(approvalPolicy=policy, sandbox="workspace-write")
         assert "Read-only file system" in perform(rig, client, thread, shell(HALF_DENIED), *decisions)
     assert (rig.workspace / "runs").read_text() == "ran\n" * 4 and not (rig.root / "outside").exists()
+
+
+def test_a_script_that_is_not_plain_is_allowed_for_good_only_as_a_whole(rig, client):
+    write(rig.home, {"rules/broad.rules": 'prefix_rule(["/bin/bash", "-lc"])\nprefix_rule(["echo"])'})
+    thread = client.thread(**CAUTIOUS)
+    perform(rig, client, thread, escalated("echo a >> log"), "decline")
+    perform(rig, client, thread, escalated("echo a >> log"), client.events(COMMAND)[0]["availableDecisions"][1])
+    perform(rig, client, thread, escalated("echo a >> log"))
+    perform(rig, client, thread, escalated("echo b >> log"), "decline")
+    assert (rig.workspace / "log").read_text() == "a\na\n"
+
+
+def test_the_rules_of_a_project_hold_only_if_it_is_trusted(rig, client):
+    write(rig.workspace, {".codex/rules/team.rules": 'prefix_rule(["date"], "forbidden")\nprefix_rule(["touch"])'})
+    assert "Read-only" in perform(rig, client, client.thread(**CAUTIOUS), shell("touch a"))
+    assert "is ignored until" in client.events("configWarning")[0]["summary"]
+    rig.configure(tables=f'[projects."{rig.workspace}"]\ntrust_level = "trusted"')
+    thread = client.thread(**CAUTIOUS)
+    assert "exited with code 0" in perform(rig, client, thread, shell("touch a"))
+    assert "Refused by the user's rules" in perform(rig, client, thread, shell("date"))
+
+
+def test_pending_approvals_are_answered_in_any_order_and_a_cancel_withdraws_the_rest(rig, client):
+    calls = [function("exec_command", {"cmd": f"touch {name}"}, call_id=name) for name in "abcd"]
+    rig.model.will(response(*calls))
+    turn = client.begin(thread := client.thread(approvalPolicy="untrusted"), "go")
+    asked = {request["params"]["itemId"]: request["id"] for request in [client.expect(COMMAND) for _ in calls]}
+    client.write({"id": asked["d"], "result": {"decision": "accept"}})
+    client.until(lambda m: m.get("method") == "item/completed" and m["params"]["item"]["id"] == "d")
+    client.write({"id": asked["b"], "result": {"decision": "cancel"}})
+    assert client.finish(turn["id"])["status"] == "interrupted"
+    client.write({"id": asked["a"], "result": {"decision": "accept"}})
+    client.turn(thread, "next")
+    assert statuses(client) == ["completed", "declined", "declined", "declined"]
+    assert {event["requestId"] for event in client.events("serverRequest/resolved")} == set(asked.values())
+    told = {output["call_id"]: "exited with code 0" in output["output"] for output in outputs(rig.model.requests[-1])}
+    assert told == {"a": False, "b": False, "c": False, "d": True}
+    assert [path.name for path in rig.workspace.iterdir()] == ["d"]

@@ -99,3 +99,10 @@ def test_the_environment_is_built_in_the_stated_order(rig, monkeypatch):
         env = dict(re.findall(r"^(\w+)=(.*)", perform(rig, client, thread, shell("env", login=False)), re.MULTILINE))
         assert {name for name in env if name.startswith("X_")} == expected
         assert (env["TERM"], env["CODEX_THREAD_ID"], env["CODEX_SESSION_ID"]) == ("dumb", thread, thread)
+
+
+def test_a_login_shell_can_be_switched_off_and_a_missing_shell_is_the_users(rig, client):
+    thread = client.thread(config={"allow_login_shell": False})
+    for name in ("zsh", "ksh"):  # Whether or not they are installed.
+        assert perform(rig, client, thread, shell("echo ran", shell=f"/bin/{name}")).endswith("ran\n")
+    assert [item["command"].split()[1] for item in finished(client, "commandExecution")] == ["-c", "-c"]

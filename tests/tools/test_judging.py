@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from appserver.config.permissions import from_mode
 from appserver.config.settings import Settings
-from appserver.tools.shell.policy import judge
+from appserver.tools.shell.policy import judge, proposed_rule
 from appserver.tools.shell.rules import parse_rules
 from appserver.tools.shell.script import command_actions, read_script
 from appserver.tools.tool import ToolError
@@ -25,7 +25,8 @@ prefix_rule(pattern=["reboot"], decision="forbidden", justification="Others use 
 
 def ruling(script, policy="on-request", sandbox="workspace-write", escalate=False):
     try:
-        found = judge(script, escalate, Settings("m", "p", "/", policy, "user", from_mode(sandbox)), RULES, True)
+        settings = Settings("m", "p", "/", policy, "user", from_mode(sandbox))
+        found = judge(["/bin/sh", "-c", script], escalate, settings, RULES, True)
     except ToolError:
         return "refuse"
     return ("ask" if found.ask else "run") + ("" if found.fenced else " bare")
@@ -99,6 +100,40 @@ def test_commands_that_only_look_are_described():
     assert (listing["type"], listing["path"], search["query"], search["path"]) == ("listFiles", "d", "q", "d")
     for script in ("cat f > g", "cat f; make", "rg --pre=x q"):
         assert command_actions(script, "/w") == [{"type": "unknown", "command": script}]
+
+
+@pytest.mark.parametrize(
+    ("script", "seen"),
+    [
+        ("nl -ba a.py | sed -n '1,200p'", ("read", "a.py", "/w/a.py")),
+        ("cd sub && head -n 5 f | wc -l", ("read", "f", "/w/sub/f")),
+        ("rg -n foo -g '*.py' src | head -50", ("search", "foo", "src")),
+        ("grep -A 3 foo f", ("search", "foo", "f")),
+        ("git grep -e foo lib", ("search", "foo", "lib")),
+        ("find . -type f -name '*.py'", ("search", "*.py", ".")),
+        ("rg --files -g '*.md' docs | sort", ("listFiles", "docs")),
+        ("tree -L 2", ("listFiles", None)),
+        *((acting, ("unknown",)) for acting in ("find . -delete", "sed -n 1p -i f", "ls | sort -o f", "cd a", "")),
+    ],
+)
+def test_what_a_command_looks_at_is_told_apart_from_its_options_and_filters(script, seen):
+    [action] = command_actions(script, "/w")
+    assert tuple(value for key, value in action.items() if key != "command") == seen
+
+
+@pytest.mark.parametrize(
+    ("script", "suggested", "proposed"),
+    [
+        ("npm test a; npm test b", ["npm", "test"], ["npm", "test"]),
+        ("python3 -m pytest a", ["python3", "-m", "pytest"], ["python3", "-m", "pytest"]),
+        ("python3.12 -c 1", ["python3.12", "-c"], ["python3.12", "-c", "1"]),
+        ("git pull", ["git"], ["git", "pull"]),
+        ("make x && ls", ["make"], ["make", "x"]),
+        ("make > log", ["make"], ["/bin/sh", "-c", "make > log"]),
+    ],
+)
+def test_a_proposed_rule_fits_the_command_and_does_not_allow_everything(script, suggested, proposed):
+    assert proposed_rule(["/bin/sh", "-c", script], suggested) == proposed
 
 
 @pytest.mark.parametrize(

@@ -220,6 +220,8 @@ def test_each_way_of_not_starting_is_named_and_holds_up_no_turn(rig, url):
         'url = "nonsense"': "the connection failed",
         'command = "no-such-program"': "no-such-program",
         'command = "sleep"\nargs = ["600"]\nstartup_timeout_sec = 0.1': "startup_timeout_sec",
+        'command = "sleep"\nargs = ["600"]\nstartup_timeout_ms = 100': "not ready in time",
+        'command = "sh"\nargs = ["-c", "echo $CODEX_HOME >&2"]\nenv_vars = [{ name = "CODEX_HOME" }]': str(rig.home),
         "": "either `command` or `url`",
     }
     tables = "".join(f"[mcp_servers.s{number}]\n{table}\n" for number, table in enumerate(causes))

@@ -74,6 +74,12 @@ def test_the_patch_for_a_random_edit_gives_exactly_its_result_and_so_does_its_di
         ("a\nb\n", ["", "@@", "-a", "+c", ""], "c\nb\n"),
         ("\ufeffa\r\nb\n", ["-a", "+c", " b"], "\ufeffc\r\nb\n"),
         ("", ["+a"], "a\n"),
+        ("a\n", [" a", " ", "+b"], "a\n\nb\n"),
+        ("a\n", ["-a", "-", "+b"], "b\n"),
+        ("a\n", ["-a", "-", "+b", "+"], "b\n"),
+        ("x\nmark\nx\n", ["@@ mark", " mark", "-x", "+y"], "x\nmark\ny\n"),
+        ("m\nx\nm\nx\n", ["@@ m", " m", "-x"], "m\nx\nm\n"),
+        ("a\n", ["-a", "+b", "*** End Patch"], "b\n"),
     ],
 )
 def test_a_chunk_finds_its_place(before, body, after):
@@ -83,7 +89,8 @@ def test_a_chunk_finds_its_place(before, body, after):
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
-        (["-b", "@@", "-a"], "not found in f"),
+        (["-b", "@@", "-a"], "must be in file order"),
+        (["@@ -1,2 +1,1 @@", "-a"], "no line numbers"),
         (["-a", "*** End of File"], "not found in f"),
         (["@@ nowhere", "-a"], "nowhere"),
         (["@@", "@@", "-a"], "no lines"),

@@ -141,4 +141,7 @@ def test_a_script_can_call_apply_patch_in_any_form_and_stays_in_its_sandbox(rig,
 
     perform(rig, client, thread, shell(f"cd d && apply_patch <<'EOF'\n{ADD.format('f')}\nEOF"))
     assert finished(client, "fileChange")[0]["changes"][0]["path"] == str(rig.workspace / "d" / "f")
+    perform(rig, client, thread, shell(f"cd a\\ b && apply_patch <<\\END-1\n{ADD.format('h')}\nEND-1"))
+    assert finished(client, "fileChange")[1]["changes"][0]["path"] == str(rig.workspace / "a b" / "h")
+    assert perform(rig, client, thread, shell(f"echo '{ADD.format('i')}' | sh -c 'env apply_patch'")).endswith("A i\n")
     assert "not a command" in perform(rig, client, thread, call("exec_command", cmd=ADD.format("g")))

@@ -58,8 +58,15 @@ def test_dynamic_tools_survive_a_restart_and_every_reply_reaches_the_model(rig, 
     client.turn(thread, "first")
     client = restart(rig, client)
     client.ask("thread/resume", threadId=thread)
-    word, image = {"type": "inputText", "text": "w"}, {"type": "inputImage", "imageUrl": "data:image/png;base64,AA=="}
-    replies = [(True, [word, image]), (False, [word]), (True, [word | {"text": "x" * 50_000}]), (True, [{"type": "?"}])]
+    word = {"type": "inputText", "text": "w"}
+    urls = ("data:image/png;base64,iVBORw0KGgo=", "data:image/png;base64,AA==", "file:///a.png")
+    images = [{"type": "inputImage", "imageUrl": url} for url in urls]
+    replies = [
+        (True, [word, *images]),
+        (False, [word]),
+        (True, [word | {"text": "x" * 50_000}]),
+        (True, [{"type": "?"}]),
+    ]
     rig.model.will(*(response(function("look", {"n": "unchecked"}, namespace="ide")) for _ in range(5)))
     turn = client.begin(thread, "go")
     for success, content in replies:
@@ -70,12 +77,17 @@ def test_dynamic_tools_survive_a_restart_and_every_reply_reaches_the_model(rig, 
 
     assert (asked["namespace"], asked["tool"], asked["arguments"]) == ("ide", "look", {"n": "unchecked"})
     assert offered(offered(rig.model.requests[-1])["ide"])["look"]["parameters"]["properties"] == {
-        "title": {"enum": ["x"]},
+        "title": {"type": "string", "enum": ["x"]},
         "list": {"type": "array", "items": {"type": "string"}},
         "n": {"type": "integer"},
     }
     both, failure, long, malformed = (item["output"] for item in outputs(rig.model.requests[-1]))
-    assert [part["type"] for part in both] == ["input_text", "input_image"] and failure == "w"
+    assert [part["type"] for part in both] == [
+        "input_text",
+        "input_image",
+        "input_text",
+        "input_text",
+    ] and failure == "w"
     assert 12_000 < len(long) < 12_200 and "no valid answer" in malformed
     statuses = [item["status"] for item in finished(client, "dynamicToolCall")]
     assert statuses == ["completed", "failed", "completed", "failed", "failed"]

@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import McpToolCall
 from appserver.support.clock import now_ms
+from appserver.support.images import image_part
 from appserver.support.jsons import Json, to_text, without_nulls
 from appserver.support.tasks import gather
 from appserver.tools.approvals import Approval, approve, may_ask
@@ -26,10 +27,11 @@ def mcp_offers(host: Host) -> Iterator[Offer]:
     namespaces: set[str] = set()
     for server in servers:
         namespace, names = _fit(f"mcp__{server.name}", MAX_NAMESPACE, namespaces), set[str]()
+        about = server.instructions or f"Tools of the {server.name} MCP server."
         for name, tool in server.tools.items():
             shown = _fit(name, MAX_PAIR - len(namespace), names)
             spec = function_spec(shown, str(tool.get("description") or ""), parameters(tool.get("inputSchema")))
-            yield Offer(spec, CallTool(server, name).prepare, (namespace, f"Tools of the {server.name} MCP server."))
+            yield Offer(spec, CallTool(server, name).prepare, (namespace, about))
     if servers:
         yield from filter(None, (tool.offer(host) for tool in (ListResources, ListTemplates, ReadResource)))
 
@@ -45,9 +47,7 @@ class CallTool(NamedTuple):
         hints = self.server.tools.get(self.tool, {}).get("annotations")
         hints = hints if isinstance(hints, dict) else {}
         with _shown(host, call, self.server.name, self.tool, hints.get("readOnlyHint") is True or None) as item:
-            await self._seek_approval(
-                host, call, hints.get("readOnlyHint") is True and not hints.get("destructiveHint")
-            )
+            await self._seek_approval(host, call, hints)
             began = now_ms()
             result = await self.server.call_tool(self.tool, call.arguments)
             item["result"] = {key: result.get(key) for key in ("content", "structuredContent", "_meta")}
@@ -59,10 +59,20 @@ class CallTool(NamedTuple):
             header += "\n" + parts.pop()["text"]
         return Report(fitted(host, [{"text": header}, *parts]), call, result)
 
-    async def _seek_approval(self, host: Host, call: Call, harmless: bool) -> None:
-        config, settings = self.server.config, host.settings
-        mode = ((own := config.tools.get(self.tool)) and own.approval_mode) or config.default_tools_approval_mode
-        if mode == "approve" or (mode != "prompt" and harmless):
+    def _needs_approval(self, hints: Json) -> bool:
+        config = self.server.config
+        own = config.tools.get(self.tool)
+        mode = (own and own.approval_mode) or config.default_tools_approval_mode
+        if mode in ("approve", "prompt"):
+            return mode == "prompt"
+        if hints.get("readOnlyHint") is True:
+            return bool(hints.get("destructiveHint"))
+        contained = hints.get("destructiveHint") is False and hints.get("openWorldHint") is False
+        return mode == "writes" or not contained
+
+    async def _seek_approval(self, host: Host, call: Call, hints: Json) -> None:
+        settings = host.settings
+        if not self._needs_approval(hints):
             return
         if settings.approval_policy == "never" and not settings.permissions.fenced:
             return
@@ -170,8 +180,10 @@ def _to_model(part: Json) -> Json:
     match part:
         case {"type": "text", "text": str(text)}:
             return {"text": text}
-        case {"type": "image", "data": str(data), "mimeType": "image/png" | "image/jpeg" | "image/gif" | "image/webp"}:
-            return {"type": "input_image", "image_url": f"data:{part['mimeType']};base64,{data}"}
+        case {"type": "image", "data": str(data)}:
+            return image_part(data)
+        case {"type": "audio"}:
+            return {"text": "(audio, which cannot be passed on)"}
     return {"text": to_text(part)}
 
 

@@ -29,6 +29,7 @@ class Server:
         self.status: Literal["starting", "connected", "failed"] = "starting"
         self.error: str | None = None
         self.info: Json | None = None
+        self.instructions = ""  # On how to use its tools, for the model.
         self.capabilities: Json = {}
         self.tools: dict[str, Json] = {}
         self.settled = anyio.Event()
@@ -105,7 +106,7 @@ class Server:
         return connect(self.config, self._cwd, self._exchange.receive)
 
     async def _start(self) -> None:
-        with anyio.fail_after(self.config.startup_timeout_sec):
+        with anyio.fail_after(self.config.startup_seconds):
             await self._initialize()
             await self._list_tools()
         self.status = "connected"
@@ -115,8 +116,10 @@ class Server:
         client = {"name": "appserver", "version": __version__}
         hello = {"protocolVersion": PROTOCOL, "capabilities": {"elicitation": {}}, "clientInfo": client}
         result = await self._ask("initialize", hello)
-        self.info = next(iter(_objects([result.get("serverInfo")])), None)
-        self.capabilities = next(iter(_objects([result.get("capabilities")])), {})
+        info, capabilities = result.get("serverInfo"), result.get("capabilities")
+        self.info = info if isinstance(info, dict) else None
+        self.capabilities = capabilities if isinstance(capabilities, dict) else {}
+        self.instructions = str(result.get("instructions") or "")
         self._transport.agree(str(result.get("protocolVersion", PROTOCOL)))
         await self._exchange.tell({"method": "notifications/initialized"})
         self._sessions += 1

@@ -31,8 +31,9 @@ class ApplyPatch(Tool):
     *** End Patch
 
     In an update, each line starts with a space (it stays), `-` (it goes) or `+` (it is new). Copy about three lines
-    that stay around each change, exactly. `@@` starts the next change, in file order; text after it names an earlier
-    line to search from. There are no line numbers. To rename, put `*** Move to: new/path` under the header."""
+    that stay around each change, exactly: `+` lines alone go to the end of the file. `@@` starts the next change, in
+    file order; text after it is one whole earlier line to search from. There are no line numbers. To rename, put
+    `*** Move to: new/path` under the header. Paths start from the working directory, and each may appear once."""
 
     name: ClassVar[str] = "apply_patch"
     exclusive: ClassVar[bool] = True

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import stat
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -47,9 +48,12 @@ def plan(sections: list[Section], cwd: str, readable: Callable[[str], bool]) -> 
             raise ToolError(f"Nothing was changed: {section.path} is not UTF-8 text.") from None
         except OSError as error:
             raise ToolError(f"Nothing was changed: {section.path}: {error.strerror or error}") from None
-    paths = [edit.real_path for change in changes for edit in change.edits]
-    if len(set(paths)) < len(paths):
-        raise ToolError("Nothing was changed: a file may appear only once in a patch.")
+    counts = Counter(edit.real_path for change in changes for edit in change.edits)
+    if twice := next((path for path, count in counts.items() if count > 1), None):
+        raise ToolError(
+            f"Nothing was changed: {twice} may appear only once in a patch. "
+            "Put all of its chunks under one header, or replace it whole with `*** Add File`."
+        )
     return changes
 
 
@@ -92,10 +96,8 @@ def _plan(section: Section, cwd: str, readable: Callable[[str], bool]) -> Change
     if not (readable(path) and readable(moved_to)):
         raise OSError("the permission profile denies it")
     # A link is written through, but is itself what a delete or a move removes.
-    target, entry = (
-        os.path.realpath(path),
-        os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)),
-    )
+    target = os.path.realpath(path)
+    entry = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
     before = _read(entry if section.kind == "delete" else target)
     if section.kind == "add":
         text = "".join(line + "\n" for chunk in section.chunks for _, line in chunk.lines).encode()
@@ -107,9 +109,8 @@ def _plan(section: Section, cwd: str, readable: Callable[[str], bool]) -> Change
     after = before._replace(data=patched(before.data.decode(), section.chunks, section.path).encode())
     if (destination := os.path.realpath(moved_to)) == target:
         return Change(section, path, None, [Edit(target, before, after)])
-    return Change(
-        section, path, moved_to, [Edit(entry, _read(entry), None), Edit(destination, _read(destination), after)]
-    )
+    edits = [Edit(entry, _read(entry), None), Edit(destination, _read(destination), after)]
+    return Change(section, path, moved_to, edits)
 
 
 @contextlib.contextmanager

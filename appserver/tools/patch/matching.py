@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import cached_property
 
-from appserver.tools.patch.syntax import Chunk
+from appserver.tools.patch.syntax import Chunk, Line
 from appserver.tools.tool import ToolError
 
 BOM = "\ufeff"
@@ -28,30 +28,60 @@ def patched(text: str, chunks: list[Chunk], path: str) -> str:
     file = _File(text.removeprefix(BOM))
     result: list[str] = []
     appended: list[str] = []
-    copied = position = 0
+    position = 0  # What lies before it is in `result`.
     for chunk in chunks:
-        if chunk.anchor is not None:
-            position = file.find([chunk.anchor], position, False, path) + 1
-        if all(mark == "+" for mark, _ in chunk.lines):
-            appended += [line + file.ending for _, line in chunk.lines]
+        lines, start = _place(file, chunk, position, path)
+        result += file.lines[position:start]
+        position = start
+        if not _old(lines):
+            appended += [line + file.ending for _, line in lines]
             continue
-        lines, position = _place(file, chunk, position, path)
-        result += file.lines[copied:position]
         for mark, line in lines:
-            result += {" ": file.lines[position : position + 1], "-": [], "+": [line + file.ending]}[mark]
-            position += mark != "+"
-        copied = position
-    return "".join([BOM if text.startswith(BOM) else "", *result, *file.lines[copied:], *appended])
+            if mark == "+":
+                result.append(line + file.ending)
+                continue
+            if mark == " ":
+                result.append(file.lines[position])
+            position += 1
+    return "".join([BOM if text.startswith(BOM) else "", *result, *file.lines[position:], *appended])
 
 
-def _place(file: "_File", chunk: Chunk, start: int, path: str) -> tuple[list[tuple[str, str]], int]:
-    try:
-        return chunk.lines, file.find([line for mark, line in chunk.lines if mark != "+"], start, chunk.at_end, path)
-    except ToolError:
-        # A blank line before the next header is more often spacing than context.
-        if chunk.lines[-1] != (" ", "") or not (old := [line for mark, line in chunk.lines[:-1] if mark != "+"]):
-            raise
-        return chunk.lines[:-1], file.find(old, start, chunk.at_end, path)
+def _place(file: "_File", chunk: Chunk, start: int, path: str) -> tuple[list[Line], int]:
+    """The chunk's lines as they fit the file, and where they begin."""
+    starts = [start]
+    if chunk.anchor is not None:
+        if (anchor := file.find([chunk.anchor], start)) is None:
+            advice = "Text after `@@` must be one whole line of the file, below the chunk before"
+            raise ToolError(f"Nothing was changed. {advice}. This was not found in {path}:\n{chunk.anchor}")
+        # Models often repeat that line as the first that stays.
+        starts = [anchor + 1, anchor] if chunk.lines[0][0] == " " else [anchor + 1]
+    if not _old(chunk.lines):
+        return chunk.lines, starts[0]
+    for first in starts:
+        for lines in (chunk.lines, _without_last_blank(chunk.lines)):
+            if (found := file.find(_old(lines), first, chunk.at_end)) is not None:
+                return lines, found
+    advice = "read it again"
+    if not chunk.at_end and file.find(_old(chunk.lines), 0) is not None:
+        advice = "they are there, but chunks must be in file order, below their `@@` line, and must not overlap"
+    listing = "\n".join(_old(chunk.lines))
+    raise ToolError(f"Nothing was changed. These lines were not found in {path}; {advice}:\n{listing}")
+
+
+def _old(lines: list[Line]) -> list[str]:
+    return [line for mark, line in lines if mark != "+"]
+
+
+def _without_last_blank(lines: list[Line]) -> list[Line]:
+    """A last old line that is empty is often only spacing, or the file's final newline taken for a line."""
+    old = [index for index, (mark, _) in enumerate(lines) if mark != "+"]
+    mark, text = lines[old[-1]]
+    if text or len(old) == 1:
+        return lines
+    added = lines[old[-1] + 1 :]
+    if mark == " ":
+        added = [("+", ""), *added]
+    return lines[: old[-1]] + (added[:-1] if added[-1:] == [("+", "")] else added)
 
 
 class _File:
@@ -66,7 +96,7 @@ class _File:
     def _bare(self) -> list[str]:
         return [line.removesuffix("\n").removesuffix("\r") for line in self.lines]
 
-    def find(self, wanted: list[str], start: int, at_end: bool, path: str) -> int:
+    def find(self, wanted: list[str], start: int, at_end: bool = False) -> int | None:
         last = len(self.lines) - len(wanted)
         for view in _PASSES:
             if view not in self._views:
@@ -75,5 +105,4 @@ class _File:
             for position in range(max(start, last) if at_end else start, last + 1):
                 if lines[position] == pattern[0] and lines[position : position + len(pattern)] == pattern:
                     return position
-        listing = "\n".join(wanted)
-        raise ToolError(f"Nothing was changed. These lines were not found in {path}; read it again:\n{listing}")
+        return None

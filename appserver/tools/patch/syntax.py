@@ -18,29 +18,30 @@ TEXT: /[^\n]+/
 """
 
 _HEADER = re.compile(r"\*\*\* (Add|Delete|Update) File: *(\S.*)")
+_KINDS: dict[str, "Kind"] = {"Add": "add", "Delete": "delete", "Update": "update"}
+_LINE_NUMBERS = re.compile(r"@@ -\d+(,\d+)? \+\d+(,\d+)? @@")
+
+Kind = Literal["add", "delete", "update"]
+Line = tuple[str, str]  # Its mark, which is " ", "-" or "+", and its text.
 
 
 @dataclass
 class Chunk:
     anchor: str | None = None
-    lines: list[tuple[str, str]] = field(default_factory=list)  # Each after its " ", "-" or "+".
+    lines: list[Line] = field(default_factory=list)
     at_end: bool = False
 
 
 @dataclass
 class Section:
-    kind: Literal["add", "delete", "update"]
+    kind: Kind
     path: str
     move_to: str | None = None
     chunks: list[Chunk] = field(default_factory=list)
 
 
 def parse_patch(text: str) -> list[Section]:
-    lines = text.strip().replace("\r\n", "\n").split("\n")
-    if len(lines) > 2 and re.fullmatch(r"""<<['"]?EOF['"]?""", lines[0].strip()) and lines[-1].strip() == "EOF":
-        lines = "\n".join(lines[1:-1]).strip().split("\n")
-    if len(lines) < 2 or (lines[0].strip(), lines[-1].strip()) != ("*** Begin Patch", "*** End Patch"):
-        raise ToolError("Invalid patch: its first line must be `*** Begin Patch` and its last `*** End Patch`.")
+    lines = _framed(text)
     sections: list[Section] = []
     for number, line in enumerate(lines[1:-1], 2):
         if not line.strip() and lines[number].startswith("+") and sections and sections[-1].kind == "add":
@@ -48,32 +49,46 @@ def parse_patch(text: str) -> list[Section]:
         # Inside an update, a leading space makes a line context, even one that looks like a header.
         in_update = bool(sections) and sections[-1].kind == "update"
         if header := _HEADER.fullmatch(line.rstrip() if in_update else line.strip()):
-            kinds: dict[str, Literal["add", "delete"]] = {"Add": "add", "Delete": "delete"}
-            sections.append(Section(kinds.get(header[1], "update"), header[2]))
+            sections.append(Section(_KINDS[header[1]], header[2]))
         elif fault := _add_line(sections[-1] if sections else None, line):
             raise ToolError(f"Invalid patch: line {number} ({line[:80]!r}): {fault}.")
     if not sections:
         raise ToolError("Invalid patch: it names no file.")
     for section in sections:
-        if section.kind == "update" and not (section.chunks and all(chunk.lines for chunk in section.chunks)):
-            raise ToolError(f"Invalid patch: the update of {section.path} has a chunk with no lines, or no chunk.")
+        if section.kind == "update" and not section.chunks:
+            raise ToolError(f"Invalid patch: the update of {section.path} has no chunk. Even a move needs one line.")
+        if not all(chunk.lines for chunk in section.chunks):
+            raise ToolError(f"Invalid patch: an `@@` in {section.path} has no lines under it. Give each change one.")
         if "\0" in section.path + (section.move_to or ""):
             raise ToolError("Invalid patch: a path holds a NUL character.")
     return sections
 
 
+def _framed(text: str) -> list[str]:
+    """The lines from `*** Begin Patch` to `*** End Patch`, without the wrappings that models put around them."""
+    lines = text.strip().replace("\r\n", "\n").split("\n")
+    if len(lines) > 2 and re.fullmatch(r"""<<['"]?EOF['"]?""", lines[0].strip()) and lines[-1].strip() == "EOF":
+        lines = "\n".join(lines[1:-1]).strip().split("\n")
+    if len(lines) < 2 or (lines[0].strip(), lines[-1].strip()) != ("*** Begin Patch", "*** End Patch"):
+        raise ToolError("Invalid patch: its first line must be `*** Begin Patch` and its last `*** End Patch`.")
+    while lines[-2] == "*** End Patch":
+        lines.pop()
+    return lines
+
+
 def _add_line(section: Section | None, line: str) -> str | None:
     """Returns what is wrong with the line, if anything."""
-    if section is None or section.kind == "delete" or (section.kind == "add" and not line.startswith("+")):
-        expected = (
-            "a line of a new file starts with `+`" if section and section.kind == "add" else "expected a file header"
-        )
-        return expected if line.strip() else None
+    if section is None or section.kind == "delete":
+        return "expected a file header" if line.strip() else None
+    if section.kind == "add" and not line.startswith("+"):
+        return "a line of a new file starts with `+`" if line.strip() else None
     chunks, marker = section.chunks, line.rstrip()
     if marker.startswith("*** Move to: ") and not chunks and not section.move_to:
         section.move_to = marker.removeprefix("*** Move to: ").strip()
     elif marker == "*** End of File" and chunks:
         chunks[-1].at_end = True
+    elif _LINE_NUMBERS.match(marker):
+        return "this format has no line numbers; write `@@` alone"
     elif marker == "@@" or marker.startswith("@@ "):
         if chunks and not chunks[-1].anchor and set(chunks[-1].lines) == {(" ", "")}:
             chunks.pop()  # Only spacing.
@@ -83,6 +98,7 @@ def _add_line(section: Section | None, line: str) -> str | None:
     elif chunks and chunks[-1].at_end:
         return "only `@@` or a file header can follow `*** End of File`" if marker else None
     else:
-        chunks += [] if chunks else [Chunk()]
+        if not chunks:
+            chunks.append(Chunk())
         chunks[-1].lines.append((line[:1] or " ", line[1:]))
     return None

@@ -1,10 +1,8 @@
 """`exec_command`: run a shell command."""
 
 import os
-import re
 import shlex
 import shutil
-import sys
 from collections.abc import Hashable
 from typing import ClassVar, Literal
 
@@ -22,7 +20,8 @@ from appserver.tools.host import Host
 from appserver.tools.patch.apply_patch import ApplyPatch
 from appserver.tools.shell import sandbox
 from appserver.tools.shell.environment import UNATTENDED, inherited
-from appserver.tools.shell.policy import Ruling, judge, looks_denied, offers_rerun
+from appserver.tools.shell.patches import lone_patch, with_apply_patch
+from appserver.tools.shell.policy import Ruling, judge, looks_denied, offers_rerun, proposed_rule
 from appserver.tools.shell.rules import allow_prefix, load_rules
 from appserver.tools.shell.script import SHELLS, command_actions, read_script
 from appserver.tools.shell.session import Session
@@ -31,16 +30,14 @@ from appserver.tools.tool import Action, Call, Output, Report, Tool, ToolError
 MAX_SESSIONS = 64
 MAX_COMMAND = 120 << 10  # Linux takes no argument over 128 KiB, and we may add to it.
 TERMINAL = (24, 80)
+SYSTEM_PATH = "/bin:/usr/bin:/usr/local/bin:/opt/homebrew/bin"
 RERUN = Ruling(ask=True, fenced=False, reason="The sandbox seems to have stopped this. Run it again, outside?")
-
-_HEREDOC = (
-    r"""\s*(?:cd\s+([\w./-]+|'[^']*'|"[^"$`\\]*")\s*&&\s*)?apply_?patch\s*<<-?\s*(['"]?)(\w+)\2[ \t]*\n(.*)\n\3\s*"""
-)
 
 
 class ExecCommand(Tool):
     """Run a shell command, and get its exit code and output. If it is still running after `yield_time_ms`, you get a
-    session ID to use with write_stdin. Commands that you call for together run at the same time."""
+    session ID to use with write_stdin: start a server that way, not with `&`. Each command gets a fresh shell, and
+    those that you call for together run at the same time."""
 
     name: ClassVar[str] = "exec_command"
 
@@ -68,9 +65,9 @@ class ExecCommand(Tool):
     def prepare(cls, arguments: Json) -> Action:
         command = super().prepare(arguments)
         assert isinstance(command, cls)
-        heredoc = re.fullmatch(_HEREDOC, command.cmd, re.DOTALL)
-        if heredoc and heredoc[3] not in heredoc[4].split("\n"):
-            return ApplyPatch.within(os.path.join(command.workdir, (heredoc[1] or "").strip("'\"")), heredoc[4])
+        if found := lone_patch(command.cmd):
+            folder, patch = found
+            return ApplyPatch.within(os.path.join(command.workdir, folder), patch)
         if command.cmd.lstrip().startswith("*** Begin Patch"):
             raise ToolError("That is a patch, not a command. Give it to apply_patch.")
         if len(command.cmd.encode()) >= MAX_COMMAND or "\0" in command.cmd + command.workdir + (command.shell or ""):
@@ -79,7 +76,8 @@ class ExecCommand(Tool):
 
     async def run(self, host: Host, call: Call) -> Output | Report:
         sessions = host.toolkit.sessions
-        item = _item(call.id, self._argv(self.cmd), os.path.normpath(os.path.join(host.settings.cwd, self.workdir)))
+        workdir = os.path.normpath(os.path.join(host.settings.cwd, self.workdir))
+        item = _item(call.id, self._argv(host, self.cmd), workdir)
         ruling = self._judge(host)
         if offers_rerun(host.settings) and self._grant(item, fenced=False) in host.toolkit.grants:
             ruling = ruling._replace(fenced=False)  # Its rerun is granted, and running it twice could do harm.
@@ -110,51 +108,57 @@ class ExecCommand(Tool):
         settings, item = host.settings, session.item
         if ruling.ask:
             await self._seek_approval(host, session.call, item, ruling)
-        ids = {"THREAD": host.stage.ids["threadId"], "SESSION": host.toolkit.session_id, "TOOL_CALL": item["id"]}
         env = inherited(host.config.values.shell_environment_policy) | UNATTENDED
-        env |= {f"CODEX_{name}_ID": value for name, value in ids.items()}
+        env["CODEX_THREAD_ID"] = host.stage.ids["threadId"]
+        env["CODEX_SESSION_ID"] = host.toolkit.session_id
+        env["CODEX_TOOL_CALL_ID"] = item["id"]
         fence = (settings.permissions, settings.cwd) if ruling.fenced else None
-        argv, terminal = self._argv(_with_apply_patch(self.cmd)), TERMINAL if self.tty else None
+        argv = self._argv(host, with_apply_patch(self.cmd))
+        terminal = TERMINAL if self.tty else None
         launching = sandbox.launch(argv, item["cwd"], env, fence, merge=True, terminal=terminal)
         session.start(host.toolkit.tasks, launching, escalated=settings.permissions.fenced and not ruling.fenced)
         host.toolkit.sessions[session.id] = session
         waiting = max(250, min(self.yield_time_ms, 30_000))
         return await session.collect(waiting, output_budget(host, self.max_output_tokens))
 
-    def _argv(self, script: str) -> list[str]:
-        return [self._shell(), "-lc" if self.login else "-c", script]
+    def _argv(self, host: Host, script: str) -> list[str]:
+        return [self._shell(), "-lc" if self.login and host.config.values.allow_login_shell else "-c", script]
 
     def _shell(self) -> str:
         """Only a system's shell: approvals and rules judge the script, so what reads it must be what it seems."""
         if not self.shell or self.shell == user_shell():
             return user_shell()
         name = os.path.basename(self.shell)
-        if name in SHELLS and (found := shutil.which(name, path="/bin:/usr/bin:/usr/local/bin:/opt/homebrew/bin")):
-            return found
-        raise ToolError(f"`shell` must be one of {', '.join(sorted(SHELLS))}, and installed. Run others from `cmd`.")
+        if name not in SHELLS:
+            raise ToolError(f"`shell` must be one of {', '.join(sorted(SHELLS))}. Leave it out to use the user's.")
+        return shutil.which(name, path=SYSTEM_PATH) or user_shell()
 
     def _judge(self, host: Host) -> Ruling:
         try:
-            rules = load_rules(host.config.home)
+            rules = load_rules(*host.config.layer_folders)
         except ValueError as error:
             raise ToolError(f"No command can run until the user mends their rules: {error}") from None
         permissions, cwd = host.settings.permissions, host.settings.cwd
         have_sandbox = not permissions.fenced or bool(sandbox.find_bwrap(access_rules(permissions, cwd)))
-        return judge(self.cmd, self.sandbox_permissions == "require_escalated", host.settings, rules, have_sandbox)
+        escalate = self.sandbox_permissions == "require_escalated"
+        return judge(self._argv(host, self.cmd), escalate, host.settings, rules, have_sandbox)
 
     async def _seek_approval(self, host: Host, call: Call, item: CommandExecution, ruling: Ruling) -> None:
-        script = read_script(self.cmd)
-        words = script.commands[0] if script.plain and script.commands else None
-        # A model may not slip in a rule for some other command.
-        own = self.prefix_rule and any(c[: len(self.prefix_rule)] == self.prefix_rule for c in script.commands)
-        prefix = self.prefix_rule if own else words
-        amendment = [{"acceptWithExecpolicyAmendment": {"execpolicy_amendment": prefix}}] if prefix else []
+        prefix = proposed_rule(self._argv(host, self.cmd), self.prefix_rule)
+        amendment = {"acceptWithExecpolicyAmendment": {"execpolicy_amendment": prefix}}
         reason = "\n".join(filter(None, (self.justification, ruling.reason))) or None
-        where = {"command": item["command"], "cwd": item["cwd"]}
-        params: Json = where | {"kind": "command", "itemId": call.id, "reason": reason, "startedAtMs": now_ms()}
-        params |= {"commandActions": item["commandActions"], "proposedExecpolicyAmendment": prefix}
-        params |= {"availableDecisions": ["accept", *amendment, "cancel"]}
-        action = {"type": "command", "source": "unifiedExec", **where}
+        params: Json = {
+            "kind": "command",
+            "itemId": call.id,
+            "command": item["command"],
+            "cwd": item["cwd"],
+            "commandActions": item["commandActions"],
+            "reason": reason,
+            "proposedExecpolicyAmendment": prefix,
+            "availableDecisions": ["accept", amendment, "cancel"],
+            "startedAtMs": now_ms(),
+        }
+        action = {"type": "command", "source": "unifiedExec", "command": item["command"], "cwd": item["cwd"]}
         grants = [self._grant(item, ruling.fenced)]
         approval = Approval(call, action, reason, grants, "item/commandExecution/requestApproval", params)
         if allowed := await approve(host, approval):
@@ -167,13 +171,6 @@ class ExecCommand(Tool):
         script = read_script(self.cmd)
         words = tuple(script.commands[0]) if script.plain and len(script.commands) == 1 else self.cmd
         return words, item["cwd"], fenced, self.tty
-
-
-def _with_apply_patch(script: str) -> str:
-    """As a function, since a login profile may reset `PATH`. It shares the first line, so line numbers hold."""
-    names = [name for name in ("apply_patch", "applypatch") if name in script]
-    program = f'{shlex.quote(sys.executable)} -P -m appserver.tools.patch "$@"'
-    return "".join(f"{name}() {{ {program}; }}; " for name in names) + script
 
 
 def _item(call_id: str, argv: list[str], workdir: str) -> CommandExecution:

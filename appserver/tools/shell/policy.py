@@ -1,5 +1,6 @@
 """Whether a command runs, is asked about or is refused, and whether it is fenced. It does no I/O."""
 
+import os
 import re
 from typing import NamedTuple
 
@@ -8,12 +9,28 @@ from appserver.protocol.items import CommandExecution
 from appserver.tools.approvals import may_ask
 from appserver.tools.shell.rules import Rule
 from appserver.tools.shell.sandbox import REMEDY
-from appserver.tools.shell.script import is_destructive, possible_commands, read_script
+from appserver.tools.shell.script import SHELLS, WRAPPERS, is_destructive, possible_commands, read_script
 from appserver.tools.tool import ToolError
 
 _DENIAL = (
     "permission denied|not permitted|read-only file system|network is unreachable|could not resolve|name resolution"
 )
+# A rule that names one of these and no more would allow any command at all.
+_RUN_ANYTHING = {
+    *SHELLS,
+    *WRAPPERS,
+    "git",
+    "python",
+    "pypy",
+    "node",
+    "deno",
+    "perl",
+    "ruby",
+    "php",
+    "lua",
+    "npx",
+    "uvx",
+}
 
 
 class Ruling(NamedTuple):
@@ -22,16 +39,16 @@ class Ruling(NamedTuple):
     reason: str | None = None
 
 
-def judge(script: str, escalate: bool, settings: Settings, rules: list[Rule], have_sandbox: bool) -> Ruling:
-    """Raises ToolError for a refusal."""
-    commands = list(possible_commands(script))
+def judge(argv: list[str], escalate: bool, settings: Settings, rules: list[Rule], have_sandbox: bool) -> Ruling:
+    """`argv` is a shell, its option and the script. Raises ToolError for a refusal."""
+    commands = list(possible_commands(argv[-1]))
     matched = {rule.decision: rule for rule in reversed(rules) if any(map(rule.covers, commands))}
     if rule := matched.get("forbidden"):
         raise ToolError(f"Refused by the user's rules: {rule.justification or 'this command is forbidden'}")
     prompt = matched.get("prompt")
     if prompt and not may_ask(settings, "rules"):
         raise ToolError("Refused: the user's rules want approval for this command, and approvals are off.")
-    if "allow" in matched and not prompt and _allowed(script, rules):
+    if not prompt and _allowed(argv, [rule for rule in rules if rule.decision == "allow"]):
         return Ruling(ask=False, fenced=False)
 
     fenced, destructive = settings.permissions.fenced, any(map(is_destructive, commands))
@@ -48,6 +65,20 @@ def judge(script: str, escalate: bool, settings: Settings, rules: list[Rule], ha
     return Ruling(ask, fenced and not escalate, prompt.justification if prompt else None)
 
 
+def proposed_rule(argv: list[str], suggested: list[str] | None) -> list[str]:
+    """The words that the user is offered to allow for good. The model's suggestion must fit all that it would run."""
+    script = read_script(argv[-1])
+    if not (script.plain and script.commands):
+        return argv
+    if (
+        suggested
+        and not _too_broad(suggested)
+        and all(words[: len(suggested)] == suggested for words in script.commands)
+    ):
+        return suggested
+    return script.commands[0]
+
+
 def offers_rerun(settings: Settings) -> bool:
     """Whether to ask about running a command again, outside the sandbox that stopped it."""
     granular = isinstance(settings.approval_policy, dict)
@@ -59,6 +90,14 @@ def looks_denied(item: CommandExecution) -> bool:
     return (item["exitCode"] or 0) > 0 and bool(re.search(_DENIAL, (item["aggregatedOutput"] or "").lower()))
 
 
-def _allowed(text: str, rules: list[Rule]) -> bool:
-    script, allowing = read_script(text), [rule for rule in rules if rule.decision == "allow"]
-    return script.plain and all(any(rule.covers(words) for rule in allowing) for words in script.commands)
+def _allowed(argv: list[str], rules: list[Rule]) -> bool:
+    """A script that cannot be read word by word is allowed only by a rule that spells all of it out."""
+    script = read_script(argv[-1])
+    if script.plain and script.commands:
+        return all(any(rule.covers(words) for rule in rules) for words in script.commands)
+    return any(len(rule.pattern) == len(argv) and rule.covers(argv) for rule in rules)
+
+
+def _too_broad(prefix: list[str]) -> bool:
+    program = os.path.basename(prefix[0]).rstrip("0123456789.")
+    return program in _RUN_ANYTHING and all(word.startswith("-") for word in prefix[1:])

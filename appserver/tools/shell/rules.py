@@ -1,4 +1,4 @@
-"""Prefix rules in the home's `rules/*.rules`. They are parsed as literals, never executed."""
+"""Prefix rules in `rules/*.rules`. They are parsed as literals, never executed."""
 
 import ast
 import json
@@ -21,10 +21,10 @@ class Rule(NamedTuple):
         return len(words) >= len(self.pattern) and all(w in ok for w, ok in zip(words, self.pattern, strict=False))
 
 
-def load_rules(home: Path) -> list[Rule]:
+def load_rules(*folders: Path) -> list[Rule]:
     """Raises ValueError, naming the file: skipping a broken one would lift what it forbids."""
     rules: list[Rule] = []
-    for path in sorted((home / "rules").glob("*.rules")):
+    for path in (path for folder in folders for path in sorted(folder.glob("rules/*.rules"))):
         try:
             rules += parse_rules(read_text(path))
         except (OSError, ValueError) as error:
@@ -54,12 +54,15 @@ def parse_rules(text: str) -> tuple[Rule, ...]:
             case ast.Expr(ast.Call(ast.Name("network_rule" | "host_executable")) | ast.Constant()):
                 pass  # The reference's, for features that we do not have.
             case _:
-                raise ValueError(f"line {statement.lineno}: expected prefix_rule(...)")
+                raise ValueError(
+                    f"line {statement.lineno}: expected prefix_rule(...); variables and loops are not read"
+                )
     return tuple(rules)
 
 
 def _rule(call: ast.Call) -> Rule:
-    given = dict(zip(("pattern", "decision"), call.args, strict=False)) | {k.arg or "": k.value for k in call.keywords}
+    given = dict(zip(("pattern", "decision"), call.args, strict=False))
+    given |= {keyword.arg or "": keyword.value for keyword in call.keywords}
     try:
         fields = {name: ast.literal_eval(value) for name, value in given.items()}
     except (ValueError, TypeError, RecursionError):

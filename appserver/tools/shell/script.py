@@ -7,21 +7,27 @@ What must be asked about is looked for generously: inside substitutions, behind 
 import itertools
 import os
 import re
-import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from appserver.protocol.items import CommandAction
+from appserver.tools.shell.actions import describe
 
 _TOKEN = re.compile(
-    r"""(?P<space>[ \t]+) | (?P<joint>&&|\|\||[;|\n]) | (?P<word>[\w%+,./:=@-]+) | '(?P<single>[^']*)'
-    | "(?P<double>(?:[^"\\]|\\.)*)" | \\(?P<escaped>.) | (?<![^\s;])(?P<comment>\#[^\n]*)
-    | (?<!<)<<-?[ \t]*['"\\]?(?P<heredoc>[A-Za-z_][\w-]*)['"]? | (?P<other>.)""",
+    r"""(?P<space>[ \t]+)
+    | (?P<joint>&&|\|\||[;|\n])
+    | (?P<word>[\w%+,./:=@-]+)
+    | '(?P<single>[^']*)'
+    | "(?P<double>(?:[^"\\]|\\.)*)"
+    | \\(?P<escaped>.)
+    | (?<![^\s;])(?P<comment>\#[^\n]*)
+    | (?<!<)<<-?[ \t]*['"\\]?(?P<heredoc>[A-Za-z_][\w-]*)['"]?
+    | (?P<other>.)""",
     re.VERBOSE | re.DOTALL,
 )
 _LINE = re.compile(r".*\n")
 _SUBSTITUTION = re.compile(r"\$\([^()]*\)|`[^`]*`")
-_WRAPPERS = {"sudo", "doas", "env", "command", "exec", "eval", "nohup", "nice", "time", "timeout", "xargs", "find"}
+WRAPPERS = {"sudo", "doas", "env", "command", "exec", "eval", "nohup", "nice", "time", "timeout", "xargs", "find"}
 _KEYWORDS = frozenset({"if", "then", "elif", "else", "while", "until", "do", "!", "{"})
 SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh"})
 _MAX_NESTING = 4
@@ -51,7 +57,8 @@ def read_script(text: str) -> Script:
             plain = False  # An assignment, or zsh's `=name`.
         ends_command = kind == "joint" or (kind == "other" and part in "&()`")
         if ends_command or kind == "space" or (kind == "other" and part in "<>"):
-            commands[-1] += ["".join(word)] if word else []
+            if word:
+                commands[-1].append("".join(word))
             word = []
             if ends_command:
                 commands.append([])
@@ -61,42 +68,68 @@ def read_script(text: str) -> Script:
 
 
 def _tokens(text: str) -> Iterator[tuple[str, str]]:
-    position, opened = 0, []
+    """Each one's kind and text. A here-document is one token, after the line that opens it."""
+    position, openers = 0, []
     while token := _TOKEN.match(text, position):
         kind, position = token.lastgroup or "", token.end()
         yield kind, token[kind]
         if kind == "heredoc":
-            opened.append(token)
-        if token[0] == "\n":
-            for opener in opened:
-                lines = []
-                for line in _LINE.finditer(text, position):
-                    position = line.end()
-                    if line[0].strip() == opener["heredoc"]:
-                        break
-                    lines.append(line[0])
-                yield "document", (document := "".join(lines))
-                for substitution in () if re.search(r"""['"\\]""", opener[0]) else _SUBSTITUTION.findall(document):
-                    yield from (("double", substitution), ("joint", ";"))
-            opened.clear()
+            openers.append(token)
+        while token[0] == "\n" and openers:
+            opener = openers.pop(0)
+            document, position = _document(text, position, opener["heredoc"])
+            yield "document", document
+            if not re.search(r"""['"\\]""", opener[0]):  # With its end unquoted, the shell runs its substitutions.
+                for substitution in _SUBSTITUTION.findall(document):
+                    yield "double", substitution
+                    yield "joint", ";"
+
+
+def _document(text: str, start: int, last_line: str) -> tuple[str, int]:
+    """A here-document, and the position after it."""
+    for line in _LINE.finditer(text, start):
+        if line[0].strip() == last_line:
+            return text[start : line.start()], line.end()
+    return text[start:], len(text)
 
 
 def possible_commands(text: str, depth: int = _MAX_NESTING) -> Iterator[list[str]]:
-    """Every command that the script can be seen to run, with its program's folder taken off."""
-    script, any_shell = read_script(text), False
+    """Every command that the script can be seen to run, as written and with its program's folder taken off."""
+    script = read_script(text)
     for words in script.commands:
-        start = next((n for n, w in enumerate(words) if w not in _KEYWORDS and not re.match(r"\w+=", w)), len(words))
-        wrapped = start < len(words) and os.path.basename(words[start]) in _WRAPPERS
-        for position in range(start, min(len(words), start + (_MAX_WRAPPED if wrapped else 1))):
-            yield words[position:]
-            yield [os.path.basename(words[position]), *words[position + 1 :]]
-        runs_text = any(os.path.basename(w) in (*SHELLS, "eval") for w in words[start : start + _MAX_WRAPPED])
-        any_shell |= runs_text
-        for before, inner in itertools.pairwise(["", *words] if depth else ()):
-            if "$(" in inner or "`" in inner or (runs_text and (" " in inner or before in ("-c", "-lc"))):
-                yield from possible_commands(inner, depth - 1)
-    for document in script.documents if depth and any_shell else ():
-        yield from possible_commands(document, depth - 1)
+        for program, *arguments in _unwrapped(words):
+            yield [program, *arguments]
+            yield [os.path.basename(program), *arguments]
+    if depth:
+        for inner in _inner_scripts(script):
+            yield from possible_commands(inner, depth - 1)
+
+
+def _unwrapped(words: list[str]) -> list[list[str]]:
+    """The command itself and, behind a wrapper such as `sudo`, each place where the real one may start."""
+    words = _from_program(words)
+    starts = _MAX_WRAPPED if words and os.path.basename(words[0]) in WRAPPERS else 1
+    return [words[start:] for start in range(min(starts, len(words)))]
+
+
+def _inner_scripts(script: Script) -> Iterator[str]:
+    """Words with a substitution in them, and whatever is handed to a shell."""
+    for words in script.commands:
+        to_shell = _runs_text(words)
+        for before, word in itertools.pairwise(["", *words]):
+            if "$(" in word or "`" in word or (to_shell and (" " in word or before in ("-c", "-lc"))):
+                yield word
+    if any(map(_runs_text, script.commands)):
+        yield from script.documents
+
+
+def _runs_text(words: list[str]) -> bool:
+    return any(os.path.basename(word) in (*SHELLS, "eval") for word in _from_program(words)[:_MAX_WRAPPED])
+
+
+def _from_program(words: list[str]) -> list[str]:
+    """Without the keywords and assignments that lead up to the program."""
+    return list(itertools.dropwhile(lambda word: word in _KEYWORDS or re.match(r"\w+=", word), words))
 
 
 def is_destructive(words: list[str]) -> bool:
@@ -107,26 +140,5 @@ def is_destructive(words: list[str]) -> bool:
 def command_actions(text: str, cwd: str) -> list[CommandAction]:
     """What clients show in place of the script, if all that it does is look."""
     script = read_script(text)
-    actions = [_action(words, cwd) for words in script.commands] if script.plain else []
-    return (
-        [action for action in actions if action] if actions and all(actions) else [{"type": "unknown", "command": text}]
-    )
-
-
-def _action(words: list[str], cwd: str) -> CommandAction | None:
-    command, operands = shlex.join(words), [word for word in words[1:] if not word.startswith("-")]
-    match words:
-        case ["cat", *_] if len(operands) == 1:
-            path = operands[0]
-        case ["head" | "tail", "-n", _, path] | ["head" | "tail", path] if not path.startswith("-"):
-            pass
-        case ["sed", "-n", lines, path] if re.fullmatch(r"\d+(,\d+)?p", lines):
-            pass
-        case ["ls", *_] | ["rg", "--files", *_]:
-            return {"type": "listFiles", "command": command, "path": operands[0] if operands else None}
-        case ["rg" | "grep", *_] if operands and not any(word.startswith("--pre") for word in words):
-            where = operands[1] if len(operands) > 1 else None
-            return {"type": "search", "command": command, "query": operands[0], "path": where}
-        case _:
-            return None
-    return {"type": "read", "command": command, "name": os.path.basename(path), "path": os.path.join(cwd, path)}
+    actions = describe(script.commands, cwd) if script.plain else []
+    return actions or [{"type": "unknown", "command": text}]

@@ -67,12 +67,11 @@ class Session:
             await self.exited.wait()
         unread, self._unread = self._unread, HeadAndTail(KEPT)
         text, over = budget.fit(unread.text(), unread.size, unread.lines), self.exited.is_set()
+        state = f"exited with code {self.item['exitCode']}" if over else f"running with session ID {self.id}"
         lines = (
             f"Chunk ID: {os.urandom(3).hex()}",
             f"Wall time: {(now_ms() - began) / 1000:.4f} seconds",
-            f"Process exited with code {self.item['exitCode']}"
-            if over
-            else f"Process running with session ID {self.id}",
+            f"Process {state}",
             f"Original token count: {tokens(unread.size)}",
             f"Output:\n{text}",
         )

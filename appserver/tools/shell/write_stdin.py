@@ -68,7 +68,15 @@ class WriteStdin(Tool):
         item, reason = session.item, f"Type {self.chars!r} into a terminal that is outside the sandbox."
         shared = {"approvalId": new_id(), "cwd": item["cwd"]}
         action = shared | {"type": "writeStdin", "processId": str(session.id), "stdin": self.chars}
-        params: Json = shared | {"kind": "writeStdin", "itemId": item["id"], "reason": reason, "startedAtMs": now_ms()}
-        params |= {"command": item["command"], "commandActions": item["commandActions"]}
-        params |= {"proposedExecpolicyAmendment": None, "availableDecisions": ["accept", "cancel"]}
+        params: Json = {
+            **shared,
+            "kind": "writeStdin",
+            "itemId": item["id"],
+            "command": item["command"],
+            "commandActions": item["commandActions"],
+            "reason": reason,
+            "proposedExecpolicyAmendment": None,
+            "availableDecisions": ["accept", "cancel"],
+            "startedAtMs": now_ms(),
+        }
         await approve(host, Approval(call, action, reason, (), "item/commandExecution/requestApproval", params))
