@@ -31,8 +31,9 @@ def reply(body):
         return say("ok")
     if told := re.search(rf"square of {asked[-1]}: (\d+)", json.dumps(outputs(request))):
         return say("The square ", f"is {told[1]}")
-    if request["input"][-1] in outputs(request) and "square of" in json.dumps(request["input"][-2]):
-        return say(f"The command failed: {request['input'][-1]['output']}")
+    *_, before, last = request["input"]
+    if last in outputs(request) and "square of" in json.dumps(before):  # Running it again would never end.
+        return say(f"The command failed: {last['output']}")
     return shell(f'echo "square of {asked[-1]}: $(({asked[-1]} * {asked[-1]}))"')
 
 

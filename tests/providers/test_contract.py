@@ -15,6 +15,7 @@ from appserver.protocol.responses import message, text_of
 from appserver.providers.anthropic import Anthropic
 from appserver.providers.chat import Chat
 from appserver.providers.events import ItemAdded, ModelError, Usage
+from appserver.providers.reply import OPENING_REASONING
 from appserver.providers.responses import Responses
 from tests.support.apis import APIS, Answer, Refusal
 from tests.support.asking import IMAGE, PIXEL, ask, call, namespace, request, result, tool, user
@@ -205,6 +206,7 @@ def test_any_past_is_accepted_and_nothing_is_lost(wire_api, api, past, tools):
         assert text_of(item.get("content") or item.get("output")) in json.dumps(body)
 
 
+THOUGHT = {"type": "reasoning", "summary": [], "encrypted_content": 'anthropic:{"type":"redacted_thinking"}'}
 ids = st.sampled_from(["a", "b", "call", "call_1", "f:0", "x" * 50, ""])
 texts = st.sampled_from(["", " \n", "text"])
 items = st.one_of(
@@ -213,7 +215,7 @@ items = st.one_of(
     st.builds(call, ids, st.sampled_from(["run", "made up", "n" * 80])),
     st.builds(lambda id, arguments: call(id) | {"arguments": arguments}, ids, st.sampled_from(["{", "[]", ""])),
     st.builds(result, ids, texts | st.just([IMAGE]) | st.just([])),
-    st.just({"type": "reasoning", "summary": [], "encrypted_content": 'anthropic:{"type":"redacted_thinking"}'}),
+    st.sampled_from([THOUGHT, THOUGHT | {"id": OPENING_REASONING}]),
     st.sampled_from([PATCH, {"type": "web_search_call"}, {"type": "local_shell_call", "call_id": "a", "action": {}}]),
 )
 
