@@ -69,7 +69,7 @@ def _config(config: Config, hooks: Declared) -> Iterator[Finding]:
                 "mcp", "fault" if server.required else "warning", problem, "Install it, or give its full path."
             )
     try:
-        load_rules(config.home)
+        load_rules(*config.layer_folders)
     except ValueError as error:
         yield Finding("rules", "fault", str(error), "Mend that line. No command runs until then.")
 
@@ -81,9 +81,8 @@ def _credentials(setup: Setup) -> Iterator[Finding]:
     else:
         yield Finding("credentials", "ok", f"the provider `{provider.id}` has what it needs (it was not contacted)")
     if not setup.settings.model and provider.id != "llamacpp" and provider.config.wire_api != "scripted":
-        yield Finding(
-            "config", "fault", f"the provider `{provider.id}` has no default model", "Set `model` in config.toml."
-        )
+        problem = f"no model is set, so the first that the provider `{provider.id}` lists is used"
+        yield Finding("config", "warning", problem, "Set `model` in config.toml.")
     if auth.exists() and auth.stat().st_mode & 0o077:
         yield Finding("credentials", "warning", f"others can read {auth}", f"Run `chmod 600 {auth}`.")
 

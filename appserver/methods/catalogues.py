@@ -60,6 +60,8 @@ async def skills(call: Call, params: CwdsParams) -> SkillsListResponse:
         except ConfigError as error:
             return {"cwd": cwd, "skills": [], "errors": [{"path": cwd, "message": error.message}]}
 
+    for thread in call.manager.loaded.values():
+        thread.forget_skills()  # What a client is shown, it must be able to use.
     return {"data": [entry(absolute_cwd(cwd)) for cwd in params.cwds or ["."]]}
 
 

@@ -29,6 +29,7 @@ METHODS = {
     "thread/goal/set": "goals.set_goal",
     "thread/goal/get": "goals.get_goal",
     "thread/goal/clear": "goals.clear_goal",
+    "thread/shellCommand": "terminals.shell_command",
     "thread/backgroundTerminals/list": "terminals.list_terminals",
     "thread/backgroundTerminals/terminate": "terminals.terminate",
     "thread/backgroundTerminals/clean": "terminals.clean",

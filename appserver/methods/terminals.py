@@ -1,21 +1,30 @@
-"""The commands that a thread's model has left running."""
-
-from typing import TYPE_CHECKING
+"""The commands of a thread: one that its user types, and those that are left running."""
 
 from appserver.methods.call import Call
 from appserver.methods.paging import by_offset
 from appserver.protocol.base import Empty, ThreadParams
 from appserver.protocol.commands import (
+    ShellCommandParams,
     Terminal,
     TerminalListParams,
     TerminalListResponse,
     TerminateParams,
     TerminateResponse,
 )
+from appserver.protocol.errors import RpcError
 from appserver.support.tasks import gather
+from appserver.threads.user_shell import run_for_user
+from appserver.tools.shell.session import Session
 
-if TYPE_CHECKING:
-    from appserver.tools.shell.session import Session
+
+async def shell_command(call: Call, params: ShellCommandParams) -> Empty:
+    thread = call.manager.get(params.thread_id)
+    if not params.command.strip():
+        raise RpcError("command must not be empty")
+    if "\0" in params.command:
+        raise RpcError("command must not hold a NUL character")
+    await run_for_user(thread, params.command.strip(), params.timeout_ms)
+    return {}
 
 
 async def list_terminals(call: Call, params: TerminalListParams) -> TerminalListResponse:
@@ -38,6 +47,6 @@ async def clean(call: Call, params: ThreadParams) -> Empty:
     return {}
 
 
-def _live(call: Call, params: ThreadParams) -> dict[str, "Session"]:
+def _live(call: Call, params: ThreadParams) -> dict[str, Session]:
     sessions = call.manager.get(params.thread_id).toolkit.sessions
     return {str(key): session for key, session in sorted(sessions.items()) if not session.exited.is_set()}

@@ -29,6 +29,7 @@ from appserver.threads import opening
 from appserver.threads.manager import check_id
 from appserver.threads.setup import set_up
 from appserver.threads.thread import Thread
+from appserver.tools.shell.rules import load_rules
 
 TRUST_BYPASSED = "Hooks run without being trusted, as `bypass_hook_trust` is set."
 
@@ -155,7 +156,12 @@ def _announce(call: Call, thread: Thread) -> None:
 
 def _warn(call: Call, thread: Thread) -> None:
     bypass = [TRUST_BYPASSED] if thread.config.values.bypass_hook_trust else []
-    for summary in (*thread.config.warnings, *bypass):
+    summaries = [*thread.config.warnings, *bypass]
+    try:
+        load_rules(*thread.config.layer_folders)
+    except ValueError as error:
+        summaries.append(f"No command can run until this is mended: {error}")
+    for summary in summaries:
         call.connection.notify("configWarning", {"summary": summary, "details": None})
     damage = thread.rollout.warning if isinstance(thread.rollout, StoredRollout) else None
     for text in filter(None, (*thread.hooks.declared.warnings, *bypass, damage)):

@@ -9,6 +9,11 @@ from appserver.protocol.base import Count, PageParams, Params, ThreadParams
 from appserver.protocol.policies import SandboxPolicy
 
 
+class ShellCommandParams(ThreadParams):
+    command: str
+    timeout_ms: Annotated[int, Field(ge=0, lt=1 << 63)] = 3_600_000
+
+
 class TerminalSize(TypedDict):
     rows: Annotated[int, Field(ge=0, lt=1 << 16)]
     cols: Annotated[int, Field(ge=0, lt=1 << 16)]

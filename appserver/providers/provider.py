@@ -1,6 +1,7 @@
 """A thread's way to its model. Adapters and the HTTP client are imported when a request first needs them."""
 
 import contextlib
+import pkgutil
 import re
 from collections import defaultdict
 from dataclasses import replace
@@ -13,13 +14,19 @@ from appserver.providers.adapter import Adapter
 from appserver.providers.catalog import OPENAI_MODELS, ModelInfo, listed_models
 from appserver.providers.events import Listener, ModelError, Request
 from appserver.providers.failures import refuses_any_effort, refuses_past_reasoning
-from appserver.providers.keys import Keys
+from appserver.providers.keys import Keys, redact
 from appserver.providers.listing import Listing
 from appserver.support.jsons import Json
 
 if TYPE_CHECKING:
     from appserver.providers.endpoint import Endpoint
 
+_ADAPTERS = {
+    "responses": "appserver.providers.responses:Responses",
+    "chat": "appserver.providers.chat:Chat",
+    "anthropic": "appserver.providers.anthropic:Anthropic",
+}
+_SHORTEST_KEY = 12
 _AZURE = r"(?i)^https://[^/]*\.((openai|cognitiveservices|aoai|services\.ai)\.azure\.|azure-api\.|azurefd\.)"
 
 _listings: defaultdict[str, Listing] = defaultdict(Listing)  # By provider and key.
@@ -104,6 +111,13 @@ class Provider:
             return error.message
         return None
 
+    def without_key(self, text: str) -> str:
+        """For a command's output, which is stored. A short key is a stand-in such as "ollama", and no secret."""
+        with contextlib.suppress(ModelError):
+            if (key := self._keys.at_hand()) and len(key) >= _SHORTEST_KEY:
+                return redact(text, [key])
+        return text
+
     async def _fetch_models(self) -> list[ModelInfo]:
         return listed_models(await self._endpoint.fetch("/models", query=self._api.models_query))
 
@@ -113,17 +127,8 @@ class Provider:
 
     @cached_property
     def _api(self) -> type[Adapter]:
-        if self.config.wire_api == "chat":
-            from appserver.providers.chat import Chat
-
-            return Chat
-        if self.config.wire_api == "anthropic":
-            from appserver.providers.anthropic import Anthropic
-
-            return Anthropic
-        from appserver.providers.responses import Responses
-
-        return Responses
+        api: type[Adapter] = pkgutil.resolve_name(_ADAPTERS[self.config.wire_api])
+        return api
 
     @cached_property
     def _endpoint(self) -> "Endpoint":

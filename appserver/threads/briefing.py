@@ -19,6 +19,8 @@ from appserver.tools.approvals import may_ask
 if TYPE_CHECKING:
     from appserver.threads.turn import Turn
 
+MAX_DESCRIPTION = 1024  # Of a skill.
+
 
 def fingerprint(text: str) -> str:
     return f"{zlib.crc32(text.encode()):08x}{len(text):x}"
@@ -59,7 +61,7 @@ def _sections(turn: "Turn", told: dict[str, str] | None) -> Iterator[tuple[str, 
     yield "opening", "developer", opening
     yield "later", "developer", rollout.fold.later_instructions
     if thread.skills:
-        listing = "".join(f"- {s['name']}: {s['description']} ({s['path']})\n" for s in thread.skills)
+        listing = "".join(f"- {s['name']}: {s['description'][:MAX_DESCRIPTION]} ({s['path']})\n" for s in thread.skills)
         advice = "When a task fits one of these skills, read its file and follow it."
         yield "skills", "developer", f"<skills>\n{advice}\n{listing}</skills>"
     if values.include_permissions_instructions:

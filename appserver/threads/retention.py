@@ -10,7 +10,8 @@ from appserver.threads.prompts import SUMMARY_PREAMBLE
 # How user messages begin that we or the reference wrote, and the user did not.
 _NOT_PROMPTS = (
     *("<environment_context>", "<agents_md ", "<user_instructions>", "# AGENTS.md instructions", "<skill>"),
-    *("<turn_aborted>", "<subagent_notification>", "<external_", "<goal>", "<review>", SUMMARY_PREAMBLE),
+    *("<turn_aborted>", "<subagent_notification>", "<external_", "<goal>", "<review>"),
+    *("<user_shell_command>", SUMMARY_PREAMBLE),
 )
 
 

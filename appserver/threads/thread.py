@@ -33,6 +33,7 @@ from appserver.tools.dynamic import dynamic_offers
 from appserver.tools.toolkit import Toolkit
 
 if TYPE_CHECKING:
+    from appserver.protocol.config import Skill
     from appserver.threads.manager import Manager
 
 OPENING_SECONDS = 300  # For whoever loads a thread to subscribe to it, however short the usual delay before unloading.
@@ -49,7 +50,7 @@ class Thread:
         self.path = str(rollout.storage.path) if rollout.storage.path else None
         self.config, self.settings, self.provider, declared = setup
         self.project_instructions = project_instructions(self.config)
-        self.skills = find_skills(self.config)["skills"]
+        self._skills: list[Skill] | None = None
         self.start_source: str | None = start_source  # Why the context is new, until SessionStart hooks have run.
         self.turn: Turn | None = None
         self.failed = False
@@ -104,7 +105,17 @@ class Thread:
         """Take up what the config files now say of hooks, servers and tools. The settings stay."""
         config = self.manager.source.load(str(self.config.cwd), self.config.overrides)
         self.config, self.hooks.declared = config, Declared(config)
+        self.forget_skills()
         self.servers.start()
+
+    @property
+    def skills(self) -> list["Skill"]:
+        if self._skills is None:
+            self._skills = find_skills(self.config)["skills"]
+        return self._skills
+
+    def forget_skills(self) -> None:
+        self._skills = None
 
     @property
     def abandoned(self) -> bool:

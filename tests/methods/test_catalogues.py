@@ -62,3 +62,11 @@ def test_a_skill_that_is_switched_off_is_listed_but_kept_from_the_model(rig, cli
     assert [found["enabled"] for found in client.ask("skills/list")["data"][0]["skills"]] == [False, False, True]
     client.turn(client.thread(), "Use $a.")
     assert [name for name in "abc" if f"About {name}." in rig.model.saw()] == ["c"]
+
+
+def test_a_skill_that_is_added_later_can_be_used_once_it_has_been_listed(rig, client):
+    client.turn(thread := client.thread(), "hello")
+    write(rig.home, {"skills/late/SKILL.md": skill("x" * 3000)})
+    client.ask("skills/list", forceReload=True)
+    client.turn(thread, "Use $late.")
+    assert f"- late: {'x' * 1024} (" in rig.model.saw() and "The body." in rig.model.saw()

@@ -12,7 +12,8 @@ from tests.support.apis import APIS, Answer, signed
 from tests.support.asking import PIXEL
 from tests.support.rig import items, text
 from tests.support.service import Plain
-from tests.support.steps import answer, answers, fork, restart, resumed, soon
+from tests.support.steps import answer, answers, fork, restart, resumed, shell, soon
+from tests.support.tools import perform, with_env
 
 KEY = "sk-made-up-for-tests"
 CACHE_MARK = ', "cache_control": {"type": "ephemeral"}'
@@ -240,6 +241,15 @@ def test_a_refused_key_fails_the_turn_at_once_and_is_kept_nowhere(rig, client, s
     client.close()
     written = [path for path in rig.root.rglob("*") if path.is_file() and path.name != "config.toml"]
     assert KEY not in str(client.log) and not [path for path in written if KEY.encode() in path.read_bytes()]
+
+
+def test_a_key_that_a_command_prints_is_neither_stored_nor_told(rig, monkeypatch):
+    with_env(rig, monkeypatch, WORK_KEY="sk-made-up-for-this-test")
+    rig.configure(tables='env_key = "WORK_KEY"')
+    client = rig.start()
+    thread = client.thread()
+    assert "is [redacted], 24 long" in perform(rig, client, thread, shell('echo "is $WORK_KEY, ${#WORK_KEY} long"'))
+    assert b"sk-made-up" not in next(rig.home.rglob("rollout-*")).read_bytes()
 
 
 def test_the_script_in_the_manual_plays_through_a_crash_and_a_compaction(rig):

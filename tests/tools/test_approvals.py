@@ -151,3 +151,9 @@ def test_pending_approvals_are_answered_in_any_order_and_a_cancel_withdraws_the_
     told = {output["call_id"]: "exited with code 0" in output["output"] for output in outputs(rig.model.requests[-1])}
     assert told == {"a": False, "b": False, "c": False, "d": True}
     assert [path.name for path in rig.workspace.iterdir()] == ["d"]
+
+
+def test_a_broken_rules_file_is_reported_when_a_thread_opens(rig, client):
+    write(rig.home, {"rules/a.rules": '\nprefix_rule(pattern=["x"], decision="deny")'})
+    client.thread()
+    assert "a.rules: line 2: `decision`" in client.expect("configWarning")["params"]["summary"]

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 from appserver import PROTOCOL_VERSION
 from appserver.config.schema import EnvironmentPolicy
+from appserver.tools.host import Host
 
 CORE = ("HOME", "LOGNAME", "PATH", "SHELL", "USER", "USERNAME", "TMPDIR", "TEMP", "TMP", "LANG", "LC_*", "TZ")
 SECRETS = ("*KEY*", "*SECRET*", "*TOKEN*")
@@ -20,6 +21,15 @@ UNATTENDED = {
     "CODEX_CI": "1",
     "CODEX_VERSION": PROTOCOL_VERSION,
 }
+
+
+def command_environment(host: Host, call_id: str) -> dict[str, str]:
+    ids = {
+        "CODEX_THREAD_ID": host.stage.ids["threadId"],
+        "CODEX_SESSION_ID": host.toolkit.session_id,
+        "CODEX_TOOL_CALL_ID": call_id,
+    }
+    return inherited(host.config.values.shell_environment_policy) | UNATTENDED | ids
 
 
 def inherited(policy: EnvironmentPolicy | None) -> dict[str, str]:

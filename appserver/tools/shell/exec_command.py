@@ -1,7 +1,6 @@
 """`exec_command`: run a shell command."""
 
 import os
-import shlex
 import shutil
 from collections.abc import Hashable
 from typing import ClassVar, Literal
@@ -19,12 +18,12 @@ from appserver.tools.fence import access_rules
 from appserver.tools.host import Host
 from appserver.tools.patch.apply_patch import ApplyPatch
 from appserver.tools.shell import sandbox
-from appserver.tools.shell.environment import UNATTENDED, inherited
+from appserver.tools.shell.environment import command_environment
 from appserver.tools.shell.patches import lone_patch, with_apply_patch
 from appserver.tools.shell.policy import Ruling, judge, looks_denied, offers_rerun, proposed_rule
 from appserver.tools.shell.rules import allow_prefix, load_rules
-from appserver.tools.shell.script import SHELLS, command_actions, read_script
-from appserver.tools.shell.session import Session
+from appserver.tools.shell.script import SHELLS, read_script
+from appserver.tools.shell.session import Session, command_item
 from appserver.tools.tool import Action, Call, Output, Report, Tool, ToolError
 
 MAX_SESSIONS = 64
@@ -77,12 +76,12 @@ class ExecCommand(Tool):
     async def run(self, host: Host, call: Call) -> Output | Report:
         sessions = host.toolkit.sessions
         workdir = os.path.normpath(os.path.join(host.settings.cwd, self.workdir))
-        item = _item(call.id, self._argv(host, self.cmd), workdir)
+        item = command_item(call.id, self._argv(host, self.cmd), workdir)
         ruling = self._judge(host)
         if offers_rerun(host.settings) and self._grant(item, fenced=False) in host.toolkit.grants:
             ruling = ruling._replace(fenced=False)  # Its rerun is granted, and running it twice could do harm.
         _make_room(sessions)
-        session = Session(call, item, host.stage, self.tty)
+        session = Session(host, call, item, self.tty)
         if not ruling.ask:
             item["source"], item["processId"] = "unifiedExecStartup", str(session.id)
         host.stage.start(item)
@@ -108,15 +107,13 @@ class ExecCommand(Tool):
         settings, item = host.settings, session.item
         if ruling.ask:
             await self._seek_approval(host, session.call, item, ruling)
-        env = inherited(host.config.values.shell_environment_policy) | UNATTENDED
-        env["CODEX_THREAD_ID"] = host.stage.ids["threadId"]
-        env["CODEX_SESSION_ID"] = host.toolkit.session_id
-        env["CODEX_TOOL_CALL_ID"] = item["id"]
+        env = command_environment(host, item["id"])
         fence = (settings.permissions, settings.cwd) if ruling.fenced else None
         argv = self._argv(host, with_apply_patch(self.cmd))
         terminal = TERMINAL if self.tty else None
         launching = sandbox.launch(argv, item["cwd"], env, fence, merge=True, terminal=terminal)
-        session.start(host.toolkit.tasks, launching, escalated=settings.permissions.fenced and not ruling.fenced)
+        item["source"], item["processId"] = "unifiedExecStartup", str(session.id)
+        session.start(launching, escalated=settings.permissions.fenced and not ruling.fenced)
         host.toolkit.sessions[session.id] = session
         waiting = max(250, min(self.yield_time_ms, 30_000))
         return await session.collect(waiting, output_budget(host, self.max_output_tokens))
@@ -171,22 +168,6 @@ class ExecCommand(Tool):
         script = read_script(self.cmd)
         words = tuple(script.commands[0]) if script.plain and len(script.commands) == 1 else self.cmd
         return words, item["cwd"], fenced, self.tty
-
-
-def _item(call_id: str, argv: list[str], workdir: str) -> CommandExecution:
-    return {
-        "type": "commandExecution",
-        "id": call_id,
-        "command": shlex.join(argv),
-        "cwd": workdir,
-        "processId": None,
-        "source": "agent",
-        "status": "inProgress",
-        "commandActions": command_actions(argv[-1], workdir),
-        "aggregatedOutput": None,
-        "exitCode": None,
-        "durationMs": None,
-    }
 
 
 def _make_room(sessions: dict[int, Session]) -> None:

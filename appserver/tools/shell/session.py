@@ -1,14 +1,14 @@
-"""A command that the model started. It may outlive the call and the turn, but not the thread."""
+"""A running command. It may outlive its call and its turn, but not the thread."""
 
 import codecs
 import contextlib
 import itertools
 import os
+import shlex
 import signal
 from contextlib import AbstractAsyncContextManager
 
 import anyio
-from anyio.abc import TaskGroup
 
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import CommandExecution
@@ -16,8 +16,9 @@ from appserver.support.clock import now_ms
 from appserver.support.process import Process, StreamName
 from appserver.support.text import tokens
 from appserver.tools.budget import Budget
-from appserver.tools.host import Stage
+from appserver.tools.host import Host
 from appserver.tools.shell.output import HeadAndTail
+from appserver.tools.shell.script import command_actions
 from appserver.tools.tool import Call, Report
 
 KEPT = 1 << 20
@@ -27,10 +28,26 @@ STREAMED = 8 << 20
 _ids = itertools.count(1000 + int.from_bytes(os.urandom(2)))
 
 
+def command_item(call_id: str, argv: list[str], workdir: str) -> CommandExecution:
+    return {
+        "type": "commandExecution",
+        "id": call_id,
+        "command": shlex.join(argv),
+        "cwd": workdir,
+        "processId": None,
+        "source": "agent",
+        "status": "inProgress",
+        "commandActions": command_actions(argv[-1], workdir),
+        "aggregatedOutput": None,
+        "exitCode": None,
+        "durationMs": None,
+    }
+
+
 class Session:
     """Its item completes once the command has exited and the call that started it has let go."""
 
-    def __init__(self, call: Call, item: CommandExecution, stage: Stage, tty: bool) -> None:
+    def __init__(self, host: Host, call: Call, item: CommandExecution, tty: bool) -> None:
         self.id = next(_ids)
         self.call = call
         self.item = item
@@ -40,16 +57,15 @@ class Session:
         self.exited = anyio.Event()
         self.exited.set()
         self._held = True
-        self._stage = stage
+        self._stage, self._tasks, self._provider = host.stage, host.toolkit.tasks, host.provider
         self._whole = HeadAndTail(KEPT)
         self._unread = HeadAndTail(KEPT)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._scope = anyio.CancelScope()
 
-    def start(self, tasks: TaskGroup, launching: AbstractAsyncContextManager[Process], escalated: bool) -> None:
+    def start(self, launching: AbstractAsyncContextManager[Process], escalated: bool) -> None:
         self.escalated, self.exited, self._scope = escalated, anyio.Event(), anyio.CancelScope()
-        self.item["source"], self.item["processId"] = "unifiedExecStartup", str(self.id)
-        tasks.start_soon(self._live, launching, self.exited)
+        self._tasks.start_soon(self._live, launching, self.exited)
 
     def release(self) -> None:
         self._held = False
@@ -66,7 +82,8 @@ class Session:
         with anyio.move_on_after(milliseconds / 1000):
             await self.exited.wait()
         unread, self._unread = self._unread, HeadAndTail(KEPT)
-        text, over = budget.fit(unread.text(), unread.size, unread.lines), self.exited.is_set()
+        text = budget.fit(self._provider.without_key(unread.text()), unread.size, unread.lines)
+        over = self.exited.is_set()
         state = f"exited with code {self.item['exitCode']}" if over else f"running with session ID {self.id}"
         lines = (
             f"Chunk ID: {os.urandom(3).hex()}",
@@ -109,7 +126,8 @@ class Session:
             exited.set()
             item = self.item
             item["status"], item["exitCode"] = "failed" if code else "completed", code
-            item["aggregatedOutput"], item["durationMs"] = self._whole.text() or None, now_ms() - began
+            item["aggregatedOutput"] = self._provider.without_key(self._whole.text()) or None
+            item["durationMs"] = now_ms() - began
             self._complete()
 
     def _complete(self) -> None:
