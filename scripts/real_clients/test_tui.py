@@ -75,6 +75,8 @@ def test_tui(stage):
         screen.wait_for(FIRST_ANSWER)
         screen.ask(SECOND, SECOND_ANSWER)
         stage.assert_resumed()
+        screen.enter("!echo $((6 * 7)) by hand")
+        screen.wait_for("42 by hand")
         steer_and_interrupt(stage, screen)
         fork_and_compact(stage, screen)
         change_model(stage, screen)
