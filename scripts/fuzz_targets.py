@@ -77,7 +77,7 @@ def rollout(data):
     with contextlib.suppress(*MALFORMED):
         header = Header.parse(orjson.loads(lines[0])["payload"], "id")
     opened = Rollout(header, MemoryStorage(b"\n".join(lines)))
-    opened.fold.settle()
+    opened.recover()
     encode([tuple(summarize(opened)), [opened.turn(turn, "full") for turn in opened.fold.history.turns]])
     opened.context("scripted")
 

@@ -128,11 +128,11 @@ def _threads(home: Path) -> Iterator[Finding]:
     faults = list(filter(None, (_fault_in(home, file) for file in files)))
     yield Finding("threads", "ok", f"{len(files) - len(faults)} of {len(files)} stored threads read whole")
     yield from faults
-    for path in sorted(home.glob("sessions/*/*/*/*")):
+    for path in sorted([*home.glob("sessions/*/*/*/*"), *home.glob("archived_sessions/*")]):
         if path.name.startswith(".") and path.suffix == ".tmp":
             yield Finding("threads", "warning", f"{path} is a copy that a crash cut short", "Remove it.")
         elif path.suffix.startswith(".displaced-"):
-            problem = f"{path} was put in the place of a loaded rollout, and was set aside"
+            problem = f"{path} was in the place of a rollout, and was set aside"
             yield Finding("threads", "warning", problem, "Take from it what you need, and remove it.")
 
 

@@ -11,11 +11,14 @@ from appserver.cli.output import say, say_json, say_line
 from appserver.cli.stored import describe, find_thread, open_store
 from appserver.protocol.items import prompt_text
 from appserver.protocol.threads import Thread
-from appserver.rollout.index import Scan
 from appserver.rollout.store import Store
 from appserver.rollout.stored_rollout import StoredRollout
 from appserver.rollout.summary import Summary
+from appserver.rollout.tables import Scan
+from appserver.rollout.turns import StoredTurn
 from appserver.support.jsons import Json
+
+MAX_INDENT = 8  # Levels. A host may make each turn the child of the one before.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -77,36 +80,44 @@ def _row(thread: Thread) -> str:
 
 
 def _tree(store: Store, root: StoredRollout) -> list[Json]:
-    """The turns of the thread and of its sub-agents, each under the turn that started it."""
+    """The turns of the thread and of its sub-agents, each after the turn that started it and one deeper."""
     files = filter(None, map(store.find, sorted(store.index.descendants(root.header.id))))
-    nodes: dict[str, Json] = {}
-    tops: list[Json] = []
+    children: dict[str | None, list[Json]] = {None: []}
     for rollout in (root, *map(store.read, files)):  # Oldest first, so a turn's parent is known when it is met.
         for turn in rollout.fold.history.turns:
-            shown = rollout.turn(turn, "summary")
-            prompts = [prompt_text(item["content"]) for item in shown["items"] if item["type"] == "userMessage"]
-            node: Json = {
-                "id": turn.id,
-                "threadId": rollout.header.id,
-                "agent": rollout.header.spawn.get("agent_nickname"),
-                "parentTurnId": turn.parent_id,
-                "rootTurnId": turn.root_id,
-                "status": shown["status"],
-                "prompt": prompts[0] if prompts else None,
-                "children": [],
-            }
-            above = nodes.get(turn.parent_id or "") or nodes.get(turn.root_id or "")
-            (above["children"] if above else tops).append(node)
-            nodes[turn.id] = node
-    return tops
-
-
-def _draw(nodes: list[Json]) -> Iterator[str]:
-    stack = [(node, "", node is nodes[-1]) for node in reversed(nodes)]
+            above = next((key for key in (turn.parent_id, turn.root_id) if key and key in children), None)
+            children[above].append(_node(rollout, turn))
+            children[turn.id] = []
+    tree, stack = [], [(node, 0) for node in reversed(children[None])]
     while stack:
-        node, indent, last = stack.pop()
+        node, depth = stack.pop()
+        tree.append(node | {"depth": depth})
+        stack += [(child, depth + 1) for child in reversed(children.pop(node["id"], []))]
+    return tree
+
+
+def _node(rollout: StoredRollout, turn: StoredTurn) -> Json:
+    shown = rollout.turn(turn, "summary")
+    prompts = (prompt_text(item["content"]) for item in shown["items"] if item["type"] == "userMessage")
+    return {
+        "id": turn.id,
+        "threadId": rollout.header.id,
+        "agent": rollout.header.spawn.get("agent_nickname"),
+        "parentTurnId": turn.parent_id,
+        "rootTurnId": turn.root_id,
+        "status": shown["status"],
+        "prompt": next(prompts, None),
+    }
+
+
+def _draw(tree: list[Json]) -> list[str]:
+    """From the bottom up, as a line goes down from a turn only if a sibling follows it."""
+    drawn, followed = [], set[int]()
+    for node in reversed(tree):
+        depth = node["depth"]
+        indent = "".join("│  " if level in followed else "   " for level in range(max(0, depth - MAX_INDENT), depth))
+        branch = "├─" if depth in followed else "└─"
         agent = f"{node['agent']} ({node['threadId'][-8:]}): " if node["agent"] else ""
-        branch = indent + ("└─" if last else "├─")
-        yield f"{branch} {node['id']}  {node['status']:11}  {agent}{node['prompt'] or '(no prompt)'}"
-        children = node["children"]
-        stack += [(child, indent + ("   " if last else "│  "), child is children[-1]) for child in reversed(children)]
+        drawn.append(f"{indent}{branch} {node['id']}  {node['status']:11}  {agent}{node['prompt'] or '(no prompt)'}")
+        followed = {level for level in followed if level < depth} | {depth}
+    return drawn[::-1]

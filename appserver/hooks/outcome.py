@@ -18,6 +18,7 @@ BLOCKING_EXIT = 2
 class Outcome:
     status: RunStatus = "completed"
     reason: str | None = None  # Why it blocked, stopped or failed.
+    feedback: str | None = None  # What the model is told, if that is not the reason.
     warning: str | None = None
     context: str | None = None
     updated_input: Json | None = None
@@ -52,6 +53,7 @@ class Specific(Strict):
     permission_decision_reason: str | None = None
     updated_input: dict[str, Any] | None = None
     decision: Permission | None = None
+    updated_output: None = Field(None, alias="updatedMCPToolOutput")
 
 
 class Output(Strict):
@@ -124,6 +126,7 @@ def _decide(event: str, output: Output) -> Outcome:
     if not output.proceed:
         usual = f"a {event} hook stopped this" if event in ("PostToolUse", "PreCompact", "PostCompact") else None
         outcome.status, outcome.reason = "stopped", output.stop_reason or usual
+        outcome.feedback = output.reason if event == "PostToolUse" else None
     elif output.decision:
         outcome.status, outcome.reason = "blocked", (output.reason or "").strip()
     elif specific and specific.permission_decision == "deny":

@@ -120,7 +120,8 @@ class Hooks:
             verdict.context.append(self._fit(outcome.context, hook.context_limit))
         if outcome.reason and outcome.status != "failed":
             spilled = hook.event in ("Stop", "SubagentStop", "PostToolUse")
-            verdict.reasons.append({"text": self._fit(outcome.reason, None if spilled else 0), "hookRunId": run_id})
+            text = self._fit(outcome.feedback or outcome.reason, None if spilled else 0)
+            verdict.reasons.append({"text": text, "hookRunId": run_id})
 
     def _fit(self, text: str, limit: int | None) -> str:
         from appserver.hooks.spill import spill

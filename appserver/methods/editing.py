@@ -44,5 +44,6 @@ async def inject_items(call: Call, params: InjectItemsParams) -> Empty:
 async def _drop_from(thread: Thread, position: int) -> None:
     await thread.interrupt()
     await thread.rollout.commit(*revert_records(thread.rollout, position))
+    thread.restart_session("resume")
     thread.failed = False
     thread.announce_status()

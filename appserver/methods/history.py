@@ -10,8 +10,8 @@ from appserver.threads.manager import check_id
 
 
 async def read(call: Call, params: ThreadReadParams) -> ThreadReadResponse:
-    call.release()
     rollout, turns = await call.manager.view(params.thread_id), []
+    call.release()
     if params.include_turns:
         check_stored(rollout, "includeTurns")
         turns = await all_turns(call.manager, rollout)
@@ -20,14 +20,12 @@ async def read(call: Call, params: ThreadReadParams) -> ThreadReadResponse:
 
 
 async def list_turns(call: Call, params: TurnsListParams) -> TurnsPage:
-    call.release()
     rollout = await call.manager.view(params.thread_id)
     check_stored(rollout, "thread/turns/list")
     return turns_page(rollout, call.manager.running(params.thread_id), params, params.cursor)
 
 
 async def list_items(call: Call, params: ItemsListParams) -> ItemsPage:
-    call.release()
     # Clients take this error as their cue to page by turns instead.
     unsupported = RpcError("thread/items/list is not supported yet", METHOD_NOT_FOUND)
     rollout = await call.manager.view(check_id(params.thread_id), missing=unsupported)

@@ -69,7 +69,7 @@ async def _archive(call: Call, thread_id: str) -> None:
     store = call.manager.store
     if (thread := call.manager.loaded.get(thread_id)) and thread.path:
         await thread.rollout.commit(*thread.unsaved_settings())
-        await thread.close()
+        await call.manager.close_with_sub_agents(thread)
     if not (file := await anyio.to_thread.run_sync(store.find, thread_id)) or file.archived:
         raise no_rollout(thread_id)
     await anyio.to_thread.run_sync(store.set_archived, thread_id, True)
@@ -92,7 +92,7 @@ async def _delete(call: Call, thread_id: str) -> None:
         raise no_rollout(thread_id)
     await anyio.to_thread.run_sync(store.check_deletable, thread_id)
     if thread:
-        await thread.close()
+        await call.manager.close_with_sub_agents(thread)
     await anyio.to_thread.run_sync(store.delete, thread_id)
     call.then_broadcast("thread/deleted", threadId=thread_id)
 

@@ -13,10 +13,10 @@ from appserver.protocol.base import PageParams
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.protocol.history import ThreadListParams, ThreadListResponse
 from appserver.protocol.threads import LoadedListResponse, Thread
-from appserver.rollout.index import Scan, SortKey
 from appserver.rollout.layout import is_thread_id
 from appserver.rollout.store import Store
 from appserver.rollout.summary import Summary
+from appserver.rollout.tables import Scan, SortKey
 from appserver.support.jsons import Json
 
 
@@ -41,11 +41,10 @@ async def stored(call: Call, params: ThreadListParams) -> ThreadListResponse:
     scan = Scan(params.archived, key, params.sort_direction == "desc", start)
     live = [manager.summarize(t.rollout) for t in manager.loaded.values() if t.path and t.rollout.materialized]
     found = await anyio.to_thread.run_sync(_find, manager.store, scan, live, params, size + 1)
-    cursors = [make_cursor(scan.key, *_place(scan, summary)) for summary in found[::size]]
     return {
         "data": [summary.thread for summary in found[:size]],
-        "nextCursor": cursors[1] if len(found) > size else None,
-        "backwardsCursor": cursors[0] if found else None,
+        "nextCursor": make_cursor(key, *_place(scan, found[size])) if len(found) > size else None,
+        "backwardsCursor": make_cursor(key, *_place(scan, found[0])) if found else None,
         "readStates": {summary.thread["id"]: summary.read_state for summary in found[:size]},
     }
 

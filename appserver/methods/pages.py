@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import anyio.lowlevel
 
@@ -17,10 +18,18 @@ from appserver.threads.manager import Manager
 TURNS_AT_ONCE = 16
 
 
+class Start(NamedTuple):
+    """The item that a page begins at, or after."""
+
+    turn_id: str
+    item_id: str
+    after: bool = False
+
+
 async def all_turns(manager: Manager, rollout: Rollout) -> list[Turn]:
     """Other threads go on meanwhile. The newest turn is read last and without waiting, so it is up to date."""
     shown = []
-    for position, turn in enumerate(rollout.fold.history.turns, 1):
+    for position, turn in enumerate(rollout.fold.history.turns.snapshot(), 1):
         if position % TURNS_AT_ONCE == 0:
             await anyio.lowlevel.checkpoint()
         shown.append(rollout.turn(turn, "full", manager.running(rollout.header.id)))
@@ -55,12 +64,11 @@ def items_page(rollout: Rollout, params: ItemsListParams) -> ItemsPage:
         for turn, item_id in places[:size]
         for item in rollout.items(turn, [item_id])
     ]
-    cursors = [make_cursor(scope, turn.id, item_id) for turn, item_id in places[::size]]
-    return {
-        "data": data,
-        "nextCursor": cursors[1] if len(places) > size else None,
-        "backwardsCursor": cursors[0] if places else None,
-    }
+
+    def cursor_at(position: int) -> str | None:
+        return make_cursor(scope, places[position][0].id, places[position][1]) if position < len(places) else None
+
+    return {"data": data, "nextCursor": cursor_at(size), "backwardsCursor": cursor_at(0)}
 
 
 def backwards_cursors(rollout: Rollout) -> BackwardsCursors:
@@ -76,25 +84,31 @@ def backwards_cursors(rollout: Rollout) -> BackwardsCursors:
 
 
 def _places(rollout: Rollout, params: ItemsListParams) -> Iterator[tuple[StoredTurn, str]]:
-    history, cursor = rollout.fold.history, params.cursor
+    """Each item's turn and id, from the cursor on."""
+    history, start = rollout.fold.history, _start(rollout, params)
     step = 1 if params.sort_direction == "asc" else -1
-    first, item_id, skip = None, None, 0
-    if isinstance(cursor, dict):
-        if not params.turn_id:
-            raise RpcError("turnId is required when cursor is an item anchor", INVALID_PARAMS)
-        first, item_id, skip = history.find(params.turn_id), cursor["itemId"], 1
-        if not first or item_id not in first.items:
-            raise RpcError("cursor.itemId does not identify an item in the requested history scope", INVALID_PARAMS)
-    elif cursor:
-        turn_id, item_id = read_cursor(cursor, rollout.header.id, str, str)
-        if not (first := history.find(turn_id)) or item_id not in first.items:
-            raise bad_cursor(cursor)
-    origin = history.position(first.id) if first else None
+    origin = history.position(start.turn_id) if start else None
     turns: Iterable[StoredTurn] = history.turns.walk(origin, step)
     if params.turn_id is not None:
         only = history.position(params.turn_id)
         turns = [history.turns[only]] if only is not None and (origin is None or (only - origin) * step >= 0) else []
     for turn in turns:
         ids = list(turn.items)[::step]
-        start = ids.index(item_id or "") + skip if first and turn.id == first.id else 0
-        yield from ((turn, found) for found in ids[start:])
+        if start and turn.id == start.turn_id:
+            ids = ids[ids.index(start.item_id) + start.after :]
+        yield from ((turn, item_id) for item_id in ids)
+
+
+def _start(rollout: Rollout, params: ItemsListParams) -> Start | None:
+    if isinstance(cursor := params.cursor, dict):
+        if not params.turn_id:
+            raise RpcError("turnId is required when cursor is an item anchor", INVALID_PARAMS)
+        start = Start(params.turn_id, cursor["itemId"], after=True)
+        unknown = RpcError("cursor.itemId does not identify an item in the requested history scope", INVALID_PARAMS)
+    elif cursor:
+        start, unknown = Start(*read_cursor(cursor, rollout.header.id, str, str)), bad_cursor(cursor)
+    else:
+        return None
+    if not (turn := rollout.fold.history.find(start.turn_id)) or start.item_id not in turn.items:
+        raise unknown
+    return start

@@ -60,7 +60,7 @@ async def resume(call: Call, params: ThreadResumeParams) -> ThreadResumeResponse
 
 
 async def fork(call: Call, params: ThreadForkParams) -> ThreadStartResponse:
-    manager, source_id = call.manager, _named_id(params)
+    manager, source_id = call.manager, await _named_id(call, params)
     if not _stored_and_loaded(call, source_id):
         await anyio.to_thread.run_sync(manager.store.find_active, source_id)
     source = await manager.view(source_id)
@@ -72,6 +72,8 @@ async def fork(call: Call, params: ThreadForkParams) -> ThreadStartResponse:
         await anyio.to_thread.run_sync(manager.store.names.set, thread.id, name)
     shown = [] if params.exclude_turns else await all_turns(manager, thread.rollout)
     _announce(call, thread)
+    if isinstance(source, StoredRollout) and (damage := source.warning):
+        call.then(lambda: thread.warn(damage))
     return _opened(call, thread, shown)
 
 
@@ -88,7 +90,7 @@ async def _resumed(call: Call, params: ThreadResumeParams) -> tuple[Thread, bool
         context = checked_items("history", params.history)
         fresh = ThreadStartParams.parse(given)
         return await opening.start_thread(call.manager, fresh, _originator(call), call.requeue, context), True
-    thread_id = _named_id(params)
+    thread_id = await _named_id(call, params)
     if thread_id != params.thread_id:  # The request has queued for the wrong thread.
         await call.requeue(thread_id)
     if thread := _stored_and_loaded(call, thread_id):
@@ -101,11 +103,14 @@ async def _resumed(call: Call, params: ThreadResumeParams) -> tuple[Thread, bool
     return await opening.resume_thread(call.manager, thread_id, params), True
 
 
-def _named_id(params: ThreadResumeParams | ThreadForkParams) -> str:
+async def _named_id(call: Call, params: ThreadResumeParams | ThreadForkParams) -> str:
     if not params.path:
         return check_id(params.thread_id, "session")
     if not (file := RolloutFile.at(params.path)) or not os.path.exists(params.path):
         raise RpcError(f"no rollout found at {params.path}")
+    current = await anyio.to_thread.run_sync(call.manager.store.find, file.thread_id)
+    if current and not os.path.samefile(current.path, file.path):
+        raise RpcError(f"{file.path} is a stale path of thread {file.thread_id}, which is now in {current.path}")
     return file.thread_id
 
 

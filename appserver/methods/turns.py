@@ -120,7 +120,8 @@ async def _delivered(thread: Thread, params: InputParams) -> WireTurn | None:
     turn = history.find(running.id) if running and running.inbox.holds(client_id) else None
     if not (turn := turn or history.turn_of_client_id(client_id)):
         return None
-    await thread.rollout.commit()  # The first attempt may have failed just short of the disk.
+    thread.rollout.flush()
+    await thread.rollout.sync()  # The first attempt may have failed just short of the disk.
     return thread.rollout.turn(turn, "notLoaded", thread.manager.running(thread.id))
 
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, with_config
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, with_config
 from pydantic.alias_generators import to_camel
 from typing_extensions import TypedDict
 
@@ -44,7 +44,7 @@ class PageParams(Params):
 
 
 class ThreadParams(Params):
-    thread_id: str
+    thread_id: Annotated[str, AfterValidator(lambda given: given.lower())]  # Some languages print a UUID in capitals.
 
 
 def error_path(error: ValidationError, raw: Any) -> list[str | int]:

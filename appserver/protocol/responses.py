@@ -33,6 +33,14 @@ REQUIRED: dict[str, dict[str, type | tuple[type, ...]]] = {
     "compaction": {"encrypted_content": str},
     "context_compaction": {},
 }
+# Each type of part in a message or an output, and the members of which it needs one.
+PARTS = {
+    "input_text": ("text",),
+    "output_text": ("text",),
+    "input_image": ("image_url", "file_id"),
+    "input_audio": ("audio_url",),
+    "encrypted_content": ("encrypted_content",),
+}
 
 
 class ContextItem(NamedTuple):
@@ -70,9 +78,23 @@ def checked_items(field: str, items: list[Any]) -> list[Json]:
     if not items:
         raise RpcError(f"{field} must not be empty")
     for position, item in enumerate(items):
-        if fault := fault_in(item):
+        if fault := fault_in_given(item):
             raise RpcError(f"{field}[{position}] is not a valid response item: {fault}")
     return [item for item in items if item["type"] in REQUIRED]
+
+
+def fault_in_given(item: Any) -> str | None:
+    """Stricter, for what a client gives: one part that a provider refuses would fail every later turn."""
+    if fault := fault_in(item):
+        return fault
+    name = "content" if item["type"] == "message" else "output"
+    parts = item[name] if name in REQUIRED.get(item["type"], ()) else ""
+    for part in () if isinstance(parts, str) else parts:
+        if not (members := PARTS.get(str(part.get("type")))):
+            return f"a part of `{name}` must have one of the types {', '.join(PARTS)}"
+        if not any(isinstance(part.get(member), str) for member in members):
+            return f"missing field `{members[0]}` in `{name}`"
+    return None
 
 
 def _is_part(part: object) -> bool:

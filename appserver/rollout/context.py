@@ -50,8 +50,23 @@ class Context:
         """A fingerprint of each standing instruction that the model has had."""
         return self._briefings[-1]
 
+    @property
+    def empty(self) -> bool:
+        return not self._entries
+
+    @property
+    def newest_offset(self) -> int | None:
+        """Where its last record is in the storage."""
+        place = self._entries[len(self._entries) - 1].place if self._entries else None
+        return None if place is None or isinstance(place, dict) else place[0]
+
+    @property
+    def compactions(self) -> int:
+        return self._briefings.count({}) - 1  # Like the start, each leaves the model with nothing told.
+
     def brief(self, told: dict[str, str]) -> None:
-        self._briefings.append(self.briefing | told)
+        if told:
+            self._briefings.append(self.briefing | told)
 
     def add(self, place: Place, item: Json, provider: str) -> None:
         if not _usable(item):
@@ -106,24 +121,30 @@ class Context:
 
 
 def _contents(entries: Entries, read: Reader, provider: str) -> list[Json]:
-    """Goes back to the newest compaction that this provider can read."""
-    found: list[Json] = []  # Newest first.
-    prompts_only = False  # An old compaction has a summary alone, and leaves of what came before it only the prompts.
-    for position in reversed(range(len(entries))):
+    """What the newest compaction that this provider can read left, and all that has come since."""
+    start, found = _newest_replacement(entries, read, provider)
+    summary: Json | None = None
+    for position in range(start, len(entries)):
         place, origin, compacts = entries[position]
         item = read(place)
         if not compacts:
-            wanted = item.get("role") == "user" or not prompts_only
-            if wanted and _usable(item) and (origin == provider or item["type"] not in PRIVATE):
+            if _usable(item) and (origin == provider or item["type"] not in PRIVATE):
                 found.append(item)
-        elif (replacement := _replacement(item)) is None:
-            if item and not prompts_only:
-                found.append(message("user", str(item.get("message"))))
-                prompts_only = True
-        elif origin == provider or not any(kept["type"] in COMPACTIONS for kept in replacement):
-            found += reversed(replacement)
-            break
-    return found[::-1]
+        elif item and _replacement(item) is None:  # An old compaction has a summary alone, and keeps the prompts.
+            prompts = [kept for kept in found if kept.get("role") == "user" and kept is not summary]
+            found = [*prompts, summary := message("user", str(item.get("message")))]
+    return found
+
+
+def _newest_replacement(entries: Entries, read: Reader, provider: str) -> tuple[int, list[Json]]:
+    """The position after it, and its items."""
+    for position in reversed(range(len(entries))):
+        place, origin, compacts = entries[position]
+        if compacts and (items := _replacement(read(place))) is not None:
+            sealed = any(item["type"] in COMPACTIONS for item in items)
+            if origin == provider or not sealed:
+                return position + 1, items
+    return 0, []
 
 
 def _paired(items: Iterable[Json]) -> list[ContextItem]:

@@ -10,7 +10,7 @@ from appserver.protocol.goals import Goal
 from appserver.protocol.history import ReadState
 from appserver.protocol.items import ThreadItem
 from appserver.protocol.turns import TokenUsage
-from appserver.rollout import legacy_items
+from appserver.rollout import legacy_items, tags
 from appserver.rollout.context import Context
 from appserver.rollout.header import Header
 from appserver.rollout.history import History
@@ -23,11 +23,14 @@ from appserver.rollout.stored_turns import load_counts, load_error
 from appserver.rollout.turns import StoredTurn
 from appserver.support.clock import from_iso
 from appserver.support.jsons import Json
+from appserver.support.text import fingerprint
 
-TURN_BOUNDS = ("task_started", "task_complete", "turn_aborted", "turn_started", "turn_complete")
+TURN_STARTS = ("task_started", "turn_started")
+TURN_ENDS = ("task_complete", "turn_complete", "turn_aborted")
 # The members of a fold that are JSON as they are.
 _PLAIN = (
-    *("usage", "goal", "read_state", "name", "base_instructions", "later_instructions", "extended"),
+    *("base_instructions", "opening_instructions", "later_instructions"),
+    *("usage", "goal", "read_state", "name", "extended"),
     *("updated_ms", "recency_ms", "damaged", "_offset", "_explicit_turns"),
 )
 
@@ -44,6 +47,7 @@ class Fold:
         self.read_state: ReadState = {"firstUnread": None, "revision": header.id}
         self.name: str | None = None
         self.base_instructions = header.base_instructions
+        self.opening_instructions = header.developer_instructions
         self.later_instructions: str | None = None  # Developer instructions given after the opening ones.
         self.updated_ms = self.recency_ms = header.created_ms
         self.reverted: list[range] = []  # The bytes that reverted turns take up.
@@ -71,7 +75,7 @@ class Fold:
         """The ordinary records that a crash kept from being written."""
         return self._unsettled.records(self.item_records)
 
-    def settle(self) -> None:
+    def _settle(self) -> None:
         for record in self.unsettled():
             self.apply(record, record.payload)
 
@@ -108,6 +112,8 @@ class Fold:
     def _apply_record(self, kind: str, payload: Json, place: Place) -> None:
         match kind:
             case "response_item":
+                if self.context.empty:
+                    self._find_instructions(payload)
                 self.context.add(place, payload, self.settings.get("provider", ""))
             case "compacted":
                 self.context.compact(place, payload, self.settings.get("provider", ""))
@@ -139,8 +145,14 @@ class Fold:
             case "item_completed":
                 if turn := self._turn(payload):
                     self.history.add_item(turn, payload["item"], place)
-            case _ if kind in TURN_BOUNDS:
-                self._bound_turn(payload, timestamp)
+            case _ if kind in TURN_STARTS:
+                self._explicit_turns |= bool(payload.get("turn_id"))
+                self._turn(payload)
+                self._touch(timestamp, starts=True)
+            case _ if kind in TURN_ENDS:
+                if turn := self._turn(payload):
+                    self.history.close(turn, payload)
+                self._touch(timestamp, starts=False)
             case "token_count" if info := payload.get("info"):
                 last, total = load_counts(info["last_token_usage"]), load_counts(info["total_token_usage"])
                 window = as_number(info.get("model_context_window"))
@@ -152,8 +164,9 @@ class Fold:
                     self._open_implicit_turn(timestamp)
                 if turn := self._turn(payload):
                     self.history.add_legacy_item(turn, payload, place)
-            case "error" if turn := self._turn(payload):
-                turn.error, turn.status = load_error(payload), "failed"
+            case "error":
+                if turn := self._turn(payload):
+                    turn.error, turn.status = load_error(payload), "failed"
             case "thread_settings_applied":
                 self.settings = load_settings(payload["thread_settings"])
             case "thread_rolled_back":
@@ -174,25 +187,27 @@ class Fold:
         if (position := turns.position(turn_id)) is not None:
             turn = turns.editable(position)
         else:
-            self.settle()
+            self._settle()
             turn = self.history.open(turn_id, self._offset, self.context.mark())
         self.history.describe(turn, payload)
         return turn
 
-    def _bound_turn(self, payload: Json, timestamp: str | None) -> None:
-        starts = payload["type"].endswith("started")
-        self._explicit_turns |= starts and bool(payload.get("turn_id"))
-        if (turn := self._turn(payload)) and not starts:
-            self.history.close(turn, payload)
-        self._touch(timestamp, starts)
+    def _find_instructions(self, first: Json) -> None:
+        """The reference keeps a thread's developer instructions only as a part of its first message."""
+        texts = [part.get("text", "") for part in first["content"]] if first.get("role") == "developer" else []
+        if self.opening_instructions is None and not self.header.ours:
+            self.opening_instructions = next((text for text in texts if not text.startswith(tags.BRIEFING)), "")
+        if self.opening_instructions and self.opening_instructions in texts:
+            self.context.brief({"opening": fingerprint(self.opening_instructions)})
 
     def _open_implicit_turn(self, timestamp: str | None) -> None:
         """Old rollouts do not mark turns. The prompt has just joined the context, and belongs to this one."""
         turn_id = f"rollout-{len(self.history.turns) + len(self.history.reverted)}"
         if self.history.position(turn_id) is not None:
             return
-        self.history.open(turn_id, self._offset, self.context.mark(back=1)).status = "completed"
-        self._touch(timestamp, True)
+        offset = self.context.newest_offset or self._offset
+        self.history.open(turn_id, offset, self.context.mark(back=1)).status = "completed"
+        self._touch(timestamp, starts=True)
 
     def _touch(self, timestamp: str | None, starts: bool) -> None:
         if timestamp:
@@ -200,13 +215,15 @@ class Fold:
             self.recency_ms = self.updated_ms if starts else self.recency_ms
 
     def _roll_back(self, payload: Json) -> None:
-        self.settle()
+        self._settle()
         position = self.history.position(payload.get("turn_id"))
         if position is None and payload.get("turn_id") not in self.history.reverted:
             position = max(0, len(self.history.turns) - payload["num_turns"])
         if position is not None and position < len(self.history.turns):
             first = self.history.drop_from(position)
             self.context.rewind(first.mark)
+            if self.usage:  # What was spent stays spent, but the context has shrunk.
+                self.usage = {**self.usage, "last": load_counts({"total_tokens": self.context.used})}
             self.reverted.append(range(first.offset, self._offset + 1))
             if (unread := self.read_state["firstUnread"]) and unread.get("turnId") in self.history.reverted:
                 self.read_state = {"firstUnread": None, "revision": self.read_state["revision"]}

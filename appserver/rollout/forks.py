@@ -3,38 +3,57 @@
 import itertools
 from collections.abc import Iterator
 
+from appserver.rollout.fold import TURN_ENDS
 from appserver.rollout.header import Header
 from appserver.rollout.records import Record, decode, encode
 from appserver.rollout.rollout import Rollout
 from appserver.rollout.storage import lines
 from appserver.support.clock import iso
+from appserver.support.jsons import Json
 
 # These belong to the source alone.
 _LEFT_BEHIND = ("session_meta", "appserver_goal", "appserver_read_state", "thread_goal_updated", "thread_rolled_back")
-_OUTLAST_REVERTS = ("appserver_instructions", "appserver_extended")
+_OUTLAST_REVERTS = ("appserver_instructions", "appserver_extended", "thread_settings_applied")
+# A command may end during a later turn, and still belongs to its own.
+_MAY_COME_LATE = ("item_completed", "exec_command_end")
 
 
-def fork_lines(source: Rollout, header: Header, turns: int) -> Iterator[bytes]:
-    """The lines of a fork with the first so many turns. What the source holds now is what is copied, whenever it is."""
-    history = source.fold.history
-    end = history.turns[turns].offset if turns < len(history.turns) else source.storage.size
-    kept = {turn.id for turn in itertools.islice(history.turns, turns)}
-    reverted, records = list(source.fold.reverted), decode(lines(source.storage))
+class Cut:
+    """What a fork takes of its source: what that holds now, whenever the copying is done."""
 
-    def copy() -> Iterator[bytes]:
-        created, paginated, number = iso(header.created_ms), header.mode == "paginated", 0
-        yield encode(header.to_record(), created, number, paginated)
-        for (offset, _), line in records:
-            if line is None or (payload := line["payload"]).get("type", line["type"]) in _LEFT_BEHIND:
+    def __init__(self, source: Rollout, turns: int, last_turn_id: str | None) -> None:
+        """The first so many turns. With `last_turn_id`, not even what was injected after the last of them."""
+        history = source.fold.history
+        self._records = decode(lines(source.storage))
+        self._end = history.turns[turns].offset if turns < len(history.turns) else source.storage.size
+        self._last_turn_id = last_turn_id
+        self._kept = {turn.id for turn in itertools.islice(history.turns, turns)}
+        self._reverted, self._reverted_bytes = set(history.reverted), list(source.fold.reverted)
+
+    def lines(self, header: Header) -> Iterator[bytes]:
+        created, paginated = iso(header.created_ms), header.mode == "paginated"
+        yield encode(header.to_record(), created, 0, paginated)
+        for number, line in enumerate(self._taken(), 1):
+            if "thread_id" in line["payload"]:
+                line["payload"]["thread_id"] = header.id
+            record = Record(line["type"], line["payload"], line.get("settles"))
+            yield encode(record, line.get("timestamp", created), number, paginated)
+
+    def _taken(self) -> Iterator[Json]:
+        for (offset, _), line in self._records:
+            if line is None:
                 continue
-            # A command may end during a later turn, and still belongs to its own.
-            late = payload.get("type") in ("item_completed", "exec_command_end") and str(payload.get("turn_id")) in kept
-            dropped = line["type"] not in _OUTLAST_REVERTS and any(offset in span for span in reverted)
-            if late or (offset < end and not dropped):
-                if "thread_id" in payload:
-                    payload["thread_id"] = header.id
-                number += 1
-                record = Record(line["type"], payload, line.get("settles"))
-                yield encode(record, line.get("timestamp", created), number, paginated)
+            kind = line["payload"].get("type") if line["type"] == "event_msg" else line["type"]
+            turn_id = str(line["payload"].get("turn_id"))
+            if self._belongs(kind, turn_id, offset):
+                yield line
+            if kind in TURN_ENDS and turn_id == self._last_turn_id:
+                self._end = min(self._end, offset)
 
-    return copy()
+    def _belongs(self, kind: object, turn_id: str, offset: int) -> bool:
+        if kind in _LEFT_BEHIND or turn_id in self._reverted:
+            return False
+        if kind in _MAY_COME_LATE and turn_id in self._kept:
+            return True
+        reverted = any(offset in span for span in self._reverted_bytes)
+        return offset < self._end and (kind in _OUTLAST_REVERTS or not reverted)

@@ -33,6 +33,7 @@ class Header:
     developer_instructions: str | None = None
     dynamic_tools: list[DynamicTool] = field(default_factory=list)
     history_base: tuple[str, int] | None = None  # The rollout that comes before this one, and how many bytes of it.
+    ours: bool = True  # Unless the reference wrote it.
 
     @property
     def spawn(self) -> Json:
@@ -101,6 +102,7 @@ class Header:
             developer_instructions=get("developer_instructions", str, own),
             dynamic_tools=[tool for tool in get("dynamic_tools", list) or () if _is_tool(tool)],
             history_base=(str(base["thread_id"]), max(0, int(base["end_byte_offset"]))) if base else None,
+            ours=bool(own),
         )
         header.parent_id = get("parent_thread_id") or get("parent_thread_id", str, header.spawn)
         return header

@@ -54,6 +54,11 @@ def new_path(home: Path, thread_id: str, created_ms: int) -> Path:
     return home / SESSIONS / name
 
 
+def displaced(path: Path) -> Path:
+    """Where to keep another file that is in a rollout's place."""
+    return path.with_name(f"{path.name}.displaced-{time.time_ns() // 1_000_000}")
+
+
 def find_folders(home: Path) -> list[str]:
     """Those that may hold rollouts, relative to the home."""
     folders = [SESSIONS]

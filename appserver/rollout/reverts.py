@@ -5,16 +5,13 @@ or a turn without a prompt makes the two differ, so the smaller is made up with 
 """
 
 from appserver.protocol.responses import message
+from appserver.rollout import tags
 from appserver.rollout.records import Record, event, response_item
 from appserver.rollout.rollout import Rollout
 from appserver.support.clock import new_id
 from appserver.support.jsons import Json
 
-# The reference does not count a user message that has a part which begins so.
-_UNCOUNTED = (
-    *("<environment_context>", "<user_instructions>", "# AGENTS.md instructions", "<skill>", "<external_"),
-    *("<turn_aborted>", "<subagent_notification>", "<hook_prompt ", "<user_shell_command>"),
-)
+_UNCOUNTED = (*tags.REFERENCE_NOTES, tags.HOOK_PROMPT)
 
 
 def revert_records(rollout: Rollout, position: int) -> list[Record]:

@@ -1,5 +1,6 @@
 """A rollout: its storage, and the fold of what is in it."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from appserver.rollout import legacy_items
 from appserver.rollout.fold import Fold
 from appserver.rollout.header import Header
 from appserver.rollout.policy import Level, level_of
-from appserver.rollout.records import MALFORMED, Place, Record, decode, encode
+from appserver.rollout.records import MALFORMED, Place, Record, Span, decode, encode
 from appserver.rollout.shapes import as_number
 from appserver.rollout.storage import Storage, lines
 from appserver.rollout.stored_items import load_item
@@ -38,7 +39,7 @@ class Rollout:
         """Folds whatever the storage holds beyond what is known, which may be work for a worker thread."""
         self.header = header
         self.storage = storage
-        self._owed = [] if storage.size else [header.to_record()]
+        self._owed = [] if storage.size else [header.to_record()]  # The file is made by the first append.
         if not (known and self._fold_from(known)):
             self._fold_from(Folded(Fold(header)))
 
@@ -63,38 +64,53 @@ class Rollout:
         """A thread's file appears with its first record."""
         return self.storage.size > 0
 
-    @property
-    def _level(self) -> Level:
-        return Level.EXTENDED if self.fold.extended else Level.LIMITED
-
     def append(self, *records: Record) -> None:
         """Write and fold all of the records that this thread's level keeps, or raise StorageError and do neither."""
-        kept = [*self._owed, *(record for record in records if level_of(record) <= self._level)]
-        if not kept:
-            return
-        timestamp, paginated = iso(now_ms()), self.header.mode == "paginated"
-        encoded = [encode(record, timestamp, self._number + n, paginated) for n, record in enumerate(kept)]
-        try:
-            offset = self.storage.append(b"".join(encoded))
-        except OSError as error:
-            raise StorageError(error) from None
-        self._owed = []
-        self._number += len(kept)
-        for record, line in zip(kept, encoded, strict=True):
-            self.fold.apply(record, (offset, len(line)), timestamp)
-            offset += len(line)
-
-    def append_later(self, *records: Record) -> None:
-        """Have the records go ahead of the next append: there is no file yet, or no room just now."""
-        self._owed += [record for record in records if level_of(record) <= self._level]
+        kept, timestamp = self._kept(records), iso(now_ms())
+        for record, span in zip(kept, self._write(kept, timestamp), strict=True):
+            self.fold.apply(record, span, timestamp)
 
     def append_or_owe(self, *records: Record) -> None:
-        """`append`, for what has happened whether or not there is room to say so."""
+        """For what has happened whether or not there is room to say so. It raises StorageError all the same."""
         try:
             self.append(*records)
         except StorageError:
-            self.append_later(*records)
+            self._owe(self._kept(records))
             raise
+
+    def recover(self) -> None:
+        """Make ordinary what a crash left provisional."""
+        self._owe(self.fold.unsettled())
+
+    def flush(self) -> None:
+        """Write what is owed, or raise StorageError. It gives no file to a thread that has none."""
+        if self.materialized:
+            self._write([], iso(now_ms()))
+
+    def _owe(self, records: list[Record]) -> None:
+        """They are folded now, and written ahead of the next records."""
+        for record in records:
+            self.fold.apply(record, record.payload)
+        self._owed += records
+
+    def _kept(self, records: Iterable[Record]) -> list[Record]:
+        level = Level.EXTENDED if self.fold.extended else Level.LIMITED
+        return [record for record in records if level_of(record) <= level]
+
+    def _write(self, records: list[Record], timestamp: str) -> list[Span]:
+        """One write, of what is owed and then these. Returns where these are."""
+        numbered, paginated = enumerate([*self._owed, *records], self._number), self.header.mode == "paginated"
+        if not (encoded := [encode(record, timestamp, number, paginated) for number, record in numbered]):
+            return []
+        try:
+            start = self.storage.append(b"".join(encoded))
+        except OSError as error:
+            raise StorageError(error) from None
+        sizes = list(map(len, encoded))
+        spans = list(zip(itertools.accumulate(sizes, initial=start), sizes, strict=False))[len(self._owed) :]
+        self._owed = []
+        self._number += len(encoded)
+        return spans
 
     async def sync(self) -> None:
         try:

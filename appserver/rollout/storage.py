@@ -9,7 +9,7 @@ from typing import IO, Any, Protocol
 
 import anyio.to_thread
 
-from appserver.support.clock import now_ms
+from appserver.rollout.layout import displaced
 from appserver.support.files import make_folder, private, replacing, sync_folder
 from appserver.support.log import log
 
@@ -101,7 +101,7 @@ class FileStorage:
             await anyio.to_thread.run_sync(self._sync, self._file)
 
     def close(self) -> None:
-        if self._file and self.path.exists():
+        if self._file and self.path.parent.exists():
             with contextlib.suppress(OSError):
                 self._follow_path(self._file)  # It may have been swapped since the last sync.
         self._file = None  # It closes with its last reference, so never under a worker that is syncing it.
@@ -117,10 +117,10 @@ class FileStorage:
         held = os.fstat(file.fileno())
         if os.path.exists(self.path) and os.path.samestat(held, self.path.stat()):
             return
-        if held.st_nlink and not os.path.exists(self.path):
-            return  # It was moved, perhaps with the whole home, and our writes follow it.
+        if held.st_nlink and not self.path.parent.exists():
+            return  # It was moved with the home, and our writes follow it.
         log("info", "rollout was replaced; restoring it", path=str(self.path))
-        aside = self.path.with_name(f"{self.path.name}.displaced-{now_ms()}")
+        aside = displaced(self.path)
         with contextlib.suppress(FileNotFoundError):
             os.link(self.path, aside)
         with replacing(self.path) as restored:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from appserver.protocol.errors import RpcError
 from appserver.rollout.checkpoints import Checkpoint
 from appserver.rollout.header import Header
-from appserver.rollout.layout import RolloutFile, current_files, find_files, new_path
+from appserver.rollout.layout import RolloutFile, current_files, displaced, find_files, new_path
 from appserver.rollout.locks import WriterLock
 from appserver.rollout.names import Names
 from appserver.rollout.rollout import Rollout
@@ -49,7 +49,10 @@ class Store:
     def read(self, file: RolloutFile) -> StoredRollout:
         """A view to read and not change. The last few are kept, as a client pages through one thread."""
         stat = os.stat(file.path)
-        return _view(self.home, file, (stat.st_ino, stat.st_size, stat.st_mtime_ns))
+        view = _view(self.home, file, (stat.st_ino, stat.st_size, stat.st_mtime_ns))
+        if view.missing_base:  # That may come back while this file stays as it is.
+            _view.cache_clear()
+        return view
 
     def open(self, thread_id: str) -> tuple[StoredRollout, WriterLock]:
         self.find_active(thread_id)
@@ -76,21 +79,23 @@ class Store:
             except BaseException:
                 lock.release()
                 raise
-        rollout.append_later(*rollout.fold.unsettled())
+        rollout.recover()
         return rollout, lock
 
     def set_archived(self, thread_id: str, archived: bool) -> None:
         with WriterLock(self.home, thread_id):
             for file in self._files(thread_id):
                 target = file.moved(self.home, archived)
-                if file.archived != archived and not target.exists():
+                if file.archived != archived:
                     make_folder(target.parent)
+                    if target.exists():
+                        os.rename(target, displaced(target))
                     os.rename(file.path, target)
                     sync_folder(target.parent)
                     sync_folder(Path(file.path).parent)
 
     def check_deletable(self, thread_id: str) -> None:
-        from appserver.rollout.index import Scan
+        from appserver.rollout.tables import Scan
 
         own = {file.rollout_id for file in self._files(thread_id)}
         for archived in (False, True):

@@ -4,12 +4,10 @@ import bisect
 import contextlib
 import itertools
 import os
-import shutil
 import time
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
-from appserver.protocol.errors import INTERNAL_ERROR, RpcError
 from appserver.rollout.checkpoints import INTERVAL, Checkpoint
 from appserver.rollout.header import Header
 from appserver.rollout.layout import RolloutFile, find_files
@@ -17,39 +15,37 @@ from appserver.rollout.records import MALFORMED, decode
 from appserver.rollout.rollout import Folded, Rollout
 from appserver.rollout.storage import FileStorage, lines, open_to_append
 from appserver.support.clock import iso
-from appserver.support.files import replacing
+
+
+class Bases(NamedTuple):
+    """The rollouts that come before one of the reference's forks or reverts."""
+
+    parts: list[tuple[IO[bytes], int]]  # Each file and how much of it counts, oldest first.
+    ids: list[str]
+    missing: str | None = None
 
 
 class StoredRollout(Rollout):
     def __init__(self, home: Path, file: RolloutFile, writable: bool = False, cached: bool = True) -> None:
         """To write, hold the thread's writer lock. Unless `cached`, no checkpoint is read or written."""
-        self.file = file = _decompressed(file) if writable and file.compressed else file
+        if writable and file.compressed:
+            from appserver.rollout.compressed import made_plain
+
+            file = made_plain(file)
+        self.file = file
         own = open_to_append(Path(file.path)) if writable else _open(file)
         header, self.header_damaged = _read_header(file, own)
-        self.base_ids: list[str] = []
-        self.missing_base: str | None = None
-        bases: list[tuple[IO[bytes], int]] = []
-        base = header.history_base
-        while base and base[0] not in (*self.base_ids, file.rollout_id):
-            self.base_ids.append(base[0])
-            if not (found := next((f for f in find_files(home, base[0]) if f.rollout_id == base[0]), None)):
-                self.missing_base = base[0]
-                break
-            opened = _open(found)
-            bases.insert(0, (opened, min(base[1], os.fstat(opened.fileno()).st_size)))
-            base = _read_header(found, opened)[0].history_base
-        storage = FileStorage(Path(file.path), own, bases)
+        parts, self.base_ids, self.missing_base = _open_bases(home, file, header)
+        storage = FileStorage(Path(file.path), own, parts)
         self._inherited = storage.inherited
         # A fork of the reference's is known by its own first prompt, not by one that it inherited.
         self.own_offset = storage.inherited if header.forked_from and file.rollout_id == file.thread_id else 0
+
         checkpoint = Checkpoint(home, file.thread_id)
         super().__init__(header, storage, checkpoint.load(header, storage) if cached else None)
         if cached and storage.size - self._start >= INTERVAL:
             checkpoint.save(Folded(self.fold, storage.size, self._number), storage)
-        if writable:
-            self.append_later(*self.fold.unsettled())
-        else:
-            self.fold.settle()
+        self.recover()
 
     @property
     def warning(self) -> str | None:
@@ -92,29 +88,22 @@ def _read_header(file: RolloutFile, opened: IO[bytes]) -> tuple[Header, bool]:
     return Header.parse(made_up, file.thread_id), True
 
 
+def _open_bases(home: Path, file: RolloutFile, header: Header) -> Bases:
+    bases = Bases([], [])
+    while header.history_base and header.history_base[0] not in (*bases.ids, file.rollout_id):
+        base_id, length = header.history_base
+        bases.ids.append(base_id)
+        if not (base := next((found for found in find_files(home, base_id) if found.rollout_id == base_id), None)):
+            return bases._replace(missing=base_id)
+        opened = _open(base)
+        bases.parts.insert(0, (opened, min(length, os.fstat(opened.fileno()).st_size)))
+        header, _ = _read_header(base, opened)
+    return bases
+
+
 def _open(file: RolloutFile) -> IO[bytes]:
     if not file.compressed:
         return open(file.path, "rb", 0)
-    import tempfile
+    from appserver.rollout.compressed import plain_copy
 
-    _decompress(file, plain := tempfile.TemporaryFile())  # noqa: SIM115  It lives as long as its storage.
-    return plain
-
-
-def _decompressed(file: RolloutFile) -> RolloutFile:
-    plain = file._replace(path=file.path.removesuffix(".zst"))
-    with replacing(Path(plain.path)) as target:
-        _decompress(file, target)
-    os.unlink(file.path)
-    return plain
-
-
-def _decompress(file: RolloutFile, target: IO[bytes]) -> None:
-    import zstandard
-
-    try:
-        with zstandard.ZstdDecompressor().stream_reader(open(file.path, "rb"), read_across_frames=True) as source:
-            shutil.copyfileobj(source, target)
-    except zstandard.ZstdError as error:
-        raise RpcError(f"failed to read thread: {file.path}: {error}", INTERNAL_ERROR) from None
-    target.flush()
+    return plain_copy(file)

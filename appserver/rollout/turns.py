@@ -68,6 +68,12 @@ class Turns:
             yield self[position]
             position += step
 
+    def snapshot(self) -> Iterator[StoredTurn]:
+        """The turns that there are now, whatever is added or reverted later. An open one stays up to date."""
+        copied = Turns()
+        copied._packed, copied._open = list(self._packed), dict(self._open)
+        return copied.walk()
+
     def position(self, turn_id: str) -> int | None:
         return self._positions.get(turn_id)
 

@@ -1,6 +1,7 @@
-"""Sizing, cutting and disarming text."""
+"""Sizing, comparing, cutting and disarming text."""
 
 import re
+import zlib
 
 BYTES_PER_TOKEN = 4
 
@@ -10,6 +11,10 @@ _CONTROLS = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 def tokens(size: int) -> int:
     """The estimated tokens in so many bytes."""
     return -(-size // BYTES_PER_TOKEN)
+
+
+def fingerprint(text: str) -> str:
+    return f"{zlib.crc32(text.encode()):08x}{len(text):x}"
 
 
 def cut_middle(text: str, budget: int, marker: str = "…{tokens} tokens truncated…") -> str:

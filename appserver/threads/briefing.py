@@ -2,7 +2,6 @@
 
 import os
 import time
-import zlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -10,9 +9,9 @@ from appserver.config.agents_md import home_instructions
 from appserver.config.settings import Settings
 from appserver.protocol.responses import message
 from appserver.rollout.records import Record, response_item
-from appserver.rollout.rollout import Rollout
 from appserver.support.jsons import Json
 from appserver.support.process import user_shell
+from appserver.support.text import fingerprint
 from appserver.threads import prompts
 from appserver.tools.approvals import may_ask
 
@@ -22,13 +21,9 @@ if TYPE_CHECKING:
 MAX_DESCRIPTION = 1024  # Of a skill.
 
 
-def fingerprint(text: str) -> str:
-    return f"{zlib.crc32(text.encode()):08x}{len(text):x}"
-
-
 def news(turn: "Turn") -> list[Record]:
     """Whatever the model has not been told yet."""
-    messages, told = briefing(turn, turn.memory.fold.context.briefing)
+    messages, told = briefing(turn, turn.rollout.fold.context.briefing)
     return [*map(response_item, messages), Record("appserver_briefing", told)] if told else []
 
 
@@ -43,23 +38,12 @@ def briefing(turn: "Turn", told: dict[str, str] | None = None) -> tuple[list[Jso
     return [message(role, *texts) for role, texts in parts.items() if texts], fingerprints
 
 
-def opening_instructions(rollout: Rollout) -> str | None:
-    """The reference keeps them only as a part of its first message, where all the other parts are tagged."""
-    if rollout.header.developer_instructions is not None:
-        return rollout.header.developer_instructions
-    match next(rollout.fold.context.everything(rollout.payload_at), None):
-        case {"role": "developer", "content": list(parts)}:
-            return next((text for part in parts if (text := part.get("text")) and not text.startswith("<")), None)
-    return None
-
-
 def _sections(turn: "Turn", told: dict[str, str] | None) -> Iterator[tuple[str, str, str | None]]:
     """Each one's key, role and text."""
     thread, settings, values = turn.thread, turn.settings, turn.config.values
-    rollout, known = thread.rollout, told or {}
-    opening = opening_instructions(rollout) if told is None else rollout.header.developer_instructions
-    yield "opening", "developer", opening
-    yield "later", "developer", rollout.fold.later_instructions
+    fold, known = thread.rollout.fold, told or {}
+    yield "opening", "developer", fold.opening_instructions
+    yield "later", "developer", fold.later_instructions
     if thread.skills:
         listing = "".join(f"- {s['name']}: {s['description'][:MAX_DESCRIPTION]} ({s['path']})\n" for s in thread.skills)
         advice = "When a task fits one of these skills, read its file and follow it."

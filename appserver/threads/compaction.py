@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import anyio.lowlevel
 
 from appserver.protocol.items import ContextCompaction
-from appserver.protocol.responses import COMPACTIONS, ContextItem, message, text_of
+from appserver.protocol.responses import COMPACTIONS, REQUIRED, ContextItem, fault_in, message, text_of
 from appserver.providers.events import ModelError, Request, Usage
 from appserver.rollout.records import Record
 from appserver.support.clock import new_id
@@ -46,14 +46,14 @@ async def compact(turn: "Turn", trigger: Trigger = "manual", overflowed: bool = 
 
     messages, told = briefing(turn)
     history = with_briefing(history, messages)
-    turn.memory.append(
-        Record("compacted", {"message": summary, "replacement_history": history}), Record("appserver_briefing", told)
-    )
-    usage.count(turn, spent, last=Usage(total=turn.memory.fold.context.used + tokens(len(request.instructions))))
+    # With a `window_number`, the reference would not rewind past this record at a revert of ours.
+    compacted = Record("compacted", {"message": summary, "replacement_history": history})
+    turn.rollout.append(compacted, Record("appserver_briefing", told))
+    usage.count(turn, spent, last=Usage(total=turn.rollout.fold.context.used + tokens(len(request.instructions))))
     usage.announce_usage(turn)
     turn.stage.complete(item)
-    if turn.memory is turn.thread.rollout and not turn.thread.rollout.header.parent_id:
-        turn.thread.start_source = "compact"
+    if turn.rollout is turn.thread.rollout:
+        turn.thread.restart_session("compact")
     await _consult_hooks(turn, "PostCompact", trigger)
 
 
@@ -96,16 +96,28 @@ async def _compact_remotely(turn: "Turn", request: Request, budget: int) -> list
         context[position] = ContextItem.of(context[position].decode() | {"output": TOO_LONG})
     try:
         if not turn.config.values.feature("remote_compaction_v2"):
-            output = await turn.provider.compact(replace(request, context=context))
-            return [item for item in output if item.get("role") in (None, "assistant") or is_prompt(item, whole=True)]
+            return _new_history(await turn.provider.compact(replace(request, context=context)))
         context.append(ContextItem.of({"type": "compaction_trigger"}))
         answer = await consult(turn, replace(request, context=context, output_schema=None), REMOTE_RETRIES)
         found = [item for item in answer.items if item["type"] in COMPACTIONS]
-        if len(found) != 1 or not (isinstance(sealed := found[0].get("encrypted_content"), str) and sealed):
+        if len(found) != 1 or not _has_content(found[0]):
             raise ModelError(f"expected exactly one compaction item with content, but got {len(found)}")
     except ModelError as error:
         raise ModelError(f"Remote compaction failed: {error.message}", error.info) from None
     return [*kept_prompts(request.context, budget, whole=True), {"id": f"cmp_{new_id()}"} | found[0]]
+
+
+def _new_history(output: list[Json]) -> list[Json]:
+    """The standing instructions in it are left out, as they are told afresh."""
+    known = [item for item in output if item["type"] in REQUIRED and not fault_in(item)]
+    history = [item for item in known if item.get("role") in (None, "assistant") or is_prompt(item, whole=True)]
+    if not history or not all(_has_content(item) for item in output if item["type"] in COMPACTIONS):
+        raise ModelError("its output holds nothing to go on from")
+    return history
+
+
+def _has_content(compaction: Json) -> bool:
+    return isinstance(content := compaction.get("encrypted_content"), str) and bool(content)
 
 
 def _size(context: Sequence[ContextItem]) -> int:

@@ -14,17 +14,18 @@ MAX_STOP_BLOCKS = 25
 
 
 async def start_session(turn: "Turn") -> bool:
-    """Run the hooks for a context that is new: just loaded, or just compacted. False if one of them stops the turn."""
+    """Run the hooks for a context that is new: just loaded, compacted or reverted. False if one stops the turn."""
     thread = turn.thread
-    if not thread.start_source or turn.kind != "regular":
-        return True
-    if thread.rollout.header.parent_id:
-        verdict = await turn.hook("SubagentStart")
-    else:
-        verdict = await turn.hook("SessionStart", source=thread.start_source)
-    thread.start_source = None
-    turn.brief(verdict.context)
-    return not verdict.stopped
+    while thread.start_sources and turn.kind == "regular":
+        if thread.rollout.header.parent_id:
+            verdict = await turn.hook("SubagentStart")
+        else:
+            verdict = await turn.hook("SessionStart", source=thread.start_sources[0])
+        del thread.start_sources[0]
+        turn.brief(verdict.context)
+        if verdict.stopped:
+            return False
+    return True
 
 
 def deliver_background(turn: "Turn") -> bool:

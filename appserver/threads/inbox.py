@@ -6,8 +6,12 @@ one. The exception is a prompt that a hook has yet to let in, since that hook ma
 
 from collections import deque
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from enum import Enum, auto
+from typing import TYPE_CHECKING
 
+import anyio
+
+from appserver.hooks.runner import Verdict
 from appserver.protocol.items import prompt_text
 from appserver.rollout.records import Record, response_item
 from appserver.rollout.recovery import settling, waiting, withdrawn
@@ -19,11 +23,17 @@ if TYPE_CHECKING:
     from appserver.threads.turn import Turn
 
 
+class Stored(Enum):
+    IN_PLACE = auto()
+    PROVISIONALLY = auto()
+    NOT_YET = auto()
+
+
 @dataclass(eq=False)
 class Entry:
     given: Input
     records: list[Record]
-    stored: Literal["in place", "provisionally", "not yet"]
+    stored: Stored
 
 
 class Inbox:
@@ -57,17 +67,15 @@ class Inbox:
         """Give the model everything that waits, and say whether any of it got past the hooks."""
         admitted = False
         while self.waiting:
-            entry, verdict = self.waiting[0], None
-            if entry.given.message and self._is_screened(entry.given):
-                verdict = await self._turn.hook("UserPromptSubmit", prompt=prompt_text(entry.given.message["content"]))
+            verdict = await self._screen(entry := self.waiting[0])
             self.waiting.popleft()
-            if verdict and (verdict.blocked or verdict.stopped) and entry.stored != "in place":
+            if (verdict.blocked or verdict.stopped) and entry.stored is not Stored.IN_PLACE:
                 self._withdraw(entry)
             else:
                 self._place(entry)
                 admitted = True
-            self._turn.brief(verdict.context if verdict else [])
-            if entry.stored == "not yet":
+            self._turn.brief(verdict.context)
+            if entry.stored is Stored.NOT_YET:
                 await self._rollout.sync()
         return admitted
 
@@ -80,10 +88,22 @@ class Inbox:
         """The turn is over. What it accepted stays in the thread, even though the model has not seen it."""
         self.open = False
         while self.waiting:
-            if (entry := self.waiting.popleft()).stored != "not yet":
-                self._place(entry)
-            else:
-                self._turn.thread.warn("A message was dropped: the turn ended before its UserPromptSubmit hook did.")
+            self._give_up_on(self.waiting.popleft())
+
+    async def _screen(self, entry: Entry) -> Verdict:
+        if not (entry.given.message and self._is_screened(entry.given)):
+            return Verdict()
+        try:
+            return await self._turn.hook("UserPromptSubmit", prompt=prompt_text(entry.given.message["content"]))
+        except anyio.get_cancelled_exc_class():  # A hook that was interrupted is not run again.
+            self._give_up_on(self.waiting.popleft())
+            raise
+
+    def _give_up_on(self, entry: Entry) -> None:
+        if entry.stored is Stored.NOT_YET:
+            self._turn.thread.warn("A message was dropped: the turn ended before its UserPromptSubmit hook did.")
+        else:
+            self._place(entry)
 
     def _accept(self, given: Input, ahead: list[Record], in_place: bool) -> Entry:
         records = list(map(response_item, given.context))
@@ -93,13 +113,13 @@ class Inbox:
             given.item["startedAtMs"] = given.item["completedAtMs"] = now_ms()
             records += self._rollout.fold.item_records(self._turn.id, given.item)
         if in_place:
-            entry = Entry(given, records, "in place")
+            entry = Entry(given, records, Stored.IN_PLACE)
             self._rollout.append(*ahead, *records)
         elif self._is_screened(given) and self._turn.thread.hooks.awaited_at("UserPromptSubmit"):
-            entry = Entry(given, records, "not yet")
+            entry = Entry(given, records, Stored.NOT_YET)
             self._rollout.append(*ahead)
         else:
-            entry = Entry(given, settling(new_id(), records), "provisionally")
+            entry = Entry(given, settling(new_id(), records), Stored.PROVISIONALLY)
             self._rollout.append(*ahead, waiting(entry.records))
         self.waiting.append(entry)
         return entry
@@ -108,12 +128,12 @@ class Inbox:
         return given.message is not None and self._turn.kind == "regular"
 
     def _place(self, entry: Entry) -> None:
-        if entry.stored != "in place":
+        if entry.stored is not Stored.IN_PLACE:
             self._rollout.append_or_owe(*entry.records)
         if item := entry.given.item:
             self._turn.stage.start(item)
             self._turn.stage.announce_end(item)
 
     def _withdraw(self, entry: Entry) -> None:
-        if entry.stored == "provisionally":
+        if entry.stored is Stored.PROVISIONALLY:
             self._rollout.append_or_owe(*withdrawn(entry.records))

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, cast
 
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.protocol.items import FunctionCallOutput, UserInput, UserMessage, prompt_text
-from appserver.protocol.responses import fault_in, message
+from appserver.protocol.responses import fault_in_given, message
 from appserver.protocol.turns import AdditionalContext, ToolOutput
 from appserver.support.clock import new_id
 from appserver.support.files import read_text
 from appserver.support.images import data_url
 from appserver.support.jsons import Json, without_nulls
-from appserver.support.text import cut_middle
-from appserver.threads.briefing import fingerprint
+from appserver.support.text import cut_middle, fingerprint
 
 if TYPE_CHECKING:
     from appserver.threads.thread import Thread
@@ -58,7 +57,9 @@ def prompt(thread: "Thread", content: list[UserInput], client_id: str | None = N
 def tool_output(given: ToolOutput) -> Input:
     fields = {"name": given["name"], "namespace": given.get("namespace"), "output": given["output"]}
     stored = {"type": "function_call_output", **without_nulls(fields)}
-    if fault := "`name` must not be empty" if not given["name"].strip() else fault_in(stored):
+    if not given["name"].strip():
+        raise RpcError("invalid `toolOutput`: `name` must not be empty")
+    if fault := fault_in_given(stored):
         raise RpcError(f"invalid `toolOutput`: {fault}")
     return Input([stored], cast(FunctionCallOutput, {"type": "functionCallOutput", "id": new_id(), **fields}))
 

@@ -58,7 +58,7 @@ async def _ask_reviewer(turn: "Turn", approval: Approval) -> Judgement:
     """Anything but an explicit allow is a denial."""
     # A sub-agent's prompts were written by a model, so the user's words are in the thread at the root.
     root = turn.thread.manager.loaded.get(turn.toolkit.session_id) if turn.thread.rollout.header.parent_id else None
-    context = (root.rollout if root else turn.memory).context(turn.settings.provider)
+    context = (root.rollout if root else turn.rollout).context(turn.settings.provider)
     evidence = {
         "user_messages": [text_of(item["content"]) for item in kept_prompts(context, PROMPT_TOKENS, whole=False)],
         "action": approval.action,

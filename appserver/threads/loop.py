@@ -50,7 +50,7 @@ async def _open(turn: "Turn") -> bool:
     if not turn.inbox.opened_in_place:
         if usage.is_full(turn):
             await compact(turn, "auto")
-        turn.memory.append(*briefing.news(turn))
+        turn.rollout.append(*briefing.news(turn))
     if not await start_session(turn):
         turn.inbox.drop_prompts()
         return False

@@ -60,6 +60,8 @@ class Manager:
                 raise missing or RpcError(f"thread not loaded: {thread_id}")
             return self.store.read(file)
 
+        with contextlib.suppress(FileNotFoundError):  # Another process has just archived it, or the reverse.
+            return await anyio.to_thread.run_sync(read)
         return await anyio.to_thread.run_sync(read)
 
     @contextlib.asynccontextmanager
@@ -122,6 +124,12 @@ class Manager:
         decided = anyio.Event()
         self.tasks.start_soon(unload)
         await decided.wait()
+
+    async def close_with_sub_agents(self, thread: "Thread") -> None:
+        """Their turns end first, as their events reach clients through this thread."""
+        while working := thread.at_work:
+            await working[0].interrupt()
+        await thread.close()
 
     def interrupt_all(self) -> None:
         for thread in self.loaded.values():

@@ -17,7 +17,6 @@ from appserver.rollout.records import Record, response_item
 from appserver.rollout.rollout import Rollout, StorageError
 from appserver.support.clock import new_id, now_ms
 from appserver.support.jsons import Json
-from appserver.threads.briefing import opening_instructions
 from appserver.threads.manager import Manager
 from appserver.threads.setup import Setup, set_up
 from appserver.threads.thread import Thread
@@ -65,7 +64,7 @@ async def resume_thread(manager: Manager, thread_id: str, params: ThreadResumePa
 
 async def fork_thread(manager: Manager, source: Rollout, turns: int, params: ThreadForkParams, claim: Claim) -> Thread:
     """`claim` is called once what is to be copied is fixed, and the source may change again."""
-    from appserver.rollout.forks import fork_lines
+    from appserver.rollout.forks import Cut
 
     loaded = manager.loaded.get(source.header.id)
     setup = set_up(manager.source, params, vars(loaded.settings) if loaded else stored_settings(source))
@@ -80,12 +79,21 @@ async def fork_thread(manager: Manager, source: Rollout, turns: int, params: Thr
         thread_source=params.thread_source,
         forked_from=source.header.id,
         parent_id=None,
+        developer_instructions=source.fold.opening_instructions,
         history_base=None,
+        ours=True,
     )
-    lines = fork_lines(source, header, turns)
+    if loaded:
+        source.flush()
+    lines = Cut(source, turns, params.last_turn_id).lines(header)
     await claim(thread_id)
     rollout, lock = await anyio.to_thread.run_sync(manager.store.create, header, params.ephemeral, lines)
-    return await _load(manager, rollout, lock, setup, "fork", amendments(rollout, params), save=True)
+    try:
+        return await _load(manager, rollout, lock, setup, "fork", amendments(rollout, params), save=True)
+    except BaseException:
+        if path := rollout.storage.path:  # The client is told that there is no fork.
+            path.unlink(missing_ok=True)
+        raise
 
 
 async def spawn_thread(turn: "Turn", settings: Settings, origin: Json, instructions: str | None, fork: bool) -> Thread:
@@ -101,14 +109,15 @@ async def spawn_thread(turn: "Turn", settings: Settings, origin: Json, instructi
         forked_from=parent.id if fork else None,
         parent_id=parent.id,
         base_instructions=fold.base_instructions,
-        developer_instructions=opening_instructions(parent.rollout),
+        developer_instructions=fold.opening_instructions,
         dynamic_tools=[],
         history_base=None,
+        ours=True,
     )
     later = "\n\n".join(filter(None, (fold.later_instructions, instructions)))
     records = [Record("appserver_instructions", {"developer": later})] if later else []
     if fork:
-        items = [item.decode() for item in turn.memory.context(settings.provider)]
+        items = [item.decode() for item in turn.rollout.context(settings.provider)]
         unanswered = {item.get("call_id") for item in items if item.get("output") == "aborted"} - {None}
         records += [response_item(item) for item in items if item.get("call_id") not in unanswered]
         records.append(Record("appserver_briefing", fold.context.briefing))
@@ -141,7 +150,8 @@ def amendments(rollout: Rollout, params: ThreadResumeParams | ThreadForkParams) 
     changes, developer = {}, params.developer_instructions
     if params.base_instructions not in (None, rollout.fold.base_instructions):
         changes["base"] = params.base_instructions
-    if developer and not (rollout.fold.later_instructions or opening_instructions(rollout) or "").startswith(developer):
+    current = rollout.fold.later_instructions or rollout.fold.opening_instructions or ""
+    if developer and not current.startswith(developer):
         changes["developer"] = developer
     records = [Record("appserver_instructions", changes)] if changes else []
     if params.persist_extended_history and not rollout.fold.extended:
@@ -172,9 +182,9 @@ async def _load(
             await thread.servers.require()
         if records := [*(thread.unsaved_settings() if save else ()), *records]:
             await rollout.commit(*records)
-        elif rollout.materialized:
+        else:
             with contextlib.suppress(StorageError):  # A thread can be read on a full disk.
-                rollout.append()  # What a crash left provisional.
+                rollout.flush()  # What a crash left provisional.
     except BaseException:
         await thread.close(farewell=False)
         raise

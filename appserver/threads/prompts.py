@@ -49,9 +49,9 @@ SUMMARY_PREAMBLE = (
 )
 
 GOAL = """\
-<goal>
+<goal_reminder>
 {objective}
-</goal>
+</goal_reminder>
 Go on working towards this goal. When you have checked that all of it is done, call update_goal with `complete`. If \
 you cannot go on without the user, call it with `blocked`."""
 
@@ -66,6 +66,8 @@ Your last message is this JSON and nothing else, with priority from 0 (urgent) t
 {"findings": [{"title": "", "body": "", "priority": 1, "confidence_score": 0.9, "code_location": \
 {"absolute_file_path": "", "line_range": {"start": 1, "end": 2}}}], "overall_correctness": "patch is correct" or \
 "patch is incorrect", "overall_explanation": "", "overall_confidence_score": 0.9}"""
+
+REVIEWED = "<review_request>\nA separate reviewer was asked for this, and answers below: {label}\n</review_request>"
 
 AUTO_REVIEW = """\
 A coding agent wants to do something that needs approval, and you decide in the user's place. You get JSON with the \

@@ -3,23 +3,19 @@
 from collections.abc import Sequence
 
 from appserver.protocol.responses import OUTPUT_OF, ContextItem, message, text_of
+from appserver.rollout import tags
 from appserver.support.jsons import Json
 from appserver.support.text import BYTES_PER_TOKEN, cut_middle
 from appserver.threads.prompts import SUMMARY_PREAMBLE
 
-# How user messages begin that we or the reference wrote, and the user did not.
-_NOT_PROMPTS = (
-    *("<environment_context>", "<agents_md ", "<user_instructions>", "# AGENTS.md instructions", "<skill>"),
-    *("<turn_aborted>", "<subagent_notification>", "<external_", "<goal>", "<review>"),
-    *("<user_shell_command>", SUMMARY_PREAMBLE),
-)
+_NOT_PROMPTS = (*tags.REFERENCE_NOTES, *tags.OUR_NOTES, SUMMARY_PREAMBLE)
 
 
 def is_prompt(item: Json, whole: bool) -> bool:
     if item["type"] != "message" or item["role"] != "user":
         return False
     text = text_of(item["content"])
-    return not text.startswith(_NOT_PROMPTS) and (whole or not (text.startswith("<hook_prompt ") or not text))
+    return not text.startswith(_NOT_PROMPTS) and (whole or not (text.startswith(tags.HOOK_PROMPT) or not text))
 
 
 def kept_prompts(context: Sequence[ContextItem], budget: int, whole: bool) -> list[Json]:

@@ -48,7 +48,7 @@ def review_turn(thread: Thread, label: str, prompt: str) -> Turn:
     model = thread.config.values.review_model or own.model
     turn.settings = replace(own, model=model, permissions=read_only, mode="default", mode_instructions=None)
     turn.instructions = prompts.REVIEW
-    turn.memory = Rollout(replace(thread.rollout.header, provider=own.provider), MemoryStorage())
+    turn.rollout = Rollout(replace(thread.rollout.header, provider=own.provider), MemoryStorage())
     return turn
 
 
@@ -57,15 +57,13 @@ async def _review(turn: Turn, label: str, prompt: str) -> None:
     text = UNFINISHED
     try:
         await turn.inbox.admit()
-        turn.memory.append(*briefing.news(turn), response_item(message("user", prompt)))
+        turn.rollout.append(*briefing.news(turn), response_item(message("user", prompt)))
         while await step(turn):
             pass
         text = _verdict(turn.answer["text"]) if turn.answer else "The reviewer said nothing."
     finally:
         answer: AgentMessage = {"type": "agentMessage", "id": new_id(), "text": text, "phase": None}
-        asked = message(
-            "user", f"<review>\nA separate reviewer was asked for this, and answers below: {label}\n</review>"
-        )
+        asked = message("user", prompts.REVIEWED.format(label=label))
         turn.stage.show({"type": "exitedReviewMode", "id": new_id(), "review": text})
         turn.stage.show(answer, response_item(asked), response_item(message("assistant", text)))
         turn.answered(answer)

@@ -51,7 +51,7 @@ class Thread:
         self.config, self.settings, self.provider, declared = setup
         self.project_instructions = project_instructions(self.config)
         self._skills: list[Skill] | None = None
-        self.start_source: str | None = start_source  # Why the context is new, until SessionStart hooks have run.
+        self.start_sources = [start_source]  # Why the context is new, until SessionStart hooks have been told.
         self.turn: Turn | None = None
         self.failed = False
         self.closing = False
@@ -81,9 +81,8 @@ class Thread:
         except Exception:  # One thread's fault must not end the others.
             log("error", "a thread failed", thread_id=self.id, exc_info=True)
         finally:
-            if self.rollout.materialized:
-                with contextlib.suppress(StorageError):
-                    self.rollout.append()  # Whatever is still owed.
+            with contextlib.suppress(StorageError):
+                self.rollout.flush()
             self.rollout.storage.close()
             if self._lock:
                 self._lock.release()
@@ -118,11 +117,14 @@ class Thread:
         self._skills = None
 
     @property
+    def at_work(self) -> list["Thread"]:
+        """Those that are running a turn, of this thread and the sub-agents that will report to it."""
+        loaded = self.manager.loaded.values()
+        return [other for other in loaded if other.turn and self.audience in other.audience.lineage]
+
+    @property
     def abandoned(self) -> bool:
-        """Nobody watches it, and neither it nor a sub-agent that will report to it is at work."""
-        return not self.audience.listeners and not any(
-            thread.turn and self.audience in thread.audience.lineage for thread in self.manager.loaded.values()
-        )
+        return not self.audience.listeners and not self.at_work
 
     def reconsider(self) -> None:
         """Start or stop the countdown to unloading."""
@@ -200,6 +202,11 @@ class Thread:
             self.turn.inbox.accept(given)
         else:
             self.rollout.append(*self.unsaved_settings(), *map(response_item, given.context))
+
+    def restart_session(self, source: str) -> None:
+        """The context may have lost what SessionStart hooks gave it."""
+        if source not in self.start_sources and not self.rollout.header.parent_id:
+            self.start_sources.append(source)
 
     def unsaved_settings(self) -> list[Record]:
         if self._saved is self.settings:

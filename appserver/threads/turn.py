@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from appserver.tools.patch.diff import TurnDiff
 
 Kind = Literal["regular", "compact", "review"]
+SCREENING_SECONDS = 1
 
 
 @dataclass
@@ -67,7 +68,7 @@ class Turn:
         self.config, self.settings, self.provider = thread.config, thread.settings, thread.provider
         self.instructions = prompts.BASE if (own := thread.rollout.fold.base_instructions) is None else own
         self.toolkit = thread.toolkit
-        self.memory = thread.rollout  # Holds the model's context. A review has one of its own.
+        self.rollout = thread.rollout  # Holds the model's context. A review has one of its own.
         self.stage = Stage(thread.rollout, thread.audience, self.id)
         self.inbox = Inbox(self)
         self.answer: AgentMessage | None = None
@@ -91,6 +92,8 @@ class Turn:
                 error = await self._attempt()
             self.accepting, interrupted = False, self._scope.cancel_called
             if interrupted:
+                with anyio.move_on_after(SCREENING_SECONDS), contextlib.suppress(RpcError):
+                    await self.inbox.admit()  # What was accepted is kept, if its hooks are quick to let it in.
                 await self.hook("Interrupt")
         finally:
             with anyio.CancelScope(shield=True):
@@ -133,12 +136,13 @@ class Turn:
 
     def request(self) -> Request:
         settings, header, options = self.settings, self.thread.rollout.header, self.options
-        ids = {"thread_id": header.id, "session_id": header.session_id}
+        window = f"{header.id}:{self.rollout.fold.context.compactions}"
+        ids = {"thread_id": header.id, "session_id": header.session_id, "x-codex-window-id": window}
         lineage = {"turn_id": self.id, "root_turn_id": self.root_id, "parent_turn_id": options.parent_id}
         return Request(
             model=settings.model,
             instructions=self.instructions,
-            context=self.memory.context(settings.provider),
+            context=self.rollout.context(settings.provider),
             tools=self.toolbox.specs,
             effort=settings.effort,
             summary=settings.summary,
@@ -149,7 +153,7 @@ class Turn:
         )
 
     def remember(self, *items: Json) -> None:
-        self.memory.append(*map(response_item, items))
+        self.rollout.append(*map(response_item, items))
 
     def brief(self, texts: list[str]) -> None:
         self.remember(*(message("developer", text) for text in texts))

@@ -52,8 +52,8 @@ def test_a_tree_has_each_turn_under_the_one_that_started_it(rig, client, ids):
     client.turn(thread, "cousin", rootTurnId=root)
     drawn = re.sub(r" \S{36}  completed +", " ", command(rig, "threads", thread).stdout).splitlines()
     assert drawn[1:] == ["├─ root", "│  ├─ child", "│  │  └─ grandchild", "│  └─ cousin", "└─ apart"]
-    [turn] = json.loads(command(rig, "threads", ids["parent"], "--json").stdout)["turns"]
-    [spawned] = turn["children"]
+    turn, spawned = json.loads(command(rig, "threads", ids["parent"], "--json").stdout)["turns"]
+    assert (turn["depth"], spawned["depth"]) == (0, 1)
     assert (spawned["threadId"], spawned["prompt"], spawned["rootTurnId"]) == (ids["sub-agent"], "[count]", turn["id"])
 
 
@@ -82,3 +82,11 @@ def test_a_terminal_without_unicode_gets_the_characters_spelled_out(rig, client,
     monkeypatch.setattr(type(rig), "env", rig.env | {"PYTHONIOENCODING": "ascii"})
     assert command(rig, "threads", thread).stdout.endswith("caf\\xe9\n")
     assert json.loads(command(rig, "threads", "--json").stdout)[0]["preview"] == "café"
+
+
+def test_a_long_chain_of_turns_is_drawn_with_a_bounded_indent(rig, client):
+    thread, turn = client.thread(), None
+    for number in range(30):
+        turn = client.turn(thread, f"p{number}", parentTurnId=turn)["id"]
+    assert command(rig, "threads", thread).stdout.splitlines()[-1].startswith(" " * 24 + f"└─ {turn}")
+    assert json.loads(command(rig, "threads", thread, "--json").stdout)["turns"][-1]["depth"] == 29

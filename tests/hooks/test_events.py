@@ -9,16 +9,24 @@ import pytest
 from tests.support import tiny_mcp
 from tests.support.hooking import RECORD, hook, install, payloads, prints, runs, specific
 from tests.support.rig import call, response, say, text
-from tests.support.steps import finished, function, hold, patch, prompts, restart, resumed, shell, soon, told
+from tests.support.steps import (
+    compact,
+    finished,
+    function,
+    hold,
+    item_event,
+    patch,
+    prompts,
+    restart,
+    resumed,
+    shell,
+    soon,
+    talk,
+    told,
+)
 
 STOP = prints(**{"continue": False})
 WAIT = "touch waiting; until [ -e go ]; do sleep 0.02; done"
-
-
-def compact(client, thread):
-    client.forget()
-    client.ask("thread/compact/start", threadId=thread)
-    return client.expect("turn/completed")["params"]["turn"]
 
 
 def test_model_requests_are_bracketed_and_tools_wait_for_the_closing_hook(rig):
@@ -210,3 +218,33 @@ def test_a_session_start_hook_that_stops_drops_no_injected_item(rig):
     client.finish(turn)
     client.turn(thread, "next")
     assert "NOTE" in rig.model.saw() and "dropped" not in rig.model.saw()
+
+
+def test_a_steer_that_waits_for_its_hook_outlasts_an_interrupt_unless_the_hook_blocks_it(rig):
+    client = install(rig, UserPromptSubmit=[hook("! grep -q secret || { echo no >&2; exit 2; }")])
+    rig.model.will(shell("sleep 600"))
+    turn = client.begin(thread := client.thread(), "first")["id"]
+    item_event(client, "item/started", "commandExecution")
+    for steer in ("secret", "harmless"):
+        client.ask("turn/steer", threadId=thread, expectedTurnId=turn, input=text(steer))
+    client.ask("turn/interrupt", threadId=thread, turnId=turn)
+    client.finish(turn)
+    assert prompts(client.turns(thread)) == ["first", "harmless"]
+
+
+def test_session_start_hears_of_every_reason_for_a_new_context(rig):
+    thread, (first,) = talk(client := install(rig, SessionStart=[hook(RECORD)]), "one")
+    client.ask("thread/revert", threadId=thread, beforeTurnId=first)
+    client.turn(thread, "again")
+    client.close()
+    compact(client := resumed(rig, thread), thread)
+    client.turn(thread, "two")
+    assert [payload["source"] for payload in payloads(rig)] == ["startup", "resume", "resume", "compact"]
+
+
+def test_a_post_tool_use_hook_that_stops_gives_the_model_its_reason_and_the_user_its_stop_reason(rig):
+    answer = {"hookEventName": "PostToolUse", "updatedMCPToolOutput": None}
+    printing = prints(**{"continue": False}, reason="For the model", stopReason="For you", hookSpecificOutput=answer)
+    rig.model.will(shell("true"))
+    talk(client := install(rig, PostToolUse=[hook(printing)]), "go")
+    assert (told(rig), runs(client)[0]["entries"]) == ("For the model", [{"kind": "stop", "text": "For you"}])

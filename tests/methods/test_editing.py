@@ -1,5 +1,7 @@
 """Reverting, rolling back and injecting."""
 
+import pytest
+
 from tests.rollout.story import compact, context, marks
 from tests.support.rig import say
 from tests.support.steps import both_modes, fork, hold, listed, prompts, refusal, resumed, talk
@@ -72,3 +74,11 @@ def test_bad_items_are_refused_and_none_of_them_is_stored(rig, client):
     refused = refusal(client, "thread/inject_items", threadId=thread, items=[said("[good]"), {"type": "message"}])
     assert refused == (-32600, "items[1] is not a valid response item: missing field `role`")
     assert context(rig, client, thread) == []
+
+
+@pytest.mark.parametrize("part", [{}, {"type": "text", "text": "hi"}, {"type": "input_text"}, {"type": "input_image"}])
+def test_a_part_that_a_provider_would_refuse_is_not_injected(client, part):
+    thread = client.thread()
+    for item in ({"type": "message", "role": "user"}, {"type": "function_call_output", "call_id": "c"}):
+        given = [item | {"content": [part], "output": [part]}]
+        assert "items[0] is not a valid" in refusal(client, "thread/inject_items", threadId=thread, items=given)[1]

@@ -198,3 +198,8 @@ def test_a_thread_is_unloaded_once_it_is_idle_and_nobody_is_subscribed(rig, dela
     assert other.ask("thread/resume", threadId=thread)["thread"]["turns"][-1]["status"] == "completed"
     other.turn(thread, "hello")
     assert context(rig, other, fork(other, thread)) == ["still"]
+
+
+def test_an_id_in_capitals_names_the_same_thread(rig, client):
+    thread, _ = talk(client, "one")
+    assert restart(rig, client).ask("thread/resume", threadId=thread.upper())["thread"]["id"] == thread

@@ -10,7 +10,7 @@ import pytest
 from scripts.torture import torture
 from tests.rollout.story import context, marks, path_of
 from tests.support.rig import Rig, say, text
-from tests.support.steps import both_modes, fork, hold, listed, refusal, restart, resumed, shell, talk
+from tests.support.steps import both_modes, fork, hold, item_event, listed, refusal, restart, resumed, shell, talk
 
 UNLIMITED = resource.RLIM_INFINITY
 
@@ -101,7 +101,7 @@ def test_a_home_that_is_moved_even_while_in_use_loses_nothing(rig, client):
     assert context(rig, client, thread) == ["one", "two"]
 
 
-@pytest.mark.parametrize("swap", ["copy", "stale copy", "other text", "removed"])
+@pytest.mark.parametrize("swap", ["copy", "stale copy", "other text", "removed", "moved"])
 @pytest.mark.parametrize("then", ["turn", "exit"])
 def test_a_loaded_rollout_that_is_swapped_is_put_back(rig, client, swap, then):
     thread, _ = talk(client, "[one]")
@@ -110,8 +110,13 @@ def test_a_loaded_rollout_that_is_swapped_is_put_back(rig, client, swap, then):
     client.turn(thread, "[two]")
     if swap != "stale copy":
         copy.write_bytes(path.read_bytes() + b"written elsewhere\n" * (swap == "other text"))
-    path.unlink() if swap == "removed" else copy.replace(path)
-    if then == "turn" or swap == "removed":
+    if swap == "removed":
+        path.unlink()
+    elif swap == "moved":
+        path.replace(copy)
+    else:
+        copy.replace(path)
+    if then == "turn":
         client.turn(thread, "go on")
     client.close()
     assert context(rig, resumed(rig, thread), thread) == ["one", "two"]
@@ -126,3 +131,38 @@ def test_new_files_are_private_to_their_owner(rig, client):
     listed(client)
     made = [path for path in rig.home.rglob("*") if path.name != "config.toml"]
     assert len(made) > 10 and [path for path in made if stat.S_IMODE(path.stat().st_mode) & 0o077] == []
+
+
+@pytest.mark.parametrize("crash", [False, True])
+def test_what_a_full_disk_held_up_is_shown_forked_and_not_delivered_again(rig, client, crash):
+    thread = client.thread()
+    rig.model.will(shell("until [ -e go ]; do sleep 0.01; done", login=False))
+    turn, steer = client.begin(thread, "[prompt]")["id"], {"input": text("[steer]"), "clientUserMessageId": "mine"}
+    item_event(client, "item/started", "commandExecution")
+    client.ask("turn/steer", threadId=thread, expectedTurnId=turn, **steer)
+    size = path_of(client, thread).stat().st_size
+    if crash:
+        client.kill()
+        limit_files(client := rig.start(), size)
+        client.ask("thread/resume", threadId=thread)
+    else:
+        limit_files(client, size)
+        (rig.workspace / "go").touch()
+        client.finish(turn)
+    expected = [("interrupted" if crash else "failed", ["prompt", "steer"])]
+    assert history(client, thread) == expected
+    limit_files(client, UNLIMITED)
+    assert history(client, fork(client, thread)) == expected
+    assert client.ask("turn/start", threadId=thread, **steer)["turn"]["id"] == turn
+    assert context(rig, client, thread) == ["prompt", "steer"]
+    assert history(restart(rig, client), thread)[:1] == expected
+
+
+def test_archiving_sets_aside_a_stale_copy_that_is_in_the_way(rig, client):
+    thread, _ = talk(client, "[one]")
+    (archive := rig.home / "archived_sessions").mkdir()
+    shutil.copy(path_of(client, thread), archive)
+    client.turn(thread, "[two]")
+    client.ask("thread/archive", threadId=thread)
+    assert (listed(client), listed(client, archived=True)) == ([], [thread])
+    assert marks(client.turns(thread)) == ["one", "two"] and len(list(archive.glob("*.displaced-*"))) == 1

@@ -4,8 +4,9 @@ import pytest
 import zstandard
 
 from tests.rollout.story import WORK, compact, context, delegate, marks, path_of, steered, work
+from tests.support.hooking import declare, hook, runs, trust
 from tests.support.rig import say, text
-from tests.support.steps import both_modes, fork, item_event, listed, prompts, refusal, shell, talk
+from tests.support.steps import both_modes, fork, item_event, listed, prompts, refusal, restart, shell, talk
 
 
 @pytest.fixture(params=["ours-first", "reference-first"])
@@ -146,3 +147,54 @@ def test_we_notice_the_archives_names_and_deletions_of_the_reference(rig, client
     assert listed(client, archived=True) == [archived]
     client.ask("thread/unarchive", threadId=archived)
     assert prompts(resume(client, archived)) == ["hello"]
+
+
+def test_a_compressed_rollout_that_is_cut_short_is_refused_and_kept(rig, client):
+    thread, _ = talk(client, "[old]")
+    plain = path_of(client, thread)
+    client = restart(rig, client)
+    data = plain.read_bytes()
+    frames = zstandard.compress(data[:100]) + zstandard.compress(data[100:])
+    (packed := plain.with_suffix(".jsonl.zst")).write_bytes(frames[:-3])
+    plain.unlink()
+    assert "cut short" in refusal(client, "thread/resume", threadId=thread)[1]
+    assert list(plain.parent.iterdir()) == [packed]
+    packed.write_bytes(frames)
+    assert prompts(resume(client, thread)) == ["[old]"]
+
+
+@pytest.mark.parametrize("step", ["nothing", "compact", "revert", "fork", "fork before"])
+def test_the_developer_instructions_of_a_thread_of_the_reference_are_told_once(rig, client, reference, step):
+    writer = rig.start(binary=reference)
+    thread, (turn,) = talk(writer, "hello", developerInstructions="<rules>[french]</rules>")
+    writer.close()
+    resume(client, thread)
+    if step == "compact":
+        compact(rig, client, thread)
+    elif step == "revert":
+        client.ask("thread/revert", threadId=thread, beforeTurnId=turn)
+    elif step != "nothing":
+        thread = fork(client, thread, beforeTurnId=turn if step == "fork before" else None)
+    assert context(rig, client, thread).count("french") == 1
+
+
+def test_a_missing_base_is_warned_of_in_a_fork_and_noticed_when_it_is_back(rig, client, reference):
+    writer = rig.start(binary=reference)
+    base, _ = talk(writer, "[one]")
+    child, path = fork(writer, base), path_of(writer, base)
+    writer.turn(child, "[two]")
+    writer.close()
+    away = path.rename(rig.root / "away")
+    fork(client, child)
+    assert "which is missing" in client.expect("warning")["params"]["message"]
+    away.rename(path)
+    assert prompts(client.turns(child)) == ["[one]", "[two]"]
+
+
+def test_hooks_that_the_reference_trusts_run_when_the_home_is_reached_by_a_link(rig, reference):
+    declare(rig.home, Stop=[hook("true")])
+    (link := rig.root / "link").symlink_to(rig.home)
+    rig.home = link
+    trust(rig.start(binary=reference))
+    talk(client := rig.start(), "hello")
+    assert [run["status"] for run in runs(client)] == ["completed"]

@@ -60,6 +60,12 @@ def fork(client, thread_id, **params):
     return client.ask("thread/fork", threadId=thread_id, **params)["thread"]["id"]
 
 
+def compact(client, thread):
+    client.forget()
+    client.ask("thread/compact/start", threadId=thread)
+    return client.expect("turn/completed")["params"]["turn"]
+
+
 def install(rig, name):
     """Copy one set of sample rollouts into the home. Returns what its threads hold."""
     shutil.copytree(SAMPLES / name, rig.home, dirs_exist_ok=True)

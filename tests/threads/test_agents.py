@@ -185,3 +185,13 @@ def test_a_trusted_project_brings_roles_and_the_usual_ones_need_no_definition(ri
         assert client.ask("thread/read", threadId=child)["thread"]["agentRole"] == role
     assert "limit of 2" in hand.use(client, root, "spawn_agent", message="x")
     assert "There is no tool" in hand.use(client, client.thread(config={"agents.enabled": False}), "spawn_agent")
+
+
+@pytest.mark.parametrize("method", ["thread/archive", "thread/delete"])
+def test_the_end_of_a_childs_turn_is_heard_when_its_parent_goes(client, hand, method):
+    parent, gate = client.thread(), threading.Event()
+    child = hand.spawn(client, parent, "work", say("half", gate))
+    event(client, "item/agentMessage/delta", child)
+    client.ask(method, threadId=parent)
+    assert event(client, "turn/completed", child)["turn"]["status"] == "interrupted"
+    gate.set()

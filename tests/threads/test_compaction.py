@@ -6,16 +6,10 @@ import threading
 import pytest
 
 from tests.support.rig import call, items, output, response, say, text
-from tests.support.steps import fork, prompts, refusal, restart, resumed, shell, soon
+from tests.support.steps import compact, fork, prompts, refusal, restart, resumed, shell, soon, talk
 
 FULL = [{"type": "response.failed", "response": {"error": {"code": "context_length_exceeded", "message": "too long"}}}]
 LIMIT = "model_auto_compact_token_limit = 50000"
-
-
-def compact(client, thread):
-    client.forget()
-    client.ask("thread/compact/start", threadId=thread)
-    return client.expect("turn/completed")["params"]["turn"]
 
 
 def context(rig, client, thread):
@@ -157,3 +151,47 @@ def test_a_steer_gets_through_even_if_every_response_fills_the_context(rig, clie
     turn = client.begin(thread, "go")["id"]
     client.ask("turn/steer", threadId=thread, expectedTurnId=turn, input=text("STEER"))
     assert client.finish(turn)["status"] == "completed"
+
+
+def test_prompts_that_begin_with_a_tag_of_the_users_own_are_kept(rig, client):
+    thread, _ = talk(client, "<goal>Port it</goal>", "<review>the diff</review>")
+    compact(client, thread)
+    client.turn(thread, "next")
+    assert "Port it" in rig.model.saw() and "the diff" in rig.model.saw()
+
+
+def test_instructions_given_at_a_resume_are_told_once_after_it(rig, client):
+    client.ask("thread/name/set", threadId=(thread := client.thread()), name="So that it has a file")
+    client.ask("thread/resume", threadId=thread, developerInstructions="Be terse.")
+    client.turn(thread, "one")
+    compact(client, thread)
+    client.turn(thread, "two")
+    assert rig.model.saw().count("Be terse.") == 1
+
+
+def test_requests_name_their_context_window_which_a_revert_brings_back(rig, client):
+    thread, _ = talk(client, "one")
+    compaction = compact(client, thread)["id"]
+    client.close()
+    (client := resumed(rig, thread)).turn(thread, "two")
+    client.ask("thread/revert", threadId=thread, beforeTurnId=compaction)
+    client.turn(thread, "three")
+    windows = [request["client_metadata"]["x-codex-window-id"] for request in rig.model.requests]
+    assert windows == [f"{thread}:{number}" for number in (0, 0, 1, 0)]
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        {"type": "message", "role": "developer", "content": []},
+        {"type": "unheard_of"},
+        {"type": "compaction", "encrypted_content": ""},
+    ],
+)
+def test_an_answer_of_the_compact_endpoint_with_nothing_in_it_loses_nothing(rig, item):
+    rig.configure(features="remote_compaction_v2 = false", provider_name="OpenAI")
+    rig.model.compacted = {"output": [item]}
+    thread, _ = talk(client := rig.start(), "remember me")
+    assert "Remote compaction failed" in compact(client, thread)["error"]["message"]
+    client.turn(thread, "next")
+    assert "remember me" in rig.model.saw()
