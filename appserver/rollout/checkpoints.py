@@ -8,12 +8,14 @@ from appserver import __version__
 from appserver.rollout.fold import Fold
 from appserver.rollout.header import Header
 from appserver.rollout.records import MALFORMED
-from appserver.rollout.rollout import Folded
+from appserver.rollout.rollout import Folded, Rollout
 from appserver.rollout.storage import Storage
 from appserver.support.files import replacing
 from appserver.support.jsons import dumps, loads
 
-INTERVAL = 2 << 20  # Fewer bytes than this are folded in a few milliseconds.
+# The new bytes that are worth a checkpoint. Opening asks for more, as a list may open thousands of rollouts.
+AT_UNLOAD = 256 << 10
+AT_OPENING = 2 << 20
 TAIL = 4096
 
 
@@ -24,7 +26,7 @@ class Checkpoint:
         self._path = home / "appserver" / "checkpoints" / thread_id
 
     def load(self, header: Header, storage: Storage) -> Folded | None:
-        if storage.size >= INTERVAL:
+        if storage.size >= AT_UNLOAD:
             with contextlib.suppress(OSError, *MALFORMED):
                 checksum, _, data = self._path.read_bytes().partition(b"\n")
                 size, number, state = loads(data)
@@ -32,12 +34,17 @@ class Checkpoint:
                     return Folded(Fold.restored(header, state), size, number)
         return None
 
-    def save(self, folded: Folded, storage: Storage) -> None:
+    def save(self, rollout: Rollout, least: int) -> None:
+        """If it has grown by so many bytes since the last one."""
+        storage, folded = rollout.storage, rollout.folded
+        if not folded or folded.size - rollout.checkpointed < least:
+            return
         if storage.read(folded.size - 1, 1) != b"\n":  # Its writer may be in the middle of this line.
             return
         with contextlib.suppress(OSError, *MALFORMED), replacing(self._path) as file:
             data = dumps([folded.size, folded.number, folded.fold.state()])
             file.write(b"%d\n%s" % (_checksum(data, folded.fold.header, storage, folded.size), data))
+            rollout.checkpointed = folded.size
 
     def remove(self) -> None:
         self._path.unlink(missing_ok=True)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import TypeVar
 
+from appserver.rollout.rollout import Rollout
 from appserver.rollout.summary import Summary
 from appserver.rollout.tables import SCHEMA, Scan, Tables
 from appserver.support.files import make_folder
@@ -31,17 +32,23 @@ class Index:
             self._passed_over = set(loaded)
 
         def work(tables: Tables) -> T:
+            tables.catch_up(thorough)
             with contextlib.closing(tables.summaries(scan)) as summaries:
                 return take(summaries)
 
-        return self._use(work, loaded, thorough)
+        return self._use(work, loaded)
 
     def descendants(self, thread_id: str) -> list[str]:
         """The sub-agents that a thread spawned, and theirs, each after its parent."""
+        self.refresh()
         return self._use(lambda tables: tables.descendants(thread_id))
 
     def refresh(self) -> None:
-        self._use(lambda tables: None)
+        self._use(lambda tables: tables.catch_up(thorough=False))
+
+    def learn(self, rollouts: Collection[Rollout]) -> None:
+        """Take the summaries of threads that were loaded here, so that no list has to read them again."""
+        self._use(lambda tables: tables.learn(rollouts))
 
     def _must_check_every_file(self, scan: Scan, loaded: Collection[str]) -> bool:
         """An append changes a thread's place in these orders, so their first page checks.
@@ -52,10 +59,9 @@ class Index:
             return False
         return not scan.start or self._passed_over is None or not self._passed_over.issubset(loaded)
 
-    def _use(self, work: Callable[[Tables], T], loaded: Collection[str] = (), thorough: bool = False) -> T:
+    def _use(self, work: Callable[[Tables], T], loaded: Collection[str] = ()) -> T:
         def run(db: sqlite3.Connection) -> T:
             tables = Tables(self._home, db, loaded)
-            tables.catch_up(thorough)
             result = work(tables)
             tables.commit()
             return result

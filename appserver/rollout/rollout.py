@@ -45,7 +45,7 @@ class Rollout:
 
     def _fold_from(self, known: Folded) -> bool:
         """False if a line may be the double of one that is folded already."""
-        self.fold, self._start, self._number = known
+        self.fold, self.checkpointed, self._number = known
         for span, line in decode(lines(self.storage, known.size), known.size):
             if line is None:
                 self.fold.damaged.append(span[0])
@@ -63,6 +63,11 @@ class Rollout:
     def materialized(self) -> bool:
         """A thread's file appears with its first record."""
         return self.storage.size > 0
+
+    @property
+    def folded(self) -> Folded | None:
+        """None while the fold is ahead of the storage."""
+        return None if self._owed else Folded(self.fold, self.storage.size, self._number)
 
     def append(self, *records: Record) -> None:
         """Write and fold all of the records that this thread's level keeps, or raise StorageError and do neither."""

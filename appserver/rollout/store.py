@@ -1,5 +1,6 @@
 """The threads stored in one home. Every method blocks, and is meant for a worker thread."""
 
+import contextlib
 import os
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from appserver.protocol.errors import RpcError
-from appserver.rollout.checkpoints import Checkpoint
+from appserver.rollout.checkpoints import AT_UNLOAD, Checkpoint
 from appserver.rollout.header import Header
 from appserver.rollout.layout import RolloutFile, current_files, displaced, find_files, new_path
 from appserver.rollout.locks import WriterLock
@@ -82,6 +83,16 @@ class Store:
         rollout.recover()
         return rollout, lock
 
+    def cache(self, unloaded: list[Rollout]) -> None:
+        """Keep what is known of these, so that the next list or resume need not read them again."""
+        current = list(filter(_is_its_file, unloaded))
+        for rollout in current:
+            (checkpoint := Checkpoint(self.home, rollout.header.id)).save(rollout, AT_UNLOAD)
+            if not _is_its_file(rollout):  # It may have been deleted just now.
+                checkpoint.remove()
+        if current:
+            self.index.learn(current)
+
     def set_archived(self, thread_id: str, archived: bool) -> None:
         with WriterLock(self.home, thread_id):
             for file in self._files(thread_id):
@@ -114,6 +125,14 @@ class Store:
 
     def _files(self, thread_id: str) -> list[RolloutFile]:
         return [file for file in find_files(self.home, thread_id) if file.thread_id == thread_id]
+
+
+def _is_its_file(rollout: Rollout) -> bool:
+    """Whether the file holds all that was folded, and nothing else."""
+    with contextlib.suppress(OSError):
+        if rollout.storage.path and rollout.folded and not rollout.header.history_base:
+            return rollout.storage.path.stat().st_size == rollout.storage.size
+    return False
 
 
 @lru_cache(4)

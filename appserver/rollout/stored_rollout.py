@@ -8,11 +8,11 @@ import time
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from appserver.rollout.checkpoints import INTERVAL, Checkpoint
+from appserver.rollout.checkpoints import AT_OPENING, Checkpoint
 from appserver.rollout.header import Header
 from appserver.rollout.layout import RolloutFile, find_files
 from appserver.rollout.records import MALFORMED, decode
-from appserver.rollout.rollout import Folded, Rollout
+from appserver.rollout.rollout import Rollout
 from appserver.rollout.storage import FileStorage, lines, open_to_append
 from appserver.support.clock import iso
 
@@ -43,8 +43,8 @@ class StoredRollout(Rollout):
 
         checkpoint = Checkpoint(home, file.thread_id)
         super().__init__(header, storage, checkpoint.load(header, storage) if cached else None)
-        if cached and storage.size - self._start >= INTERVAL:
-            checkpoint.save(Folded(self.fold, storage.size, self._number), storage)
+        if cached:
+            checkpoint.save(self, AT_OPENING)
         self.recover()
 
     @property

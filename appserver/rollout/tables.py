@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple
 from appserver.protocol.errors import RpcError
 from appserver.rollout.layout import RolloutFile, find_folders, names_in
 from appserver.rollout.records import MALFORMED
+from appserver.rollout.rollout import Rollout
 from appserver.rollout.stored_rollout import StoredRollout
 from appserver.rollout.summary import Summary, summarize
 from appserver.support.jsons import dumps, loads
@@ -64,6 +65,12 @@ class Tables:
         for folder in known:
             self._changes += [(f"delete from {t} where folder = ?", (folder,)) for t in ("folders_1", "rollouts_1")]
         self.commit()
+
+    def learn(self, rollouts: Collection[Rollout]) -> None:
+        for rollout in rollouts:
+            file = RolloutFile.at(str(rollout.storage.path))
+            if file and (stamp := _file_stamp(file.path)).startswith(f"{rollout.storage.size} "):  # It is unchanged.
+                self._keep(file, stamp, rollout)
 
     def summaries(self, scan: Scan) -> Generator[Summary, None, None]:
         order, compare = ("desc", "<=") if scan.descending else ("asc", ">=")
@@ -119,13 +126,17 @@ class Tables:
             raise ValueError(f"{name} is not the name of a rollout")
         stamp = _file_stamp(file.path)
         try:
-            summary = summarize(rollout := StoredRollout(self._home, file))
-            summary.thread["path"] = None
-            data = bytes(memoryview(dumps(tuple(summary))))  # Without the spare room that orjson leaves.
+            rollout = StoredRollout(self._home, file)
+            return self._keep(file, "until its base is back" if rollout.missing_base else stamp, rollout)
         except (OSError, RpcError, *MALFORMED) as error:
             log("info", "a rollout cannot be read", path=file.path, cause=str(error))
             return None
-        stamp = "until its base is back" if rollout.missing_base else stamp
+
+    def _keep(self, file: RolloutFile, stamp: str, rollout: Rollout) -> Summary:
+        summary = summarize(rollout)
+        summary.thread["path"] = None  # The home may move.
+        data = bytes(memoryview(dumps(tuple(summary))))  # Without the spare room that orjson leaves.
+        folder, name = os.path.split(file.path.removeprefix(f"{self._home}/"))
         times = summary.created_at, summary.updated_at, summary.recency_at
         row = folder, name, stamp, file.thread_id, rollout.header.parent_id, file.newness, file.archived, *times, data
         self._changes.append(("replace into rollouts_1 values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row))

@@ -120,6 +120,8 @@ class Manager:
                     await thread.close()
                     thread.broadcast("thread/closed")
             decided.set()
+            if thread.closing:  # Outside the lock, as no turn may wait for the index.
+                await anyio.to_thread.run_sync(self.store.cache, [thread.rollout])
 
         decided = anyio.Event()
         self.tasks.start_soon(unload)
@@ -139,7 +141,8 @@ class Manager:
 
     async def close(self) -> None:
         self.interrupt_all()
-        await gather(lambda thread: thread.close(), list(self.loaded.values()))
+        await gather(lambda thread: thread.close(), threads := list(self.loaded.values()))
+        await anyio.to_thread.run_sync(self.store.cache, [thread.rollout for thread in threads])
 
     def _reconsider_children(self, parent: "Thread") -> None:
         for thread in self.loaded.values():

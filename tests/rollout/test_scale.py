@@ -68,6 +68,21 @@ def test_a_list_opens_no_rollout_that_has_not_changed(rig, client, key):
     assert previews(client, sortKey=key) == ["behind"]
 
 
+def test_a_thread_that_was_closed_cleanly_is_listed_and_resumed_without_being_read_again(rig, client):
+    rig.model.will(say("word " * 200_000))
+    thread, _ = talk(client, "[question]")
+    compact(rig, client, thread)
+    shown = client.turns(thread)
+    client = restart(rig, client)
+    client.ask("thread/resume", threadId=talk(client, "so that all is imported")[0])
+    listed(client, archived=True)
+    before = bytes_read(client)
+    assert thread in listed(client)
+    client.ask("thread/resume", threadId=thread, excludeTurns=True)
+    assert bytes_read(client) - before < 500_000
+    assert client.turns(thread) == shown and context(rig, client, thread) == ["question", "summary"]
+
+
 def test_a_list_keeps_up_with_another_process(rig, client):
     writer = rig.start()
     first, second = writer.thread(), talk(writer, "second")[0]
