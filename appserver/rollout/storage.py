@@ -74,8 +74,10 @@ class FileStorage:
             if offset < length:
                 return os.pread(file.fileno(), min(size, length - offset), offset)
             offset -= length
-        self._file = self._file or open(self.path, "rb", 0)  # noqa: SIM115  A page may still be in the making at `close`.
-        return os.pread(self._file.fileno(), size, offset)
+        if held := self._file:
+            return os.pread(held.fileno(), size, offset)
+        with open(self.path, "rb", 0) as file:  # A page or a summary may still be in the making after `close`.
+            return os.pread(file.fileno(), size, offset)
 
     def append(self, data: bytes) -> int:
         if self._file is None:

@@ -1,6 +1,7 @@
 """Large homes. Each server reads copies of rollouts that it wrote itself, and has seen them once before it is timed."""
 
 import json
+import os
 import re
 import time
 import uuid
@@ -95,6 +96,8 @@ def repeat_turns(path: Path, thread_id: str, size: int) -> None:
             for record in json.loads(re.sub(UUID, lambda found, ids=ids: ids[found[0]], block)):
                 print(json.dumps(record | {"ordinal": ordinal}, separators=(",", ":")), file=file)
                 ordinal += 1
+        file.flush()
+        os.fsync(file.fileno())  # Or the first server to sync the file would be timed writing all of it.
 
 
 def forget_indexes(rig: Rig) -> None:

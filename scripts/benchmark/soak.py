@@ -2,6 +2,7 @@
 
 import re
 import signal
+import time
 from collections.abc import Callable
 
 import psutil
@@ -13,7 +14,8 @@ NOISE = 0.05  # Of the memory in use.
 
 
 def holdings(rig: Rig, client: Client) -> tuple[float, int, int]:
-    """Megabytes, open files and tasks."""
+    """Megabytes, open files and tasks, once what the last step set going has ended."""
+    time.sleep(0.2)
     process, log = psutil.Process(client.process.pid), rig.root / "stderr.log"
     log.write_text("")
     process.send_signal(signal.SIGUSR1)
@@ -47,6 +49,7 @@ def soak(server: str) -> list[str]:
             rig.model.default = lambda body: say("ok", tokens=len(body) // 40)  # So that it is compacted now and then.
             client, marks = rig.start(), []
             step = prepare(client)
+            holdings(rig, client)  # The first reading loads the logging library, which is no growth.
             for number in range(1, count + 1):
                 step()
                 client.forget()
