@@ -40,6 +40,7 @@ def run(args: argparse.Namespace) -> int:
     if args.tool:
         return _write_schemas(args.out)
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # Until the server takes it over, there is nothing to lose.
+    signal.signal(signal.SIGUSR1, lambda *_: None)
     gc.disable()  # Imports make no garbage, only work for the collector. The server turns it on again.
     home = find_home()
     handover = open_stdio(home) if args.listen == STDIO and not args.strict_config else None

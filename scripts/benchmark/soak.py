@@ -20,7 +20,7 @@ def holdings(rig: Rig, client: Client) -> tuple[float, int, int]:
     log.write_text("")
     process.send_signal(signal.SIGUSR1)
     while not (tasks := re.search(r'"tasks": (\d+)', log.read_text())):
-        client.ask("thread/loaded/list")
+        time.sleep(0.01)
     return process.memory_info().rss / 1e6, process.num_fds(), int(tasks[1])
 
 
@@ -49,13 +49,12 @@ def soak(server: str) -> list[str]:
             rig.model.default = lambda body: say("ok", tokens=len(body) // 40)  # So that it is compacted now and then.
             client, marks = rig.start(), []
             step = prepare(client)
-            holdings(rig, client)  # The first reading loads the logging library, which is no growth.
             for number in range(1, count + 1):
                 step()
                 client.forget()
-                if number in (count // 5, count):
+                if number in (1, count // 5, count):  # The first reading only loads the logging library.
                     marks.append(holdings(rig, client))
-        (before, *counts), (after, *later) = marks
+        _, (before, *counts), (after, *later) = marks
         print(
             f"{label:30}{before:7.1f} →{after:5.1f}"
             + "".join(f"{a:7} →{b:3}" for a, b in zip(counts, later, strict=True))
