@@ -18,6 +18,7 @@ COMMANDS = {
     "login": "store an API key, or show whether one is stored",
     "logout": "remove the stored API key",
 }
+CONFIGURED = ("app-server", "run", "hooks", "doctor", "login")  # Those that read config.toml.
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -27,15 +28,17 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("-V", "--version", action="version", version=VERSION_LINE)
     _add_overrides(parser, "before")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name in words[:1] if words and words[0] in COMMANDS else COMMANDS:
+    chosen = [word for word in words[:1] if word in COMMANDS]  # Each parser costs start-up time.
+    for name in chosen or COMMANDS:
         command = commands.add_parser(name, help=COMMANDS[name], description=COMMANDS[name])
         if name in words:
             module = importlib.import_module(f"appserver.cli.{name.replace('-', '_')}")
-            _add_overrides(command, "after")
+            if name in CONFIGURED:
+                _add_overrides(command, "after")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     args = parser.parse_args(words)
-    args.overrides = args.before + args.after
+    args.overrides = args.before + getattr(args, "after", [])
     return _run(args)
 
 

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--strict-config", action="store_true", help="refuse to start if config.toml has an unknown key"
     )
     parser.add_argument("--analytics-default-enabled", action="store_true", help=argparse.SUPPRESS)  # We send none.
-    tools = parser.add_subparsers(dest="tool", metavar="TOOL")
+    tools = parser.add_subparsers(dest="tool", metavar="[TOOL]")
     generate = tools.add_parser("generate-json-schema", help="write the protocol's JSON Schemas")
     generate.add_argument("-o", "--out", type=Path, required=True, metavar="DIR")
     generate.add_argument(

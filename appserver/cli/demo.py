@@ -34,9 +34,9 @@ REPLIES = [
 ]
 # The members that tell the story. The real messages have more.
 SHOWN = (
-    *("thread", "turn", "turns", "item", "items", "content", "input", "clientInfo", "userAgent", "name", "version"),
-    *("threadId", "type", "status", "text", "delta", "command", "exitCode", "tokenUsage", "total", "totalTokens"),
-)
+    "thread", "turn", "turns", "item", "items", "content", "input", "clientInfo", "userAgent", "name", "version",
+    "threadId", "type", "status", "text", "delta", "command", "exitCode", "tokenUsage", "total", "totalTokens",
+)  # fmt: skip
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -96,9 +96,8 @@ class Session:
     @contextlib.contextmanager
     def spawn(cls, home: Path, full: bool) -> Iterator["Session"]:
         env = os.environ | {"CODEX_HOME": str(home), "HOME": str(home)}
-        with subprocess.Popen(
-            OUR_SERVER, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env, cwd=home
-        ) as process:
+        pipe = subprocess.PIPE
+        with subprocess.Popen(OUR_SERVER, bufsize=0, stdin=pipe, stdout=pipe, env=env, cwd=home) as process:
             session = cls(process, full)
             session.request("initialize", clientInfo={"name": "demo", "version": "1"})
             yield session
@@ -135,8 +134,9 @@ class Session:
             body = _abridged(message.get("params", message.get("result")))
             if arrow == "←":
                 body.pop("threadId", None)
-            for noun in ("thread", "turn") if "result" in message else ():
-                body |= {noun: {"id": message["result"][noun]["id"], **body[noun]}} if noun in body else {}
+            for noun in ("thread", "turn"):
+                if "result" in message and noun in body:  # A response brings the id, so that is shown.
+                    body[noun] = {"id": message["result"][noun]["id"], **body[noun]}
             label = " ".join(filter(None, (f"#{message['id']}" if "id" in message else "", message.get("method"))))
             print(f"{arrow} {label:34}{to_text(body)}", flush=True)
 

@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
         setup = set_up(ConfigSource(home, parse_flags(args.overrides)), OpenParams(), {})
         findings = [*_config(setup.config, setup.hooks), *_credentials(setup)]
     except RpcError as error:
-        findings = [Finding("config", "fault", error.message, "Mend that place. No thread can start until then.")]
+        findings = [Finding("config", "fault", error.message, "No thread can start until that is mended.")]
     findings += [_sandbox(needed=not setup or setup.settings.permissions.fenced), *_storage(home), *_threads(home)]
     if args.json:
         say_json([finding._asdict() for finding in findings])
@@ -75,12 +75,13 @@ def _config(config: Config, hooks: Declared) -> Iterator[Finding]:
 
 
 def _credentials(setup: Setup) -> Iterator[Finding]:
-    provider, auth = setup.provider, setup.config.home / "auth.json"
+    provider = setup.provider
+    auth = setup.config.home / "auth.json"
     if problem := provider.credential_problem():
         yield Finding("credentials", "fault", f"the provider `{provider.id}` has no usable key", problem)
     else:
         yield Finding("credentials", "ok", f"the provider `{provider.id}` has what it needs (it was not contacted)")
-    if not setup.settings.model and provider.id != "llamacpp" and provider.config.wire_api != "scripted":
+    if not setup.settings.model and provider.needs_model:
         problem = f"no model is set, so the first that the provider `{provider.id}` lists is used"
         yield Finding("config", "warning", problem, "Set `model` in config.toml.")
     if auth.exists() and auth.stat().st_mode & 0o077:

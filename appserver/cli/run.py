@@ -1,35 +1,38 @@
 """`appserver run`: one turn through the client library."""
 
 import argparse
-import codecs
 import contextlib
 import json
-import os
 import signal
 from collections.abc import AsyncIterator
-from pathlib import Path
 
 import anyio
 
+from appserver.cli import run_arguments as checked
+from appserver.cli.terminal import Terminal, write_out
 from appserver.client import Client, ServerExited, Thread, TurnFailed, TurnResult, connect, mirror_transcript
 from appserver.client.items import text_of
 from appserver.client.process import OUR_SERVER
-from appserver.client.terminal import Terminal, write_out
-from appserver.client.transcript import Transcript
-from appserver.support.jsons import Json, loads
+from appserver.support.jsons import Json
 from appserver.support.tasks import task_group
 
 EXIT_STATUS = {"completed": 0, "failed": 1, "interrupted": 130}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("prompt", type=_prompt, help="what to ask")
-    parser.add_argument("--resume", metavar="THREAD", help="continue this thread, or start afresh if it is refused")
+    parser.add_argument("prompt", type=checked.prompt, help="what to ask")
+    parser.add_argument(
+        "--resume", metavar="THREAD", type=checked.thread_id, help="continue it, or start afresh if refused"
+    )
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
     parser.add_argument(
-        "--history", metavar="FILE", type=_history, default=[], help="chat messages that a fresh thread is told of"
+        "--history",
+        metavar="FILE",
+        type=checked.history,
+        default=[],
+        help="chat messages to seed a fresh thread with",
     )
-    parser.add_argument("--transcript", metavar="FILE", type=_transcript, help="mirror the turn into this file")
+    parser.add_argument("--transcript", metavar="FILE", type=checked.transcript, help="mirror the turn into this file")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -111,54 +114,3 @@ def _ending_with(prompt: str, history: list[Json]) -> list[Json]:
     if history and history[-1].get("role") == "user" and text_of(history[-1].get("content")).strip() == prompt.strip():
         return history
     return [*history, {"role": "user", "content": prompt}]
-
-
-def _prompt(word: str) -> str:
-    if not word.strip():
-        raise argparse.ArgumentTypeError("it is empty")
-    return os.fsencode(word).decode(errors="replace")
-
-
-def _history(name: str) -> list[Json]:
-    try:
-        messages = _messages(Path(name))
-    except (OSError, ValueError) as error:
-        raise argparse.ArgumentTypeError(f"cannot read {name}: {error}") from None
-    for number, message in enumerate(messages, 1):
-        if not isinstance(message, dict) or not isinstance(message.get("role"), str):
-            raise argparse.ArgumentTypeError(f"entry {number} of {name} is not a message with a role")
-    return messages
-
-
-def _messages(path: Path) -> list[Json]:
-    """A JSON array of messages, one message a line, or a transcript."""
-    data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
-    if data.lstrip().startswith(b"["):
-        return list(loads(data))
-    messages = []
-    for number, line in enumerate(data.splitlines(), 1):
-        try:
-            record = loads(line) if line.strip() else None
-        except ValueError:
-            raise ValueError(f"line {number} is not JSON") from None
-        if isinstance(record, dict) and record.get("type") == "session":
-            return Transcript(data, path).messages
-        if record is not None:
-            messages.append(record)
-    return messages
-
-
-def _transcript(name: str) -> str:
-    """A file that is not one, or cannot be written, is refused now, before a turn is spent."""
-    path = Path(name).absolute()
-    try:
-        if path.exists():
-            Transcript(path.read_bytes(), path)
-        nearest = next(place for place in (path, *path.parents) if place.exists())
-    except (OSError, ValueError) as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
-    if nearest != path and not nearest.is_dir():
-        raise argparse.ArgumentTypeError(f"cannot make {name}: {nearest} is not a folder")
-    if not os.access(nearest, os.W_OK):
-        raise argparse.ArgumentTypeError(f"{nearest} is not writable")
-    return name

@@ -38,7 +38,8 @@ def run(args: argparse.Namespace) -> int:
     store = open_store()
     if args.thread is not None:
         rollout = find_thread(store, args.thread)
-        thread, turns = describe(store, rollout), _tree(store, rollout)
+        thread = describe(store, rollout)
+        turns = _tree(store, rollout)
         if args.json:
             say_json({"thread": thread, "turns": turns})
         else:
@@ -61,7 +62,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _search(store: Store, args: argparse.Namespace, count: int) -> list[Thread]:
-    names, term = store.names.all(), args.search.casefold()
+    names = store.names.all()
+    term = args.search.casefold()
 
     def matching(summaries: Iterator[Summary]) -> Iterator[Thread]:
         for thread in (s.thread for s in summaries if s.listed and not s.thread["parentThreadId"]):
@@ -88,7 +90,8 @@ def _tree(store: Store, root: StoredRollout) -> list[Json]:
             above = next((key for key in (turn.parent_id, turn.root_id) if key and key in children), None)
             children[above].append(_node(rollout, turn))
             children[turn.id] = []
-    tree, stack = [], [(node, 0) for node in reversed(children[None])]
+    tree = []
+    stack = [(node, 0) for node in reversed(children[None])]
     while stack:
         node, depth = stack.pop()
         tree.append(node | {"depth": depth})

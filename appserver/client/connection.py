@@ -13,7 +13,7 @@ from appserver.support.jsons import Json
 from appserver.support.lines import MAX_LINE
 
 
-class Call:
+class PendingRequest:
     """A request that has been sent. Its result can be awaited again after a cancellation."""
 
     def __init__(self, inbox: Inbox[Response]) -> None:
@@ -39,11 +39,11 @@ class Connection:
     async def request(self, method: str, params: Json) -> Any:
         return await self.call(method, params).result()
 
-    def call(self, method: str, params: Json) -> Call:
+    def call(self, method: str, params: Json) -> PendingRequest:
         request_id = next(self._ids)
         self.send({"id": request_id, "method": method, "params": params})
         self._callers[request_id] = self._inbox()
-        return Call(self._callers[request_id])
+        return PendingRequest(self._callers[request_id])
 
     def send(self, message: Json) -> None:
         line = encode(message)

@@ -8,7 +8,7 @@ from typing import Any
 
 import anyio
 
-from appserver.client.connection import Call, Connection
+from appserver.client.connection import Connection, PendingRequest
 from appserver.client.events import Event, Inbox
 from appserver.client.process import ServerExited
 from appserver.client.results import TurnFailed, TurnResult, result_of
@@ -66,7 +66,7 @@ class Thread:
 class _Turn:
     """One turn's progress, kept so that following it can be broken off and taken up again."""
 
-    def __init__(self, started: Call, events: Inbox[Event]) -> None:
+    def __init__(self, started: PendingRequest, events: Inbox[Event]) -> None:
         self._started = started
         self._events = events
         self._items: list[Json] = []

@@ -23,9 +23,9 @@ SESSION = Path("/<session-flags>/config.toml")
 
 # A repository must not be able to send the user's prompts and keys elsewhere, or to vouch for itself.
 USER_ONLY = (
-    *("model_provider", "model_providers", "openai_base_url", "chatgpt_base_url", "notify", "otel"),
-    *("profile", "profiles", "projects", "bypass_hook_trust"),
-)
+    "model_provider", "model_providers", "openai_base_url", "chatgpt_base_url", "notify", "otel",
+    "profile", "profiles", "projects", "bypass_hook_trust",
+)  # fmt: skip
 
 
 class ConfigError(RpcError):
@@ -118,7 +118,8 @@ class ConfigSource:
             for depth, dot in enumerate((path / ".codex" for path in folders), 1)
             if os.path.isdir(dot) and is_there(dot) and dot.resolve() != self.home.resolve()
         ]
-        trust, layers = trust_level(folders, values), below + projects + above
+        trust = trust_level(folders, values)
+        layers = below + projects + above
         if any(layer.table for layer in projects):
             values = _validate(layers)
         return Config(self.home, folder, folders, trust, layers, values, warnings, overrides)

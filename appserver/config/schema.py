@@ -4,13 +4,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_validator
 
+from appserver.protocol.base import Count
 from appserver.protocol.policies import ApprovalsReviewer, GranularApproval, Personality, ReasoningSummary, SandboxMode
 
-Count = Annotated[int, Field(ge=0)]
 Seconds = Annotated[float, Field(gt=0)]
 McpApprovalMode = Literal["auto", "prompt", "writes", "approve"]
 
 # Each feature that we have, and whether it is on by default.
+_OLD_NAMES = {"hooks": "codex_hooks"}
 FEATURES = {
     "default_mode_request_user_input": False,
     "goals": True,
@@ -195,12 +196,13 @@ class ConfigValues(Table):
     @field_validator("features")
     @classmethod
     def _switches(cls, features: dict[str, Any]) -> dict[str, Any]:
-        if name := next((name for name in FEATURES if not isinstance(features.get(name, False), bool)), None):
+        known = (*FEATURES, *_OLD_NAMES.values())
+        if name := next((name for name in known if not isinstance(features.get(name, False), bool)), None):
             raise ValueError(f"`{name}` must be true or false")
         return features
 
     def feature(self, name: str) -> bool:
-        return bool(self.features.get(name, self.features.get("codex_" + name, FEATURES[name])))
+        return bool(self.features.get(name, self.features.get(_OLD_NAMES.get(name, name), FEATURES[name])))
 
     def tool_enabled(self, name: str, default: bool) -> bool:
         table = self.tools.get(name)

@@ -57,7 +57,8 @@ def _front_matter(text: str) -> Json:
 
 def _read(path: Path, scope: Scope, config: Config) -> "Skill":
     fields = _front_matter(read_text(path))
-    name, description = _one_line(fields.get("name")) or path.parent.name, _one_line(fields.get("description"))
+    name = _one_line(fields.get("name")) or path.parent.name
+    description = _one_line(fields.get("description"))
     if not description:
         raise ValueError("the front matter has no `description`")
     (name + description).encode()  # YAML can spell half a surrogate pair, which no request could carry.

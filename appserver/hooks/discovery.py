@@ -45,7 +45,8 @@ class Declared:
         return {"cwd": str(self._cwd), "hooks": hooks, "warnings": self.warnings, "errors": []}
 
     def _sources(self, layer: Layer) -> Iterator[tuple[Path, dict[str, list[Group]]]]:
-        path, from_json = layer.path.with_name("hooks.json"), {}
+        path = layer.path.with_name("hooks.json")
+        from_json = {}
         try:
             if layer.kind != "sessionFlags":
                 from_json = _read(path)

@@ -9,8 +9,9 @@ from typing import Literal
 from pydantic import Field
 from pydantic.alias_generators import to_snake
 
-from appserver.config.schema import Count, Table
+from appserver.config.schema import Table
 from appserver.hooks.events import ALIASES, CONTEXT_LIMIT, EVENTS, HURRIED_TIMEOUT
+from appserver.protocol.base import Count
 from appserver.protocol.hooks import HookMetadata, TrustStatus
 from appserver.support.jsons import Json, digest, without_nulls
 
@@ -114,7 +115,9 @@ class Hook:
             "trustStatus": self.trust,
         }
         if handler.type == "command":
-            listed["command"], listed["async"] = handler.command, self.background
+            listed["command"] = handler.command
+            listed["async"] = self.background
         else:
-            listed["server"], listed["tool"] = handler.server, handler.tool
+            listed["server"] = handler.server
+            listed["tool"] = handler.tool
         return listed

@@ -47,13 +47,13 @@ class Permission(Strict):
 
 
 class Specific(Strict):
-    hook_event_name: str
+    hook_event_name: str  # Any name will do, so that one script can serve several events.
     additional_context: str | None = None
     permission_decision: Literal["allow", "deny"] | None = None
     permission_decision_reason: str | None = None
     updated_input: dict[str, Any] | None = None
     decision: Permission | None = None
-    updated_output: None = Field(None, alias="updatedMCPToolOutput")
+    updated_output: None = Field(None, alias="updatedMCPToolOutput")  # Scripts send null; no more is supported.
 
 
 class Output(Strict):
@@ -67,7 +67,9 @@ class Output(Strict):
 
 
 def read_outcome(event: str, code: int, stdout: str, stderr: str) -> Outcome:
-    stdout, stderr, kind = stdout.strip(), stderr.strip(), EVENTS[event]
+    stdout = stdout.strip()
+    stderr = stderr.strip()
+    kind = EVENTS[event]
     if code == BLOCKING_EXIT and kind.blocks and stderr:
         return Outcome("blocked", stderr)
     if code:
@@ -97,8 +99,10 @@ def _parse(stdout: str) -> Output:
 
 
 def _fault(event: str, output: Output) -> str | None:
-    kind, specific = EVENTS[event], output.hook_specific_output or Specific.model_construct(hook_event_name=event)
-    decision, reason = specific.permission_decision, (specific.permission_decision_reason or "").strip()
+    kind = EVENTS[event]
+    specific = output.hook_specific_output or Specific.model_construct(hook_event_name=event)
+    decision = specific.permission_decision
+    reason = (specific.permission_decision_reason or "").strip()
     unsupported = {
         "continue: false": not output.proceed and not kind.stops,
         "decision: block": output.decision and (not kind.blocks or event == "PermissionRequest"),
@@ -119,18 +123,24 @@ def _fault(event: str, output: Output) -> str | None:
 
 
 def _decide(event: str, output: Output) -> Outcome:
-    outcome, specific = Outcome(warning=output.system_message), output.hook_specific_output
+    outcome = Outcome(warning=output.system_message)
+    specific = output.hook_specific_output
     if specific:
-        outcome.context, outcome.updated_input = specific.additional_context, specific.updated_input
+        outcome.context = specific.additional_context
+        outcome.updated_input = specific.updated_input
         outcome.allowed = bool(specific.decision and specific.decision.behavior == "allow")
     if not output.proceed:
         usual = f"a {event} hook stopped this" if event in ("PostToolUse", "PreCompact", "PostCompact") else None
-        outcome.status, outcome.reason = "stopped", output.stop_reason or usual
+        outcome.status = "stopped"
+        outcome.reason = output.stop_reason or usual
         outcome.feedback = output.reason if event == "PostToolUse" else None
     elif output.decision:
-        outcome.status, outcome.reason = "blocked", (output.reason or "").strip()
+        outcome.status = "blocked"
+        outcome.reason = (output.reason or "").strip()
     elif specific and specific.permission_decision == "deny":
-        outcome.status, outcome.reason = "blocked", (specific.permission_decision_reason or "").strip()
+        outcome.status = "blocked"
+        outcome.reason = (specific.permission_decision_reason or "").strip()
     elif specific and specific.decision and not outcome.allowed:
-        outcome.status, outcome.reason = "blocked", specific.decision.message or "a hook denied the request"
+        outcome.status = "blocked"
+        outcome.reason = specific.decision.message or "a hook denied the request"
     return outcome

@@ -83,8 +83,10 @@ class Hooks:
         async def perform(entry: tuple[Hook, HookRun]) -> Outcome:
             (hook, run), began = entry, now_ms()
             outcome = await self._execute(hook, payload)
-            run["status"], run["entries"] = outcome.status, outcome.entries
-            run["completedAt"], run["durationMs"] = now_ms() // 1000, now_ms() - began
+            run["status"] = outcome.status
+            run["entries"] = outcome.entries
+            run["completedAt"] = now_ms() // 1000
+            run["durationMs"] = now_ms() - began
             if outcome.updated_input is not None:
                 verdict.updated_input = outcome.updated_input  # The last to finish wins.
             return outcome
@@ -94,7 +96,8 @@ class Hooks:
         finally:
             for _, run in runs:
                 if run["status"] == "running":
-                    run["status"], run["entries"] = "failed", [{"kind": "error", "text": "hook was interrupted"}]
+                    run["status"] = "failed"
+                    run["entries"] = [{"kind": "error", "text": "hook was interrupted"}]
                 self._notify("hook/completed", {"turnId": turn_id, "run": run})
         for (hook, run), outcome in zip(runs, outcomes, strict=True):
             self._count(verdict, hook, run["id"], outcome)

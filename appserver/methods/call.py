@@ -56,5 +56,9 @@ class Call:
         """Do this straight after a successful response, before anything else can happen."""
         self.afterwards.append(action)
 
+    def then_first(self, action: Callable[[], object]) -> None:
+        """Like `then`, but ahead of whatever else is to be done."""
+        self.afterwards.insert(0, action)
+
     def then_broadcast(self, method: str, **params: object) -> None:
         self.then(partial(self.manager.clients.broadcast, method, params))

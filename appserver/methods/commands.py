@@ -88,7 +88,8 @@ async def write(call: Call, params: ExecWriteParams) -> Empty:
 
 
 async def resize(call: Call, params: ExecResizeParams) -> Empty:
-    size, command = _size(params.size), _find(call, params)
+    size = _size(params.size)
+    command = _find(call, params)
     if not command.params.tty:
         raise RpcError("only a command/exec with `tty` can be resized")
     command.process.resize(size)

@@ -93,7 +93,8 @@ async def _write(call: Call, params: WriteParams, edits: Sequence[ConfigEdit]) -
 
 
 def _overridden(config: Config, edit: ConfigEdit) -> Overridden | None:
-    path, layers = split_key(edit.key_path), config.active_layers
+    path = split_key(edit.key_path)
+    layers = config.active_layers
     own = next(n for n, layer in enumerate(layers) if layer.kind == "user")
     written, effective = (lookup(merged(layer.table for layer in some), path) for some in (layers[: own + 1], layers))
     for layer in reversed(layers[own + 1 :]):

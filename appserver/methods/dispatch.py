@@ -1,7 +1,7 @@
 """From a request to its one response. This is the only place where an exception becomes an error."""
 
 from appserver.methods.call import Call
-from appserver.methods.table import EXPERIMENTAL, METHODS, resolve
+from appserver.methods.table import EXPERIMENTAL, METHODS, SHARE_THE_HOME, resolve
 from appserver.protocol.base import Params
 from appserver.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 from appserver.rpc.handshake import Peer, greeting
@@ -47,8 +47,8 @@ async def _handle(call: Call, request: Request) -> object:
         bind(thread_id=thread_id[:80])
         if not (name == "turn/interrupt" and _is_next(call, thread_id)):
             await call.queue(thread_id)
-    elif name.startswith(("config/", "account/")):
-        await call.queue("files of the home")
+    elif name.startswith(SHARE_THE_HOME):
+        await call.queue("home")
     return await method.handler(call, params)
 
 

@@ -1,7 +1,7 @@
 """Changing what a loaded thread remembers."""
 
 from appserver.methods.call import Call
-from appserver.methods.pages import all_turns, backwards_cursors
+from appserver.methods.history_pages import all_turns, backwards_cursors
 from appserver.protocol.base import Empty
 from appserver.protocol.errors import RpcError
 from appserver.protocol.history import InjectItemsParams, RevertParams, RevertResponse, RollbackParams

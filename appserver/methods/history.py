@@ -1,7 +1,7 @@
 """Reading a thread, which neither loads it nor subscribes to it."""
 
 from appserver.methods.call import Call
-from appserver.methods.pages import all_turns, items_page, turns_page
+from appserver.methods.history_pages import all_turns, items_page, turns_page
 from appserver.protocol.errors import METHOD_NOT_FOUND, RpcError
 from appserver.protocol.history import ItemsListParams, ItemsPage, ThreadReadParams, ThreadReadResponse, TurnsListParams
 from appserver.protocol.threads import TurnsPage
@@ -10,13 +10,14 @@ from appserver.threads.manager import check_id
 
 
 async def read(call: Call, params: ThreadReadParams) -> ThreadReadResponse:
-    rollout, turns = await call.manager.view(params.thread_id), []
+    rollout = await call.manager.view(params.thread_id)
+    turns = []
     call.release()
     if params.include_turns:
         check_stored(rollout, "includeTurns")
         turns = await all_turns(call.manager, rollout)
     thread = call.manager.describe(rollout) | {"turns": turns}
-    return {"thread": thread, "readState": rollout.fold.read_state if _is_stored(rollout) else None}
+    return {"thread": thread, "readState": rollout.fold.read_state if rollout.on_disk else None}
 
 
 async def list_turns(call: Call, params: TurnsListParams) -> TurnsPage:
@@ -29,7 +30,7 @@ async def list_items(call: Call, params: ItemsListParams) -> ItemsPage:
     # Clients take this error as their cue to page by turns instead.
     unsupported = RpcError("thread/items/list is not supported yet", METHOD_NOT_FOUND)
     rollout = await call.manager.view(check_id(params.thread_id), missing=unsupported)
-    if rollout.header.mode == "legacy" or not _is_stored(rollout):
+    if rollout.header.mode == "legacy" or not rollout.on_disk:
         raise unsupported
     return items_page(rollout, params)
 
@@ -42,7 +43,3 @@ def check_stored(rollout: Rollout, feature: str) -> None:
         raise RpcError(
             f"thread {thread_id} is not materialized yet; {feature} is unavailable before first user message"
         )
-
-
-def _is_stored(rollout: Rollout) -> bool:
-    return rollout.storage.path is not None and rollout.materialized

@@ -37,7 +37,9 @@ async def delete(call: Call, params: ThreadParams) -> Empty:
 
 
 async def set_name(call: Call, params: NameParams) -> Empty:
-    store, thread_id, name = call.manager.store, check_id(params.thread_id), params.name.strip()
+    store = call.manager.store
+    thread_id = check_id(params.thread_id)
+    name = params.name.strip()
     if not 0 < len(name) <= MAX_NAME:
         raise RpcError(f"thread name must not be {f'over {MAX_NAME} characters' if name else 'empty'}")
     if thread := call.manager.loaded.get(thread_id):
@@ -54,7 +56,7 @@ async def set_name(call: Call, params: NameParams) -> Empty:
 
 async def update_read_state(call: Call, params: ReadStateParams) -> ReadStateResponse:
     async with call.manager.borrow(check_id(params.thread_id)) as rollout:
-        if not (rollout.storage.path and rollout.materialized):
+        if not rollout.on_disk:
             raise RpcError("thread read state unavailable")
         if (current := rollout.fold.read_state)["revision"] != params.expected_revision:
             raise RpcError("read state changed", data={"reason": "readStateConflict", "readState": current})
@@ -85,7 +87,8 @@ async def _unarchive(call: Call, thread_id: str) -> None:
 
 
 async def _delete(call: Call, thread_id: str) -> None:
-    store, thread = call.manager.store, call.manager.loaded.get(thread_id)
+    store = call.manager.store
+    thread = call.manager.loaded.get(thread_id)
     if thread and not thread.path:
         raise RpcError(f"thread is not persisted and cannot be deleted: {thread_id}")
     if not thread and not await anyio.to_thread.run_sync(store.find, thread_id):

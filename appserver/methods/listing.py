@@ -34,12 +34,14 @@ async def stored(call: Call, params: ThreadListParams) -> ThreadListResponse:
     if params.section_id or params.project_id or params.attached_to_thread_id:  # No thread of ours is in any of them.
         return {"data": [], "nextCursor": None, "backwardsCursor": None, "readStates": {}}
     key: SortKey = "created_at" if params.sort_key == "section_position" else params.sort_key
-    manager, size, start = call.manager, page_size(params.limit), None
+    manager = call.manager
+    size = page_size(params.limit)
+    start = None
     if params.cursor:
         time, thread_id = read_cursor(params.cursor, key, int, str)
         start = min(time, 1 << 62), thread_id
     scan = Scan(params.archived, key, params.sort_direction == "desc", start)
-    live = [manager.summarize(t.rollout) for t in manager.loaded.values() if t.path and t.rollout.materialized]
+    live = [manager.summarize(t.rollout) for t in manager.loaded.values() if t.rollout.on_disk]
     found = await anyio.to_thread.run_sync(_find, manager.store, scan, live, params, size + 1)
     return {
         "data": [summary.thread for summary in found[:size]],
@@ -51,7 +53,8 @@ async def stored(call: Call, params: ThreadListParams) -> ThreadListResponse:
 
 def _find(store: Store, scan: Scan, live: list[Summary], params: ThreadListParams, count: int) -> list[Summary]:
     """Loaded threads are as their owner has them, and the rest as the index does."""
-    names, loaded_ids = store.names.all(), {summary.thread["id"] for summary in live}
+    names = store.names.all()
+    loaded_ids = {summary.thread["id"] for summary in live}
     wanted = _filter(params, set(store.index.descendants(ancestor) if (ancestor := params.ancestor_thread_id) else ()))
     ahead = [s for s in live if not scan.archived and (not scan.start or _reached(scan, s))]
     ahead.sort(key=lambda summary: _place(scan, summary), reverse=scan.descending)
@@ -79,7 +82,9 @@ def _reached(scan: Scan, summary: Summary) -> bool:
 
 def _filter(params: ThreadListParams, descendants: set[str]) -> Callable[[Thread], bool]:
     cwds = {absolute_cwd(cwd) for cwd in ([params.cwd] if isinstance(params.cwd, str) else params.cwd or ())}
-    parent, ancestor, term = params.parent_thread_id, params.ancestor_thread_id, params.search_term
+    parent = params.parent_thread_id
+    ancestor = params.ancestor_thread_id
+    term = params.search_term
     kinds = set(params.source_kinds or (() if parent or ancestor else ("cli", "vscode")))
     excluded = set(params.excluded_thread_ids or ())
     return lambda thread: (
@@ -99,6 +104,8 @@ def _source_kinds(source: str | Json) -> tuple[str, ...]:
             return (source,)
         case {"subAgent": "review" | "compact" as kind}:
             return "subAgent", f"subAgent{kind.capitalize()}"
-        case {"subAgent": origin}:
-            return "subAgent", "subAgentThreadSpawn" if "thread_spawn" in str(origin) else "subAgentOther"
+        case {"subAgent": {"thread_spawn": _}}:
+            return "subAgent", "subAgentThreadSpawn"
+        case {"subAgent": _}:
+            return "subAgent", "subAgentOther"
     return ("unknown",)

@@ -75,7 +75,7 @@ async def _servers(call: Call, thread_id: str | None, names: list[str]) -> Async
 async def _status(name: str, config: McpServerConfig, server: Server | None, params: StatusListParams) -> ServerStatus:
     listed: dict[str, list[Json]] = {"resources": [], "resourceTemplates": []}
     if server:
-        await server.settled.wait()
+        await server.startup_over.wait()
     if server and params.detail == "full" and "resources" in server.capabilities:
         for key, method in zip(listed, ("resources/list", "resources/templates/list"), strict=True):
             with contextlib.suppress(RpcError):

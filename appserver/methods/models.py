@@ -33,7 +33,8 @@ async def list_models(call: Call, params: PageParams) -> ModelListResponse:
 
 async def read_capabilities(call: Call, params: Params) -> ProviderCapabilities:
     config = call.config()
-    mode, provider = config.values.web_search, open_provider(config, config.values.model_provider)
+    mode = config.values.web_search
+    provider = open_provider(config, config.values.model_provider)
     searches = provider.hosts_web_search or (provider.config.wire_api == "responses" and mode not in (None, "disabled"))
     return {"imageGeneration": False, "webSearch": searches}
 

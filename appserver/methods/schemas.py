@@ -18,7 +18,8 @@ DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
 def schemas() -> dict[str, Json]:
     """By file name. In the two of results, each property is a method."""
-    served = {"initialize": (InitializeParams, InitializeResponse)} | {name: resolve(name)[1:] for name in METHODS}
+    served: dict[str, tuple[Any, Any]] = {"initialize": (InitializeParams, InitializeResponse)}
+    served |= {name: (resolve(name).params, resolve(name).result) for name in METHODS}
     asked = {
         name: (_shape(name, "Params", params), _shape(name, "Result", result))
         for name, (params, result) in SERVER_REQUESTS.items()

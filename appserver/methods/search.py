@@ -17,7 +17,8 @@ from appserver.protocol.search import (
     SearchStartParams,
     SearchUpdateParams,
 )
-from appserver.support.fuzzy import fuzzy_match, unignored
+from appserver.support.fuzzy import fuzzy_match
+from appserver.support.unignored import unignored
 
 MAX_MATCHES = 50
 MAX_QUERY = 1000
@@ -50,7 +51,8 @@ async def update_session(call: Call, params: SearchUpdateParams) -> Empty:
     await call.queue(f"search {id(session)}")
     files = await _matches(session, params.query) if session.query == params.query else []
     if session.query == params.query and call.owned.searches.get(params.session_id) is session:
-        ids, notify = {"sessionId": params.session_id}, call.connection.notify
+        ids = {"sessionId": params.session_id}
+        notify = call.connection.notify
         call.then(lambda: notify("fuzzyFileSearch/sessionUpdated", ids | {"query": params.query, "files": files}))
         call.then(lambda: notify("fuzzyFileSearch/sessionCompleted", ids))
     return {}

@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Awaitable, Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_type_hints
 
 from appserver.methods.call import Call
 from appserver.protocol.base import Params
@@ -80,6 +80,9 @@ EXPERIMENTAL = (
     "fuzzyFileSearch/",
 )
 
+# These read and write files of the home, so they take effect in the order sent, as those of one thread do.
+SHARE_THE_HOME = ("config/", "account/")
+
 
 class Method(NamedTuple):
     handler: Callable[[Call, Any], Awaitable[object]]
@@ -92,4 +95,5 @@ def resolve(name: str) -> Method:
     """A subject's module is imported when one of its methods is first called."""
     module, _, function = METHODS[name].partition(".")
     handler = getattr(importlib.import_module(f"{__package__}.{module}"), function)
-    return Method(handler, handler.__annotations__["params"], handler.__annotations__["return"])
+    hints = get_type_hints(handler)
+    return Method(handler, hints["params"], hints["return"])

@@ -7,7 +7,7 @@ import anyio.to_thread
 
 from appserver.config.agents_md import home_instructions
 from appserver.methods.call import Call
-from appserver.methods.pages import all_turns, backwards_cursors, turns_page
+from appserver.methods.history_pages import all_turns, backwards_cursors, turns_page
 from appserver.protocol.base import ThreadParams
 from appserver.protocol.errors import RpcError
 from appserver.protocol.responses import checked_items
@@ -45,7 +45,9 @@ async def resume(call: Call, params: ThreadResumeParams) -> ThreadResumeResponse
     # The thread's lock is kept, so that later requests, and unloading, find the caller subscribed.
     turns = [] if params.exclude_turns else await all_turns(call.manager, thread.rollout)
     # Nothing waits from here on, so that the response and the events after it fit together.
-    rollout, page, replay = thread.rollout, params.initial_turns_page, thread.audience.replay
+    rollout = thread.rollout
+    page = params.initial_turns_page
+    replay = thread.audience.replay
     response = cast(ThreadResumeResponse, {**_opened(call, thread, turns, params.replay), **backwards_cursors(rollout)})
     response["collaborationMode"] = thread.settings.collaboration_mode
     response["initialTurnsPage"] = turns_page(rollout, call.manager.running(thread.id), page) if page else None
@@ -60,13 +62,15 @@ async def resume(call: Call, params: ThreadResumeParams) -> ThreadResumeResponse
 
 
 async def fork(call: Call, params: ThreadForkParams) -> ThreadStartResponse:
-    manager, source_id = call.manager, await _named_id(call, params)
+    manager = call.manager
+    source_id = await _named_id(call, params)
     if not _stored_and_loaded(call, source_id):
         await anyio.to_thread.run_sync(manager.store.find_active, source_id)
     source = await manager.view(source_id)
     if params.ephemeral and source.header.mode == "paginated" and not params.exclude_turns:
         raise RpcError("ephemeral paginated thread/fork requires `excludeTurns: true`")
-    name, turns = manager.describe(source)["name"], _turns_to_copy(source, manager.running(source_id), params)
+    name = manager.describe(source)["name"]
+    turns = _turns_to_copy(source, manager.running(source_id), params)
     thread = await opening.fork_thread(manager, source, turns, params, call.requeue)
     if name and not params.ephemeral:
         await anyio.to_thread.run_sync(manager.store.names.set, thread.id, name)
@@ -116,13 +120,15 @@ async def _named_id(call: Call, params: ThreadResumeParams | ThreadForkParams) -
 
 def _stored_and_loaded(call: Call, thread_id: str) -> Thread | None:
     thread = call.manager.loaded.get(thread_id)
-    if thread and not (thread.path and thread.rollout.materialized):
+    if thread and not thread.rollout.on_disk:
         raise no_rollout(thread_id)
     return thread
 
 
 def _turns_to_copy(source: Rollout, running: str | None, params: ThreadForkParams) -> int:
-    history, last, before = source.fold.history, params.last_turn_id, params.before_turn_id
+    history = source.fold.history
+    last = params.last_turn_id
+    before = params.before_turn_id
     if last and before:
         raise RpcError("`beforeTurnId` cannot be combined with `lastTurnId`")
     if not (last or before):
@@ -137,7 +143,7 @@ def _turns_to_copy(source: Rollout, running: str | None, params: ThreadForkParam
 
 def _opened(call: Call, thread: Thread, turns: list[Turn], replay: bool = False) -> ThreadStartResponse:
     """The response, right after which the caller is subscribed."""
-    call.afterwards.insert(0, lambda: call.manager.subscribe(call.connection, thread, replay))
+    call.then_first(lambda: call.manager.subscribe(call.connection, thread, replay))
     settings = thread.settings
     return {
         "thread": call.manager.describe(thread.rollout) | {"turns": turns},
@@ -174,7 +180,8 @@ def _warn(call: Call, thread: Thread) -> None:
 
 
 def _catch_up(call: Call, thread: Thread, replayed: bool) -> None:
-    fold, ids = thread.rollout.fold, {"threadId": thread.id}
+    fold = thread.rollout.fold
+    ids = {"threadId": thread.id}
     if fold.usage and fold.history.turns and not replayed:  # A replay has the running turn's own.
         usage = {"turnId": fold.history.turns[-1].id, "tokenUsage": fold.usage}
         call.connection.notify("thread/tokenUsage/updated", ids | usage)

@@ -36,7 +36,8 @@ async def start(call: Call, params: TurnStartParams) -> TurnStartResponse:
         service_tier=params.service_tier_for_turn,
         metadata=params.responsesapi_client_metadata or {},
     )
-    before, thread.settings = thread.settings, thread.settings.updated(params, thread.config)
+    before = thread.settings
+    thread.settings = thread.settings.updated(params, thread.config)
     try:
         given = inputs.tool_output(params.tool_output) if params.tool_output else _prompt(thread, params)
         turn = await thread.submit(inputs.with_additional(given, thread, params.additional_context), options)
@@ -97,7 +98,8 @@ async def start_review(call: Call, params: ReviewStartParams) -> ReviewStartResp
 
 async def update_settings(call: Call, params: SettingsUpdateParams) -> Empty:
     thread = call.manager.get(params.thread_id)
-    before, thread.settings = thread.settings, thread.settings.updated(params, thread.config)
+    before = thread.settings
+    thread.settings = thread.settings.updated(params, thread.config)
     try:
         if thread.rollout.materialized:
             await thread.rollout.commit(*thread.unsaved_settings())
@@ -116,7 +118,8 @@ async def _delivered(thread: Thread, params: InputParams) -> WireTurn | None:
     """The turn that already has this message, if the client is sending it again."""
     if not (client_id := params.client_user_message_id):
         return None
-    history, running = thread.rollout.fold.history, thread.turn
+    history = thread.rollout.fold.history
+    running = thread.turn
     turn = history.find(running.id) if running and running.inbox.holds(client_id) else None
     if not (turn := turn or history.turn_of_client_id(client_id)):
         return None

@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 from appserver.protocol.errors import RpcError
 
 Count = Annotated[int, Field(ge=0)]
+ThreadId = Annotated[str, AfterValidator(lambda given: given.lower())]  # Some languages print a UUID in capitals.
 SortDirection = Literal["asc", "desc"]
 
 
@@ -44,7 +45,7 @@ class PageParams(Params):
 
 
 class ThreadParams(Params):
-    thread_id: Annotated[str, AfterValidator(lambda given: given.lower())]  # Some languages print a UUID in capitals.
+    thread_id: ThreadId
 
 
 def error_path(error: ValidationError, raw: Any) -> list[str | int]:

@@ -4,7 +4,7 @@ from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from appserver.protocol.base import Count, PageParams, SortDirection, ThreadParams
+from appserver.protocol.base import Count, PageParams, SortDirection, ThreadId, ThreadParams
 from appserver.protocol.items import ThreadItem
 from appserver.protocol.threads import BackwardsCursors, Thread, ThreadResponse, TurnsPageParams
 
@@ -48,14 +48,14 @@ class ThreadListParams(PageParams):
     archived: bool = False
     cwd: str | list[str] | None = None
     search_term: str | None = None
-    excluded_thread_ids: list[str] | None = None
+    excluded_thread_ids: list[ThreadId] | None = None
     model_providers: list[str] | None = None
     source_kinds: list[SourceKind] | None = None
-    parent_thread_id: str | None = None
-    ancestor_thread_id: str | None = None
+    parent_thread_id: ThreadId | None = None
+    ancestor_thread_id: ThreadId | None = None
     section_id: str | None = None
     project_id: str | None = None
-    attached_to_thread_id: str | None = None
+    attached_to_thread_id: ThreadId | None = None
     originators: list[str] | None = None
 
 

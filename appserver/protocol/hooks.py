@@ -4,6 +4,7 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from appserver.protocol.base import ThreadId
 from appserver.protocol.config import CwdsParams, FileError
 
 TrustStatus = Literal["managed", "untrusted", "trusted", "modified"]
@@ -35,7 +36,7 @@ HookMetadata = TypedDict(
 
 
 class HooksListParams(CwdsParams):
-    thread_id: str | None = None
+    thread_id: ThreadId | None = None
 
 
 class HooksEntry(TypedDict):

@@ -5,12 +5,12 @@ from typing import Any, Literal, NotRequired
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from appserver.protocol.base import PageParams, Params, ThreadParams
+from appserver.protocol.base import PageParams, Params, ThreadId, ThreadParams
 from appserver.support.jsons import Json
 
 
 class StatusListParams(PageParams):
-    thread_id: str | None = None
+    thread_id: ThreadId | None = None
     server_name: str | None = None
     detail: Literal["full", "toolsAndAuthOnly"] = "full"
 
@@ -46,7 +46,7 @@ class ToolCallResponse(TypedDict):
 
 
 class ResourceReadParams(Params):
-    thread_id: str | None = None
+    thread_id: ThreadId | None = None
     server: str
     uri: str
 

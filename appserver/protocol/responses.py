@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from appserver.protocol.errors import RpcError
-from appserver.support.jsons import Json, dumps, loads
+from appserver.support.jsons import Json, loads, packed
 from appserver.support.text import tokens
 
 IMAGE_TOKENS = 1800  # A typical cost. The length of an image's base64 says nothing about it.
@@ -52,9 +52,8 @@ class ContextItem(NamedTuple):
 
     @classmethod
     def of(cls, item: Json) -> "ContextItem":
-        data = dumps(item)
-        # orjson leaves spare room in what it returns, which adds up over a long context.
-        return cls(item["type"], bytes(memoryview(data)), estimate(item, len(data)))
+        data = packed(item)
+        return cls(item["type"], data, estimate(item, len(data)))
 
     def decode(self) -> Json:
         item: Json = loads(self.data)

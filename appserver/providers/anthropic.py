@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from appserver.config.schema import ConfigValues
 from appserver.providers import failures
-from appserver.providers.conversation import Call, Content, Conversation, Image, Reasoning, Round
+from appserver.providers.conversation import Content, Conversation, Image, PastCall, Reasoning, Round
 from appserver.providers.events import ModelError, Request, Usage
 from appserver.providers.fields import as_count, as_object, as_text
 from appserver.providers.output_schema import for_anthropic
@@ -44,7 +44,8 @@ class Anthropic(Translator):
         return {"anthropic-version": _VERSION, "x-api-key": key or ""}
 
     def encode(self) -> bytes:
-        request, conversation = self.request, Conversation(self.request, self.toolbox)
+        request = self.request
+        conversation = Conversation(self.request, self.tools)
         system = _blocks([*conversation.system])
         messages = [message for round in conversation.rounds for message in _messages(round)]
         # Three of the four marks: after the tools and system, where the last request ended, and where this one does.
@@ -58,7 +59,7 @@ class Anthropic(Translator):
         output = {"effort": effort, "format": None if schema is None else {"type": "json_schema", "schema": schema}}
         tools = [
             {"name": tool["name"], "description": tool["description"], "input_schema": tool["parameters"]}
-            for tool in self.toolbox.functions
+            for tool in self.tools.functions
         ]
         body = {
             "model": request.model,
@@ -171,10 +172,10 @@ def _messages(round: Round) -> Iterator[Json]:
     yield {"role": "user", "content": results + _blocks(round.user)}
 
 
-def _said(part: str | Reasoning | Call) -> Json | None:
+def _said(part: str | Reasoning | PastCall) -> Json | None:
     if isinstance(part, str):
         return {"type": "text", "text": part}
-    if isinstance(part, Call):
+    if isinstance(part, PastCall):
         return {"type": "tool_use", "id": part.id, "name": part.name, "input": part.arguments}
     if not part.sealed.startswith(_SEAL):
         return None

@@ -29,7 +29,8 @@ class Chat(Translator):
         self._usage: Json = {}
 
     def encode(self) -> bytes:
-        request, conversation = self.request, Conversation(self.request, self.toolbox)
+        request = self.request
+        conversation = Conversation(self.request, self.tools)
         messages = [{"role": "system", "content": "\n\n".join(conversation.system)}] if conversation.system else []
         body: Json = {
             "model": request.model,
@@ -40,7 +41,7 @@ class Chat(Translator):
             "max_completion_tokens": self.values.model_max_output_tokens or None,
             "service_tier": self.service_tier,
         }
-        if functions := self.toolbox.functions:
+        if functions := self.tools.functions:
             body["tools"] = [{"type": "function", "function": function} for function in functions]
         if request.output_schema is not None:
             schema = {"name": "output", "strict": True, "schema": request.output_schema}
@@ -94,7 +95,8 @@ class Chat(Translator):
 
     def _add_fragment(self, fragment: Json) -> None:
         function = as_object(fragment.get("function"))
-        call_id, name = as_text(fragment.get("id")), as_text(function.get("name"))
+        call_id = as_text(fragment.get("id"))
+        name = as_text(function.get("name"))
         index = fragment["index"] if type(fragment.get("index")) is int else None
         call = self._find_call(index, call_id, name)
         if not call or self._begins_another(call, call_id, name):
@@ -123,7 +125,7 @@ class Chat(Translator):
             return True
         if name == call.name:
             return _is_whole(call) and not (call_id and call.id)
-        return _is_whole(call) or (self.toolbox.offers(call.name) and self.toolbox.offers(name))
+        return _is_whole(call) or (self.tools.offers(call.name) and self.tools.offers(name))
 
 
 def _is_whole(call: PartialCall) -> bool:

@@ -10,8 +10,8 @@ from typing import Any
 
 from appserver.providers.events import Request
 from appserver.providers.fields import as_object, as_objects, as_text
-from appserver.providers.reply import OPENING_REASONING
-from appserver.providers.toolbox import Toolbox
+from appserver.providers.flat_tools import FlatTools
+from appserver.providers.item_ids import OPENING_REASONING
 from appserver.support.jsons import Json, loads, to_text
 
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")  # What both APIs accept.
@@ -27,7 +27,7 @@ Content = list[str | Image]
 
 
 @dataclass(slots=True)
-class Call:
+class PastCall:
     id: str
     name: str
     arguments: Json
@@ -44,24 +44,24 @@ class Reasoning:
 class Round:
     """What the assistant said, and what the user said next. The results of the calls go between the two."""
 
-    assistant: list[str | Reasoning | Call] = field(default_factory=list)
+    assistant: list[str | Reasoning | PastCall] = field(default_factory=list)
     user: Content = field(default_factory=list)
 
     @property
-    def calls(self) -> list[Call]:
-        return [part for part in self.assistant if isinstance(part, Call)]
+    def calls(self) -> list[PastCall]:
+        return [part for part in self.assistant if isinstance(part, PastCall)]
 
 
 class Conversation:
     """The first round has only the user's side."""
 
-    def __init__(self, request: Request, toolbox: Toolbox) -> None:
+    def __init__(self, request: Request, tools: FlatTools) -> None:
         self.system = [request.instructions] if request.instructions.strip() else []
         self.rounds = [Round()]
-        self._toolbox = toolbox
+        self._tools = tools
         self._assistant_speaks = False
         self._thoughts: list[Reasoning] = []  # Held back until they lead to something: no message may end in one.
-        self._unanswered: dict[str, Call] = {}
+        self._unanswered: dict[str, PastCall] = {}
         self._ids: set[str] = set()
         for item in request.context:
             self._add(item.decode())
@@ -73,7 +73,7 @@ class Conversation:
         match item["type"]:
             case "message" | "agent_message":
                 self._add_message(item.get("role"), _content(item.get("content")))
-            case "reasoning" if self._toolbox.functions:
+            case "reasoning" if self._tools.functions:
                 self._add_reasoning(item)
             case "function_call":
                 self._add_call(item, _arguments(as_text(item.get("arguments"))))
@@ -112,17 +112,17 @@ class Conversation:
         while call_id in self._ids:
             call_id = f"{call_id[-30:]}_{len(self._ids)}"
         self._ids.add(call_id)
-        name = self._toolbox.flat_name(as_text(item.get("namespace")), as_text(item.get("name")))
-        call = Call(call_id, name, arguments)
+        name = self._tools.flat_name(as_text(item.get("namespace")), as_text(item.get("name")))
+        call = PastCall(call_id, name, arguments)
         if given:
             self._unanswered[given] = call
         # Some services refuse calls in a request that offers no tools, as a compaction's does.
-        self._assistant(call if self._toolbox.functions else f"[Called the tool {name} with {to_text(arguments)}]")
+        self._assistant(call if self._tools.functions else f"[Called the tool {name} with {to_text(arguments)}]")
 
     def _add_output(self, item: Json) -> None:
         content = _content(item.get("output")) or ["(no output)"]
         call = self._unanswered.pop(as_text(item.get("call_id")), None)
-        if call and self._toolbox.functions:
+        if call and self._tools.functions:
             call.result = content
             if any(call is other for other in self.rounds[-1].assistant):
                 self._assistant_speaks = False
@@ -131,7 +131,7 @@ class Conversation:
             name = call.name if call else "__".join(filter(None, given))
             self._user([f"[Output of the tool {name}]" if name else "[Output of a tool]", *content])
 
-    def _assistant(self, part: str | Call) -> None:
+    def _assistant(self, part: str | PastCall) -> None:
         if not self._assistant_speaks:
             self.rounds.append(Round())
             self._assistant_speaks = True

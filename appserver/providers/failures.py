@@ -108,7 +108,8 @@ def http_failure(status: int, headers: Mapping[str, str], body: str, url: str, k
     elif status in (404, 405) or 300 <= status < 400:
         message = f"Check the provider's `base_url` and `wire_api`, and `model`. {message}"
     elif status == 429:
-        info, retryable = {"responseTooManyFailedAttempts": {"httpStatusCode": status}}, True
+        info = {"responseTooManyFailedAttempts": {"httpStatusCode": status}}
+        retryable = True
     elif status == 500:
         info, retryable = "internalServerError", True
     elif status in (408, 409) or status > 500:

@@ -26,7 +26,8 @@ def openai_usage(usage: Json, input_key: str, output_key: str) -> Usage | None:
     """OpenAI's two APIs count alike, under different names."""
     if not usage:
         return None
-    input_tokens, output_tokens = as_count(usage.get(input_key)), as_count(usage.get(output_key))
+    input_tokens = as_count(usage.get(input_key))
+    output_tokens = as_count(usage.get(output_key))
     details = as_object(usage.get(f"{input_key}_details"))
     return Usage(
         input=input_tokens,

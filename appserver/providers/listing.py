@@ -29,7 +29,8 @@ class Listing:
         now = time.monotonic()
         if not self._fetching and self._stale_at <= now:
             # It is in no task group, which would wait for it: the event loop cancels it when the process stops.
-            self._fetching, self._wait_until = asyncio.create_task(self._refresh(fetch)), now + WAIT_SECONDS
+            self._fetching = asyncio.create_task(self._refresh(fetch))
+            self._wait_until = now + WAIT_SECONDS
         if self._fetching and not self.models:
             await asyncio.wait([self._fetching], timeout=self._wait_until - now)
         return self.models
@@ -41,5 +42,6 @@ class Listing:
                 async with asyncio.timeout(FETCH_SECONDS):
                     fresh = await fetch()
         finally:
-            self.models, self._fetching = fresh or self.models, None
+            self.models = fresh or self.models
+            self._fetching = None
             self._stale_at = time.monotonic() + (KEEP_SECONDS if fresh else KEEP_FAILURE_SECONDS)

@@ -21,7 +21,7 @@ from appserver.support.jsons import Json
 if TYPE_CHECKING:
     from appserver.providers.endpoint import Endpoint
 
-_ADAPTERS = {
+ADAPTERS = {
     "responses": "appserver.providers.responses:Responses",
     "chat": "appserver.providers.chat:Chat",
     "anthropic": "appserver.providers.anthropic:Anthropic",
@@ -46,11 +46,6 @@ class Provider:
 
     async def stream(self, request: Request, listener: Listener) -> None:
         """One attempt, with its silent retries. Returns after delivering `Completed`, or raises ModelError."""
-        if self.config.wire_api == "scripted":
-            from appserver.providers.scripted import play
-
-            await play(self._script(), request, listener)
-            return
         request = self._without_refused(await self._with_model(request))
         try:
             await self._endpoint.stream(self._api(request, self._values), listener)
@@ -67,10 +62,6 @@ class Provider:
 
     async def compact(self, request: Request) -> list[Json]:
         """The history that `POST /responses/compact` gives in place of the request's."""
-        if self.config.wire_api == "scripted":
-            from appserver.providers.scripted import bookmark
-
-            return [bookmark(request.context)]
         from appserver.providers.responses import compaction_output, compaction_request
 
         request = self._without_refused(await self._with_model(request))
@@ -80,10 +71,14 @@ class Provider:
     def remote_compaction(self) -> bool:
         config = self.config
         if config.wire_api != "responses":
-            return config.wire_api == "scripted"  # A summary would take a reply, and lose the place in the script.
+            return False
         if (stated := config.capabilities.get("remote_compaction")) in ("v2", "unsupported"):
             return bool(stated == "v2")
         return self._is_openai or config.name.lower() == "azure" or bool(re.match(_AZURE, config.base_url or ""))
+
+    @property
+    def needs_model(self) -> bool:
+        return self.id != "llamacpp"  # It serves the model that it was started with.
 
     @property
     def hosts_web_search(self) -> bool:
@@ -96,9 +91,8 @@ class Provider:
     async def models(self) -> list[ModelInfo]:
         """The provider's own list, if it gives one quickly. Never raises."""
         listed = []
-        if self.config.wire_api != "scripted":
-            with contextlib.suppress(ModelError):
-                listed = await _listings[repr((self.config, self._keys.at_hand()))].get(self._fetch_models)
+        with contextlib.suppress(ModelError):
+            listed = await _listings[repr((self.config, self._keys.at_hand()))].get(self._fetch_models)
         if not listed and self.config.wire_api == "responses":  # OpenAI, or most likely a gateway to it.
             return list(OPENAI_MODELS.values())
         return list(listed)
@@ -127,7 +121,7 @@ class Provider:
 
     @cached_property
     def _api(self) -> type[Adapter]:
-        api: type[Adapter] = pkgutil.resolve_name(_ADAPTERS[self.config.wire_api])
+        api: type[Adapter] = pkgutil.resolve_name(ADAPTERS[self.config.wire_api])
         return api
 
     @cached_property
@@ -138,7 +132,7 @@ class Provider:
 
     async def _with_model(self, request: Request) -> Request:
         """Where none is set, the model is the one that `model/list` calls the default."""
-        if request.model or self.id == "llamacpp":  # llama.cpp serves the model that it was started with.
+        if request.model or not self.needs_model:
             return request
         if not self._listed_default:
             if not (models := await self.models()):
@@ -156,7 +150,10 @@ class Provider:
             request = replace(request, context=[i for i in request.context if i.data not in self._stale_reasoning])
         return request
 
-    def _script(self) -> Path:
-        if not self.config.script:
-            raise ModelError(f"Set `script` in [model_providers.{self.id}] to the file of replies to play.")
-        return self._home / Path(self.config.script).expanduser()
+
+def make_provider(provider_id: str, config: ProviderConfig, values: ConfigValues, home: Path) -> Provider:
+    if config.wire_api != "scripted":
+        return Provider(provider_id, config, values, home)
+    from appserver.providers.scripted import ScriptedProvider
+
+    return ScriptedProvider(provider_id, config, values, home)

@@ -9,7 +9,7 @@ from appserver.providers.adapter import Adapter
 from appserver.providers.catalog import OPENAI_MODELS
 from appserver.providers.events import Delta, ItemAdded, ItemDone, ModelError, Request, SummaryPartAdded
 from appserver.providers.fields import as_count, as_object, as_objects, as_text, openai_usage
-from appserver.providers.reply import OWN_REASONING, fresh_id
+from appserver.providers.item_ids import OWN_REASONING, fresh_id
 from appserver.support.jsons import Json, dumps, to_text, without_nulls
 
 
@@ -27,7 +27,8 @@ class Responses(Adapter):
         }
 
     def encode(self) -> bytes:
-        request, known = self.request, OPENAI_MODELS.get(self.request.model)
+        request = self.request
+        known = OPENAI_MODELS.get(self.request.model)
         summary = request.summary or ("none" if known else "auto")
         reasoning = {
             "effort": self.effort or (known.default_effort if known else None),

@@ -14,6 +14,7 @@ from pydantic import ConfigDict, Field, ValidationError
 
 from appserver.config.schema import Table
 from appserver.protocol.responses import ContextItem
+from appserver.providers.catalog import ModelInfo
 from appserver.providers.events import (
     Completed,
     Delta,
@@ -26,13 +27,14 @@ from appserver.providers.events import (
     SummaryPartAdded,
     Usage,
 )
-from appserver.providers.reply import OWN_REASONING, assistant_message, fresh_id
+from appserver.providers.item_ids import OWN_REASONING, assistant_message, fresh_id
+from appserver.providers.provider import Provider
 from appserver.support.files import read_text
 from appserver.support.jsons import Json, to_text, without_nulls
 from appserver.support.text import tokens
 
 
-class Call(Table):
+class ScriptedCall(Table):
     model_config = ConfigDict(extra="forbid")
 
     name: Annotated[str, Field(min_length=1)]
@@ -45,17 +47,39 @@ class Reply(Table):
 
     reasoning: str | list[str] = ""
     text: str | list[str] = ""
-    calls: list[Call] = Field(default_factory=list)
+    calls: list[ScriptedCall] = Field(default_factory=list)
     error: str = ""
     retry: bool = False
     delay: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0
 
 
-async def play(script: Path, request: Request, listener: Listener) -> None:
+class ScriptedProvider(Provider):
+    async def stream(self, request: Request, listener: Listener) -> None:
+        if not self.config.script:
+            raise ModelError(f"Set `script` in [model_providers.{self.id}] to the file of replies to play.")
+        await _play(self._home / Path(self.config.script).expanduser(), request, listener)
+
+    async def compact(self, request: Request) -> list[Json]:
+        return [_bookmark(request.context)]
+
+    async def models(self) -> list[ModelInfo]:
+        return []
+
+    @property
+    def remote_compaction(self) -> bool:
+        return True  # A summary would take a reply, and lose the place in the script.
+
+    @property
+    def needs_model(self) -> bool:
+        return False
+
+
+async def _play(script: Path, request: Request, listener: Listener) -> None:
     if request.context and request.context[-1].type == "compaction_trigger":
-        await listener([ItemDone(bookmark(request.context)), Completed()])
+        await listener([ItemDone(_bookmark(request.context)), Completed()])
         return
-    replies, number = _read(script), _played(request.context) + 1
+    replies = _read(script)
+    number = _played(request.context) + 1
     if number > len(replies):
         raise ModelError(f"The script has run out: {script} has {len(replies)} replies, and this is request {number}.")
     reply = replies[number - 1]
@@ -73,7 +97,7 @@ async def play(script: Path, request: Request, listener: Listener) -> None:
         raise ModelError(reply.error, retryable=reply.retry)
 
 
-def bookmark(context: Sequence[ContextItem]) -> Json:
+def _bookmark(context: Sequence[ContextItem]) -> Json:
     """A compaction item that remembers the thread's place in the script, and nothing else."""
     return {"type": "compaction", "id": fresh_id(f"cmp_script{_played(context)}"), "encrypted_content": "scripted"}
 

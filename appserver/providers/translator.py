@@ -6,8 +6,8 @@ from typing import ClassVar, Literal
 from appserver.config.schema import ConfigValues
 from appserver.providers.adapter import Adapter
 from appserver.providers.events import Delta, ItemAdded, ItemDone, Request, SummaryPartAdded
-from appserver.providers.reply import OPENING_REASONING, OWN_REASONING, assistant_message, fresh_id
-from appserver.providers.toolbox import Toolbox
+from appserver.providers.flat_tools import FlatTools
+from appserver.providers.item_ids import OPENING_REASONING, OWN_REASONING, assistant_message, fresh_id
 from appserver.support.jsons import Json
 
 _MAX_CALL_ID = 64  # The most that Responses takes back.
@@ -26,7 +26,7 @@ class Translator(Adapter):
 
     def __init__(self, request: Request, values: ConfigValues) -> None:
         super().__init__(request, values)
-        self.toolbox = Toolbox(request.tools)
+        self.tools = FlatTools(request.tools)
         self.calls: list[PartialCall] = []  # Held until they are known to be whole.
         self.sealed = ""  # The `encrypted_content` for the reasoning that is open.
         self._open: Literal["message", "reasoning"] | None = None
@@ -42,7 +42,8 @@ class Translator(Adapter):
                 self._blank += text
                 return
             self.close_item()
-            self._open, self._id = "message", fresh_id("msg")
+            self._open = "message"
+            self._id = fresh_id("msg")
             self.events.append(ItemAdded(assistant_message(self._id)))
             text, self._blank = self._blank + text, ""
         self._pieces.append(text)
@@ -65,7 +66,9 @@ class Translator(Adapter):
         elif self._open == "reasoning":
             self.events.append(ItemDone(self._reasoning()))
         self._begun |= self._open is not None
-        self._open, self._pieces, self.sealed = None, [], ""
+        self._open = None
+        self._pieces = []
+        self.sealed = ""
 
     def release_calls(self) -> None:
         for call in self.calls:
@@ -73,7 +76,7 @@ class Translator(Adapter):
                 "call_id": call.id if 0 < len(call.id) <= _MAX_CALL_ID else fresh_id("call"),
                 "arguments": "".join(call.fragments).strip() or call.opening,
             }
-            self.events.append(ItemDone({"type": "function_call"} | self.toolbox.original_name(call.name) | given))
+            self.events.append(ItemDone({"type": "function_call"} | self.tools.original_name(call.name) | given))
             self._begun = True
         self.calls.clear()
 

@@ -17,6 +17,7 @@ from appserver.support.jsons import dumps, loads
 AT_UNLOAD = 256 << 10
 AT_OPENING = 2 << 20
 TAIL = 4096
+LAYOUT = 1  # Raise it with any change to what a fold keeps, so that older checkpoints are passed over.
 
 
 class Checkpoint:
@@ -36,7 +37,8 @@ class Checkpoint:
 
     def save(self, rollout: Rollout, least: int) -> None:
         """If it has grown by so many bytes since the last one."""
-        storage, folded = rollout.storage, rollout.folded
+        storage = rollout.storage
+        folded = rollout.folded
         if not folded or folded.size - rollout.checkpointed < least:
             return
         if storage.read(folded.size - 1, 1) != b"\n":  # Its writer may be in the middle of this line.
@@ -53,4 +55,4 @@ class Checkpoint:
 def _checksum(data: bytes, header: Header, storage: Storage, size: int) -> int:
     """It covers the last bytes that were folded, so it fails if anything before them has grown, shrunk or gone."""
     start = max(0, size - TAIL)
-    return zlib.crc32(data, zlib.crc32(dumps([__version__, header]) + storage.read(start, size - start)))
+    return zlib.crc32(data, zlib.crc32(dumps([__version__, LAYOUT, header]) + storage.read(start, size - start)))

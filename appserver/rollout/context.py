@@ -15,16 +15,16 @@ from appserver.protocol.responses import (
 )
 from appserver.rollout.entries import Entries
 from appserver.rollout.records import Place
-from appserver.rollout.shapes import as_text
+from appserver.rollout.shapes import text_or_none
 from appserver.support.jsons import Json
 
 Reader = Callable[[Place], Json]
 
 # Items that only the provider that made them can read.
 PRIVATE = (
-    *(*COMPACTIONS, "reasoning", "web_search_call", "image_generation_call"),
-    *("local_shell_call", "tool_search_call", "tool_search_output"),
-)
+    *COMPACTIONS, "reasoning", "web_search_call", "image_generation_call",
+    "local_shell_call", "tool_search_call", "tool_search_output",
+)  # fmt: skip
 
 
 class Mark(NamedTuple):
@@ -62,7 +62,8 @@ class Context:
 
     @property
     def compactions(self) -> int:
-        return self._briefings.count({}) - 1  # Like the start, each leaves the model with nothing told.
+        """Each one begins the briefings afresh, with an empty one."""
+        return self._briefings[1:].count({})
 
     def brief(self, told: dict[str, str]) -> None:
         if told:
@@ -85,7 +86,7 @@ class Context:
         self._items.append(_encode(item))
 
     def compact(self, place: Place, compacted: Json, provider: str) -> None:
-        if (replacement := _replacement(compacted)) is None and not as_text(compacted.get("message")):
+        if (replacement := _replacement(compacted)) is None and not text_or_none(compacted.get("message")):
             raise ValueError("a compaction that leaves nothing")
         self.used = sum(ContextItem.of(item).tokens for item in replacement or ())
         self._entries.append(place, provider, compacts=True)
@@ -103,7 +104,8 @@ class Context:
     def items(self, read: Reader, provider: str) -> list[ContextItem]:
         """What to send to this provider. It is read and encoded once, and then kept up by `add`."""
         if self._items is None or self._unanswered or provider != self._provider:
-            self._items, self._provider = _paired(_contents(self._entries, read, provider)), provider
+            self._items = _paired(_contents(self._entries, read, provider))
+            self._provider = provider
             self._unanswered.clear()
         return self._items
 
@@ -154,7 +156,8 @@ def _paired(items: Iterable[Json]) -> list[ContextItem]:
     missing: list[tuple[int, Json]] = []
     for item in items:
         try:
-            call_id, data = item.get("call_id"), _encode(item)
+            call_id = item.get("call_id")
+            data = _encode(item)
         except TypeError:  # It is nested deeper than can be written.
             continue
         if item["type"] in OUTPUT_OF:

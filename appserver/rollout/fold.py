@@ -16,7 +16,7 @@ from appserver.rollout.header import Header
 from appserver.rollout.history import History
 from appserver.rollout.records import MALFORMED, Place, Record, event
 from appserver.rollout.recovery import Unsettled
-from appserver.rollout.shapes import as_number, conforming
+from appserver.rollout.shapes import conforming, number_or_none
 from appserver.rollout.stored_items import store_item
 from appserver.rollout.stored_settings import load_settings, load_turn_context
 from appserver.rollout.stored_turns import load_counts, load_error
@@ -29,10 +29,10 @@ TURN_STARTS = ("task_started", "turn_started")
 TURN_ENDS = ("task_complete", "turn_complete", "turn_aborted")
 # The members of a fold that are JSON as they are.
 _PLAIN = (
-    *("base_instructions", "opening_instructions", "later_instructions"),
-    *("usage", "goal", "read_state", "name", "extended"),
-    *("updated_ms", "recency_ms", "damaged", "_offset", "_explicit_turns"),
-)
+    "base_instructions", "opening_instructions", "later_instructions",
+    "usage", "goal", "read_state", "name", "extended",
+    "updated_ms", "recency_ms", "damaged", "_offset", "_explicit_turns",
+)  # fmt: skip
 
 
 class Fold:
@@ -154,8 +154,9 @@ class Fold:
                     self.history.close(turn, payload)
                 self._touch(timestamp, starts=False)
             case "token_count" if info := payload.get("info"):
-                last, total = load_counts(info["last_token_usage"]), load_counts(info["total_token_usage"])
-                window = as_number(info.get("model_context_window"))
+                last = load_counts(info["last_token_usage"])
+                total = load_counts(info["total_token_usage"])
+                window = number_or_none(info.get("model_context_window"))
                 self.usage = {"last": last, "total": total, "modelContextWindow": window}
                 self.context.used = last["totalTokens"]
                 self.context.prefix = self.context.prefix or last["inputTokens"]
@@ -166,7 +167,8 @@ class Fold:
                     self.history.add_legacy_item(turn, payload, place)
             case "error":
                 if turn := self._turn(payload):
-                    turn.error, turn.status = load_error(payload), "failed"
+                    turn.error = load_error(payload)
+                    turn.status = "failed"
             case "thread_settings_applied":
                 self.settings = load_settings(payload["thread_settings"])
             case "thread_rolled_back":
@@ -179,7 +181,8 @@ class Fold:
 
     def _turn(self, payload: Json) -> StoredTurn | None:
         """The turn that a record names, or else the newest. One whose opening record was lost is opened here."""
-        turn_id, turns = payload.get("turn_id"), self.history.turns
+        turn_id = payload.get("turn_id")
+        turns = self.history.turns
         if not turn_id or not isinstance(turn_id, str) or not (self._explicit_turns or "item" in payload):
             return turns.editable(len(turns) - 1) if turns else None
         if turn_id in self.history.reverted:

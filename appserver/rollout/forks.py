@@ -28,10 +28,12 @@ class Cut:
         self._end = history.turns[turns].offset if turns < len(history.turns) else source.storage.size
         self._last_turn_id = last_turn_id
         self._kept = {turn.id for turn in itertools.islice(history.turns, turns)}
-        self._reverted, self._reverted_bytes = set(history.reverted), list(source.fold.reverted)
+        self._reverted = set(history.reverted)
+        self._reverted_bytes = list(source.fold.reverted)
 
     def lines(self, header: Header) -> Iterator[bytes]:
-        created, paginated = iso(header.created_ms), header.mode == "paginated"
+        created = iso(header.created_ms)
+        paginated = header.mode == "paginated"
         yield encode(header.to_record(), created, 0, paginated)
         for number, line in enumerate(self._taken(), 1):
             if "thread_id" in line["payload"]:

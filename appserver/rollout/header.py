@@ -6,7 +6,7 @@ from typing import Any
 from appserver import PROTOCOL_VERSION
 from appserver.protocol.threads import DynamicTool, GitInfo, HistoryMode
 from appserver.rollout.records import Record
-from appserver.rollout.shapes import as_folder, as_text, conforming
+from appserver.rollout.shapes import conforming, folder_or_none, text_or_none
 from appserver.support.clock import from_iso, iso
 from appserver.support.jsons import Json, without_nulls
 
@@ -41,7 +41,7 @@ class Header:
         source: Any = self.source
         match source:
             case {"subagent": {"thread_spawn": {"depth": int()} as spawn}}:
-                return dict(spawn) | {name: as_text(spawn.get(name)) for name in ("agent_nickname", "agent_role")}
+                return dict(spawn) | {name: text_or_none(spawn.get(name)) for name in ("agent_nickname", "agent_role")}
         return {}
 
     def to_record(self) -> Record:
@@ -88,7 +88,7 @@ class Header:
             id=thread_id,
             created_ms=from_iso(stored["timestamp"]),
             session_id=label("session_id") or thread_id,
-            cwd=as_folder(stored.get("cwd")) or "/",
+            cwd=folder_or_none(stored.get("cwd")) or "/",
             provider=get("model_provider"),
             originator=label("originator"),
             cli_version=get("cli_version") or "",

@@ -5,7 +5,7 @@ from typing import Any
 from appserver.rollout.context import Mark
 from appserver.rollout.legacy_items import ITEM_OF
 from appserver.rollout.records import Place
-from appserver.rollout.shapes import as_number, as_text
+from appserver.rollout.shapes import number_or_none, text_or_none
 from appserver.rollout.stored_items import PLAIN, wire_type
 from appserver.rollout.stored_turns import load_error
 from appserver.rollout.turns import StoredItem, StoredTurn, Turns
@@ -39,18 +39,19 @@ class History:
     def describe(self, turn: StoredTurn, payload: Json) -> None:
         """Take what any of a turn's records says of it, so that the loss of one loses little."""
         attribution = payload.get("turn_attribution") or {}
-        turn.root_id = turn.root_id or as_text(payload.get("root_turn_id")) or as_text(attribution.get("root_turn_id"))
-        turn.parent_id = turn.parent_id or as_text(attribution.get("parent_turn_id"))
-        turn.started_at = turn.started_at or as_number(payload.get("started_at"))
+        root_id = text_or_none(payload.get("root_turn_id")) or text_or_none(attribution.get("root_turn_id"))
+        turn.root_id = turn.root_id or root_id
+        turn.parent_id = turn.parent_id or text_or_none(attribution.get("parent_turn_id"))
+        turn.started_at = turn.started_at or number_or_none(payload.get("started_at"))
 
     def close(self, turn: StoredTurn, payload: Json) -> None:
         turn.error = load_error(payload["error"]) if payload.get("error") else turn.error
         turn.status = "interrupted" if payload["type"] == "turn_aborted" else "failed" if turn.error else "completed"
-        turn.completed_at = as_number(payload.get("completed_at"))
-        turn.duration_ms = as_number(payload.get("duration_ms"))
+        turn.completed_at = number_or_none(payload.get("completed_at"))
+        turn.duration_ms = number_or_none(payload.get("duration_ms"))
 
     def add_item(self, turn: StoredTurn, item: Json, place: Place) -> None:
-        if (kind := _WIRE_TYPES.get(item["type"])) and as_text(item["id"]):
+        if (kind := _WIRE_TYPES.get(item["type"])) and text_or_none(item["id"]):
             self._add(turn, item["id"], StoredItem(kind, (place,)), item)
 
     def add_legacy_item(self, turn: StoredTurn, payload: Json, place: Place) -> None:
@@ -59,7 +60,7 @@ class History:
         if kind == "reasoning" and last and turn.items[last].type == kind:
             turn.items[last] = StoredItem(kind, (*turn.items[last].places, place))
             return
-        if not (item_id := as_text(payload.get("call_id") or payload.get("item_id"))):
+        if not (item_id := text_or_none(payload.get("call_id") or payload.get("item_id"))):
             self._numbered += 1
             item_id = f"item-{self._numbered}"
         self._add(turn, item_id, StoredItem(kind, (place,)), payload)
@@ -83,5 +84,5 @@ class History:
         turn.items[item_id] = item
         if item.type == "userMessage":
             self.had_prompt = True
-            if client_id := as_text(fields.get("client_id")):
+            if client_id := text_or_none(fields.get("client_id")):
                 self._client_ids[client_id] = turn.id

@@ -12,7 +12,8 @@ from typing import NamedTuple
 _UUID = "[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}"
 _NAME = re.compile(rf"rollout-([0-9-]{{10}}T[0-9-]{{8}})-({_UUID})(?:_({_UUID}))?\.jsonl(?:\.zst)?")
 
-SESSIONS, ARCHIVED = "sessions", "archived_sessions"
+SESSIONS = "sessions"
+ARCHIVED = "archived_sessions"
 
 
 class RolloutFile(NamedTuple):
@@ -38,7 +39,8 @@ class RolloutFile(NamedTuple):
     def newness(self) -> str:
         """Of a thread's files, it goes on in the one that sorts last."""
         reverted = self.rollout_id != self.thread_id
-        return f"{reverted:d}{self.rollout_id}{not self.compressed:d}{not self.archived:d}{self.stamp}"
+        weightiest_first = reverted, self.rollout_id, not self.compressed, not self.archived, self.stamp
+        return "{:d}{}{:d}{:d}{}".format(*weightiest_first)  # Text, so that the index can compare it too.
 
     def moved(self, home: Path, archived: bool) -> Path:
         folder = home / ARCHIVED if archived else home / SESSIONS / self.stamp[:10].replace("-", "/")

@@ -18,21 +18,21 @@ class Level(IntEnum):
 # requests, warnings, retries, hook runs, diffs, plan updates, and response items of unknown type.
 KEPT = {
     Level.LIMITED: (
-        *("session_meta", "turn_context", "compacted", "thread_settings_applied", "thread_name_updated"),
-        *("task_started", "task_complete", "turn_aborted", "thread_rolled_back", "token_count"),
-        *("user_message", "agent_message", "agent_reasoning", "agent_reasoning_raw_content", "patch_apply_end"),
-        *("context_compacted", "entered_review_mode", "exited_review_mode", "image_generation_end"),
-        *("UserMessage", "AgentMessage", "Reasoning", "FileChange", "ContextCompaction", "ImageGeneration"),
-        *("EnteredReviewMode", "ExitedReviewMode", "Plan", "FunctionCallOutput", "HookPrompt"),
-        *("appserver_waiting", "appserver_text", "appserver_briefing", "appserver_instructions"),
-        *("appserver_goal", "appserver_read_state", "appserver_extended"),
+        "session_meta", "turn_context", "compacted", "thread_settings_applied", "thread_name_updated",
+        "task_started", "task_complete", "turn_aborted", "thread_rolled_back", "token_count",
+        "user_message", "agent_message", "agent_reasoning", "agent_reasoning_raw_content", "patch_apply_end",
+        "context_compacted", "entered_review_mode", "exited_review_mode", "image_generation_end",
+        "UserMessage", "AgentMessage", "Reasoning", "FileChange", "ContextCompaction", "ImageGeneration",
+        "EnteredReviewMode", "ExitedReviewMode", "Plan", "FunctionCallOutput", "HookPrompt",
+        "appserver_waiting", "appserver_text", "appserver_briefing", "appserver_instructions",
+        "appserver_goal", "appserver_read_state", "appserver_extended",
     ),
     Level.EXTENDED: (
-        *("error", "exec_command_end", "mcp_tool_call_end", "web_search_end", "view_image_tool_call"),
-        *("dynamic_tool_call_response", "appserver_approval_review"),
-        *("CommandExecution", "McpToolCall", "WebSearch", "ImageView", "DynamicToolCall", "CollabAgentToolCall"),
+        "error", "exec_command_end", "mcp_tool_call_end", "web_search_end", "view_image_tool_call",
+        "dynamic_tool_call_response", "appserver_approval_review",
+        "CommandExecution", "McpToolCall", "WebSearch", "ImageView", "DynamicToolCall", "CollabAgentToolCall",
     ),
-}
+}  # fmt: skip
 _LEVELS = {kind: level for level, kinds in KEPT.items() for kind in kinds}
 
 _NOT_MEMORIES = ("reasoning", "image_generation_call", "compaction", "context_compaction")

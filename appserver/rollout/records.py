@@ -49,7 +49,8 @@ def decode(lines: Iterable[bytes], offset: int = 0) -> Iterator[tuple[Span, Json
         pieces = [(start, line, whole)] if (whole := _parse(line)) else _salvage(line, start)
         for at, data, found in pieces:
             key = hash(data.strip())
-            doubled, previous = key == previous or key in seen, key
+            doubled = key == previous or key in seen
+            previous = key
             if found and ("ordinal" in found or "line" in found):  # Without a number, equal lines apart may be meant.
                 seen.add(key)
             yield (at, len(data)), None if doubled else found

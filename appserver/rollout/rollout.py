@@ -13,7 +13,7 @@ from appserver.rollout.fold import Fold
 from appserver.rollout.header import Header
 from appserver.rollout.policy import Level, level_of
 from appserver.rollout.records import MALFORMED, Place, Record, Span, decode, encode
-from appserver.rollout.shapes import as_number
+from appserver.rollout.shapes import number_or_none
 from appserver.rollout.storage import Storage, lines
 from appserver.rollout.stored_items import load_item
 from appserver.rollout.turns import StoredTurn
@@ -65,13 +65,18 @@ class Rollout:
         return self.storage.size > 0
 
     @property
+    def on_disk(self) -> bool:
+        return self.storage.path is not None and self.materialized
+
+    @property
     def folded(self) -> Folded | None:
         """None while the fold is ahead of the storage."""
         return None if self._owed else Folded(self.fold, self.storage.size, self._number)
 
     def append(self, *records: Record) -> None:
         """Write and fold all of the records that this thread's level keeps, or raise StorageError and do neither."""
-        kept, timestamp = self._kept(records), iso(now_ms())
+        kept = self._kept(records)
+        timestamp = iso(now_ms())
         for record, span in zip(kept, self._write(kept, timestamp), strict=True):
             self.fold.apply(record, span, timestamp)
 
@@ -104,7 +109,8 @@ class Rollout:
 
     def _write(self, records: list[Record], timestamp: str) -> list[Span]:
         """One write, of what is owed and then these. Returns where these are."""
-        numbered, paginated = enumerate([*self._owed, *records], self._number), self.header.mode == "paginated"
+        numbered = enumerate([*self._owed, *records], self._number)
+        paginated = self.header.mode == "paginated"
         if not (encoded := [encode(record, timestamp, number, paginated) for number, record in numbered]):
             return []
         try:
@@ -147,8 +153,8 @@ class Rollout:
                 item = load_item(legacy_items.from_events(payloads, item_id) if legacy else first["item"])
             except MALFORMED:
                 continue
-            item["startedAtMs"] = as_number(first.get("started_at_ms"))
-            item["completedAtMs"] = as_number(first.get("completed_at_ms")) or None
+            item["startedAtMs"] = number_or_none(first.get("started_at_ms"))
+            item["completedAtMs"] = number_or_none(first.get("completed_at_ms")) or None
             yield item
 
     def turn(self, turn: StoredTurn, view: ItemsView, running: str | None = None) -> Turn:

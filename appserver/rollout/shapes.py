@@ -20,15 +20,15 @@ def conforming(shape: Any, value: T) -> T:
     return value
 
 
-def as_text(value: object) -> str | None:
+def text_or_none(value: object) -> str | None:
     return value if isinstance(value, str) else None
 
 
-def as_folder(value: object) -> str | None:
+def folder_or_none(value: object) -> str | None:
     return value if isinstance(value, str) and value.startswith("/") and "\0" not in value else None
 
 
-def as_number(value: object) -> int | None:
+def number_or_none(value: object) -> int | None:
     return value if type(value) is int and 0 <= value < 1 << 63 else None
 
 

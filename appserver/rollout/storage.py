@@ -82,7 +82,8 @@ class FileStorage:
     def append(self, data: bytes) -> int:
         if self._file is None:
             make_folder(self.path.parent)
-            self._file, self._unsynced_name = open_to_append(self.path), True
+            self._file = open_to_append(self.path)
+            self._unsynced_name = True
         fd = self._file.fileno()
         end = os.fstat(fd).st_size
         gap = b"\n" if end and os.pread(fd, 1, end - 1) != b"\n" else b""  # A crash tore the last line.
@@ -143,7 +144,9 @@ def lines(storage: Storage, start: int = 0, chunk: int = CHUNK) -> Iterator[byte
 
 class _Reader(io.RawIOBase):
     def __init__(self, storage: Storage, start: int) -> None:
-        self._storage, self._offset, self._end = storage, start, storage.size
+        self._storage = storage
+        self._offset = start
+        self._end = storage.size
 
     def readable(self) -> bool:
         return True

@@ -69,9 +69,11 @@ class Store:
     ) -> tuple[Rollout, WriterLock | None]:
         """A new thread: a copy of `lines`, or empty and as yet without a file."""
         if ephemeral:
-            rollout, lock = Rollout(header, MemoryStorage(b"".join(lines or ()))), None
+            rollout = Rollout(header, MemoryStorage(b"".join(lines or ())))
+            lock = None
         else:
-            path, lock = new_path(self.home, header.id, header.created_ms), WriterLock(self.home, header.id)
+            path = new_path(self.home, header.id, header.created_ms)
+            lock = WriterLock(self.home, header.id)
             try:
                 if lines:
                     with replacing(path) as file:

@@ -8,7 +8,7 @@ from appserver.config.settings import Settings
 from appserver.protocol.policies import ApprovalsReviewer, Personality, ReasoningSummary
 from appserver.rollout.casing import snake, snake_keys
 from appserver.rollout.records import Record, event
-from appserver.rollout.shapes import as_folder, as_text
+from appserver.rollout.shapes import folder_or_none, text_or_none
 from appserver.support.jsons import Json, without_nulls
 
 # Each setting that is stored as it is, under the name that it has there.
@@ -60,7 +60,7 @@ def load_settings(stored: Json) -> Json:
         "approval_policy": _approval_policy(stored["approval_policy"]),
         "permissions": _load_permissions(stored),
     }
-    instructions = as_text(mode["settings"].get("developer_instructions"))
+    instructions = text_or_none(mode["settings"].get("developer_instructions"))
     plan = mode["mode"] == "plan"
     return fields | without_nulls(required) | {"mode": "plan" if plan else "default", "mode_instructions": instructions}
 
@@ -74,7 +74,7 @@ def _setting(field: str, stored: object) -> str | None:
     """None for a value that cannot be used, which leaves the choice to the configuration."""
     if field in _CHOICES and stored not in get_args(_CHOICES[field]):
         return None
-    return as_folder(stored) if field == "cwd" else as_text(stored)
+    return folder_or_none(stored) if field == "cwd" else text_or_none(stored)
 
 
 def _approval_policy(stored: object) -> object:
@@ -92,7 +92,8 @@ def _store_permissions(permissions: Permissions, cwd: str) -> Json:
         return {"type": "disabled"}
     if policy["type"] == "externalSandbox":
         return {"type": "external", "network": policy.get("networkAccess", "restricted")}
-    specials, paths = {"root": "read"}, dict(permissions.paths)
+    specials = {"root": "read"}
+    paths = dict(permissions.paths)
     if policy["type"] == "workspaceWrite":
         roots = [cwd, *policy["writableRoots"]]
         protected = {f"{root}/{name}": "read" for root in roots for name in PROTECTED}
@@ -109,7 +110,8 @@ def _store_permissions(permissions: Permissions, cwd: str) -> Json:
 
 def _load_permissions(settings: Json) -> Permissions | None:
     """None if it is a kind that we cannot enforce, which leaves the choice to the configuration."""
-    stored, active = settings["permission_profile"], settings.get("active_permission_profile")
+    stored = settings["permission_profile"]
+    active = settings.get("active_permission_profile")
     if stored["type"] == "disabled":
         permissions = Permissions({"type": "dangerFullAccess"})
     elif stored["type"] == "external":

@@ -9,9 +9,9 @@ from appserver.support.jsons import Json
 
 # The reference stores a few causes that its own protocol cannot name.
 WIRE_CAUSES = (
-    *("contextWindowExceeded", "usageLimitExceeded", "rateLimitExceeded", "serverOverloaded", "modelNotFound"),
-    *("internalServerError", "unauthorized", "badRequest", "cyberPolicy", "sandboxError", "sessionBudgetExceeded"),
-)
+    "contextWindowExceeded", "usageLimitExceeded", "rateLimitExceeded", "serverOverloaded", "modelNotFound",
+    "internalServerError", "unauthorized", "badRequest", "cyberPolicy", "sandboxError", "sessionBudgetExceeded",
+)  # fmt: skip
 
 
 def store_error(error: TurnError) -> Json:

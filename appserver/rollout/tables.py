@@ -18,10 +18,12 @@ from appserver.rollout.records import MALFORMED
 from appserver.rollout.rollout import Rollout
 from appserver.rollout.stored_rollout import StoredRollout
 from appserver.rollout.summary import Summary, summarize
-from appserver.support.jsons import dumps, loads
+from appserver.support.jsons import loads, packed
 from appserver.support.log import log
 
 SortKey = Literal["created_at", "updated_at", "recency_at"]
+
+NEVER_CURRENT = "unknown"  # A stamp that no file has, so that it is read each time.
 
 # A change to what a row holds takes new names for the tables. Folders are relative to the home.
 SCHEMA = """
@@ -51,7 +53,9 @@ class Tables:
     """One use of the index. Changes wait for `commit`, so that no rollout is read while the database is locked."""
 
     def __init__(self, home: Path, db: sqlite3.Connection, loaded: Collection[str]) -> None:
-        self._home, self._db, self._loaded = home, db, loaded
+        self._home = home
+        self._db = db
+        self._loaded = loaded
         self._changes: list[tuple[str, tuple[object, ...]]] = []
 
     def catch_up(self, thorough: bool) -> None:
@@ -86,7 +90,8 @@ class Tables:
             for folder, name, stamp, thread_id, data in rows:
                 if thread_id in self._loaded:
                     continue
-                summary, path = Summary(*loads(data)), f"{self._home}/{folder}/{name}"
+                summary = Summary(*loads(data))
+                path = f"{self._home}/{folder}/{name}"
                 if stamp != _file_stamp(path):
                     if not (fresh := self._read_file(folder, name)):
                         continue
@@ -127,7 +132,7 @@ class Tables:
         stamp = _file_stamp(file.path)
         try:
             rollout = StoredRollout(self._home, file)
-            return self._keep(file, "until its base is back" if rollout.missing_base else stamp, rollout)
+            return self._keep(file, NEVER_CURRENT if rollout.missing_base else stamp, rollout)
         except (OSError, RpcError, *MALFORMED) as error:
             log("info", "a rollout cannot be read", path=file.path, cause=str(error))
             return None
@@ -135,7 +140,7 @@ class Tables:
     def _keep(self, file: RolloutFile, stamp: str, rollout: Rollout) -> Summary:
         summary = summarize(rollout)
         summary.thread["path"] = None  # The home may move.
-        data = bytes(memoryview(dumps(tuple(summary))))  # Without the spare room that orjson leaves.
+        data = packed(summary)
         folder, name = os.path.split(file.path.removeprefix(f"{self._home}/"))
         times = summary.created_at, summary.updated_at, summary.recency_at
         row = folder, name, stamp, file.thread_id, rollout.header.parent_id, file.newness, file.archived, *times, data

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from appserver.protocol.turns import TurnError, TurnStatus
 from appserver.rollout.context import Mark
 from appserver.rollout.records import Place
-from appserver.support.jsons import dumps, loads
+from appserver.support import jsons
 
 
 class StoredItem(NamedTuple):
@@ -34,12 +34,13 @@ class StoredTurn:
         return [item_id for item_id, item in self.items.items() if item.type == kind]
 
     def pack(self) -> bytes:
-        return bytes(memoryview(dumps(list(vars(self).values()), default=list)))  # Without orjson's spare room.
+        return jsons.packed(list(vars(self).values()))
 
     @classmethod
     def unpack(cls, packed: bytes) -> "StoredTurn":
-        turn = cls(*loads(packed))
-        turn.mark, turn.items = Mark(*turn.mark), {key: StoredItem(*item) for key, item in turn.items.items()}
+        turn = cls(*jsons.loads(packed))
+        turn.mark = Mark(*turn.mark)
+        turn.items = {key: StoredItem(*item) for key, item in turn.items.items()}
         return turn
 
 
@@ -82,7 +83,8 @@ class Turns:
 
     def append(self, turn: StoredTurn) -> None:
         self._pack()
-        self._positions[turn.id], self._open[len(self)] = len(self), turn
+        self._positions[turn.id] = len(self)
+        self._open[len(self)] = turn
         self._packed.append(b"")
 
     def drop_from(self, position: int) -> list[StoredTurn]:

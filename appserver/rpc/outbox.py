@@ -60,7 +60,9 @@ class Outbox:
         while not self._entries and not self._closed:
             self._filled = anyio.Event()
             await self._filled.wait()
-        was_full, goal, batch = self.full, self._size - BATCH, []
+        was_full = self.full
+        goal = self._size - BATCH
+        batch = []
         while self._entries and self._size > goal:
             entry = self._entries.popleft()
             if isinstance(entry, Deltas):

@@ -36,7 +36,8 @@ class Stdio:
         return bool(poll.poll(0)) or os.path.isfile(self._input)
 
     async def receive(self) -> list[bytes | None]:
-        data, self._unread = self._unread or await pipes.read(self._input), b""
+        data = self._unread or await pipes.read(self._input)
+        self._unread = b""
         if data:
             return self._lines.feed(data)
         if last := self._lines.close():

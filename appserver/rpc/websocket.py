@@ -78,7 +78,8 @@ class WebSocket:
                 self._message = None
         if not last:
             return []
-        whole, self._message = self._message, bytearray()
+        whole = self._message
+        self._message = bytearray()
         if whole is None:
             return [None]
         message = bytes(whole).removeprefix(codecs.BOM_UTF8)

@@ -21,6 +21,11 @@ def loads(data: bytes) -> Any:
         return orjson.loads(re.sub(_ESCAPE, lambda match: rb"\ufffd" if match[1] else match[0], data))
 
 
+def packed(value: Any) -> bytes:
+    """For bytes that are kept: what `dumps` returns has spare room, which adds up. Named tuples become lists."""
+    return bytes(memoryview(orjson.dumps(value, default=list)))
+
+
 def to_text(value: Any) -> str:
     return orjson.dumps(value).decode()
 

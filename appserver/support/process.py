@@ -175,7 +175,8 @@ class Process:
     def _connect(self, ends: dict[str, int], stdin: bool, merge: bool, terminal: tuple[int, int] | None) -> None:
         if terminal:
             self._outputs["stdout"], ends["stdout"] = os.openpty()
-            self._input, ends["stdin"] = os.dup(self._outputs["stdout"]), ends["stdout"]
+            self._input = os.dup(self._outputs["stdout"])
+            ends["stdin"] = ends["stdout"]
             self.resize(terminal)
         else:
             self._outputs["stdout"], ends["stdout"] = os.pipe()

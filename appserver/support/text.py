@@ -22,7 +22,8 @@ def cut_middle(text: str, budget: int, marker: str = "…{tokens} tokens truncat
     data = text.encode()
     if len(data) <= budget:
         return text
-    head, tail = data[: budget // 2], data[len(data) - (budget - budget // 2) :]
+    head = data[: budget // 2]
+    tail = data[len(data) - (budget - budget // 2) :]
     return (
         head.decode(errors="ignore") + marker.format(tokens=tokens(len(data) - budget)) + tail.decode(errors="ignore")
     )
@@ -34,8 +35,11 @@ def truncated(text: str, budget: int) -> str:
     if size <= budget:
         return text
     lines = text.count("\n") + (not text.endswith("\n"))
-    notice = f"Warning: truncated output (original token count: {tokens(size)})\nTotal output lines: {lines}"
-    return f"{notice}\n\n{cut_middle(text, budget)}"
+    return truncation_notice(size, lines) + cut_middle(text, budget)
+
+
+def truncation_notice(size: int, lines: int) -> str:
+    return f"Warning: truncated output (original token count: {tokens(size)})\nTotal output lines: {lines}\n\n"
 
 
 def printable(text: str) -> str:

@@ -45,7 +45,8 @@ class Agents:
         roles = find_roles(self._turn.config)
         if role and role not in (*PLAIN_ROLES, *roles):
             raise RpcError(f"There is no role `{role}`. The roles are: {', '.join(['default', *roles])}.")
-        chosen, own = roles.get(role or "default", Role()), self._turn.settings
+        chosen = roles.get(role or "default", Role())
+        own = self._turn.settings
         settings = replace(own, model=model or chosen.model or own.model, effort=effort or chosen.effort or own.effort)
         given = inputs.prompt(self._thread, prompt)
         async with self._manager.order(f"agents of {self._header.session_id}"):

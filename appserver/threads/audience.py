@@ -83,7 +83,8 @@ class Audience:
 
     async def ask(self, method: str, params: Json) -> Any:
         """The result, or None after an error. With nobody listening, the question waits for whoever resumes."""
-        request_id, flag = next(self._clients.request_ids), FLAGS.get(method)
+        request_id = next(self._clients.request_ids)
+        flag = FLAGS.get(method)
         message = encode({"id": request_id, "method": method, "params": {"threadId": self.thread_id, **params}})
         question = self._clients.questions[request_id] = Question(self, method, message)
         if flag:

@@ -23,7 +23,7 @@ MAX_DESCRIPTION = 1024  # Of a skill.
 
 def news(turn: "Turn") -> list[Record]:
     """Whatever the model has not been told yet."""
-    messages, told = briefing(turn, turn.rollout.fold.context.briefing)
+    messages, told = briefing(turn, turn.context_rollout.fold.context.briefing)
     return [*map(response_item, messages), Record("appserver_briefing", told)] if told else []
 
 
@@ -40,7 +40,9 @@ def briefing(turn: "Turn", told: dict[str, str] | None = None) -> tuple[list[Jso
 
 def _sections(turn: "Turn", told: dict[str, str] | None) -> Iterator[tuple[str, str, str | None]]:
     """Each one's key, role and text."""
-    thread, settings, values = turn.thread, turn.settings, turn.config.values
+    thread = turn.thread
+    settings = turn.settings
+    values = turn.config.values
     fold, known = thread.rollout.fold, told or {}
     yield "opening", "developer", fold.opening_instructions
     yield "later", "developer", fold.later_instructions

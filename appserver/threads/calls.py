@@ -12,7 +12,8 @@ from appserver.rollout.rollout import StorageError
 from appserver.rpc.messages import too_deep
 from appserver.support.jsons import Json, loads
 from appserver.support.log import log
-from appserver.tools.tool import Action, Call, Output, Report, ToolError
+from appserver.tools.shell.write_stdin import WriteStdin
+from appserver.tools.tool import Action, Output, Report, ToolCall, ToolError
 
 if TYPE_CHECKING:
     from appserver.threads.turn import Turn
@@ -50,7 +51,7 @@ class Calls:
             running.done.set()
         self._turn.remember(running.item)
         if not running.done.is_set():
-            running.exclusive = getattr(action, "exclusive", False)
+            running.exclusive = action.exclusive
             ahead = [earlier for earlier in self.made if running.exclusive or earlier.exclusive]
             self._tasks.start_soon(self._run, running, call, action, ahead)
         self.made.append(running)
@@ -68,10 +69,10 @@ class Calls:
             notes = (message("developer", text) for text in running.context)
             self._turn.remember(*notes, output_for(running.item, running.output))
 
-    def _prepare(self, call: Call) -> Action:
+    def _prepare(self, call: ToolCall) -> Action:
         return self._turn.toolbox.find(call.namespace, call.name).prepare(call.arguments)
 
-    async def _run(self, running: Running, call: Call, action: Action, ahead: list[Running]) -> None:
+    async def _run(self, running: Running, call: ToolCall, action: Action, ahead: list[Running]) -> None:
         try:
             for event in (self._released, *(earlier.done for earlier in ahead)):
                 await event.wait()
@@ -85,9 +86,9 @@ class Calls:
             running.output = f"{call.name} failed: {error}"
         running.done.set()
 
-    async def _perform(self, running: Running, call: Call, action: Action) -> None:
+    async def _perform(self, running: Running, call: ToolCall, action: Action) -> None:
         turn = self._turn
-        if call.name != "write_stdin":
+        if not isinstance(action, WriteStdin):  # The command that it types into has been through these hooks.
             fields = tool_fields(call.namespace, call.name, call.arguments)
             before = await turn.hook("PreToolUse", call.id, **fields, tool_use_id=call.id)
             running.context += before.context
@@ -101,7 +102,8 @@ class Calls:
         result = await action.run(turn, call)
         report = result if isinstance(result, Report) else Report(result, call, text_of(result))
         if report.finished and turn.thread.hooks.any_for("PostToolUse"):
-            running.output, finished = WITHHELD, report.finished
+            running.output = WITHHELD
+            finished = report.finished
             fields = tool_fields(finished.namespace, finished.name, finished.arguments) | {"tool_use_id": finished.id}
             after = await turn.hook("PostToolUse", finished.id, **fields, tool_response=report.result)
             running.context += after.context
@@ -110,10 +112,10 @@ class Calls:
         running.output = report.output
 
 
-def _decode(item: Json) -> Call:
+def _decode(item: Json) -> ToolCall:
     """Arguments that are no JSON object are replaced in the item, since providers refuse to be sent them."""
     if item["type"] == "custom_tool_call":
-        return Call(item["call_id"], item.get("namespace"), item["name"], {"input": item["input"]})
+        return ToolCall(item["call_id"], item.get("namespace"), item["name"], {"input": item["input"]})
     if item["type"] != "function_call":
         raise ToolError(f"A {item['type']} is not supported. Use the tools that you were offered.")
     try:
@@ -121,6 +123,7 @@ def _decode(item: Json) -> Call:
         if not isinstance(arguments, dict) or too_deep(arguments):
             raise ValueError("expected one object")
     except ValueError as error:
-        given, item["arguments"] = item["arguments"], "{}"
+        given = item["arguments"]
+        item["arguments"] = "{}"
         raise ToolError(f"The arguments are not a valid JSON object ({error}). They began: {given[:200]}") from None
-    return Call(item["call_id"], item.get("namespace"), item["name"], arguments)
+    return ToolCall(item["call_id"], item.get("namespace"), item["name"], arguments)

@@ -36,23 +36,26 @@ async def compact(turn: "Turn", trigger: Trigger = "manual", overflowed: bool = 
     item: ContextCompaction = {"type": "contextCompaction", "id": new_id()}
     turn.stage.start(item)
     request = turn.request()
-    room, summary = _room_for_prompts(turn, request, overflowed), ""
+    room = _room_for_prompts(turn, request, overflowed)
+    summary = ""
     if not turn.provider.remote_compaction:
         history, spent = await _summarise(turn, request)
         summary = text_of(history[0]["content"])
         history[:0] = kept_prompts(request.context, min(LOCAL_PROMPT_TOKENS, room), whole=False)
     else:
-        history, spent = await _compact_remotely(turn, request, min(REMOTE_PROMPT_TOKENS, room)), Usage()
+        history = await _compact_remotely(turn, request, min(REMOTE_PROMPT_TOKENS, room))
+        spent = Usage()
 
     messages, told = briefing(turn)
     history = with_briefing(history, messages)
     # With a `window_number`, the reference would not rewind past this record at a revert of ours.
     compacted = Record("compacted", {"message": summary, "replacement_history": history})
-    turn.rollout.append(compacted, Record("appserver_briefing", told))
-    usage.count(turn, spent, last=Usage(total=turn.rollout.fold.context.used + tokens(len(request.instructions))))
+    turn.context_rollout.append(compacted, Record("appserver_briefing", told))
+    held = turn.context_rollout.fold.context.used + tokens(len(request.instructions))
+    usage.count(turn, spent, last=Usage(total=held))
     usage.announce_usage(turn)
     turn.stage.complete(item)
-    if turn.rollout is turn.thread.rollout:
+    if turn.context_rollout is turn.thread.rollout:
         turn.thread.restart_session("compact")
     await _consult_hooks(turn, "PostCompact", trigger)
 
@@ -73,7 +76,8 @@ async def _consult_hooks(turn: "Turn", event: str, trigger: Trigger) -> None:
 
 async def _summarise(turn: "Turn", request: Request) -> Answer:
     own = turn.config.values.compact_prompt or turn.config.file_text("experimental_compact_prompt_file") or ""
-    asking, context = ContextItem.of(message("user", own.strip() or prompts.SUMMARISE)), request.context
+    asking = ContextItem.of(message("user", own.strip() or prompts.SUMMARISE))
+    context = request.context
     while True:
         try:
             answer = await consult(turn, replace(request, context=[*context, asking], tools=(), output_schema=None))

@@ -1,4 +1,4 @@
-"""The end of a turn: stored and synced first, and announced second."""
+"""A turn's bounds. Its end is stored and synced first, and announced second."""
 
 import contextlib
 from typing import TYPE_CHECKING
@@ -10,6 +10,7 @@ from appserver.rollout.records import Record, event, response_item
 from appserver.rollout.rollout import StorageError
 from appserver.rollout.stored_turns import store_error
 from appserver.support.clock import new_id, now_ms
+from appserver.support.jsons import without_nulls
 from appserver.support.log import log
 from appserver.threads import prompts
 
@@ -17,24 +18,33 @@ if TYPE_CHECKING:
     from appserver.threads.turn import Turn
 
 
+def opening_record(turn: "Turn") -> Record:
+    lineage = {"turn_id": turn.id, "root_turn_id": turn.root_id}
+    origin = without_nulls({"parent_turn_id": turn.options.parent_id, "turn_trigger": turn.options.trigger})
+    return event("task_started", **lineage, started_at=turn.started_ms // 1000, turn_attribution=lineage | origin)
+
+
 async def end(turn: "Turn", error: wire.TurnError | None, interrupted: bool) -> None:
-    thread, rollout = turn.thread, turn.thread.rollout
-    shown, read_state = _as_ended(turn, error, interrupted), None
+    thread = turn.thread
+    rollout = turn.thread.rollout
+    shown = _as_ended(turn, error, interrupted)
+    read_state = None
     try:
         turn.inbox.close()
         thread.goals.conclude(turn, shown)
-        records = _records(turn, shown)
+        records = _closing_records(turn, shown)
         if shown["status"] == "completed" and (read_state := _read_state(turn)):
             records.append(Record("appserver_read_state", {**read_state}))
         await rollout.commit(*records)
     except StorageError as fault:
         error = error or {"message": fault.message, "codexErrorInfo": "other", "additionalDetails": None}
-        shown, read_state = _as_ended(turn, error, interrupted), None
+        shown = _as_ended(turn, error, interrupted)
+        read_state = None
         while turn.inbox.waiting:
             with contextlib.suppress(StorageError):
                 turn.inbox.close()
         with contextlib.suppress(StorageError):
-            rollout.append_or_owe(*_records(turn, shown))
+            rollout.append_or_owe(*_closing_records(turn, shown))
 
     log("info", "turn ended", status=shown["status"])
     if read_state:
@@ -45,15 +55,18 @@ async def end(turn: "Turn", error: wire.TurnError | None, interrupted: bool) -> 
 
 def _as_ended(turn: "Turn", error: wire.TurnError | None, interrupted: bool) -> wire.Turn:
     shown, now = turn.to_wire(), now_ms()
-    shown["status"], shown["error"] = "failed" if error else "interrupted" if interrupted else "completed", error
-    shown["startedAt"], shown["completedAt"] = turn.started_ms // 1000, now // 1000
+    shown["status"] = "failed" if error else "interrupted" if interrupted else "completed"
+    shown["error"] = error
+    shown["startedAt"] = turn.started_ms // 1000
+    shown["completedAt"] = now // 1000
     shown["durationMs"] = max(0, now - turn.started_ms)
     if shown["status"] == "completed" and turn.answer:
-        shown["items"], shown["itemsView"] = [turn.answer], "summary"
+        shown["items"] = [turn.answer]
+        shown["itemsView"] = "summary"
     return shown
 
 
-def _records(turn: "Turn", shown: wire.Turn) -> list[Record]:
+def _closing_records(turn: "Turn", shown: wire.Turn) -> list[Record]:
     fields = {"turn_id": turn.id, "root_turn_id": turn.root_id, "started_at": shown["startedAt"]}
     fields |= {"completed_at": shown["completedAt"], "duration_ms": shown["durationMs"]}
     if shown["status"] == "interrupted":

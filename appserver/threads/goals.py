@@ -101,7 +101,8 @@ class Goals:
         self._empty_turns = 0 if turn.worked or ended["status"] != "completed" else self._empty_turns + 1
         if goal["status"] == "active" and (ended["error"] or self._empty_turns >= MAX_EMPTY_TURNS):
             quota = ended["error"] and ended["error"]["codexErrorInfo"] == "usageLimitExceeded"
-            goal["status"], self._empty_turns = "usageLimited" if quota else "blocked", 0
+            goal["status"] = "usageLimited" if quota else "blocked"
+            self._empty_turns = 0
         self._store(_checked(goal))
 
     def pursue(self) -> None:

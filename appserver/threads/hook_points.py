@@ -1,4 +1,4 @@
-"""What the turn loop does with the hooks that shape it."""
+"""What hooks are told of a thread, and what the turn loop does with those that shape it."""
 
 from typing import TYPE_CHECKING
 
@@ -6,11 +6,30 @@ from appserver.protocol.items import HookPrompt, HookPromptFragment
 from appserver.protocol.responses import message
 from appserver.rollout.records import response_item
 from appserver.support.clock import new_id
+from appserver.support.jsons import Json
 
 if TYPE_CHECKING:
+    from appserver.threads.thread import Thread
     from appserver.threads.turn import Turn
 
 MAX_STOP_BLOCKS = 25
+
+
+def common_fields(thread: "Thread", turn: "Turn | None") -> Json:
+    """What the payload of every event starts from."""
+    settings = (turn or thread).settings
+    header = thread.rollout.header
+    fields = {
+        "session_id": header.session_id,
+        "transcript_path": thread.path,
+        "cwd": settings.cwd,
+        "turn_id": turn.id if turn else None,
+        "model": settings.model,
+        "permission_mode": "bypassPermissions" if settings.approval_policy == "never" else "default",
+    }
+    if header.parent_id:
+        fields |= {"agent_id": thread.id, "agent_type": header.spawn.get("agent_role") or "default"}
+    return fields
 
 
 async def start_session(turn: "Turn") -> bool:

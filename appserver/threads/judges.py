@@ -29,7 +29,7 @@ SCHEMA = {
 
 
 async def prejudge(turn: "Turn", approval: Approval) -> Judgement | None:
-    fields = tool_fields(*approval.call[1:])
+    fields = tool_fields(approval.call.namespace, approval.call.name, approval.call.arguments)
     if approval.reason:
         fields["tool_input"] = fields["tool_input"] | {"description": approval.reason}
     verdict = await turn.hook("PermissionRequest", approval.call.id, **fields)
@@ -57,8 +57,8 @@ async def _review(turn: "Turn", approval: Approval) -> Judgement:
 async def _ask_reviewer(turn: "Turn", approval: Approval) -> Judgement:
     """Anything but an explicit allow is a denial."""
     # A sub-agent's prompts were written by a model, so the user's words are in the thread at the root.
-    root = turn.thread.manager.loaded.get(turn.toolkit.session_id) if turn.thread.rollout.header.parent_id else None
-    context = (root.rollout if root else turn.rollout).context(turn.settings.provider)
+    root = turn.thread.manager.loaded.get(turn.tool_state.session_id) if turn.thread.rollout.header.parent_id else None
+    context = (root.rollout if root else turn.context_rollout).context(turn.settings.provider)
     evidence = {
         "user_messages": [text_of(item["content"]) for item in kept_prompts(context, PROMPT_TOKENS, whole=False)],
         "action": approval.action,

@@ -14,19 +14,20 @@ if TYPE_CHECKING:
 
 
 async def converse(turn: "Turn") -> None:
-    due, deferred = await _open(turn), False
-    while due:
-        due = await step(turn)
-        due |= deliver_background(turn)
-        if not (due or turn.inbox.waiting):
-            due = await _wind_down(turn)
-        compacting = (due or bool(turn.inbox.waiting)) and usage.is_full(turn)
-        if compacting:
+    model_is_due = await _open(turn)
+    holding_input = False
+    while model_is_due:
+        model_is_due = await step(turn)
+        model_is_due |= deliver_background(turn)
+        if not (model_is_due or turn.inbox.waiting):
+            model_is_due = await _wind_down(turn)
+        going_on = model_is_due or bool(turn.inbox.waiting)
+        if compacting := going_on and usage.is_full(turn):
             await compact(turn, "auto")
-        # After a compaction the model gets one request to find its feet, before it is given more.
-        deferred = compacting and due and not deferred
-        if not deferred:
-            due |= await turn.inbox.admit()
+        # After a compaction the model gets one request to find its feet. Input is never held back twice running.
+        holding_input = compacting and model_is_due and not holding_input
+        if not holding_input:
+            model_is_due |= await turn.inbox.admit()
 
 
 async def step(turn: "Turn") -> bool:
@@ -50,14 +51,14 @@ async def _open(turn: "Turn") -> bool:
     if not turn.inbox.opened_in_place:
         if usage.is_full(turn):
             await compact(turn, "auto")
-        turn.rollout.append(*briefing.news(turn))
+        turn.context_rollout.append(*briefing.news(turn))
     if not await start_session(turn):
         turn.inbox.drop_prompts()
         return False
     deliver_background(turn)
     if not await turn.inbox.admit():
         return False
-    await turn.thread.servers.settle()
+    await turn.thread.servers.wait_briefly()
     return True
 
 

@@ -84,15 +84,19 @@ class Manager:
         shown["name"] = self.store.names.all().get(shown["id"], shown["name"])
         if thread := self.loaded.get(shown["id"]):
             settings = thread.settings
-            shown["status"], shown["cwd"], shown["modelProvider"] = thread.status, settings.cwd, settings.provider
-            shown["model"], shown["reasoningEffort"] = settings.model, settings.effort
+            shown["status"] = thread.status
+            shown["cwd"] = settings.cwd
+            shown["modelProvider"] = settings.provider
+            shown["model"] = settings.model
+            shown["reasoningEffort"] = settings.effort
         return summary
 
     def describe(self, rollout: Rollout) -> wire.Thread:
         return self.summarize(rollout).thread
 
     def admit(self, thread: "Thread") -> None:
-        self.loaded[thread.id], self.clients.audiences[thread.id] = thread, thread.audience
+        self.loaded[thread.id] = thread
+        self.clients.audiences[thread.id] = thread.audience
 
     def dismiss(self, thread: "Thread") -> None:
         del self.loaded[thread.id], self.clients.audiences[thread.id]

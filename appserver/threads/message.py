@@ -97,7 +97,8 @@ class PlanMessage(Message):
         whole = PlanSplitter()
         whole.feed(self.item["text"])
         whole.close()
-        self.item["text"], self._plan["text"] = "".join(whole.text), "".join(whole.plan or ())
+        self.item["text"] = "".join(whole.text)
+        self._plan["text"] = "".join(whole.plan or ())
         for item, present in ((self._plan, whole.plan is not None), (self.item, self.item["text"].strip())):
             if present and "startedAtMs" not in item:
                 self._stage.start(item)

@@ -32,9 +32,12 @@ Claim = Callable[[str], Awaitable[None]]
 async def start_thread(
     manager: Manager, params: ThreadStartParams, originator: str, claim: Claim, context: Iterable[Json] = ()
 ) -> Thread:
-    setup, thread_id = set_up(manager.source, params, {}), new_id()
+    setup = set_up(manager.source, params, {})
+    thread_id = new_id()
     await claim(thread_id)
-    config, base, developer = setup.config, params.base_instructions, params.developer_instructions
+    config = setup.config
+    base = params.base_instructions
+    developer = params.developer_instructions
     header = Header(
         id=thread_id,
         created_ms=now_ms(),
@@ -97,7 +100,8 @@ async def fork_thread(manager: Manager, source: Rollout, turns: int, params: Thr
 
 
 async def spawn_thread(turn: "Turn", settings: Settings, origin: Json, instructions: str | None, fork: bool) -> Thread:
-    parent, fold = turn.thread, turn.thread.rollout.fold
+    parent = turn.thread
+    fold = turn.thread.rollout.fold
     header = replace(
         fold.header,
         id=new_id(),
@@ -117,7 +121,7 @@ async def spawn_thread(turn: "Turn", settings: Settings, origin: Json, instructi
     later = "\n\n".join(filter(None, (fold.later_instructions, instructions)))
     records = [Record("appserver_instructions", {"developer": later})] if later else []
     if fork:
-        items = [item.decode() for item in turn.rollout.context(settings.provider)]
+        items = [item.decode() for item in turn.context_rollout.context(settings.provider)]
         unanswered = {item.get("call_id") for item in items if item.get("output") == "aborted"} - {None}
         records += [response_item(item) for item in items if item.get("call_id") not in unanswered]
         records.append(Record("appserver_briefing", fold.context.briefing))
@@ -147,7 +151,8 @@ def amendments(rollout: Rollout, params: ThreadResumeParams | ThreadForkParams) 
 
     New developer instructions never replace the opening ones, which may hold a host's seeded history.
     """
-    changes, developer = {}, params.developer_instructions
+    changes = {}
+    developer = params.developer_instructions
     if params.base_instructions not in (None, rollout.fold.base_instructions):
         changes["base"] = params.base_instructions
     current = rollout.fold.later_instructions or rollout.fold.opening_instructions or ""

@@ -3,7 +3,8 @@
 import re
 from typing import Literal
 
-OPEN, CLOSE = "<proposed_plan>", "</proposed_plan>"
+OPEN = "<proposed_plan>"
+CLOSE = "</proposed_plan>"
 
 Piece = tuple[Literal["text", "plan"], str]
 

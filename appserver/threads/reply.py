@@ -87,14 +87,16 @@ class Reply:
         turn = self._turn
         match item["type"]:
             case "message" if self._shown:
-                message, self._message = self._message or self._begin_message(item), None
+                message = self._message or self._begin_message(item)
+                self._message = None
                 message.finish(item)
                 turn.answered(message.item)
             case "message":
                 turn.remember(item)
                 turn.answered({"type": "agentMessage", "id": "", "text": text_of(item["content"]), "phase": None})
             case "reasoning":
-                shown, self._reasoning = self._reasoning or self._begin_reasoning(item), None
+                shown = self._reasoning or self._begin_reasoning(item)
+                self._reasoning = None
                 shown["summary"] = [part["text"] for part in item["summary"]]
                 shown["content"] = [part["text"] for part in item.get("content") or ()]
                 self._stage.complete(shown)
@@ -126,7 +128,8 @@ class Reply:
         return self._reasoning
 
     def _think(self, delta: Delta) -> None:
-        item, (method, index) = self._reasoning or self._begin_reasoning({}), _REASONING[delta.kind]
+        item = self._reasoning or self._begin_reasoning({})
+        (method, index) = _REASONING[delta.kind]
         self._thoughts.setdefault((delta.kind, delta.index), []).append(delta.text)
         self._stage.audience.delta(self._stage.stream(method, item["id"], **{index: delta.index}), delta.text)
 

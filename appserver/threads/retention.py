@@ -43,7 +43,8 @@ def with_briefing(history: list[Json], briefing: list[Json]) -> list[Json]:
 
 def without_oldest(context: Sequence[ContextItem]) -> list[ContextItem]:
     """Drop a fifth of the tokens, and the outputs of the calls among them. An item at a time would take too long."""
-    goal, start = sum(item.tokens for item in context) // 5, 0
+    goal = sum(item.tokens for item in context) // 5
+    start = 0
     while start < len(context) and goal >= 0:
         goal -= context[start].tokens
         start += 1

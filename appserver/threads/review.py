@@ -36,19 +36,21 @@ def describe_target(target: ReviewTarget) -> tuple[str, str]:
         how = f"git diff --merge-base --end-of-options {shlex.quote(branch)}"
         return f"changes against '{branch}'", f"Review what would be merged into the branch {branch}: `{how}`."
     if target["type"] == "commit":
-        sha, title = target["sha"].strip(), f": {target['title']}" if target.get("title") else ""
+        sha = target["sha"].strip()
+        title = f": {target['title']}" if target.get("title") else ""
         return f"commit {sha[:7]}{title}", f"Review the changes of commit {sha}{title}."
     return "current changes", "Review the uncommitted changes: staged, unstaged and untracked."
 
 
 def review_turn(thread: Thread, label: str, prompt: str) -> Turn:
     turn = Turn(thread, partial(_review, label=label, prompt=prompt), "review")
-    own, denied = turn.settings, turn.settings.permissions.with_access("deny")
+    own = turn.settings
+    denied = turn.settings.permissions.with_access("deny")
     read_only = replace(from_mode("read-only"), paths=tuple((path, "deny") for path in denied))
     model = thread.config.values.review_model or own.model
     turn.settings = replace(own, model=model, permissions=read_only, mode="default", mode_instructions=None)
     turn.instructions = prompts.REVIEW
-    turn.rollout = Rollout(replace(thread.rollout.header, provider=own.provider), MemoryStorage())
+    turn.context_rollout = Rollout(replace(thread.rollout.header, provider=own.provider), MemoryStorage())
     return turn
 
 
@@ -57,7 +59,7 @@ async def _review(turn: Turn, label: str, prompt: str) -> None:
     text = UNFINISHED
     try:
         await turn.inbox.admit()
-        turn.rollout.append(*briefing.news(turn), response_item(message("user", prompt)))
+        turn.context_rollout.append(*briefing.news(turn), response_item(message("user", prompt)))
         while await step(turn):
             pass
         text = _verdict(turn.answer["text"]) if turn.answer else "The reviewer said nothing."

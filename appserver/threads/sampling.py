@@ -80,7 +80,7 @@ async def _exchange(turn: "Turn", last: bool) -> bool:
             await calls.finish()  # Even after a failure: a retry must send their outputs.
             tasks.cancel_scope.cancel()
     finally:
-        _settle(turn, calls, reply)
+        _account(turn, calls, reply)
     if failure:
         raise failure
     # A reply without its end was abandoned for a steer.
@@ -103,7 +103,7 @@ async def _stream(turn: "Turn", reply: Reply, last: bool) -> ModelError | None:
     return failure
 
 
-def _settle(turn: "Turn", calls: Calls, reply: Reply) -> None:
+def _account(turn: "Turn", calls: Calls, reply: Reply) -> None:
     """Every call gets its output and every token is charged, however the response ended."""
     calls.answer()
     turn.worked |= bool(calls.made)

@@ -18,7 +18,7 @@ PATIENCE = 1  # Seconds that a turn waits for servers that are still starting.
 class Servers:
     def __init__(self, thread: "Thread") -> None:
         self._thread = thread
-        self.running = thread.toolkit.servers
+        self.running = thread.tool_state.servers
 
     def start(self) -> None:
         """Bring the servers in line with the thread's configuration. Those that are well and unchanged run on."""
@@ -35,15 +35,15 @@ class Servers:
 
     async def require(self) -> None:
         for server in [server for server in self.running.values() if server.config.required]:
-            await server.settled.wait()
+            await server.startup_over.wait()
             if server.error:
                 raise RpcError(f"a required MCP server did not start. {server.error}", INTERNAL_ERROR)
 
-    async def settle(self) -> None:
-        if starting := [server for server in self.running.values() if not server.settled.is_set()]:
+    async def wait_briefly(self) -> None:
+        if starting := [server for server in self.running.values() if not server.startup_over.is_set()]:
             with anyio.move_on_after(PATIENCE):
                 for server in starting:
-                    await server.settled.wait()
+                    await server.startup_over.wait()
 
     def named(self, name: str) -> "Server":
         if name not in self.running:

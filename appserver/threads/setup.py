@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 from appserver.config.layers import Config, ConfigError, ConfigSource
-from appserver.config.providers import find_provider
+from appserver.config.providers import BUILT_IN, find_provider
 from appserver.config.settings import Settings, absolute_cwd, opening_settings
 from appserver.hooks.discovery import Declared
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import OpenParams
-from appserver.providers.provider import Provider
+from appserver.providers.provider import Provider, make_provider
 from appserver.support.jsons import Json
 
 
@@ -33,5 +33,6 @@ def set_up(source: ConfigSource, params: OpenParams, stored: Json) -> Setup:
 
 def open_provider(config: Config, provider_id: str) -> Provider:
     if not (found := find_provider(config.values, provider_id)):
-        raise ConfigError(f"Model provider `{provider_id}` not found")
-    return Provider(provider_id, found, config.values, config.home)
+        known = ", ".join(dict.fromkeys([*BUILT_IN, *config.values.model_providers]))
+        raise ConfigError(f"Model provider `{provider_id}` not found. Set `model_provider` to one of: {known}")
+    return make_provider(provider_id, found, config.values, config.home)

@@ -19,18 +19,20 @@ from appserver.rollout.locks import WriterLock
 from appserver.rollout.records import Record, event, response_item
 from appserver.rollout.rollout import Rollout, StorageError
 from appserver.rollout.stored_settings import load_settings, settings_record, turn_context_record
-from appserver.support.jsons import Json, without_nulls
+from appserver.support.jsons import Json
 from appserver.support.log import log
 from appserver.threads.agents import report_to_parent
 from appserver.threads.audience import Audience
+from appserver.threads.ending import opening_record
 from appserver.threads.goals import Goals
+from appserver.threads.hook_points import common_fields
 from appserver.threads.inputs import Input
 from appserver.threads.loop import converse
 from appserver.threads.servers import Servers
 from appserver.threads.setup import Setup
 from appserver.threads.turn import Options, Turn
 from appserver.tools.dynamic import dynamic_offers
-from appserver.tools.toolkit import Toolkit
+from appserver.tools.state import ToolState
 
 if TYPE_CHECKING:
     from appserver.protocol.config import Skill
@@ -57,12 +59,12 @@ class Thread:
         self.closing = False
         self.tasks = anyio.create_task_group()
         self.audience = Audience(manager.clients, self.id, header.parent_id, self.announce_status)
-        self.toolkit = Toolkit(header.session_id, self.tasks, list(dynamic_offers(header.dynamic_tools)))
+        self.tool_state = ToolState(header.session_id, self.tasks, list(dynamic_offers(header.dynamic_tools)))
         self.servers = Servers(self)
         self.hooks = Hooks(declared, self.id, self.tasks, self.audience.notify, self.servers.call)
         self.goals = Goals(self)
         self._lock = lock
-        self._saved: Settings | None = None
+        self._stored_settings: Settings | None = None  # Those that the last turn began with, and so stored.
         self._unwatched = anyio.move_on_after(OPENING_SECONDS)
         self._gone = anyio.Event()
 
@@ -103,7 +105,8 @@ class Thread:
     def reload(self) -> None:
         """Take up what the config files now say of hooks, servers and tools. The settings stay."""
         config = self.manager.source.load(str(self.config.cwd), self.config.overrides)
-        self.config, self.hooks.declared = config, Declared(config)
+        self.hooks.declared = Declared(config)
+        self.config = config
         self.forget_skills()
         self.servers.start()
 
@@ -159,10 +162,11 @@ class Thread:
         """The turn runs once the caller next waits, so the caller's response comes before its events."""
         if self.closing:
             raise RpcError(f"thread not found: {self.id}")
-        opening = [_started(turn), *self.unsaved_settings(), turn_context_record(turn.id, turn.root_id, self.settings)]
-        turn.inbox.accept_first(given, opening)
+        context = turn_context_record(turn.id, turn.root_id, self.settings)
+        turn.inbox.accept_first(given, [opening_record(turn), *self.unsaved_settings(), context])
         self.goals.held = False
-        self.turn, self._saved = turn, self.settings
+        self.turn = turn
+        self._stored_settings = self.settings
         try:
             with anyio.CancelScope(shield=True):
                 await self.rollout.sync()
@@ -179,7 +183,9 @@ class Thread:
 
     def turn_ended(self, shown: wire.Turn) -> None:
         """Announce the end of the running turn, which is stored, and set going what follows from it."""
-        self.turn, self.failed, self.audience.replay = None, shown["error"] is not None, None
+        self.turn = None
+        self.failed = shown["error"] is not None
+        self.audience.replay = None
         self.announce_status()
         if shown["error"]:
             self.audience.notify("error", {"turnId": shown["id"], "error": shown["error"], "willRetry": False})
@@ -209,7 +215,7 @@ class Thread:
             self.start_sources.append(source)
 
     def unsaved_settings(self) -> list[Record]:
-        if self._saved is self.settings:
+        if self._stored_settings is self.settings:
             return []
         record = settings_record(self.id, self.settings)
         return [] if load_settings(record.payload["thread_settings"]) == self.rollout.fold.settings else [record]
@@ -217,24 +223,11 @@ class Thread:
     async def hook(self, name: str, turn: Turn | None, call_id: str | None, fields: Json) -> Verdict:
         if not self.hooks.any_for(name):
             return Verdict()
-        settings, header = (turn or self).settings, self.rollout.header
-        payload = {"session_id": header.session_id, "transcript_path": self.path, "cwd": settings.cwd}
-        payload |= {"turn_id": turn.id if turn else None, "model": settings.model}
-        payload |= {"permission_mode": "bypassPermissions" if settings.approval_policy == "never" else "default"}
-        if header.parent_id:
-            payload |= {"agent_id": self.id, "agent_type": header.spawn.get("agent_role") or "default"}
-        return await self.hooks.fire(name, payload | fields, call_id)
+        return await self.hooks.fire(name, common_fields(self, turn) | fields, call_id)
 
 
 def refuse_unsteerable(turn: Turn, code: int) -> None:
     if turn.kind != "regular":
-        text, info = f"cannot steer a {turn.kind} turn", {"activeTurnNotSteerable": {"turnKind": turn.kind}}
+        text = f"cannot steer a {turn.kind} turn"
+        info = {"activeTurnNotSteerable": {"turnKind": turn.kind}}
         raise RpcError(text, code, {"message": text, "codexErrorInfo": info, "additionalDetails": None})
-
-
-def _started(turn: Turn) -> Record:
-    lineage = {"turn_id": turn.id, "root_turn_id": turn.root_id}
-    attribution = without_nulls(
-        lineage | {"parent_turn_id": turn.options.parent_id, "turn_trigger": turn.options.trigger}
-    )
-    return event("task_started", **lineage, started_at=turn.started_ms // 1000, turn_attribution=attribution)

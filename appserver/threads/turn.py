@@ -65,10 +65,12 @@ class Turn:
         self.root_id = self.options.root_id or self.id
         self.started_ms = now_ms()
         # Changes to the thread's own wait for the next turn.
-        self.config, self.settings, self.provider = thread.config, thread.settings, thread.provider
+        self.config = thread.config
+        self.settings = thread.settings
+        self.provider = thread.provider
         self.instructions = prompts.BASE if (own := thread.rollout.fold.base_instructions) is None else own
-        self.toolkit = thread.toolkit
-        self.rollout = thread.rollout  # Holds the model's context. A review has one of its own.
+        self.tool_state = thread.tool_state
+        self.context_rollout = thread.rollout  # Only a review has another, which is in memory.
         self.stage = Stage(thread.rollout, thread.audience, self.id)
         self.inbox = Inbox(self)
         self.answer: AgentMessage | None = None
@@ -90,7 +92,8 @@ class Turn:
         try:
             with self._scope:
                 error = await self._attempt()
-            self.accepting, interrupted = False, self._scope.cancel_called
+            self.accepting = False
+            interrupted = self._scope.cancel_called
             if interrupted:
                 with anyio.move_on_after(SCREENING_SECONDS), contextlib.suppress(RpcError):
                     await self.inbox.admit()  # What was accepted is kept, if its hooks are quick to let it in.
@@ -135,14 +138,16 @@ class Turn:
         }
 
     def request(self) -> Request:
-        settings, header, options = self.settings, self.thread.rollout.header, self.options
-        window = f"{header.id}:{self.rollout.fold.context.compactions}"
+        settings = self.settings
+        header = self.thread.rollout.header
+        options = self.options
+        window = f"{header.id}:{self.context_rollout.fold.context.compactions}"
         ids = {"thread_id": header.id, "session_id": header.session_id, "x-codex-window-id": window}
         lineage = {"turn_id": self.id, "root_turn_id": self.root_id, "parent_turn_id": options.parent_id}
         return Request(
             model=settings.model,
             instructions=self.instructions,
-            context=self.rollout.context(settings.provider),
+            context=self.context_rollout.context(settings.provider),
             tools=self.toolbox.specs,
             effort=settings.effort,
             summary=settings.summary,
@@ -153,7 +158,7 @@ class Turn:
         )
 
     def remember(self, *items: Json) -> None:
-        self.rollout.append(*map(response_item, items))
+        self.context_rollout.append(*map(response_item, items))
 
     def brief(self, texts: list[str]) -> None:
         self.remember(*(message("developer", text) for text in texts))

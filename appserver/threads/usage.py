@@ -34,13 +34,13 @@ def count(turn: "Turn", spent: Usage, last: Usage | None = None) -> None:
         info = {name: store_counts(value) for name, value in counts.items()}
         return event("token_count", info={**info, "model_context_window": usable_window(turn)})
 
-    turn.rollout.append(record(last or spent))
-    if turn.rollout is not stored:  # A review costs the thread tokens, but takes up none of its context.
+    turn.context_rollout.append(record(last or spent))
+    if turn.context_rollout is not stored:  # A review costs the thread tokens, but takes up none of its context.
         stored.append(record(Usage(total=stored.fold.context.used)))
 
 
 def announce_usage(turn: "Turn") -> None:
-    if usage := turn.rollout.fold.usage:
+    if usage := turn.context_rollout.fold.usage:
         turn.stage.notify("thread/tokenUsage/updated", tokenUsage=usage)
 
 
@@ -54,7 +54,7 @@ def token_limit(turn: "Turn") -> int:
 
 
 def is_full(turn: "Turn") -> bool:
-    context = turn.rollout.fold.context
+    context = turn.context_rollout.fold.context
     skipped = context.prefix if turn.config.values.model_auto_compact_token_limit_scope == "body_after_prefix" else 0
     return context.used > 0 and (context.used - skipped >= token_limit(turn) or context.used >= usable_window(turn))
 
@@ -62,7 +62,8 @@ def is_full(turn: "Turn") -> bool:
 def is_nearly_full(turn: "Turn") -> bool:
     """Whether to compact once the turn's work is done, so that the next prompt need not wait for it."""
     percent = turn.config.values.model_post_turn_compact_threshold_percent
-    return percent > 0 and (is_full(turn) or turn.rollout.fold.context.used * 100 >= usable_window(turn) * percent)
+    used = turn.context_rollout.fold.context.used
+    return percent > 0 and (is_full(turn) or used * 100 >= usable_window(turn) * percent)
 
 
 def _window(turn: "Turn") -> int:

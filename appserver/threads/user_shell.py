@@ -16,7 +16,7 @@ from appserver.tools.budget import output_budget
 from appserver.tools.shell.environment import command_environment
 from appserver.tools.shell.sandbox import launch
 from appserver.tools.shell.session import Session, command_item
-from appserver.tools.tool import Call
+from appserver.tools.tool import ToolCall
 
 
 async def run_for_user(thread: Thread, script: str, milliseconds: int) -> None:
@@ -43,9 +43,10 @@ async def _beside(turn: Turn, script: str, milliseconds: int) -> None:
 
 async def _run(turn: Turn, script: str, milliseconds: int) -> Json:
     argv = [user_shell(), "-lc" if turn.config.values.allow_login_shell else "-c", script]
-    item, sessions = command_item(new_id(), argv, turn.settings.cwd), turn.toolkit.sessions
+    item = command_item(new_id(), argv, turn.settings.cwd)
+    sessions = turn.tool_state.sessions
     item["source"] = "userShell"
-    session = Session(turn, Call(item["id"], None, "exec_command", {"cmd": script}), item, tty=False)
+    session = Session(turn, ToolCall(item["id"], None, "exec_command", {"cmd": script}), item, tty=False)
     env = command_environment(turn, item["id"])
     turn.stage.start(item)
     try:

@@ -15,7 +15,7 @@ from appserver.protocol.items import CollabAgentToolCall, UserInput, prompt_text
 from appserver.support.jsons import Json, to_text
 from appserver.tools.fence import readable
 from appserver.tools.host import Agents, Host
-from appserver.tools.tool import Arguments, Call, Offer, Tool, ToolError
+from appserver.tools.tool import Arguments, Offer, Tool, ToolCall, ToolError
 
 NAMESPACE = ("multi_agent_v1", "Sub-agents, which work beside you in the same files with contexts of their own.")
 
@@ -78,8 +78,10 @@ class SpawnAgent(Prompted):
             return offer.noting(f"Roles:{listing}")
         return offer
 
-    async def run(self, host: Host, call: Call) -> str:
-        model, effort, prompt = self.model, self.reasoning_effort, self.prompt(host)
+    async def run(self, host: Host, call: ToolCall) -> str:
+        model = self.model
+        effort = self.reasoning_effort
+        prompt = self.prompt(host)
         shown = {"model": model or host.settings.model, "reasoningEffort": effort or host.settings.effort}
         with _shown(host, call, "spawnAgent", [], prompt=prompt_text(prompt), **shown) as (agents, item):
             child = await agents.spawn(prompt, self.fork_context, self.agent_type, model, effort)
@@ -95,7 +97,7 @@ class SendInput(Prompted):
     target: str = Field(description="The agent's id.")
     interrupt: bool = Field(False, description="Stop what it is doing first.")
 
-    async def run(self, host: Host, call: Call) -> str:
+    async def run(self, host: Host, call: ToolCall) -> str:
         prompt = self.prompt(host)
         with _shown(host, call, "sendInput", [self.target], prompt=prompt_text(prompt)) as (agents, _):
             return to_text({"submission_id": await agents.send(self.target, prompt, self.interrupt)})
@@ -109,7 +111,7 @@ class WaitAgent(AgentTool):
     targets: list[str] = Field(min_length=1, description="Agent ids.")
     timeout_ms: float = Field(30_000, description="From 10000 to 3600000.")
 
-    async def run(self, host: Host, call: Call) -> str:
+    async def run(self, host: Host, call: ToolCall) -> str:
         with _shown(host, call, "wait", self.targets) as (agents, _):
             with anyio.move_on_after(max(10_000, min(self.timeout_ms, 3_600_000)) / 1000):
                 await agents.wait(self.targets)
@@ -125,7 +127,7 @@ class CloseAgent(AgentTool):
 
     target: str = Field(description="The agent's id.")
 
-    async def run(self, host: Host, call: Call) -> str:
+    async def run(self, host: Host, call: ToolCall) -> str:
         with _shown(host, call, "closeAgent", [self.target]) as (agents, item):
             state = item["agentsStates"][self.target] = agents.state(self.target)
             await agents.close(self.target)
@@ -139,7 +141,7 @@ class ResumeAgent(AgentTool):
 
     id: str
 
-    async def run(self, host: Host, call: Call) -> str:
+    async def run(self, host: Host, call: ToolCall) -> str:
         with _shown(host, call, "resumeAgent", [self.id]) as (agents, _):
             await agents.resume(self.id)
             return to_text({"status": agent_status(agents.state(self.id))})
@@ -151,7 +153,7 @@ def _may_read(host: Host, path: str) -> bool:
 
 @contextlib.contextmanager
 def _shown(
-    host: Host, call: Call, tool: str, targets: list[str], **fields: Any
+    host: Host, call: ToolCall, tool: str, targets: list[str], **fields: Any
 ) -> Iterator[tuple[Agents, CollabAgentToolCall]]:
     """The call's item, which completes with the state of each agent that it touched."""
     agents = host.agents

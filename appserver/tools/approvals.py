@@ -8,7 +8,7 @@ import anyio.lowlevel
 from appserver.config.settings import Settings
 from appserver.support.jsons import Json
 from appserver.tools.host import Host
-from appserver.tools.tool import Call, ToolError
+from appserver.tools.tool import ToolCall, ToolError
 
 
 class Refused(ToolError):
@@ -18,7 +18,7 @@ class Refused(ToolError):
 
 
 class Approval(NamedTuple):
-    call: Call
+    call: ToolCall
     action: Json  # What would be done, as a reviewer is told.
     reason: str | None
     grants: Sequence[Hashable]  # What accepting it for the session covers.
@@ -33,7 +33,7 @@ def may_ask(settings: Settings, kind: Literal["sandbox_approval", "rules", "mcp_
 
 async def approve(host: Host, approval: Approval) -> list[str] | None:
     """Return if the action may run, with the command prefix that is to be allowed from now on, if any."""
-    if approval.grants and host.toolkit.grants.issuperset(approval.grants):
+    if approval.grants and host.tool_state.grants.issuperset(approval.grants):
         return None
     if verdict := await host.prejudge(approval):
         if not verdict.allow:
@@ -44,7 +44,7 @@ async def approve(host: Host, approval: Approval) -> list[str] | None:
         case "accept":
             return None
         case "acceptForSession":
-            host.toolkit.grants.update(approval.grants)
+            host.tool_state.grants.update(approval.grants)
             return None
         case {"acceptWithExecpolicyAmendment": {"execpolicy_amendment": list(words)}} if _is_prefix(approval, words):
             return words

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from appserver.providers.catalog import is_known
 from appserver.support.jsons import Json
-from appserver.support.text import BYTES_PER_TOKEN, cut_middle, tokens, truncated
+from appserver.support.text import BYTES_PER_TOKEN, cut_middle, tokens, truncated, truncation_notice
 from appserver.tools.host import Host
 
 
@@ -18,13 +18,13 @@ class Budget(NamedTuple):
             return text
         cut = max(size, len(text)) - self.size
         marker = f"…{cut} chars truncated…" if self.in_chars else f"…{tokens(cut)} tokens truncated…"
-        notice = f"Warning: truncated output (original token count: {tokens(size)})\nTotal output lines: {lines}"
-        return f"{notice}\n\n{cut_middle(text, self.size, marker)}"
+        return truncation_notice(size, lines) + cut_middle(text, self.size, marker)
 
 
 def output_budget(host: Host, asked_tokens: int | None = None) -> Budget:
     """A model that we do not know may have a small window."""
-    known, cap = is_known(host.settings.model), host.config.values.tool_output_token_limit
+    known = is_known(host.settings.model)
+    cap = host.config.values.tool_output_token_limit
     if cap is None:
         cap = 10_000 if known else 2_500
     if asked_tokens is not None and asked_tokens < cap:
@@ -34,7 +34,8 @@ def output_budget(host: Host, asked_tokens: int | None = None) -> Budget:
 
 def fitted(host: Host, parts: list[Json]) -> str | list[Json]:
     """Text and image parts as one output. The texts share a budget, with a fifth more for their framing."""
-    left, kept = output_budget(host).size * 6 // 5, []
+    left = output_budget(host).size * 6 // 5
+    kept = []
     for part in parts:
         if "text" in part:
             kept.append({"type": "input_text", "text": truncated(part["text"], left)})

@@ -13,14 +13,15 @@ from appserver.support.jsons import Json
 from appserver.tools.budget import fitted
 from appserver.tools.host import Host
 from appserver.tools.schemas import parameters
-from appserver.tools.tool import Call, Offer, Output, function_spec
+from appserver.tools.tool import Offer, Output, ToolCall, function_spec
 
 
 def checked(tools: list[DynamicTool], within: str | None = None) -> list[DynamicTool]:
     """The tools as they are stored, each with its `type`."""
     found: dict[str, DynamicTool] = {}
     for tool in tools:
-        name, kind = tool["name"], tool.get("type", "function")
+        name = tool["name"]
+        kind = tool.get("type", "function")
         faults = {
             "must match ^[a-zA-Z0-9_-]+$": not re.fullmatch("[a-zA-Z0-9_-]+", name),
             "is a duplicate": name in found,
@@ -50,7 +51,9 @@ def dynamic_offers(tools: list[Any], namespace: tuple[str, str] | None = None) -
 
 
 class AskClient:
-    async def run(self, host: Host, call: Call) -> Output:
+    exclusive = False
+
+    async def run(self, host: Host, call: ToolCall) -> Output:
         item: DynamicToolCall = {
             "type": "dynamicToolCall",
             "id": call.id,
@@ -71,8 +74,10 @@ class AskClient:
                 case {"success": bool(given), "contentItems": list(parts)} if all(map(_to_model, parts)):
                     success, content = given, parts
         finally:
-            item["status"], item["success"] = "completed" if success else "failed", success
-            item["contentItems"], item["durationMs"] = content, now_ms() - began
+            item["status"] = "completed" if success else "failed"
+            item["success"] = success
+            item["contentItems"] = content
+            item["durationMs"] = now_ms() - began
             host.stage.complete(item)
         return fitted(host, list(map(_to_model, content)))
 

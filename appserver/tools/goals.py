@@ -8,7 +8,7 @@ from appserver.protocol.errors import RpcError
 from appserver.protocol.goals import Goal, GoalSetParams
 from appserver.support.jsons import to_text
 from appserver.tools.host import Host
-from appserver.tools.tool import Call, Tool, ToolError
+from appserver.tools.tool import Tool, ToolCall, ToolError
 
 
 class GoalTool(Tool):
@@ -22,7 +22,7 @@ class GetGoal(GoalTool):
 
     name: ClassVar[str] = "get_goal"
 
-    async def run(self, host: Host, call: Call) -> str:
+    async def run(self, host: Host, call: ToolCall) -> str:
         return _report(host.goals.current if host.goals else None)
 
 
@@ -35,7 +35,7 @@ class CreateGoal(GoalTool):
     objective: str
     token_budget: int | None = Field(None, description="Only if the user gave one.")
 
-    async def run(self, host: Host, call: Call) -> str:
+    async def run(self, host: Host, call: ToolCall) -> str:
         if host.goals and (goal := host.goals.current) and goal["status"] != "complete":
             raise ToolError("This thread has an unfinished goal. Finish it, and say so with update_goal, first.")
         return _change(host, fresh=True, objective=self.objective, tokenBudget=self.token_budget)
@@ -49,7 +49,7 @@ class UpdateGoal(GoalTool):
 
     status: Literal["complete", "blocked", "paused"]
 
-    async def run(self, host: Host, call: Call) -> str:
+    async def run(self, host: Host, call: ToolCall) -> str:
         return _change(host, fresh=False, status=self.status)
 
 

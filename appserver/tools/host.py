@@ -11,7 +11,7 @@ from appserver.providers.provider import Provider
 if TYPE_CHECKING:
     from appserver.tools.approvals import Approval
     from appserver.tools.patch.diff import TurnDiff
-    from appserver.tools.toolkit import Toolkit
+    from appserver.tools.state import ToolState
 
 
 class Stage(Protocol):
@@ -83,7 +83,7 @@ class Host(Protocol):
     def provider(self) -> Provider: ...
 
     @property
-    def toolkit(self) -> "Toolkit": ...
+    def tool_state(self) -> "ToolState": ...
 
     @property
     def stage(self) -> Stage: ...

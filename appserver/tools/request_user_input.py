@@ -6,7 +6,7 @@ from pydantic import Field
 
 from appserver.support.jsons import to_text
 from appserver.tools.host import Host
-from appserver.tools.tool import Arguments, Call, Offer, Tool, ToolError
+from appserver.tools.tool import Arguments, Offer, Tool, ToolCall, ToolError
 
 IN_ANY_MODE = "default_mode_request_user_input"
 
@@ -41,7 +41,7 @@ class RequestUserInput(Tool):
             return offer.noting("It works only in Plan mode.")
         return offer
 
-    async def run(self, host: Host, call: Call) -> str:
+    async def run(self, host: Host, call: ToolCall) -> str:
         if host.settings.mode != "plan" and not host.config.values.feature(IN_ANY_MODE):
             raise ToolError("request_user_input is only available in Plan mode. Ask in your reply instead.")
         questions = [question.model_dump() | {"isOther": True, "isSecret": False} for question in self.questions]

@@ -16,12 +16,14 @@ if TYPE_CHECKING:
 
 Output = str | list[Json]
 
+_SCALARS = {str: "string", bool: "boolean", int: "integer", float: "number"}
+
 
 class ToolError(Exception):
     """A call that did not do its job. The message is the output that the model gets, so it says what to do."""
 
 
-class Call(NamedTuple):
+class ToolCall(NamedTuple):
     id: str  # Also the id of the item that shows it.
     namespace: str | None
     name: str
@@ -32,14 +34,18 @@ class Report(NamedTuple):
     """An output, from a tool that has something else to tell PostToolUse hooks."""
 
     output: Output
-    finished: Call | None  # The call that is now over: this one, an earlier one, or none yet.
+    finished: ToolCall | None  # The call that is now over: this one, an earlier one, or none yet.
     result: object
 
 
 class Action(Protocol):
-    """A call whose arguments are understood. One with `exclusive = True` runs alone, in its turn."""
+    """A call whose arguments are understood."""
 
-    async def run(self, host: "Host", call: Call) -> Output | Report: ...
+    @property
+    def exclusive(self) -> bool:
+        """Whether it runs alone, in its place among the calls of its response."""
+
+    async def run(self, host: "Host", call: ToolCall) -> Output | Report: ...
 
 
 class Offer(NamedTuple):
@@ -64,6 +70,7 @@ class Tool(Arguments):
 
     name: ClassVar[str]
     namespace: ClassVar[tuple[str, str] | None] = None
+    exclusive: ClassVar[bool] = False
 
     @classmethod
     def offer(cls, host: "Host") -> Offer | None:
@@ -80,7 +87,7 @@ class Tool(Arguments):
         except ValidationError as error:
             raise ToolError(f"Invalid arguments for {cls.name}: {explain(error, arguments)}") from None
 
-    async def run(self, host: "Host", call: Call) -> Output | Report:
+    async def run(self, host: "Host", call: ToolCall) -> Output | Report:
         raise NotImplementedError
 
 
@@ -97,14 +104,17 @@ def _offer(tool: type[Tool]) -> Offer:
 
 def _schema(kind: Any) -> Json:
     """The plain subset of JSON Schema that every provider takes. pydantic's own has references and titles."""
-    origin, members = get_origin(kind), get_args(kind)
+    origin = get_origin(kind)
+    members = get_args(kind)
     if origin in (Union, UnionType):
         return _schema(next(member for member in members if member is not NoneType))
     if origin is Literal:
         return {"type": "string", "enum": list(members)}
     if origin is list:
         return {"type": "array", "items": _schema(members[0])}
-    if issubclass(kind, Arguments):
+    if kind in _SCALARS:
+        return {"type": _SCALARS[kind]}
+    if origin is None and issubclass(kind, Arguments):
         fields = kind.model_fields
         properties = {
             name: _schema(field.annotation) | ({"description": field.description} if field.description else {})
@@ -112,4 +122,4 @@ def _schema(kind: Any) -> Json:
         }
         required = [name for name, field in fields.items() if field.is_required()]
         return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
-    return {"type": {str: "string", bool: "boolean", int: "integer", float: "number"}[kind]}
+    raise TypeError(f"a tool's field must be a scalar, a Literal, a list or an Arguments class, not {kind}")

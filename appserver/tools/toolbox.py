@@ -66,8 +66,8 @@ def _grouped(offers: Iterable[Offer]) -> list[Json]:
 def _offers(host: Host) -> Iterator[Offer]:
     """A later offer replaces an earlier one of the same name."""
     yield from filter(None, (tool.offer(host) for tool in TOOLS))
-    if host.toolkit.servers:
+    if host.tool_state.servers:
         from appserver.tools.mcp.calls import mcp_offers
 
         yield from mcp_offers(host)
-    yield from host.toolkit.dynamic_offers
+    yield from host.tool_state.dynamic_offers

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from appserver.tools.host import Host
-from appserver.tools.tool import Arguments, Call, Tool, ToolError
+from appserver.tools.tool import Arguments, Tool, ToolCall, ToolError
 
 
 class Step(Arguments):
@@ -26,7 +26,7 @@ class UpdatePlan(Tool):
     def available(cls, host: Host) -> bool:
         return host.config.values.tool_enabled("update_plan", default=False)
 
-    async def run(self, host: Host, call: Call) -> str:
+    async def run(self, host: Host, call: ToolCall) -> str:
         if host.settings.mode == "plan":
             raise ToolError("update_plan tracks work under way. In Plan mode, write a <proposed_plan> block instead.")
         steps = [{"step": s.step, "status": s.status.replace("in_progress", "inProgress")} for s in self.plan]

@@ -10,7 +10,7 @@ from appserver.support.images import data_url
 from appserver.support.jsons import Json
 from appserver.tools.fence import readable
 from appserver.tools.host import Host
-from appserver.tools.tool import Call, Tool, ToolError
+from appserver.tools.tool import Tool, ToolCall, ToolError
 
 
 class ViewImage(Tool):
@@ -25,7 +25,7 @@ class ViewImage(Tool):
     def available(cls, host: Host) -> bool:
         return host.config.values.feature("view_image")
 
-    async def run(self, host: Host, call: Call) -> list[Json]:
+    async def run(self, host: Host, call: ToolCall) -> list[Json]:
         path = os.path.normpath(os.path.join(host.settings.cwd, self.path))
         try:
             if not readable(host.settings.permissions, host.settings.cwd, path):

@@ -63,9 +63,8 @@ def test_a_plain_turn_loads_only_the_libraries_that_it_uses(rig, monkeypatch):
     monkeypatch.setattr(Rig, "env", {**rig.env, "PYTHONPROFILEIMPORTTIME": "1"})
     client = rig.start()
     client.turn(client.thread(), "hi")
-    client.close()
     modules = imported((rig.root / "stderr.log").read_text().splitlines())
-    assert modules & LIBRARIES <= {"anyio", "asyncio", "httpx2", "pydantic", "zstandard"}
+    assert (modules & LIBRARIES) - {"zstandard"} == {"anyio", "asyncio", "httpx2", "pydantic"}  # httpx2 may load it.
 
 
 def test_another_packages_pydantic_plugin_is_not_loaded(rig, monkeypatch):

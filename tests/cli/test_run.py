@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from tests.conftest import OURS
+from tests.support.hooking import hook, install
 from tests.support.rig import message, output, response, say
 from tests.support.steps import PATCHING_MODEL, function, patch, running, shell, soon
 
@@ -286,3 +287,15 @@ def test_a_reader_that_goes_away_ends_the_run_quietly(rig, start, gate):
     os.close(ours)
     gate.set()
     assert finish(process)[0] == 141
+
+
+def test_what_a_hook_refuses_is_said(rig, run):
+    install(rig, UserPromptSubmit=[hook("echo Not today. >&2; exit 2")])
+    assert "hook userPromptSubmit blocked: Not today." in str(run("hello"))
+
+
+def test_a_thread_is_resumed_by_a_part_of_its_id(rig, client, run):
+    client.turn(thread := client.thread(), "my name is Ada")
+    client.close()
+    assert f"thread {thread}" in str(run("--resume", thread[-12:], "who am I?"))
+    assert "my name is Ada" in rig.model.saw()

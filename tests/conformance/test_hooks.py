@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.hooking import RECORD, declare, hook, install, lines, listed, prints, runs, specific, trust
 from tests.support.rig import call, items, say
+from tests.support.steps import soon
 
 ASYNC = {"async": True}
 GATE = "until [ -e go ]; do [ -d ../home ] || exit; sleep 0.05; done; "
@@ -25,10 +26,7 @@ def tool_output(rig):
 
 
 def eventually(condition):
-    deadline = time.monotonic() + 10
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
+    assert soon(condition, 10), "the condition never held"
 
 
 def ended(pid_file):

@@ -7,7 +7,6 @@ import json
 import re
 import signal
 import threading
-import time
 
 import pytest
 from openai_codex import (
@@ -28,6 +27,7 @@ from openai_codex.client import CodexClient
 from openai_codex.models import UnknownNotification
 
 from tests.support.rig import call, say
+from tests.support.steps import soon
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
 
@@ -227,11 +227,13 @@ def test_compact_replaces_the_history_with_a_summary(rig, codex):
     rig.model.will(say("LONG-ANSWER"), say("THE-SUMMARY"))
     thread.run("question")
     thread.compact()  # Returns at once, and the SDK offers nothing to wait on.
-    while not any(
-        turn.status.value == "completed" and "contextCompaction" in kinds(turn.items)
-        for turn in thread.read(include_turns=True).thread.turns
-    ):
-        time.sleep(0.05)
+    assert soon(
+        lambda: any(
+            turn.status.value == "completed" and "contextCompaction" in kinds(turn.items)
+            for turn in thread.read(include_turns=True).thread.turns
+        ),
+        rig.timeout,
+    )
     thread.run("next")
     assert "THE-SUMMARY" in rig.model.saw() and "LONG-ANSWER" not in rig.model.saw()
 

@@ -202,4 +202,6 @@ def test_a_thread_is_unloaded_once_it_is_idle_and_nobody_is_subscribed(rig, dela
 
 def test_an_id_in_capitals_names_the_same_thread(rig, client):
     thread, _ = talk(client, "one")
-    assert restart(rig, client).ask("thread/resume", threadId=thread.upper())["thread"]["id"] == thread
+    client = restart(rig, client)
+    assert client.ask("thread/resume", threadId=thread.upper())["thread"]["id"] == thread
+    assert client.ask("hooks/list", threadId=thread.upper())["data"][0]["hooks"] == []

@@ -4,7 +4,7 @@ import pytest
 
 from appserver.config.schema import ConfigValues, ProviderConfig
 from appserver.providers import http, provider
-from appserver.providers.provider import Provider
+from appserver.providers.provider import make_provider
 from tests.support.apis import APIS
 from tests.support.service import Service
 
@@ -36,7 +36,7 @@ async def connect(service, tmp_path, monkeypatch):
 
     def connect(wire_api="responses", values=None, **keys):
         config = ProviderConfig(**{"base_url": service.url, "wire_api": wire_api, "request_max_retries": 0} | keys)
-        return Provider("test", config, ConfigValues(**values or {}), tmp_path)
+        return make_provider("test", config, ConfigValues(**values or {}), tmp_path)
 
     yield connect
     # Connections belong to the event loop that made them, and each test has its own.

@@ -7,7 +7,7 @@ import pytest
 
 from appserver.protocol.responses import message, text_of
 from appserver.providers.events import ModelError
-from appserver.providers.toolbox import Toolbox
+from appserver.providers.flat_tools import FlatTools
 from tests.support.apis import NAME, Answer, chunk, content_block, signed
 from tests.support.asking import ask, call, namespace, request, result, tool, user
 from tests.support.rig import output, response
@@ -20,7 +20,7 @@ DONE = b"data: [DONE]\n\n"
 
 def test_flat_names_fit_are_unique_and_map_back():
     long = "t" * 70
-    toolbox = Toolbox([tool("a__b"), namespace("a", "b", "c.d", "c_d", long + "1", long + "2")])
+    toolbox = FlatTools([tool("a__b"), namespace("a", "b", "c.d", "c_d", long + "1", long + "2")])
     flat = [function["name"] for function in toolbox.functions]
     assert len(set(flat)) == 6 and all(re.fullmatch(NAME, name) for name in flat)
     members = [{"namespace": "a", "name": name} for name in ("b", "c.d", "c_d", long + "1", long + "2")]

@@ -1,8 +1,10 @@
 """What every adapter must do, against a service that refuses what the real ones refuse."""
 
 import json
+import pkgutil
 import re
 import threading
+from typing import get_args
 
 import anyio
 import httpx2
@@ -10,26 +12,29 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from appserver.config.schema import ConfigValues
+from appserver.config.schema import ConfigValues, ProviderConfig
 from appserver.protocol.responses import message, text_of
-from appserver.providers.anthropic import Anthropic
-from appserver.providers.chat import Chat
+from appserver.providers import provider as providers
 from appserver.providers.events import ItemAdded, ModelError, Usage
-from appserver.providers.reply import OPENING_REASONING
-from appserver.providers.responses import Responses
+from appserver.providers.item_ids import OPENING_REASONING
 from tests.support.apis import APIS, Answer, Refusal
 from tests.support.asking import IMAGE, PIXEL, ask, call, namespace, request, result, tool, user
 from tests.support.service import Plain
 
 pytestmark = pytest.mark.anyio
 
-ADAPTERS = {"responses": Responses, "chat": Chat, "anthropic": Anthropic}
+ADAPTERS = {wire_api: pkgutil.resolve_name(name) for wire_api, name in providers.ADAPTERS.items()}
 seeded = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 
 
 @pytest.fixture
 def provider(connect, wire_api):
     return connect(wire_api)
+
+
+def test_every_adapter_can_be_chosen_in_the_config_and_has_a_strict_server():
+    choices = get_args(ProviderConfig.model_fields["wire_api"].annotation)
+    assert set(ADAPTERS) == set(choices) - {"scripted"} == set(APIS)
 
 
 def encode(wire_api, *context, **fields):

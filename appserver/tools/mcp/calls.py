@@ -17,16 +17,17 @@ from appserver.tools.budget import fitted
 from appserver.tools.host import Host
 from appserver.tools.mcp.server import Server
 from appserver.tools.schemas import parameters
-from appserver.tools.tool import Call, Offer, Output, Report, Tool, ToolError, function_spec
+from appserver.tools.tool import Offer, Output, Report, Tool, ToolCall, ToolError, function_spec
 
 MAX_NAMESPACE, MAX_PAIR = 64, 126
 
 
 def mcp_offers(host: Host) -> Iterator[Offer]:
-    servers = [server for server in host.toolkit.servers.values() if server.status == "connected"]
+    servers = [server for server in host.tool_state.servers.values() if server.status == "connected"]
     namespaces: set[str] = set()
     for server in servers:
-        namespace, names = _fit(f"mcp__{server.name}", MAX_NAMESPACE, namespaces), set[str]()
+        namespace = _fit(f"mcp__{server.name}", MAX_NAMESPACE, namespaces)
+        names = set[str]()
         about = server.instructions or f"Tools of the {server.name} MCP server."
         for name, tool in server.tools.items():
             shown = _fit(name, MAX_PAIR - len(namespace), names)
@@ -39,11 +40,12 @@ def mcp_offers(host: Host) -> Iterator[Offer]:
 class CallTool(NamedTuple):
     server: Server
     tool: str
+    exclusive: bool = False
 
     def prepare(self, _: Json) -> "CallTool":
         return self
 
-    async def run(self, host: Host, call: Call) -> Report:
+    async def run(self, host: Host, call: ToolCall) -> Report:
         hints = self.server.tools.get(self.tool, {}).get("annotations")
         hints = hints if isinstance(hints, dict) else {}
         with _shown(host, call, self.server.name, self.tool, hints.get("readOnlyHint") is True or None) as item:
@@ -70,7 +72,7 @@ class CallTool(NamedTuple):
         contained = hints.get("destructiveHint") is False and hints.get("openWorldHint") is False
         return mode == "writes" or not contained
 
-    async def _seek_approval(self, host: Host, call: Call, hints: Json) -> None:
+    async def _seek_approval(self, host: Host, call: ToolCall, hints: Json) -> None:
         settings = host.settings
         if not self._needs_approval(hints):
             return
@@ -100,7 +102,7 @@ class ListResources(Tool):
     server: str | None = None
     cursor: str | None = None
 
-    async def run(self, host: Host, call: Call) -> Output:
+    async def run(self, host: Host, call: ToolCall) -> Output:
         method, key = self.listed
 
         async def everything(server: Server) -> list[Json]:
@@ -112,7 +114,7 @@ class ListResources(Tool):
             if self.server:
                 result = await _named(host, self.server).request(method, without_nulls({"cursor": self.cursor}))
             else:
-                servers = [server for server in host.toolkit.servers.values() if "resources" in server.capabilities]
+                servers = [server for server in host.tool_state.servers.values() if "resources" in server.capabilities]
                 result = {key: [entry for entries in await gather(everything, servers) for entry in entries]}
             return _as_text(host, item, result)
 
@@ -132,13 +134,13 @@ class ReadResource(Tool):
     server: str
     uri: str
 
-    async def run(self, host: Host, call: Call) -> Output:
+    async def run(self, host: Host, call: ToolCall) -> Output:
         with _shown(host, call, self.server, self.name, True) as item:
             return _as_text(host, item, await _named(host, self.server).request("resources/read", {"uri": self.uri}))
 
 
 @contextlib.contextmanager
-def _shown(host: Host, call: Call, server: str, tool: str, read_only: bool | None) -> Iterator[McpToolCall]:
+def _shown(host: Host, call: ToolCall, server: str, tool: str, read_only: bool | None) -> Iterator[McpToolCall]:
     item: McpToolCall = {
         "type": "mcpToolCall",
         "id": call.id,
@@ -152,27 +154,30 @@ def _shown(host: Host, call: Call, server: str, tool: str, read_only: bool | Non
         "durationMs": None,
     }
     host.stage.start(item)
-    began, failure = now_ms(), "the call was interrupted"
+    began = now_ms()
+    failure = "the call was interrupted"
     try:
         yield item
     except (RpcError, ToolError) as error:
         raise ToolError(failure := str(error)) from None
     finally:
         if item["result"] is None:
-            item["status"], item["error"] = "failed", {"message": failure}
+            item["status"] = "failed"
+            item["error"] = {"message": failure}
         item["durationMs"] = now_ms() - began
         host.stage.complete(item)
 
 
 def _named(host: Host, name: str) -> Server:
-    if name not in host.toolkit.servers:
-        raise ToolError(f"There is no MCP server `{name}`. The servers are: {', '.join(host.toolkit.servers)}.")
-    return host.toolkit.servers[name]
+    if name not in host.tool_state.servers:
+        raise ToolError(f"There is no MCP server `{name}`. The servers are: {', '.join(host.tool_state.servers)}.")
+    return host.tool_state.servers[name]
 
 
 def _as_text(host: Host, item: McpToolCall, result: Json) -> Output:
     content = [{"type": "text", "text": to_text(result)}]
-    item["status"], item["result"] = "completed", {"content": content, "structuredContent": None, "_meta": None}
+    item["status"] = "completed"
+    item["result"] = {"content": content, "structuredContent": None, "_meta": None}
     return fitted(host, content)
 
 

@@ -25,7 +25,7 @@ class Pending:
     over: anyio.Event = field(default_factory=anyio.Event)
     outcome: Response | OSError | None = None
 
-    def settle(self, outcome: Response | OSError) -> None:
+    def resolve(self, outcome: Response | OSError) -> None:
         if not self.over.is_set():
             self.outcome = outcome
             self.over.set()
@@ -57,7 +57,7 @@ class Exchange:
 
     def close(self) -> None:
         for pending in self._pending.values():
-            pending.settle(OSError("it was stopped"))
+            pending.resolve(OSError("it was stopped"))
 
     async def ask(self, method: str, params: Json, timed: bool) -> Response:
         """Raises OSError."""
@@ -91,7 +91,7 @@ class Exchange:
     def receive(self, line: bytes) -> None:
         match message := decode(line):
             case Response() if pending := self._pending.get(message.id):
-                pending.settle(message)
+                pending.resolve(message)
             case Request(request_id, "elicitation/create", dict(params)):
                 self._eliciting[request_id] = anyio.CancelScope()
                 self._soon(self._relay, request_id, params, self._eliciting[request_id])
@@ -118,9 +118,9 @@ class Exchange:
             with pending.sending:
                 await self._send(message)
             if self._over_http:  # The answer has come with the POST, or never will.
-                pending.settle(OSError("it gave no answer"))
+                pending.resolve(OSError("it gave no answer"))
         except OSError as error:
-            pending.settle(error)
+            pending.resolve(error)
 
     async def _relay(self, request_id: object, params: Json, scope: anyio.CancelScope) -> None:
         answer = {"action": "cancel"}

@@ -18,7 +18,8 @@ from appserver.tools.mcp.transport import Receive, SessionExpired, Transport
 
 GOODBYE_SECONDS = 0.5
 RELISTEN_SECONDS = 2
-SESSION, VERSION = "mcp-session-id", "mcp-protocol-version"
+SESSION = "mcp-session-id"
+VERSION = "mcp-protocol-version"
 
 
 @contextlib.asynccontextmanager

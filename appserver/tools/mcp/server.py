@@ -3,13 +3,14 @@
 import contextlib
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import anyio
 
 from appserver import __version__
 from appserver.config.schema import McpServerConfig
 from appserver.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
+from appserver.providers.fields import as_objects
 from appserver.rpc.messages import too_deep
 from appserver.support.jsons import Json, without_nulls
 from appserver.support.tasks import task_group
@@ -32,7 +33,7 @@ class Server:
         self.instructions = ""  # On how to use its tools, for the model.
         self.capabilities: Json = {}
         self.tools: dict[str, Json] = {}
-        self.settled = anyio.Event()
+        self.startup_over = anyio.Event()
         self.scope = anyio.CancelScope()  # Cancel it to stop the server.
         self._cwd = cwd
         self._exchange = Exchange(config.tool_timeout_sec, bool(config.url), partial(elicit, name), self._refresh)
@@ -57,7 +58,7 @@ class Server:
             self.error = self._blame(cause if isinstance(error, TimeoutError) else error)
         finally:
             self.status, self.tools = "failed", {}
-            self.settled.set()
+            self.startup_over.set()
             self._exchange.close()
         if self.error:
             report(self)
@@ -68,7 +69,7 @@ class Server:
 
     async def request(self, method: str, params: Json) -> Json:
         """Raises RpcError."""
-        await self.settled.wait()
+        await self.startup_over.wait()
         session = self._sessions
         try:
             try:
@@ -83,14 +84,14 @@ class Server:
 
     async def call_tool(self, tool: str, arguments: Json, meta: Json | None = None) -> Json:
         result = await self.request("tools/call", without_nulls({"name": tool, "arguments": arguments, "_meta": meta}))
-        return result | {"content": _objects(result.get("content"))}
+        return result | {"content": as_objects(result.get("content"))}
 
     async def listing(self, method: str, key: str) -> list[Json]:
         found: list[Json] = []
         params: Json = {}
         for _ in range(MAX_PAGES):
-            page = await (self.request if self.settled.is_set() else self._ask)(method, params)
-            found += _objects(page.get(key))
+            page = await (self.request if self.startup_over.is_set() else self._ask)(method, params)
+            found += as_objects(page.get(key))
             if not (cursor := page.get("nextCursor")):
                 break
             params = {"cursor": cursor}
@@ -110,13 +111,14 @@ class Server:
             await self._initialize()
             await self._list_tools()
         self.status = "connected"
-        self.settled.set()
+        self.startup_over.set()
 
     async def _initialize(self) -> None:
         client = {"name": "appserver", "version": __version__}
         hello = {"protocolVersion": PROTOCOL, "capabilities": {"elicitation": {}}, "clientInfo": client}
         result = await self._ask("initialize", hello)
-        info, capabilities = result.get("serverInfo"), result.get("capabilities")
+        info = result.get("serverInfo")
+        capabilities = result.get("capabilities")
         self.info = info if isinstance(info, dict) else None
         self.capabilities = capabilities if isinstance(capabilities, dict) else {}
         self.instructions = str(result.get("instructions") or "")
@@ -134,13 +136,13 @@ class Server:
         self.tools = {name: tool for tool in tools if isinstance(name := tool.get("name"), str) and self.permits(name)}
 
     async def _refresh(self) -> None:
-        await self.settled.wait()
+        await self.startup_over.wait()
         with contextlib.suppress(RpcError):
             await self._list_tools()
 
     async def _ask(self, method: str, params: Json) -> Json:
         # Until it has started, the time-out is that of the start as a whole.
-        response = await self._exchange.ask(method, params, timed=self.settled.is_set())
+        response = await self._exchange.ask(method, params, timed=self.startup_over.is_set())
         if error := response.error:
             raise RpcError(error.message, METHOD_NOT_FOUND if error.code == METHOD_NOT_FOUND else INTERNAL_ERROR)
         if not isinstance(response.result, dict) or too_deep(response.result):
@@ -149,7 +151,3 @@ class Server:
 
     def _blame(self, cause: object) -> str:
         return f"MCP server `{self.name}` failed: {cause}"
-
-
-def _objects(value: Any) -> list[Json]:
-    return [entry for entry in value if isinstance(entry, dict)] if isinstance(value, list) else []

@@ -48,7 +48,8 @@ async def connect(config: McpServerConfig, cwd: str, receive: Receive) -> AsyncI
         raise OSError(f"it exited with code {code}. {complaints.decode(errors='replace')}".strip())
 
     env = only(dict(os.environ), (*CORE, "TERM", *config.passed_variables)) | config.env
-    argv, folder = [config.command or "", *config.args], os.path.join(cwd, config.cwd or "")
+    argv = [config.command or "", *config.args]
+    folder = os.path.join(cwd, config.cwd or "")
     async with Process(argv, folder, env, stdin=True) as process, task_group() as tasks:
         tasks.start_soon(watch)
         try:

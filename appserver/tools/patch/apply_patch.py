@@ -12,7 +12,7 @@ from appserver.support.clock import now_ms
 from appserver.tools.approvals import Approval, Refused, approve, may_ask
 from appserver.tools.fence import access, access_rules, readable
 from appserver.tools.host import Host
-from appserver.tools.tool import Call, Offer, Tool, ToolError
+from appserver.tools.tool import Offer, Tool, ToolCall, ToolError
 
 
 class ApplyPatch(Tool):
@@ -58,11 +58,12 @@ class ApplyPatch(Tool):
             )
         return offer
 
-    async def run(self, host: Host, call: Call) -> str:
+    async def run(self, host: Host, call: ToolCall) -> str:
         from appserver.tools.patch import changes, diff, syntax
 
         settings, began = host.settings, now_ms()
-        cwd, sections = os.path.join(settings.cwd, self._workdir), syntax.parse_patch(self.input)
+        cwd = os.path.join(settings.cwd, self._workdir)
+        sections = syntax.parse_patch(self.input)
         may_read = partial(readable, settings.permissions, settings.cwd)
         planned = await anyio.to_thread.run_sync(changes.plan, sections, cwd, may_read)
         paths = [edit.real_path for change in planned for edit in change.edits]
@@ -89,7 +90,7 @@ class ApplyPatch(Tool):
         return f"Exit code: 0\nWall time: {(now_ms() - began) / 1000:.1f} seconds\nOutput:\n{changes.summary(planned)}"
 
 
-def _approval(call: Call, cwd: str, paths: list[str], outside: list[str]) -> Approval:
+def _approval(call: ToolCall, cwd: str, paths: list[str], outside: list[str]) -> Approval:
     reason = f"It writes outside the sandbox: {', '.join(outside)}" if outside else None
     params = {"itemId": call.id, "reason": reason, "grantRoot": None, "startedAtMs": now_ms()}
     action = {"type": "applyPatch", "cwd": cwd, "files": paths}

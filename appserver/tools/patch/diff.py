@@ -13,7 +13,8 @@ from appserver.tools.patch.matching import split_lines
 
 
 def to_wire(change: Change) -> FileUpdateChange:
-    before, after = change.edits[0].before, change.edits[-1].after
+    before = change.edits[0].before
+    after = change.edits[-1].after
     if change.section.kind != "update":
         shown = after or before
         return {"path": change.path, "kind": {"type": change.section.kind}, "diff": shown.text if shown else ""}
@@ -48,7 +49,8 @@ class TurnDiff:
         return path.removeprefix(self._root + "/").lstrip("/")
 
     def _is_rename(self, old: str, new: str) -> bool:
-        before, after = self._first[old], self._last[new]
+        before = self._first[old]
+        after = self._last[new]
         return bool(before and after and _mode(before) == _mode(after) and not (self._first[new] or self._last[old]))
 
 
@@ -65,7 +67,8 @@ def _entry(old: str, new: str, before: State | None, after: State | None) -> str
     elif not (before and after) and (state := before or after):
         lines.append(f"{'new' if after else 'deleted'} file mode {_mode(state)}\n")
     if blobs[0] != blobs[1]:
-        a, b = a if before else os.devnull, b if after else os.devnull
+        a = a if before else os.devnull
+        b = b if after else os.devnull
         lines.append(f"index {blobs[0]}..{blobs[1]}\n")
         if before and before.text.encode() != before.data:
             lines.append(f"Binary files {a} and {b} differ\n")
@@ -113,7 +116,9 @@ class _Matcher(difflib.SequenceMatcher[str]):
         super().__init__(None, old[head : len(old) - tail], new[head : len(new) - tail])
 
     def get_matching_blocks(self) -> list[difflib.Match]:
-        head, tail, (old, new) = self._head, self._tail, self._sizes
+        head = self._head
+        tail = self._tail
+        (old, new) = self._sizes
         middle = [(a + head, b + head, size) for a, b, size in super().get_matching_blocks()[:-1]]
         return [
             difflib.Match(*block) for block in [(0, 0, head), *middle, (old - tail, new - tail, tail), (old, new, 0)]

@@ -101,7 +101,8 @@ class _File:
         for view in _PASSES:
             if view not in self._views:
                 self._views[view] = list(map(view, self._bare))
-            lines, pattern = self._views[view], [view(line.removeprefix(BOM)) for line in wanted]
+            lines = self._views[view]
+            pattern = [view(line.removeprefix(BOM)) for line in wanted]
             for position in range(max(start, last) if at_end else start, last + 1):
                 if lines[position] == pattern[0] and lines[position : position + len(pattern)] == pattern:
                     return position

@@ -26,7 +26,7 @@ UNATTENDED = {
 def command_environment(host: Host, call_id: str) -> dict[str, str]:
     ids = {
         "CODEX_THREAD_ID": host.stage.ids["threadId"],
-        "CODEX_SESSION_ID": host.toolkit.session_id,
+        "CODEX_SESSION_ID": host.tool_state.session_id,
         "CODEX_TOOL_CALL_ID": call_id,
     }
     return inherited(host.config.values.shell_environment_policy) | UNATTENDED | ids

@@ -24,7 +24,7 @@ from appserver.tools.shell.policy import Ruling, judge, looks_denied, offers_rer
 from appserver.tools.shell.rules import allow_prefix, load_rules
 from appserver.tools.shell.script import SHELLS, read_script
 from appserver.tools.shell.session import Session, command_item
-from appserver.tools.tool import Action, Call, Output, Report, Tool, ToolError
+from appserver.tools.tool import Action, Output, Report, Tool, ToolCall, ToolError
 
 MAX_SESSIONS = 64
 MAX_COMMAND = 120 << 10  # Linux takes no argument over 128 KiB, and we may add to it.
@@ -73,17 +73,18 @@ class ExecCommand(Tool):
             raise ToolError(f"A command must be under {MAX_COMMAND >> 10} KiB, and hold no NUL character.")
         return command
 
-    async def run(self, host: Host, call: Call) -> Output | Report:
-        sessions = host.toolkit.sessions
+    async def run(self, host: Host, call: ToolCall) -> Output | Report:
+        sessions = host.tool_state.sessions
         workdir = os.path.normpath(os.path.join(host.settings.cwd, self.workdir))
         item = command_item(call.id, self._argv(host, self.cmd), workdir)
         ruling = self._judge(host)
-        if offers_rerun(host.settings) and self._grant(item, fenced=False) in host.toolkit.grants:
+        if offers_rerun(host.settings) and self._grant(item, fenced=False) in host.tool_state.grants:
             ruling = ruling._replace(fenced=False)  # Its rerun is granted, and running it twice could do harm.
         _make_room(sessions)
         session = Session(host, call, item, self.tty)
         if not ruling.ask:
-            item["source"], item["processId"] = "unifiedExecStartup", str(session.id)
+            item["source"] = "unifiedExecStartup"
+            item["processId"] = str(session.id)
         host.stage.start(item)
         try:
             report = await self._attempt(host, session, ruling)
@@ -112,9 +113,10 @@ class ExecCommand(Tool):
         argv = self._argv(host, with_apply_patch(self.cmd))
         terminal = TERMINAL if self.tty else None
         launching = sandbox.launch(argv, item["cwd"], env, fence, merge=True, terminal=terminal)
-        item["source"], item["processId"] = "unifiedExecStartup", str(session.id)
+        item["source"] = "unifiedExecStartup"
+        item["processId"] = str(session.id)
         session.start(launching, escalated=settings.permissions.fenced and not ruling.fenced)
-        host.toolkit.sessions[session.id] = session
+        host.tool_state.sessions[session.id] = session
         waiting = max(250, min(self.yield_time_ms, 30_000))
         return await session.collect(waiting, output_budget(host, self.max_output_tokens))
 
@@ -135,12 +137,13 @@ class ExecCommand(Tool):
             rules = load_rules(*host.config.layer_folders)
         except ValueError as error:
             raise ToolError(f"No command can run until the user mends their rules: {error}") from None
-        permissions, cwd = host.settings.permissions, host.settings.cwd
+        permissions = host.settings.permissions
+        cwd = host.settings.cwd
         have_sandbox = not permissions.fenced or bool(sandbox.find_bwrap(access_rules(permissions, cwd)))
         escalate = self.sandbox_permissions == "require_escalated"
         return judge(self._argv(host, self.cmd), escalate, host.settings, rules, have_sandbox)
 
-    async def _seek_approval(self, host: Host, call: Call, item: CommandExecution, ruling: Ruling) -> None:
+    async def _seek_approval(self, host: Host, call: ToolCall, item: CommandExecution, ruling: Ruling) -> None:
         prefix = proposed_rule(self._argv(host, self.cmd), self.prefix_rule)
         amendment = {"acceptWithExecpolicyAmendment": {"execpolicy_amendment": prefix}}
         reason = "\n".join(filter(None, (self.justification, ruling.reason))) or None

@@ -51,7 +51,8 @@ def judge(argv: list[str], escalate: bool, settings: Settings, rules: list[Rule]
     if not prompt and _allowed(argv, [rule for rule in rules if rule.decision == "allow"]):
         return Ruling(ask=False, fenced=False)
 
-    fenced, destructive = settings.permissions.fenced, any(map(is_destructive, commands))
+    fenced = settings.permissions.fenced
+    destructive = any(map(is_destructive, commands))
     if not may_ask(settings, "sandbox_approval"):
         if escalate:
             raise ToolError("Refused: approvals are off, so `require_escalated` is not available. Run it without.")

@@ -67,7 +67,8 @@ def _rule(call: ast.Call) -> Rule:
         fields = {name: ast.literal_eval(value) for name, value in given.items()}
     except (ValueError, TypeError, RecursionError):
         raise ValueError(f"line {call.lineno}: arguments must be literal strings and lists") from None
-    pattern, decision = fields.get("pattern"), fields.get("decision", "allow")
+    pattern = fields.get("pattern")
+    decision = fields.get("decision", "allow")
     choices = [word if isinstance(word, list) else [word] for word in pattern] if isinstance(pattern, list) else []
     if not choices or not all(isinstance(word, str) for words in choices for word in words):
         raise ValueError(f"line {call.lineno}: `pattern` must be a list of words, or of lists of words")

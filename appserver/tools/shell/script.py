@@ -71,7 +71,8 @@ def _tokens(text: str) -> Iterator[tuple[str, str]]:
     """Each one's kind and text. A here-document is one token, after the line that opens it."""
     position, openers = 0, []
     while token := _TOKEN.match(text, position):
-        kind, position = token.lastgroup or "", token.end()
+        kind = token.lastgroup or ""
+        position = token.end()
         yield kind, token[kind]
         if kind == "heredoc":
             openers.append(token)

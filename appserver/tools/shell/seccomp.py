@@ -17,10 +17,15 @@ _MACHINES = {"x86_64": (0xC000003E, 41, 53), "aarch64": (0xC00000B7, 198, 199), 
 _IO_URING_SETUP = 425  # A ring can open sockets without the system call.
 _X32 = 0x40000000
 
-_LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
+_LOAD = 0x20
+_AND = 0x54
+_IF_EQUAL = 0x15
+_IF_AT_LEAST = 0x35
+_RETURN = 0x06
 _NUMBER, _ARCH, _FAMILY, _TYPE = 0, 4, 16, 24  # Offsets in `struct seccomp_data`.
 _WITHOUT_FLAGS = 0xF
-_ALLOW, _REFUSE = 0x7FFF0000, 0x00050000 | errno.EPERM
+_ALLOW = 0x7FFF0000
+_REFUSE = 0x00050000 | errno.EPERM
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ from appserver.tools.budget import Budget
 from appserver.tools.host import Host
 from appserver.tools.shell.output import HeadAndTail
 from appserver.tools.shell.script import command_actions
-from appserver.tools.tool import Call, Report
+from appserver.tools.tool import Report, ToolCall
 
 KEPT = 1 << 20
 STREAMED = 8 << 20
@@ -47,7 +47,7 @@ def command_item(call_id: str, argv: list[str], workdir: str) -> CommandExecutio
 class Session:
     """Its item completes once the command has exited and the call that started it has let go."""
 
-    def __init__(self, host: Host, call: Call, item: CommandExecution, tty: bool) -> None:
+    def __init__(self, host: Host, call: ToolCall, item: CommandExecution, tty: bool) -> None:
         self.id = next(_ids)
         self.call = call
         self.item = item
@@ -57,14 +57,18 @@ class Session:
         self.exited = anyio.Event()
         self.exited.set()
         self._held = True
-        self._stage, self._tasks, self._provider = host.stage, host.toolkit.tasks, host.provider
+        self._stage = host.stage
+        self._tasks = host.tool_state.tasks
+        self._provider = host.provider
         self._whole = HeadAndTail(KEPT)
         self._unread = HeadAndTail(KEPT)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._scope = anyio.CancelScope()
 
     def start(self, launching: AbstractAsyncContextManager[Process], escalated: bool) -> None:
-        self.escalated, self.exited, self._scope = escalated, anyio.Event(), anyio.CancelScope()
+        self.escalated = escalated
+        self.exited = anyio.Event()
+        self._scope = anyio.CancelScope()
         self._tasks.start_soon(self._live, launching, self.exited)
 
     def release(self) -> None:
@@ -81,7 +85,8 @@ class Session:
         began = now_ms()
         with anyio.move_on_after(milliseconds / 1000):
             await self.exited.wait()
-        unread, self._unread = self._unread, HeadAndTail(KEPT)
+        unread = self._unread
+        self._unread = HeadAndTail(KEPT)
         text = budget.fit(self._provider.without_key(unread.text()), unread.size, unread.lines)
         over = self.exited.is_set()
         state = f"exited with code {self.item['exitCode']}" if over else f"running with session ID {self.id}"
@@ -125,7 +130,8 @@ class Session:
         if not exited.is_set():
             exited.set()
             item = self.item
-            item["status"], item["exitCode"] = "failed" if code else "completed", code
+            item["status"] = "failed" if code else "completed"
+            item["exitCode"] = code
             item["aggregatedOutput"] = self._provider.without_key(self._whole.text()) or None
             item["durationMs"] = now_ms() - began
             self._complete()

@@ -12,7 +12,7 @@ from appserver.tools.approvals import Approval, approve, may_ask
 from appserver.tools.budget import output_budget
 from appserver.tools.host import Host
 from appserver.tools.shell.session import Session
-from appserver.tools.tool import Call, Report, Tool, ToolError
+from appserver.tools.tool import Report, Tool, ToolCall, ToolError
 
 CTRL_C = "\x03"
 WRITE_SECONDS = 10
@@ -33,8 +33,8 @@ class WriteStdin(Tool):
     def available(cls, host: Host) -> bool:
         return host.config.values.feature("shell_tool")
 
-    async def run(self, host: Host, call: Call) -> Report:
-        if not (session := host.toolkit.sessions.get(self.session_id)):
+    async def run(self, host: Host, call: ToolCall) -> Report:
+        if not (session := host.tool_state.sessions.get(self.session_id)):
             raise ToolError(f"There is no session {self.session_id}. It has ended; start the command again.")
         if self.chars and not session.exited.is_set():
             await self._type(host, call, session)
@@ -42,10 +42,10 @@ class WriteStdin(Tool):
         budget = output_budget(host, self.max_output_tokens)
         report = await session.collect(max(least, min(self.yield_time_ms, most)), budget)
         if report.finished:
-            host.toolkit.sessions.pop(session.id, None)
+            host.tool_state.sessions.pop(session.id, None)
         return report
 
-    async def _type(self, host: Host, call: Call, session: Session) -> None:
+    async def _type(self, host: Host, call: ToolCall, session: Session) -> None:
         if not session.tty and self.chars != CTRL_C:
             raise ToolError("This session has no stdin. Start the command again with `tty: true` to type into it.")
         if session.escalated and self.chars != CTRL_C:
@@ -61,11 +61,12 @@ class WriteStdin(Tool):
         if writing.cancelled_caught:
             raise ToolError("The command is not reading its input, and got only part of it.")
 
-    async def _seek_approval(self, host: Host, call: Call, session: Session) -> None:
+    async def _seek_approval(self, host: Host, call: ToolCall, session: Session) -> None:
         """What is typed into a terminal outside the sandbox runs outside it too."""
         if not may_ask(host.settings, "sandbox_approval"):
             raise ToolError("Refused: this terminal is outside the sandbox, and approvals are off.")
-        item, reason = session.item, f"Type {self.chars!r} into a terminal that is outside the sandbox."
+        item = session.item
+        reason = f"Type {self.chars!r} into a terminal that is outside the sandbox."
         shared = {"approvalId": new_id(), "cwd": item["cwd"]}
         action = shared | {"type": "writeStdin", "processId": str(session.id), "stdin": self.chars}
         params: Json = {

@@ -40,6 +40,9 @@ class Terminal:
             case "error" if params["willRetry"]:
                 error = params["error"]
                 self.note(f"{error['message']} {error.get('additionalDetails') or ''}".rstrip())
+            case "hook/completed" if (run := params["run"])["status"] != "completed":
+                reasons = (entry["text"] for entry in run["entries"] if entry["kind"] != "context")
+                self.note(": ".join([f"hook {run['eventName']} {run['status']}", *reasons]))
             case "turn/completed":
                 self._end_line()
 

@@ -37,7 +37,8 @@ async def all_turns(manager: Manager, rollout: Rollout) -> list[Turn]:
 
 
 def turns_page(rollout: Rollout, running: str | None, params: TurnsPageParams, cursor: str | None = None) -> TurnsPage:
-    history, scope = rollout.fold.history, rollout.header.id
+    history = rollout.fold.history
+    scope = rollout.header.id
     step = 1 if params.sort_direction == "asc" else -1
     start = history.position(*read_cursor(cursor, scope, str)) if cursor else None
     if cursor and start is None:
@@ -52,7 +53,8 @@ def turns_page(rollout: Rollout, running: str | None, params: TurnsPageParams, c
 
 
 def items_page(rollout: Rollout, params: ItemsListParams) -> ItemsPage:
-    size, scope = page_size(params.limit), rollout.header.id
+    size = page_size(params.limit)
+    scope = rollout.header.id
     places = list(itertools.islice(_places(rollout, params), size + 1))
     data: list[ItemEntry] = [
         {
@@ -73,7 +75,8 @@ def items_page(rollout: Rollout, params: ItemsListParams) -> ItemsPage:
 
 def backwards_cursors(rollout: Rollout) -> BackwardsCursors:
     """They point at the newest turn and the newest item."""
-    turns, scope = rollout.fold.history.turns, rollout.header.id
+    turns = rollout.fold.history.turns
+    scope = rollout.header.id
     if rollout.header.mode == "legacy":
         return {"turnsBackwardsCursor": None, "itemsBackwardsCursor": None}
     items = (make_cursor(scope, turn.id, item_id) for turn in turns.walk(step=-1) for item_id in reversed(turn.items))
@@ -85,7 +88,8 @@ def backwards_cursors(rollout: Rollout) -> BackwardsCursors:
 
 def _places(rollout: Rollout, params: ItemsListParams) -> Iterator[tuple[StoredTurn, str]]:
     """Each item's turn and id, from the cursor on."""
-    history, start = rollout.fold.history, _start(rollout, params)
+    history = rollout.fold.history
+    start = _start(rollout, params)
     step = 1 if params.sort_direction == "asc" else -1
     origin = history.position(start.turn_id) if start else None
     turns: Iterable[StoredTurn] = history.turns.walk(origin, step)
@@ -106,7 +110,8 @@ def _start(rollout: Rollout, params: ItemsListParams) -> Start | None:
         start = Start(params.turn_id, cursor["itemId"], after=True)
         unknown = RpcError("cursor.itemId does not identify an item in the requested history scope", INVALID_PARAMS)
     elif cursor:
-        start, unknown = Start(*read_cursor(cursor, rollout.header.id, str, str)), bad_cursor(cursor)
+        start = Start(*read_cursor(cursor, rollout.header.id, str, str))
+        unknown = bad_cursor(cursor)
     else:
         return None
     if not (turn := rollout.fold.history.find(start.turn_id)) or start.item_id not in turn.items:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Toolkit:
+class ToolState:
     session_id: str  # The id of the root thread.
     tasks: TaskGroup  # It ends with the thread, and so does every process in it.
     dynamic_offers: list[Offer]

@@ -11,7 +11,7 @@ _MAX_NAME = 64
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
-class Toolbox:
+class FlatTools:
     """Hosted tools are left out: only OpenAI can run them."""
 
     def __init__(self, tools: Sequence[Json]) -> None:
@@ -35,7 +35,8 @@ class Toolbox:
             while len(flat) > _MAX_NAME or flat in self._original:
                 checksum = zlib.crc32(repr(key).encode(), checksum)
                 flat = f"{stem[: _MAX_NAME - 9]}_{checksum:08x}"
-            self._flat[key], self._original[flat] = flat, key
+            self._flat[key] = flat
+            self._original[flat] = key
         return self._flat[key]
 
     def offers(self, flat: str) -> bool:
