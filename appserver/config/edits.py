@@ -9,7 +9,7 @@ from typing import Any
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
-from appserver.config.layers import ConfigError, ConfigSource, merged, read_table, split_key
+from appserver.config.layers import Config, ConfigError, ConfigSource, lookup, merged, read_table, split_key
 from appserver.protocol.config import ConfigEdit
 from appserver.protocol.errors import RpcError
 from appserver.support.files import locked, read_text, replacing
@@ -35,7 +35,7 @@ def edit_config(source: ConfigSource, edits: Sequence[ConfigEdit], expected_vers
             for edit in edits:
                 text = _edited(text, edit)
             table = tomllib.loads(text)
-            source.load(user=table)
+            _check_servers(source.load(user=table), read_table(path), table)
         except ConfigError as error:
             raise refusal("configValidationError", f"Invalid configuration: {error.cause}") from None
         except ValueError as error:
@@ -44,6 +44,14 @@ def edit_config(source: ConfigSource, edits: Sequence[ConfigEdit], expected_vers
             file.write(codecs.BOM_UTF8 if before.startswith(codecs.BOM_UTF8) else b"")
             file.write((text.replace("\n", "\r\n") if b"\r\n" in before else text).encode())
     return digest(table)
+
+
+def _check_servers(config: Config, before: Json, after: Json) -> None:
+    """We would only fail to start such a server, but the reference would refuse the whole file."""
+    for name, server in config.values.mcp_servers.items():
+        changed = lookup(after, ("mcp_servers", name)) != lookup(before, ("mcp_servers", name))
+        if changed and not (server.command or server.url):
+            raise ValueError(f"`mcp_servers.{name}` needs `command` or `url`")
 
 
 def _edited(text: str, edit: ConfigEdit) -> str:

@@ -47,17 +47,17 @@ async def resume(call: Call, params: ThreadResumeParams) -> ThreadResumeResponse
     # Nothing waits from here on, so that the response and the events after it fit together.
     rollout = thread.rollout
     page = params.initial_turns_page
-    replay = thread.audience.replay
     response = cast(ThreadResumeResponse, {**_opened(call, thread, turns, params.replay), **backwards_cursors(rollout)})
     response["collaborationMode"] = thread.settings.collaboration_mode
     response["initialTurnsPage"] = turns_page(rollout, call.manager.running(thread.id), page) if page else None
     if params.replay:
-        response["replay"] = {"complete": not replay or replay.complete}
-    call.then(lambda: _catch_up(call, thread, replayed=bool(params.replay and replay)))
+        response["replay"] = {"complete": all(buffer.complete for buffer in thread.audience.replays)}
+    call.then(lambda: _catch_up(call, thread, replayed=bool(params.replay and thread.audience.replay)))
     if loaded_now:
         thread.announce_status()
         call.then(lambda: _warn(call, thread))
-        call.then(thread.goals.pursue)
+    thread.goals.held = False
+    call.then(thread.goals.pursue)
     return response
 
 

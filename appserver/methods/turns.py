@@ -39,7 +39,7 @@ async def start(call: Call, params: TurnStartParams) -> TurnStartResponse:
     before = thread.settings
     thread.settings = thread.settings.updated(params, thread.config)
     try:
-        given = inputs.tool_output(params.tool_output) if params.tool_output else _prompt(thread, params)
+        given = inputs.tool_output(thread, params.tool_output) if params.tool_output else _prompt(thread, params)
         turn = await thread.submit(inputs.with_additional(given, thread, params.additional_context), options)
     except RpcError:
         thread.settings = before

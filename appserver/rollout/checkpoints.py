@@ -30,26 +30,32 @@ class Checkpoint:
         if storage.size >= AT_UNLOAD:
             with contextlib.suppress(OSError, *MALFORMED):
                 checksum, _, data = self._path.read_bytes().partition(b"\n")
-                size, number, state = loads(data)
-                if size <= storage.size and int(checksum) == _checksum(data, header, storage, size):
+                size, number, modified, state = loads(data)
+                only_grown = size < storage.size or (size, modified) == (storage.size, _modified(storage))
+                if only_grown and int(checksum) == _checksum(data, header, storage, size):
                     return Folded(Fold.restored(header, state), size, number)
         return None
 
     def save(self, rollout: Rollout, least: int) -> None:
         """If it has grown by so many bytes since the last one."""
-        storage = rollout.storage
-        folded = rollout.folded
+        storage, folded = rollout.storage, rollout.folded
         if not folded or folded.size - rollout.checkpointed < least:
             return
-        if storage.read(folded.size - 1, 1) != b"\n":  # Its writer may be in the middle of this line.
-            return
-        with contextlib.suppress(OSError, *MALFORMED), replacing(self._path) as file:
-            data = dumps([folded.size, folded.number, folded.fold.state()])
-            file.write(b"%d\n%s" % (_checksum(data, folded.fold.header, storage, folded.size), data))
+        with contextlib.suppress(OSError, *MALFORMED):
+            if storage.read(folded.size - 1, 1) != b"\n":  # Its writer may be in the middle of this line.
+                return
+            data = dumps([folded.size, folded.number, _modified(storage), folded.fold.state()])
+            with replacing(self._path) as file:
+                file.write(b"%d\n%s" % (_checksum(data, rollout.header, storage, folded.size), data))
             rollout.checkpointed = folded.size
 
     def remove(self) -> None:
-        self._path.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            self._path.unlink()
+
+
+def _modified(storage: Storage) -> int | None:
+    return storage.path.stat().st_mtime_ns if storage.path else None
 
 
 def _checksum(data: bytes, header: Header, storage: Storage, size: int) -> int:

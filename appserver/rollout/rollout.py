@@ -40,6 +40,7 @@ class Rollout:
         self.header = header
         self.storage = storage
         self._owed = [] if storage.size else [header.to_record()]  # The file is made by the first append.
+        self._disturbed = False  # Another program has written to the file while we held it.
         if not (known and self._fold_from(known)):
             self._fold_from(Folded(Fold(header)))
 
@@ -70,8 +71,8 @@ class Rollout:
 
     @property
     def folded(self) -> Folded | None:
-        """None while the fold is ahead of the storage."""
-        return None if self._owed else Folded(self.fold, self.storage.size, self._number)
+        """None unless the fold is that of just what the storage holds."""
+        return None if self._owed or self._disturbed else Folded(self.fold, self.storage.size, self._number)
 
     def append(self, *records: Record) -> None:
         """Write and fold all of the records that this thread's level keeps, or raise StorageError and do neither."""
@@ -113,10 +114,12 @@ class Rollout:
         paginated = self.header.mode == "paginated"
         if not (encoded := [encode(record, timestamp, number, paginated) for number, record in numbered]):
             return []
+        end = self.storage.size
         try:
             start = self.storage.append(b"".join(encoded))
         except OSError as error:
             raise StorageError(error) from None
+        self._disturbed |= start not in (end, end + 1)  # One more if a torn line had to be ended.
         sizes = list(map(len, encoded))
         spans = list(zip(itertools.accumulate(sizes, initial=start), sizes, strict=False))[len(self._owed) :]
         self._owed = []

@@ -13,7 +13,7 @@ from appserver.support.jsons import Json
 class Summary(NamedTuple):
     thread: Thread  # Not loaded, without turns.
     read_state: ReadState
-    listed: bool  # Lists show only threads that have had a prompt.
+    listed: bool  # Lists show only threads that have had a prompt, or have a goal.
     base_ids: list[str]  # The rollouts that this one cannot do without.
     created_at: int  # These three are milliseconds, to sort by.
     updated_at: int
@@ -25,6 +25,8 @@ def summarize(rollout: Rollout) -> Summary:
     own_offset, base_ids = (rollout.own_offset, rollout.base_ids) if isinstance(rollout, StoredRollout) else (0, [])
     turns = (turn for turn in fold.history.turns if turn.offset >= own_offset)
     prompt = next((item for turn in turns for item in rollout.items(turn, turn.ids_of("userMessage"))), None)
+    objective = fold.goal["objective"] if fold.goal else ""  # A goal alone can drive a thread.
+    preview = prompt_text(prompt["content"]).strip() if prompt and prompt["type"] == "userMessage" else objective
     path = rollout.storage.path
     thread: Thread = {
         "id": header.id,
@@ -33,7 +35,7 @@ def summarize(rollout: Rollout) -> Summary:
         "parentThreadId": header.parent_id,
         "projectId": None,
         "name": fold.name,
-        "preview": prompt_text(prompt["content"]).strip() if prompt and prompt["type"] == "userMessage" else "",
+        "preview": preview,
         "ephemeral": path is None,
         "historyMode": header.mode,
         "modelProvider": fold.settings.get("provider", ""),
@@ -54,7 +56,7 @@ def summarize(rollout: Rollout) -> Summary:
         "gitInfo": header.git,
         "turns": [],
     }
-    listed = prompt is not None or (fold.history.had_prompt and not own_offset)
+    listed = bool(prompt or objective) or (fold.history.had_prompt and not own_offset)
     return Summary(thread, fold.read_state, listed, base_ids, header.created_ms, fold.updated_ms, fold.recency_ms)
 
 

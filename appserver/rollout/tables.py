@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from appserver.protocol.errors import RpcError
+from appserver.rollout.checkpoints import Checkpoint
 from appserver.rollout.layout import RolloutFile, find_folders, names_in
 from appserver.rollout.records import MALFORMED
 from appserver.rollout.rollout import Rollout
@@ -123,7 +124,10 @@ class Tables:
             changed = stamp != _file_stamp(prefix + name)
             if changed and (file := RolloutFile.at(name)) and (stamp is None or file.thread_id not in self._loaded):
                 whole &= self._read_file(folder, name) is not None
-        self._changes += [("delete from rollouts_1 where folder = ? and name = ?", (folder, name)) for name in known]
+        for name in known:  # It is gone, perhaps deleted by the reference, which knows nothing of checkpoints.
+            self._changes.append(("delete from rollouts_1 where folder = ? and name = ?", (folder, name)))
+            if file := RolloutFile.at(name):
+                Checkpoint(self._home, file.thread_id).remove()
         return whole
 
     def _read_file(self, folder: str, name: str) -> Summary | None:

@@ -10,6 +10,7 @@ from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
 
 LIMIT = 16 << 20
+CAUGHT_UP = LIMIT // 2  # Once full, it counts as full down to this, or a trickle would pass for keeping up.
 BATCH = 64 << 10
 ENVELOPE = 256  # What a delta's method and ids add to its text, roughly.
 
@@ -27,6 +28,7 @@ class Outbox:
     def __init__(self) -> None:
         self._entries: deque[bytes | Deltas] = deque()
         self._size = 0
+        self._behind = False
         self._closed = False
         self._filled = anyio.Event()
         self._overflowed = anyio.Event()
@@ -34,7 +36,7 @@ class Outbox:
 
     @property
     def full(self) -> bool:
-        return self._size > LIMIT and not self._closed
+        return self._behind and not self._closed
 
     def put(self, message: bytes) -> None:
         self._add(message, len(message))
@@ -60,9 +62,7 @@ class Outbox:
         while not self._entries and not self._closed:
             self._filled = anyio.Event()
             await self._filled.wait()
-        was_full = self.full
-        goal = self._size - BATCH
-        batch = []
+        goal, batch = self._size - BATCH, []
         while self._entries and self._size > goal:
             entry = self._entries.popleft()
             if isinstance(entry, Deltas):
@@ -72,7 +72,8 @@ class Outbox:
             else:
                 batch.append(entry)
                 self._size -= len(entry)
-        if was_full and not self.full:
+        if self._behind and self._size <= CAUGHT_UP:
+            self._behind = False
             self._relieved.set()
             self._relieved = anyio.Event()
         return batch
@@ -92,4 +93,5 @@ class Outbox:
     def _grow(self, size: int) -> None:
         self._size += size
         if self._size > LIMIT:
+            self._behind = True
             self._overflowed.set()

@@ -1,5 +1,6 @@
 """Listening on `unix://PATH` and `ws://HOST:PORT`."""
 
+import asyncio
 import contextlib
 import errno
 import ipaddress
@@ -8,6 +9,7 @@ import socket
 import sys
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import anyio
@@ -49,6 +51,7 @@ async def accept(listening: socket.socket, token: bytes | None, serve: Callable[
         except Exception:  # One client's fault must not end the others.
             log("error", "connection failed", exc_info=True)
 
+    asyncio.get_running_loop().set_exception_handler(_report)
     # The listener gets a copy, so the address stays ours until every thread is closed and a successor can have them.
     async with await SocketListener.from_socket(listening.dup()) as listener, anyio.create_task_group() as clients:
         print(f"listening on: {_url(listening)}", file=sys.stderr, flush=True)
@@ -59,6 +62,12 @@ async def accept(listening: socket.socket, token: bytes | None, serve: Callable[
                 # Such as too many open files, which passes when clients leave. The logger would need some to load.
                 print(f"cannot accept a connection: {error.__cause__ or error}", file=sys.stderr)
                 await anyio.sleep(ACCEPT_PAUSE_SECONDS)
+
+
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """anyio wakes a wait on a unix socket even if that has just been cancelled, which is harmless but noisy."""
+    if not isinstance(context.get("exception"), asyncio.InvalidStateError):
+        loop.default_exception_handler(context)
 
 
 def _url(listening: socket.socket) -> str:

@@ -46,6 +46,11 @@ class Audience:
         return found
 
     @property
+    def replays(self) -> list[ReplayBuffer]:
+        """Those of the running turns that its subscribers hear: its own, and its sub-agents'."""
+        return [heard.replay for heard in self._clients.audiences.values() if heard.replay and self in heard.lineage]
+
+    @property
     def flags(self) -> list[ActiveFlag]:
         return sorted(set(self._flags))
 
@@ -53,7 +58,8 @@ class Audience:
         """Nothing here waits, so there is no gap and no repeat between the replay and what follows live."""
         self.subscribers.add(connection)
         owed = {key: q for key, q in self._clients.questions.items() if self in q.audience.lineage}
-        for event in self.replay.events if replay and self.replay else ():
+        missed = [event for buffer in self.replays for event in buffer.events] if replay else []
+        for event in missed:
             if isinstance(event, Deltas):
                 connection.notify_delta(event.stream, event.text, event.size)
             elif event.request_id is None:

@@ -61,9 +61,10 @@ def reminder(goal: Goal) -> Input:
 
 class Goals:
     def __init__(self, thread: "Thread") -> None:
-        self.held = False  # By an interrupt, until the next turn or change of goal.
+        self.held = False  # By an interrupt, until the next turn, resume or change of goal.
         self._thread = thread
         self._charged: str | None = None  # The last turn that worked while the goal was active.
+        self._paid_up = False  # That turn has ended the goal, and is charged no more tokens.
         self._empty_turns = 0
 
     @property
@@ -81,17 +82,19 @@ class Goals:
 
     def change(self, params: GoalSetParams, fresh: bool = False) -> Goal:
         if self.goes_on and self._thread.turn:
-            self._charged = self._thread.turn.id
+            self._charge(self._thread.turn)
         return self._store(changed(None if fresh else self.current, params))
 
     def spend(self, turn: "Turn", usage: Usage) -> None:
-        """A turn that began to work for the goal is charged to its end, unless the goal is paused."""
-        self._charged = turn.id if self.goes_on else self._charged
-        if (goal := self.current) and self._charged == turn.id and goal["status"] != "paused":
+        """The turn that passes the budget is charged to its end, and one that ends the goal up to that response."""
+        if self.goes_on:
+            self._charge(turn)
+        if (goal := self.current) and self._charged == turn.id and goal["status"] != "paused" and not self._paid_up:
             spent = max(0, usage.input - usage.cached) + usage.output
             after = self._store(_checked({**goal, "tokensUsed": goal["tokensUsed"] + spent}))
             if (goal["status"], after["status"]) == ("active", "budgetLimited"):
                 turn.brief([prompts.GOAL_SPENT])
+            self._paid_up = goal["status"] not in ("active", "budgetLimited")
 
     def conclude(self, turn: "Turn", ended: wire.Turn) -> None:
         if not self.current or turn.kind != "regular" or not (self.goes_on or self._charged == turn.id):
@@ -116,6 +119,9 @@ class Goals:
 
         if self.goes_on:
             self._thread.tasks.start_soon(proceed)
+
+    def _charge(self, turn: "Turn") -> None:
+        self._charged, self._paid_up = turn.id, False
 
     def _store(self, goal: Goal) -> Goal:
         thread = self._thread

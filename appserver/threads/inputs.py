@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, cast
 
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.protocol.items import FunctionCallOutput, UserInput, UserMessage, prompt_text
-from appserver.protocol.responses import fault_in_given, message
+from appserver.protocol.responses import fault_in_given, message, text_of
 from appserver.protocol.turns import AdditionalContext, ToolOutput
 from appserver.support.clock import new_id
 from appserver.support.files import read_text
 from appserver.support.images import data_url
 from appserver.support.jsons import Json, without_nulls
 from appserver.support.text import cut_middle, fingerprint
+from appserver.tools.budget import fitted, output_budget
 
 if TYPE_CHECKING:
     from appserver.threads.thread import Thread
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 MAX_CHARS = 1 << 20
 MAX_ADDITIONAL = 4000
 MAX_SKILL = 256 << 10
+ADDITIONAL = "+"  # Starts the name of an entry among the fingerprints of a briefing.
 
 
 @dataclass
@@ -36,9 +38,7 @@ class Input:
 
 
 def user_message(content: list[UserInput], client_id: str | None = None) -> UserMessage:
-    if (size := sum(len(part["text"]) for part in content if part["type"] == "text")) > MAX_CHARS:
-        data = {"input_error_code": "input_too_large", "max_chars": MAX_CHARS, "actual_chars": size}
-        raise RpcError(f"Input exceeds the maximum length of {MAX_CHARS} characters.", INVALID_PARAMS, data)
+    _check_size(sum(len(part["text"]) for part in content if part["type"] == "text"))
     for part in content:
         if part["type"] == "text":
             part.setdefault("text_elements", [])
@@ -54,27 +54,41 @@ def prompt(thread: "Thread", content: list[UserInput], client_id: str | None = N
     return Input([*said, *(_skill(name, path) for path, name in _skills(thread, content).items())], item)
 
 
-def tool_output(given: ToolOutput) -> Input:
+def tool_output(thread: "Thread", given: ToolOutput) -> Input:
     fields = {"name": given["name"], "namespace": given.get("namespace"), "output": given["output"]}
     stored = {"type": "function_call_output", **without_nulls(fields)}
     if not given["name"].strip():
         raise RpcError("invalid `toolOutput`: `name` must not be empty")
     if fault := fault_in_given(stored):
         raise RpcError(f"invalid `toolOutput`: {fault}")
+    _check_size(len(text := text_of(output := stored["output"])))
+    if len(text.encode()) > output_budget(thread).size:
+        stored["output"] = fitted(thread, [{"text": text}] if isinstance(output, str) else output)
     return Input([stored], cast(FunctionCallOutput, {"type": "functionCallOutput", "id": new_id(), **fields}))
 
 
 def with_additional(given: Input, thread: "Thread", entries: dict[str, AdditionalContext] | None) -> Input:
-    """Put ahead of the input each entry that differs from what the model last had under its key."""
-    ahead = []
+    """Put ahead of the input each entry that the input before it did not have, or had otherwise."""
+    before = thread.rollout.fold.context.briefing
+    if thread.turn:
+        for waiting in thread.turn.inbox.waiting:
+            before = before | waiting.given.told
+    now, ahead = {name: "" for name in before if name.startswith(ADDITIONAL)}, []
     for key, entry in sorted((entries or {}).items()):
         role, tag = ("developer", key) if entry["kind"] == "application" else ("user", f"external_{key}")
         text = f"<{tag}>{cut_middle(entry['value'], MAX_ADDITIONAL)}</{tag}>"
-        if thread.rollout.fold.context.briefing.get(f"+{key}") != fingerprint(text):
-            given.told[f"+{key}"] = fingerprint(text)
+        now[ADDITIONAL + key] = fingerprint(text)
+        if before.get(ADDITIONAL + key) != fingerprint(text):
             ahead.append(message(role, text))
+    given.told = {name: mark for name, mark in now.items() if before.get(name) != mark}
     given.context[:0] = ahead
     return given
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_CHARS:
+        data = {"input_error_code": "input_too_large", "max_chars": MAX_CHARS, "actual_chars": size}
+        raise RpcError(f"Input exceeds the maximum length of {MAX_CHARS} characters.", INVALID_PARAMS, data)
 
 
 def _part(part: UserInput, cwd: str) -> Json:

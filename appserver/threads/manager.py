@@ -17,6 +17,7 @@ from appserver.rollout.rollout import Rollout
 from appserver.rollout.store import Store
 from appserver.rollout.summary import Summary, summarize
 from appserver.rpc.connection import Connection
+from appserver.support.log import log
 from appserver.support.tasks import gather
 from appserver.threads.clients import Clients
 
@@ -125,7 +126,7 @@ class Manager:
                     thread.broadcast("thread/closed")
             decided.set()
             if thread.closing:  # Outside the lock, as no turn may wait for the index.
-                await anyio.to_thread.run_sync(self.store.cache, [thread.rollout])
+                await self._cache([thread])
 
         decided = anyio.Event()
         self.tasks.start_soon(unload)
@@ -146,7 +147,13 @@ class Manager:
     async def close(self) -> None:
         self.interrupt_all()
         await gather(lambda thread: thread.close(), threads := list(self.loaded.values()))
-        await anyio.to_thread.run_sync(self.store.cache, [thread.rollout for thread in threads])
+        await self._cache(threads)
+
+    async def _cache(self, unloaded: list["Thread"]) -> None:
+        try:
+            await anyio.to_thread.run_sync(self.store.cache, [thread.rollout for thread in unloaded])
+        except Exception:  # No cache is worth the other threads.
+            log("error", "the caches could not be brought up to date", exc_info=True)
 
     def _reconsider_children(self, parent: "Thread") -> None:
         for thread in self.loaded.values():

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from appserver.config.layers import Config, ConfigError, ConfigSource
-from appserver.config.providers import BUILT_IN, find_provider
+from appserver.config.providers import find_provider
 from appserver.config.settings import Settings, absolute_cwd, opening_settings
 from appserver.hooks.discovery import Declared
 from appserver.protocol.errors import RpcError
@@ -33,6 +33,5 @@ def set_up(source: ConfigSource, params: OpenParams, stored: Json) -> Setup:
 
 def open_provider(config: Config, provider_id: str) -> Provider:
     if not (found := find_provider(config.values, provider_id)):
-        known = ", ".join(dict.fromkeys([*BUILT_IN, *config.values.model_providers]))
-        raise ConfigError(f"Model provider `{provider_id}` not found. Set `model_provider` to one of: {known}")
+        raise ConfigError(f"Model provider `{provider_id}` not found")
     return make_provider(provider_id, found, config.values, config.home)

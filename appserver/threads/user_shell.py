@@ -1,13 +1,18 @@
 """A command that the user typed. It runs unfenced and unasked, and the model is told what came of it."""
 
 import contextlib
+from collections.abc import Callable
 from functools import partial
 
+import anyio
+
 from appserver.protocol.responses import message
+from appserver.rollout.records import response_item
 from appserver.rollout.rollout import StorageError
 from appserver.support.clock import new_id
 from appserver.support.jsons import Json
 from appserver.support.process import user_shell
+from appserver.support.text import truncated
 from appserver.threads.inputs import Input
 from appserver.threads.loop import converse
 from appserver.threads.thread import Thread
@@ -30,34 +35,44 @@ async def run_for_user(thread: Thread, script: str, milliseconds: int) -> None:
 
 async def _alone(turn: Turn, script: str, milliseconds: int) -> None:
     turn.worked = True
-    turn.remember(await _run(turn, script, milliseconds))
-    if turn.inbox.waiting:  # A prompt has joined the turn meanwhile.
+    await _run(turn, script, milliseconds, turn.remember)
+    if any(entry.given.item for entry in turn.inbox.waiting):  # A prompt has joined the turn meanwhile.
         await converse(turn)
 
 
 async def _beside(turn: Turn, script: str, milliseconds: int) -> None:
-    outcome = await _run(turn, script, milliseconds)
+    rollout = turn.thread.rollout
+
+    def tell(outcome: Json) -> None:
+        if turn.id in rollout.fold.history.reverted:
+            return
+        try:
+            turn.thread.inject(Input([outcome]))
+        except StorageError:
+            rollout.append_or_owe(response_item(outcome))
+
     with contextlib.suppress(StorageError):  # The thread's next write reports it.
-        turn.thread.inject(Input([outcome]))
+        await _run(turn, script, milliseconds, tell)
 
 
-async def _run(turn: Turn, script: str, milliseconds: int) -> Json:
+async def _run(turn: Turn, script: str, milliseconds: int, tell: Callable[[Json], None]) -> None:
+    """`tell` gets the message for the model, however the command ends."""
     argv = [user_shell(), "-lc" if turn.config.values.allow_login_shell else "-c", script]
     item = command_item(new_id(), argv, turn.settings.cwd)
-    sessions = turn.tool_state.sessions
     item["source"] = "userShell"
     session = Session(turn, ToolCall(item["id"], None, "exec_command", {"cmd": script}), item, tty=False)
-    env = command_environment(turn, item["id"])
     turn.stage.start(item)
+    session.start(launch(argv, item["cwd"], command_environment(turn, item["id"]), None, merge=True), escalated=True)
+    turn.tool_state.sessions[session.id] = session  # So that it can be ended as a background terminal.
     try:
-        session.start(launch(argv, item["cwd"], env, None, merge=True), escalated=True)
-        sessions[session.id] = session  # So that it can be ended as a background terminal.
-        report = await session.collect(milliseconds, output_budget(turn))
+        with anyio.move_on_after(milliseconds / 1000):
+            await session.exited.wait()
     finally:
-        if timed_out := not session.exited.is_set():
+        if cut_short := not session.exited.is_set():
             await session.kill()
         session.release()
-        sessions.pop(session.id, None)
-    ending = "was ended, as its time was up" if timed_out else f"exited with code {item['exitCode']}"
-    told = f"The user ran this, and it {ending}:\n{script}\nOutput:\n{report.result}"
-    return message("user", f"<user_shell_command>\n{told}\n</user_shell_command>")
+        turn.tool_state.sessions.pop(session.id, None)
+        ending = "was ended before it had finished" if cut_short else f"exited with code {item['exitCode']}"
+        output = truncated(item["aggregatedOutput"] or "", output_budget(turn).size)
+        told = f"The user ran this, and it {ending}:\n{script}\nOutput:\n{output}"
+        tell(message("user", f"<user_shell_command>\n{told}\n</user_shell_command>"))

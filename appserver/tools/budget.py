@@ -5,7 +5,7 @@ from typing import NamedTuple
 from appserver.providers.catalog import is_known
 from appserver.support.jsons import Json
 from appserver.support.text import BYTES_PER_TOKEN, cut_middle, tokens, truncated, truncation_notice
-from appserver.tools.host import Host
+from appserver.tools.host import Configured
 
 
 class Budget(NamedTuple):
@@ -21,7 +21,7 @@ class Budget(NamedTuple):
         return truncation_notice(size, lines) + cut_middle(text, self.size, marker)
 
 
-def output_budget(host: Host, asked_tokens: int | None = None) -> Budget:
+def output_budget(host: Configured, asked_tokens: int | None = None) -> Budget:
     """A model that we do not know may have a small window."""
     known = is_known(host.settings.model)
     cap = host.config.values.tool_output_token_limit
@@ -32,7 +32,7 @@ def output_budget(host: Host, asked_tokens: int | None = None) -> Budget:
     return Budget(BYTES_PER_TOKEN * cap, in_chars=not known)
 
 
-def fitted(host: Host, parts: list[Json]) -> str | list[Json]:
+def fitted(host: Configured, parts: list[Json]) -> str | list[Json]:
     """Text and image parts as one output. The texts share a budget, with a fifth more for their framing."""
     left = output_budget(host).size * 6 // 5
     kept = []

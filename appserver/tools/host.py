@@ -72,13 +72,15 @@ class Judgement(NamedTuple):
     reason: str
 
 
-class Host(Protocol):
+class Configured(Protocol):
     @property
     def config(self) -> Config: ...
 
     @property
     def settings(self) -> Settings: ...
 
+
+class Host(Configured, Protocol):
     @property
     def provider(self) -> Provider: ...
 

@@ -66,3 +66,8 @@ def test_a_file_that_can_be_read_can_be_edited_whatever_ends_its_lines(rig, clie
     config = client.ask("config/read")["config"]
     unset = {"writable_roots": [], "exclude_slash_tmp": False, "exclude_tmpdir_env_var": False}
     assert (config["model"], config["sandbox_workspace_write"]) == ("b", {"network_access": True} | unset)
+
+
+def test_a_server_without_a_command_is_not_written(client):
+    edit = {"keyPath": "mcp_servers.x.enabled", "value": False, "mergeStrategy": "upsert"}
+    assert "needs `command` or `url`" in refusal(client, "config/value/write", **edit)[1]

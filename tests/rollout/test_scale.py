@@ -83,6 +83,32 @@ def test_a_thread_that_was_closed_cleanly_is_listed_and_resumed_without_being_re
     assert client.turns(thread) == shown and context(rig, client, thread) == ["question", "summary"]
 
 
+@pytest.mark.parametrize("change", ["appended while loaded", "rewritten in place"])
+def test_a_checkpoint_hides_nothing_that_another_program_wrote(rig, client, change):
+    thread, _ = talk(client, "[one]")
+    client.ask("thread/goal/set", threadId=thread, objective="[old]", status="paused")
+    path = path_of(client, thread)
+    if change == "appended while loaded":
+        with path.open("a") as file:
+            file.write(path.read_text().splitlines(keepends=True)[-1].replace("[old]", "[new]"))
+    rig.model.will(say("word " * 100_000))
+    client.turn(thread, "[two]")
+    client = restart(rig, client)
+    if change == "rewritten in place":
+        path.write_text(path.read_text().replace("[old]", "[new]"))
+    assert client.ask("thread/goal/get", threadId=thread)["goal"]["objective"] == "[new]"
+
+
+def test_the_checkpoint_of_a_rollout_that_another_program_deleted_goes_too(rig, client):
+    rig.model.will(say("word " * 100_000))
+    thread, _ = talk(client, "one")
+    path, checkpoint = path_of(client, thread), rig.home / "appserver/checkpoints" / thread
+    client = restart(rig, client)
+    assert checkpoint.exists()
+    path.unlink()
+    assert listed(client) == [] and not checkpoint.exists()
+
+
 def test_a_list_keeps_up_with_another_process(rig, client):
     writer = rig.start()
     first, second = writer.thread(), talk(writer, "second")[0]

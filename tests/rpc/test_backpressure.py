@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from appserver.rpc.outbox import Outbox
 from tests.support.rig import say, text
 from tests.support.steps import soon
 
@@ -39,3 +40,14 @@ def test_the_end_of_stdin_is_seen_behind_requests_that_cannot_be_read(rig, clien
     client.write(b"{oops\n" * 2000)
     client.process.stdin.close()
     assert client.process.wait(rig.timeout) == 0
+
+
+@pytest.mark.anyio
+async def test_an_outbox_stays_full_until_half_of_it_has_been_taken():
+    outbox = Outbox()
+    for _ in range(17):
+        outbox.put(bytes(1 << 20))
+    taken = 0
+    while outbox.full:
+        taken += len(await outbox.take())
+    assert taken == 9

@@ -13,7 +13,7 @@ from websockets.exceptions import InvalidStatus
 
 from tests.support.rig import message, response, say, sse, text
 from tests.support.sockets import Listening
-from tests.support.steps import answer, answers, hold, prompts, running, shell, soon
+from tests.support.steps import answer, answers, function, hold, prompts, running, shell, soon
 
 APPROVAL = "item/commandExecution/requestApproval"
 DELTA = "item/agentMessage/delta"
@@ -349,6 +349,21 @@ def test_a_client_that_stops_reading_is_dropped_and_the_others_lose_nothing(rig,
         stalled.finish(turn)
     for client in stalled, sharer:
         client.forget()
+
+
+def test_a_replay_has_the_running_turn_of_a_sub_agent_too(rig, server):
+    first, gate = server.connect(), threading.Event()
+    spawn = response(function("spawn_agent", {"message": "child"}, namespace="multi_agent_v1"))
+    rig.model.will(spawn)
+    rig.model.default = lambda body: say("ok") if b"PARENT" in body else say("half", gate, " done")
+    first.turn(thread := first.thread(), "PARENT")
+    child = first.until(lambda m: m.get("method") == DELTA and m["params"]["threadId"] != thread)["params"]
+    second = server.connect()
+    assert second.ask("thread/resume", threadId=thread, replay=True)["replay"] == {"complete": True}
+    gate.set()
+    second.finish(child["turnId"])
+    assert [event["turn"]["id"] for event in second.events("turn/started")] == [child["turnId"]]
+    assert streamed(second) == "half done"
 
 
 @on_both

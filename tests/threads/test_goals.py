@@ -108,3 +108,12 @@ def test_a_compaction_restates_the_goal_once(rig, client):
     client.ask("thread/goal/set", threadId=thread, objective="THE-AIM")
     reaches(client, "complete")
     assert [rig.model.saw(n).count("THE-AIM") for n in (2, 4)] == [3, 1]
+
+
+def test_a_goal_is_charged_up_to_the_response_that_completes_it_and_lists_its_thread(rig, client):
+    rig.model.will(response(call("update_goal", status="complete")[1], tokens=10), say("done", tokens=5000))
+    client.ask("thread/goal/set", threadId=(thread := client.thread()), objective="Sing")
+    client.expect("turn/completed")
+    assert client.ask("thread/goal/get", threadId=thread)["goal"]["tokensUsed"] == 10
+    client.close()
+    assert [listed["preview"] for listed in rig.start().ask("thread/list")["data"]] == ["Sing"]

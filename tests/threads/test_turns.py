@@ -3,6 +3,7 @@
 import base64
 import itertools
 import json
+import re
 import threading
 from pathlib import Path
 
@@ -10,7 +11,19 @@ import pytest
 
 from tests.support.asking import PIXEL
 from tests.support.rig import items, message, output, response, say, sse, text
-from tests.support.steps import answers, finished, function, hold, item_event, outputs, prompts, refusal, resumed, shell
+from tests.support.steps import (
+    answers,
+    finished,
+    function,
+    hold,
+    item_event,
+    outputs,
+    prompts,
+    refusal,
+    resumed,
+    shell,
+    told,
+)
 
 WAITING = "until [ -e go ]; do sleep 0.02; done"
 
@@ -247,3 +260,30 @@ def test_a_parent_stays_loaded_until_its_child_has_reported(rig, client):
     client.ask("thread/resume", threadId=parent)
     client.turn(parent, "well?")
     assert "FORTY-TWO" in rig.model.saw()
+
+
+def test_additional_context_is_compared_with_that_of_the_input_before(rig, client):
+    def given(value):
+        return {"additionalContext": {"k": {"kind": "application", "value": value}} if value else None}
+
+    thread = client.thread()
+    for value in ("1", "1", None, "1"):
+        client.turn(thread, "go", **given(value))
+    rig.model.will(shell("until [ -e go ]; do sleep 0.01; done"))
+    turn = client.begin(thread, "wait", **given("1"))["id"]
+    item_event(client, "item/started", "commandExecution")
+    for value in ("2", "1"):
+        client.ask("turn/steer", threadId=thread, expectedTurnId=turn, input=text("more"), **given(value))
+    (rig.workspace / "go").touch()
+    client.finish(turn)
+    assert re.findall(r"<k>(\d)", rig.model.saw()) == ["1", "1", "2", "1"]
+
+
+def test_a_tool_output_is_cut_for_the_model_and_refused_past_the_limit(rig, client):
+    def given(size):
+        return {"threadId": thread, "input": [], "toolOutput": {"name": "mail", "output": "x" * size}}
+
+    thread = client.thread()
+    assert refusal(client, "turn/start", **given(2**20 + 1))[0] == -32602
+    client.finish(client.ask("turn/start", **given(200_000))["turn"]["id"])
+    assert len(told(rig)) < 13_000 and len(finished(client, "functionCallOutput")[0]["output"]) == 200_000

@@ -72,3 +72,26 @@ def test_it_can_be_ended(rig, client, how):
 @pytest.mark.parametrize(("command", "words"), [(" ", "must not be empty"), ("a\0", "NUL")])
 def test_what_is_no_command_is_refused(client, command, words):
     assert words in refusal(client, "thread/shellCommand", threadId=client.thread(), command=command)[1]
+
+
+def test_a_second_command_during_the_first_asks_no_model(rig, client):
+    turn = typed(client, thread := client.thread(), WAITS)
+    typed(client, thread, "echo second")
+    item_event(client, "item/completed", "commandExecution")
+    (rig.workspace / "go").touch()
+    assert client.finish(turn)["status"] == "completed" and not rig.model.requests
+
+
+def test_the_model_hears_of_one_that_was_interrupted_but_not_of_one_that_was_reverted(rig, client):
+    turn = typed(client, thread := client.thread(), WAITS)
+    printed(client, "ready")
+    client.ask("turn/interrupt", threadId=thread, turnId=turn)
+    client.finish(turn)
+    turn, gate = hold(rig, client, thread)
+    typed(client, thread, WAITS + " REVERTED")
+    client.ask("thread/revert", threadId=thread, beforeTurnId=turn)
+    (rig.workspace / "go").touch()
+    item_event(client, "item/completed", "commandExecution")
+    gate.set()
+    client.turn(thread, "next")
+    assert "ended before it had finished" in rig.model.saw() and "REVERTED" not in rig.model.saw()
