@@ -3,7 +3,8 @@
 from html import escape
 
 LEFT, UNIT, ROW, TOP = 270, 210, 22, 44  # Pixels: the labels' width, a ratio of 1, a row, and the heading.
-WIDTH = LEFT + int(2.4 * UNIT)
+LONGEST = 2.2  # A bar is cut here, and its label has the ratio.
+WIDTH = LEFT + int((LONGEST + 0.2) * UNIT)
 
 
 def chart(rows: list[tuple[str, float, float]]) -> str:
@@ -18,7 +19,7 @@ def chart(rows: list[tuple[str, float, float]]) -> str:
         f'<path d="M{LEFT + UNIT} {TOP - 4}V{bottom}" stroke="#999" stroke-dasharray="3 3"/>',
     ]
     for number, (label, ratio, target) in enumerate(rows):
-        y, length = TOP + ROW * number, round(min(ratio, 2.2) * UNIT)
+        y, length = TOP + ROW * number, round(min(ratio, LONGEST) * UNIT)
         colour = "#2b7a78" if ratio <= 1 else "#c8763a"
         parts += [
             f'<text x="{LEFT - 8}" y="{y + 14}" text-anchor="end">{escape(label.rpartition(",")[0])}</text>',
