@@ -6,6 +6,7 @@ from appserver.config.home import find_home
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import Thread
 from appserver.rollout.layout import current_files, find_files
+from appserver.rollout.names import give_name
 from appserver.rollout.store import Store
 from appserver.rollout.stored_rollout import StoredRollout
 from appserver.rollout.summary import summarize
@@ -43,4 +44,5 @@ def find_thread(store: Store, given: str) -> StoredRollout:
 
 def describe(store: Store, rollout: StoredRollout) -> Thread:
     thread = summarize(rollout).thread
-    return thread | {"name": store.names.all().get(thread["id"], thread["name"])}
+    give_name(thread, store.names.all())
+    return thread

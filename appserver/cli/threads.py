@@ -11,6 +11,7 @@ from appserver.cli.output import say, say_json, say_line
 from appserver.cli.stored import describe, find_thread, open_store
 from appserver.protocol.items import prompt_text
 from appserver.protocol.threads import Thread
+from appserver.rollout.names import give_name
 from appserver.rollout.store import Store
 from appserver.rollout.stored_rollout import StoredRollout
 from appserver.rollout.summary import Summary
@@ -67,7 +68,7 @@ def _search(store: Store, args: argparse.Namespace, count: int) -> list[Thread]:
 
     def matching(summaries: Iterator[Summary]) -> Iterator[Thread]:
         for thread in (s.thread for s in summaries if s.listed and not s.thread["parentThreadId"]):
-            thread["name"] = names.get(thread["id"], thread["name"])
+            give_name(thread, names)
             here = not args.cwd or thread["cwd"] == os.path.abspath(args.cwd)
             if here and term in f"{thread['name'] or ''}\n{thread['preview']}".casefold():
                 yield thread

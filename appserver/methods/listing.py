@@ -14,6 +14,7 @@ from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.protocol.history import ThreadListParams, ThreadListResponse
 from appserver.protocol.threads import LoadedListResponse, Thread
 from appserver.rollout.layout import is_thread_id
+from appserver.rollout.names import give_name
 from appserver.rollout.store import Store
 from appserver.rollout.summary import Summary
 from appserver.rollout.tables import Scan, SortKey
@@ -65,7 +66,7 @@ def _find(store: Store, scan: Scan, live: list[Summary], params: ThreadListParam
 
     def keep(summary: Summary) -> bool:
         thread = summary.thread
-        thread["name"] = names.get(thread["id"], thread["name"])
+        give_name(thread, names)
         return summary.listed and wanted(thread)
 
     return store.index.scan(scan, loaded_ids, take)

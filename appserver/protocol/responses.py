@@ -15,6 +15,7 @@ OUTPUT_OF = {
     "custom_tool_call": "custom_tool_call_output",
     "tool_search_call": "tool_search_output",
 }
+UNANSWERED = "aborted"  # The output that a model is shown for a call that has none.
 COMPACTIONS = ("compaction", "context_compaction")
 
 # Each type that we know, and the members that it cannot do without.

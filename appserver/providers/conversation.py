@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from appserver.protocol.responses import UNANSWERED
 from appserver.providers.events import Request
 from appserver.providers.fields import as_object, as_objects, as_text
 from appserver.providers.flat_tools import FlatTools
@@ -31,7 +32,7 @@ class PastCall:
     id: str
     name: str
     arguments: Json
-    result: Content = field(default_factory=lambda: ["aborted"])
+    result: Content = field(default_factory=lambda: [UNANSWERED])
 
 
 @dataclass(slots=True)

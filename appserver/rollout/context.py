@@ -7,6 +7,7 @@ from appserver.protocol.responses import (
     COMPACTIONS,
     OUTPUT_OF,
     REQUIRED,
+    UNANSWERED,
     ContextItem,
     estimate,
     fault_in,
@@ -167,7 +168,7 @@ def _paired(items: Iterable[Json]) -> list[ContextItem]:
             continue
         encoded.append(data)
     for position, call in sorted([*missing, *unanswered.values()], key=lambda entry: -entry[0]):
-        encoded.insert(position, ContextItem.of(output_for(call, "aborted")))
+        encoded.insert(position, ContextItem.of(output_for(call, UNANSWERED)))
     return encoded
 
 

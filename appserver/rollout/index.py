@@ -40,8 +40,12 @@ class Index:
 
     def descendants(self, thread_id: str) -> list[str]:
         """The sub-agents that a thread spawned, and theirs, each after its parent."""
-        self.refresh()
-        return self._use(lambda tables: tables.descendants(thread_id))
+
+        def work(tables: Tables) -> list[str]:
+            tables.catch_up(thorough=False)
+            return tables.descendants(thread_id)
+
+        return self._use(work)
 
     def refresh(self) -> None:
         self._use(lambda tables: tables.catch_up(thorough=False))

@@ -13,6 +13,7 @@ from appserver.config.layers import ConfigSource
 from appserver.protocol import threads as wire
 from appserver.protocol.errors import RpcError
 from appserver.rollout.layout import is_thread_id
+from appserver.rollout.names import give_name
 from appserver.rollout.rollout import Rollout
 from appserver.rollout.store import Store
 from appserver.rollout.summary import Summary, summarize
@@ -82,7 +83,7 @@ class Manager:
     def summarize(self, rollout: Rollout) -> Summary:
         summary = summarize(rollout)
         shown = summary.thread
-        shown["name"] = self.store.names.all().get(shown["id"], shown["name"])
+        give_name(shown, self.store.names.all())
         if thread := self.loaded.get(shown["id"]):
             settings = thread.settings
             shown["status"] = thread.status

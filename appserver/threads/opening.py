@@ -10,6 +10,7 @@ import anyio.to_thread
 
 from appserver.config.git import git_info
 from appserver.config.settings import Settings
+from appserver.protocol.responses import UNANSWERED
 from appserver.protocol.threads import OpenParams, ThreadForkParams, ThreadResumeParams, ThreadStartParams
 from appserver.rollout.header import Header
 from appserver.rollout.locks import WriterLock
@@ -122,7 +123,7 @@ async def spawn_thread(turn: "Turn", settings: Settings, origin: Json, instructi
     records = [Record("appserver_instructions", {"developer": later})] if later else []
     if fork:
         items = [item.decode() for item in turn.context_rollout.context(settings.provider)]
-        unanswered = {item.get("call_id") for item in items if item.get("output") == "aborted"} - {None}
+        unanswered = {item.get("call_id") for item in items if item.get("output") == UNANSWERED} - {None}
         records += [response_item(item) for item in items if item.get("call_id") not in unanswered]
         records.append(Record("appserver_briefing", fold.context.briefing))
     rollout, lock = parent.manager.store.create(header, parent.path is None, None)

@@ -20,7 +20,7 @@ from appserver.threads.turn import Turn
 from appserver.tools.budget import output_budget
 from appserver.tools.shell.environment import command_environment
 from appserver.tools.shell.sandbox import launch
-from appserver.tools.shell.session import Session, command_item
+from appserver.tools.shell.session import Session, command_item, shell_argv
 from appserver.tools.tool import ToolCall
 
 
@@ -57,7 +57,7 @@ async def _beside(turn: Turn, script: str, milliseconds: int) -> None:
 
 async def _run(turn: Turn, script: str, milliseconds: int, tell: Callable[[Json], None]) -> None:
     """`tell` gets the message for the model, however the command ends."""
-    argv = [user_shell(), "-lc" if turn.config.values.allow_login_shell else "-c", script]
+    argv = shell_argv(turn, user_shell(), script)
     item = command_item(new_id(), argv, turn.settings.cwd)
     item["source"] = "userShell"
     session = Session(turn, ToolCall(item["id"], None, "exec_command", {"cmd": script}), item, tty=False)

@@ -23,7 +23,7 @@ from appserver.tools.shell.patches import lone_patch, with_apply_patch
 from appserver.tools.shell.policy import Ruling, judge, looks_denied, offers_rerun, proposed_rule
 from appserver.tools.shell.rules import allow_prefix, load_rules
 from appserver.tools.shell.script import SHELLS, read_script
-from appserver.tools.shell.session import Session, command_item
+from appserver.tools.shell.session import Session, command_item, shell_argv
 from appserver.tools.tool import Action, Output, Report, Tool, ToolCall, ToolError
 
 MAX_SESSIONS = 64
@@ -121,7 +121,7 @@ class ExecCommand(Tool):
         return await session.collect(waiting, output_budget(host, self.max_output_tokens))
 
     def _argv(self, host: Host, script: str) -> list[str]:
-        return [self._shell(), "-lc" if self.login and host.config.values.allow_login_shell else "-c", script]
+        return shell_argv(host, self._shell(), script, self.login)
 
     def _shell(self) -> str:
         """Only a system's shell: approvals and rules judge the script, so what reads it must be what it seems."""

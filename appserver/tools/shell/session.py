@@ -28,6 +28,10 @@ STREAMED = 8 << 20
 _ids = itertools.count(1000 + int.from_bytes(os.urandom(2)))
 
 
+def shell_argv(host: Host, shell: str, script: str, login: bool = True) -> list[str]:
+    return [shell, "-lc" if login and host.config.values.allow_login_shell else "-c", script]
+
+
 def command_item(call_id: str, argv: list[str], workdir: str) -> CommandExecution:
     return {
         "type": "commandExecution",
