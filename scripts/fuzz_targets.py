@@ -13,12 +13,12 @@ with atheris.instrument_imports(include=["appserver"]):
     from appserver.hooks.events import EVENTS
     from appserver.hooks.outcome import read_outcome
     from appserver.providers.sse import EventSplitter
-    from appserver.rollout.header import Header
-    from appserver.rollout.records import MALFORMED
+    from appserver.rollout.format.header import Header
+    from appserver.rollout.format.records import MALFORMED
     from appserver.rollout.rollout import Rollout
-    from appserver.rollout.storage import MemoryStorage
     from appserver.rollout.summary import summarize
     from appserver.rpc.messages import Invalid, Request, decode, encode
+    from appserver.store.files.storage import MemoryStorage
     from appserver.support.lines import LineSplitter
     from appserver.tools.patch.matching import patched
     from appserver.tools.patch.syntax import parse_patch

@@ -16,8 +16,8 @@ from appserver.config.permissions import from_mode
 from appserver.hooks.discovery import Declared
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import OpenParams
-from appserver.rollout.layout import RolloutFile, current_files, find_files
-from appserver.rollout.stored_rollout import StoredRollout
+from appserver.store.files.layout import RolloutFile, current_files, find_files
+from appserver.store.files.stored_rollout import StoredRollout
 from appserver.support.process import StreamName
 from appserver.threads.setup import Setup, set_up
 from appserver.tools.shell import sandbox
@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
         findings = [*_config(setup.config, setup.hooks), *_credentials(setup)]
     except RpcError as error:
         findings = [Finding("config", "fault", error.message, "No thread can start until that is mended.")]
-    findings += [_sandbox(needed=not setup or setup.settings.permissions.fenced), *_storage(home), *_threads(home)]
+    findings += [_sandbox(needed=not setup or setup.settings.permissions.sandboxed), *_storage(home), *_threads(home)]
     if args.json:
         say_json([finding._asdict() for finding in findings])
     else:
@@ -100,10 +100,10 @@ def _sandbox(needed: bool) -> Finding:
 
     level: Literal["fault", "warning"] = "fault" if needed else "warning"
     if not sandbox.find_bwrap():
-        return Finding("sandbox", level, "bubblewrap is not on PATH, so no command can be fenced", sandbox.REMEDY)
+        return Finding("sandbox", level, "bubblewrap is not on PATH, so no command can be sandboxed", sandbox.REMEDY)
     try:
         if not anyio.run(attempt):
-            return Finding("sandbox", "ok", "bubblewrap ran a fenced command")
+            return Finding("sandbox", "ok", "bubblewrap ran a sandboxed command")
     except OSError as error:
         said.extend(str(error).encode())
     remedy = "Let this user create user namespaces; a container or AppArmor may forbid it."

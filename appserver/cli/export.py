@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from appserver.cli.output import say, say_json
 from appserver.cli.stored import describe, find_thread, open_store
 from appserver.protocol.items import ThreadItem, UserInput
-from appserver.protocol.threads import Thread
-from appserver.rollout.policy import is_memory
-from appserver.rollout.stored_rollout import StoredRollout
+from appserver.protocol.threads import WireThread
+from appserver.rollout.format.policy import is_memory
+from appserver.store.files.stored_rollout import StoredRollout
 from appserver.support.jsons import Json, to_text
 
 
@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _markdown(thread: Thread, rollout: StoredRollout) -> Iterator[str]:
+def _markdown(thread: WireThread, rollout: StoredRollout) -> Iterator[str]:
     yield "# " + (thread["name"] or thread["preview"] or "Untitled").partition("\n")[0][:100]
     yield f"Thread `{thread['id']}`, in `{thread['cwd']}`."
     for number, stored in enumerate(rollout.fold.history.turns, 1):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from appserver.client.transcript import Transcript
 from appserver.protocol.errors import RpcError
-from appserver.rollout.layout import is_thread_id
+from appserver.store.files.layout import is_thread_id
 from appserver.support.jsons import Json, loads
 from appserver.support.text import printable
 

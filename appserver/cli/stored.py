@@ -4,12 +4,12 @@ import sys
 
 from appserver.config.home import find_home
 from appserver.protocol.errors import RpcError
-from appserver.protocol.threads import Thread
-from appserver.rollout.layout import current_files, find_files
-from appserver.rollout.names import give_name
-from appserver.rollout.store import Store
-from appserver.rollout.stored_rollout import StoredRollout
+from appserver.protocol.threads import WireThread
 from appserver.rollout.summary import summarize
+from appserver.store.files.layout import current_files, find_files
+from appserver.store.files.names import give_name
+from appserver.store.files.store import Store
+from appserver.store.files.stored_rollout import StoredRollout
 from appserver.support.text import printable
 
 SHOWN = 10
@@ -42,7 +42,7 @@ def find_thread(store: Store, given: str) -> StoredRollout:
     return rollout
 
 
-def describe(store: Store, rollout: StoredRollout) -> Thread:
+def describe(store: Store, rollout: StoredRollout) -> WireThread:
     thread = summarize(rollout).thread
     give_name(thread, store.names.all())
     return thread

@@ -10,13 +10,13 @@ from itertools import islice
 from appserver.cli.output import say, say_json, say_line
 from appserver.cli.stored import describe, find_thread, open_store
 from appserver.protocol.items import prompt_text
-from appserver.protocol.threads import Thread
-from appserver.rollout.names import give_name
-from appserver.rollout.store import Store
-from appserver.rollout.stored_rollout import StoredRollout
+from appserver.protocol.threads import WireThread
+from appserver.rollout.fold.turns import StoredTurn
 from appserver.rollout.summary import Summary
-from appserver.rollout.tables import Scan
-from appserver.rollout.turns import StoredTurn
+from appserver.store.files.names import give_name
+from appserver.store.files.store import Store
+from appserver.store.files.stored_rollout import StoredRollout
+from appserver.store.files.tables import Scan
 from appserver.support.jsons import Json
 
 MAX_INDENT = 8  # Levels. A host may make each turn the child of the one before.
@@ -62,11 +62,11 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _search(store: Store, args: argparse.Namespace, count: int) -> list[Thread]:
+def _search(store: Store, args: argparse.Namespace, count: int) -> list[WireThread]:
     names = store.names.all()
     term = args.search.casefold()
 
-    def matching(summaries: Iterator[Summary]) -> Iterator[Thread]:
+    def matching(summaries: Iterator[Summary]) -> Iterator[WireThread]:
         for thread in (s.thread for s in summaries if s.listed and not s.thread["parentThreadId"]):
             give_name(thread, names)
             here = not args.cwd or thread["cwd"] == os.path.abspath(args.cwd)
@@ -76,7 +76,7 @@ def _search(store: Store, args: argparse.Namespace, count: int) -> list[Thread]:
     return store.index.scan(Scan(args.archived, "updated_at"), (), lambda rest: [*islice(matching(rest), count)])
 
 
-def _row(thread: Thread) -> str:
+def _row(thread: WireThread) -> str:
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(thread["updatedAt"]))
     mark = "(fork) " if thread["forkedFromId"] else ""
     return f"{thread['id']}  {when}  {mark}{thread['name'] or thread['preview']}"

@@ -9,9 +9,9 @@ from typing import Literal, get_args
 import anyio
 from anyio.abc import TaskGroup
 
-from appserver.client.connection import Connection
 from appserver.client.events import Event
 from appserver.client.items import headline
+from appserver.client.link import Link
 from appserver.client.process import ServerExited
 from appserver.protocol.errors import METHOD_NOT_FOUND, RpcError
 from appserver.rpc.messages import Request, RequestId
@@ -45,8 +45,8 @@ ApprovalHandler = Callable[[Approval], Decision | Awaitable[Decision]]
 
 
 class Approver:
-    def __init__(self, connection: Connection, handler: ApprovalHandler | None) -> None:
-        self._connection = connection
+    def __init__(self, link: Link, handler: ApprovalHandler | None) -> None:
+        self._link = link
         self._handler = handler
         self._asking: dict[RequestId, anyio.CancelScope] = {}
         # A patch's request leaves out its changes. They are in its item, which starts first.
@@ -55,7 +55,7 @@ class Approver:
     async def run(self, tasks: TaskGroup) -> None:
         """Each handler gets a task, so that a person may take their time while other threads go on."""
         with contextlib.suppress(ServerExited):
-            async for message in self._connection.incoming:
+            async for message in self._link.incoming:
                 if isinstance(message, Event):
                     self._observe(message)
                 elif approval := self._approval(message):
@@ -95,14 +95,14 @@ class Approver:
                     decision = await _ask(self._handler, approval)
         finally:
             del self._asking[request_id]
-            self._connection.send({"id": request_id, "result": _result(approval, decision)})
+            self._link.send({"id": request_id, "result": _result(approval, decision)})
 
     def _refuse(self, request: Request) -> None:
         if request.method in REFUSALS:
-            self._connection.send({"id": request.id, "result": REFUSALS[request.method]})
+            self._link.send({"id": request.id, "result": REFUSALS[request.method]})
         else:
             error = RpcError(f"this client cannot answer {request.method}", METHOD_NOT_FOUND)
-            self._connection.send({"id": request.id, "error": error.to_wire()})
+            self._link.send({"id": request.id, "error": error.to_wire()})
 
 
 async def _ask(handler: ApprovalHandler, approval: Approval) -> Decision:

@@ -10,8 +10,8 @@ import anyio
 
 from appserver import __version__
 from appserver.client.approvals import ApprovalHandler, Approver
-from appserver.client.connection import Connection
 from appserver.client.events import Event
+from appserver.client.link import Link
 from appserver.client.process import OUR_SERVER, ServerProcess
 from appserver.client.seeding import seeded
 from appserver.client.thread import Thread
@@ -24,8 +24,8 @@ HELLO = {"clientInfo": {"name": "appserver_client", "version": __version__}, "ca
 class Client:
     """Made by `connect`. Any number of tasks may use it at once."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, link: Link) -> None:
+        self._link = link
         # Taken without yielding, so that an interrupt that follows a prompt cannot overtake it.
         self._turns: defaultdict[str, anyio.Lock] = defaultdict(lambda: anyio.Lock(fast_acquire=True))
 
@@ -53,15 +53,15 @@ class Client:
         if opened is None:
             opened = await self.request("thread/start", params | _developer(seeded(instructions, history or ())))
         opened_id = opened["thread"]["id"]
-        return Thread(opened_id, instructions, resumed, refusal, self._connection, self._turns[opened_id])
+        return Thread(opened_id, instructions, resumed, refusal, self._link, self._turns[opened_id])
 
     async def request(self, method: str, params: Mapping[str, Any] | None = None) -> Any:
         """Call any method and return its result. Raises RpcError if the server refuses."""
-        return await self._connection.request(method, dict(params or {}))
+        return await self._link.request(method, dict(params or {}))
 
     def events(self) -> contextlib.AbstractContextManager[AsyncIterator[Event]]:
         """Every notification that comes within the `with` block, of whatever thread."""
-        return self._connection.listen()
+        return self._link.listen()
 
 
 @contextlib.asynccontextmanager
@@ -77,14 +77,14 @@ async def connect(
         raise TypeError(f"command must be a list of a program and its arguments, not {command!r}")
     # In a session of its own, a Ctrl-C at the terminal reaches only the host, which decides what it means.
     server = ServerProcess(await anyio.open_process(command or OUR_SERVER, env=env, cwd=cwd, start_new_session=True))
-    connection = Connection(server)
+    link = Link(server)
     async with task_group() as tasks:
-        tasks.start_soon(connection.run)
-        tasks.start_soon(Approver(connection, on_approval).run, tasks)
+        tasks.start_soon(link.run)
+        tasks.start_soon(Approver(link, on_approval).run, tasks)
         try:
-            await connection.request("initialize", HELLO)
-            connection.send({"method": "initialized"})
-            yield Client(connection)
+            await link.request("initialize", HELLO)
+            link.send({"method": "initialized"})
+            yield Client(link)
         finally:
             server.close()
 

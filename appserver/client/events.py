@@ -32,7 +32,7 @@ class Event:
         return found
 
 
-class Inbox(Generic[T]):
+class Mailbox(Generic[T]):
     """What has come for one listener. It has no bound, so that a listener may wait for a request of its own."""
 
     def __init__(self) -> None:

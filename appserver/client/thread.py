@@ -8,8 +8,8 @@ from typing import Any
 
 import anyio
 
-from appserver.client.connection import Connection, PendingRequest
-from appserver.client.events import Event, Inbox
+from appserver.client.events import Event, Mailbox
+from appserver.client.link import Link, PendingRequest
 from appserver.client.process import ServerExited
 from appserver.client.results import TurnFailed, TurnResult, result_of
 from appserver.protocol.errors import RpcError
@@ -26,7 +26,7 @@ class Thread:
     instructions: str
     resumed: bool
     resume_error: RpcError | None
-    _connection: Connection = field(repr=False)
+    _link: Link = field(repr=False)
     _turns: anyio.Lock = field(repr=False)
 
     async def run(
@@ -39,8 +39,8 @@ class Thread:
         parts = [{"type": "text", "text": prompt}] if isinstance(prompt, str) else list(prompt)
         async with self._turns:
             # Listen first: a turn's events may come before the response that names it.
-            with self._connection.listen(self.id) as events:
-                started = self._connection.call("turn/start", params | {"threadId": self.id, "input": parts})
+            with self._link.listen(self.id) as events:
+                started = self._link.call("turn/start", params | {"threadId": self.id, "input": parts})
                 turn = _Turn(started, events)
                 try:
                     result = await turn.follow(on_event)
@@ -53,7 +53,7 @@ class Thread:
 
     async def interrupt(self) -> None:
         """Stop the running turn, if there is one. Its `run` returns with the status `interrupted`."""
-        await self._connection.request("turn/interrupt", {"threadId": self.id, "turnId": ""})
+        await self._link.request("turn/interrupt", {"threadId": self.id, "turnId": ""})
 
     async def _abandon(self, turn: "_Turn") -> None:
         """Leave the thread idle, or the next prompt would join a turn that is about to end."""
@@ -66,7 +66,7 @@ class Thread:
 class _Turn:
     """One turn's progress, kept so that following it can be broken off and taken up again."""
 
-    def __init__(self, started: PendingRequest, events: Inbox[Event]) -> None:
+    def __init__(self, started: PendingRequest, events: Mailbox[Event]) -> None:
         self._started = started
         self._events = events
         self._items: list[Json] = []

@@ -12,7 +12,7 @@ from typing import Literal
 from pydantic import ValidationError
 
 from appserver.config.projects import is_there, project_folders, trust_level
-from appserver.config.schema import KNOWN_KEYS, ConfigValues
+from appserver.config.schema.values import KNOWN_KEYS, ConfigValues
 from appserver.protocol.base import error_path, explain
 from appserver.protocol.errors import RpcError
 from appserver.support.files import read_text

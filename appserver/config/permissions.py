@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from appserver.config.layers import Config, ConfigError
-from appserver.config.schema import ProfileConfig, WorkspaceWriteConfig
+from appserver.config.schema.sandbox import ProfileConfig, WorkspaceWriteConfig
 from appserver.protocol.errors import RpcError
 from appserver.protocol.policies import ActivePermissionProfile, SandboxMode, SandboxPolicy
 
@@ -28,12 +28,12 @@ class Permissions:
     paths: tuple[tuple[str, str], ...] = ()
 
     @property
-    def fenced(self) -> bool:
+    def sandboxed(self) -> bool:
         return self.policy["type"] in ("readOnly", "workspaceWrite")
 
     @property
     def network(self) -> bool:
-        return not self.fenced or self.policy.get("networkAccess") is True
+        return not self.sandboxed or self.policy.get("networkAccess") is True
 
     def with_access(self, access: str) -> list[str]:
         return [path for path, given in self.paths if given == access]
@@ -91,7 +91,7 @@ def from_profile(name: str, config: Config, cwd: str, seen: tuple[str, ...] = ()
     base = from_profile(profile.extends or ":read-only", config, cwd, (*seen, name))
     paths = dict(base.paths)
     for path, access in _entries(profile):
-        if access not in ("write", "read", "deny", "none") or re.search(r"^:|[*\0]", path) or not base.fenced:
+        if access not in ("write", "read", "deny", "none") or re.search(r"^:|[*\0]", path) or not base.sandboxed:
             raise ConfigError(
                 f"permission profile `{name}` cannot enforce `{path}`: "
                 'give a plain path and "write", "read" or "deny", in a profile that has a sandbox'

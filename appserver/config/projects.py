@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from appserver.config.git import main_checkout
-from appserver.config.schema import ConfigValues
+from appserver.config.schema.values import ConfigValues
 from appserver.support.placeholders import is_placeholder
 
 

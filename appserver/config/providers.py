@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable
 from typing import Literal
 
-from appserver.config.schema import ConfigValues, ProviderConfig
+from appserver.config.schema.providers import ProviderConfig
+from appserver.config.schema.values import ConfigValues
 
 _OPENAI_HEADERS = {"OpenAI-Organization": "OPENAI_ORGANIZATION", "OpenAI-Project": "OPENAI_PROJECT"}
 

@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import Field
 from pydantic.alias_generators import to_snake
 
-from appserver.config.schema import Table
+from appserver.config.schema.table import Table
 from appserver.hooks.events import ALIASES, CONTEXT_LIMIT, EVENTS, HURRIED_TIMEOUT
 from appserver.protocol.base import Count
 from appserver.protocol.hooks import HookMetadata, TrustStatus

@@ -2,7 +2,7 @@
 
 from appserver.config.layers import ConfigError
 from appserver.config.permissions import BUILT_IN
-from appserver.config.schema import FEATURES
+from appserver.config.schema.values import FEATURES
 from appserver.config.settings import absolute_cwd
 from appserver.config.skills import find_skills
 from appserver.hooks.discovery import Declared

@@ -46,13 +46,13 @@ async def execute(call: Call, params: ExecParams) -> ExecResponse:
     variables = {name: value for name, value in env.items() if value is not None}
     if params.permission_profile:  # Only a profile moves the workspace to the command's folder.
         config = call.config(cwd)
-    fence = _permissions(params, config), str(config.cwd)
+    confinement = _permissions(params, config), str(config.cwd)
     output, code = _Output(call, params), TIMED_OUT
     timeout_ms = TIMEOUT_MS if params.timeout_ms is None else params.timeout_ms
     seconds = math.inf if params.disable_timeout else timeout_ms / 1000
     try:
         async with launch(
-            params.command, cwd, variables, fence, stdin=params.stream_stdin, terminal=terminal
+            params.command, cwd, variables, confinement, stdin=params.stream_stdin, terminal=terminal
         ) as process:
             if params.process_id:
                 call.owned.commands[params.process_id] = Command(process, params)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import anyio.to_thread
 
 from appserver.config.layers import Config, ConfigError, Layer, lookup, merged, split_key
-from appserver.config.schema import KNOWN_KEYS
+from appserver.config.schema.values import KNOWN_KEYS
 from appserver.methods.call import Call
 from appserver.protocol.base import Empty, Params
 from appserver.protocol.config import (

@@ -8,7 +8,7 @@ from appserver.protocol.history import InjectItemsParams, RevertParams, RevertRe
 from appserver.protocol.responses import checked_items
 from appserver.protocol.threads import ThreadResponse
 from appserver.rollout.reverts import revert_records
-from appserver.threads.inputs import Input
+from appserver.threads.state.inputs import Input
 from appserver.threads.thread import Thread
 
 

@@ -4,7 +4,7 @@ from appserver.methods.call import Call
 from appserver.protocol.base import ThreadParams
 from appserver.protocol.errors import RpcError
 from appserver.protocol.goals import Goal, GoalClearResponse, GoalResponse, GoalSetParams
-from appserver.threads.goals import changed, goal_record, reminder
+from appserver.threads.state.goals import changed, goal_record, reminder
 
 
 async def get_goal(call: Call, params: ThreadParams) -> GoalResponse:

@@ -10,9 +10,9 @@ from appserver.methods.paging import bad_cursor, make_cursor, page_size, read_cu
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.protocol.history import ItemEntry, ItemsListParams, ItemsPage
 from appserver.protocol.threads import BackwardsCursors, TurnsPage, TurnsPageParams
-from appserver.protocol.turns import Turn
+from appserver.protocol.turns import WireTurn
+from appserver.rollout.fold.turns import StoredTurn
 from appserver.rollout.rollout import Rollout
-from appserver.rollout.turns import StoredTurn
 from appserver.threads.manager import Manager
 
 TURNS_AT_ONCE = 16
@@ -26,7 +26,7 @@ class Start(NamedTuple):
     after: bool = False
 
 
-async def all_turns(manager: Manager, rollout: Rollout) -> list[Turn]:
+async def all_turns(manager: Manager, rollout: Rollout) -> list[WireTurn]:
     """Other threads go on meanwhile. The newest turn is read last and without waiting, so it is up to date."""
     shown = []
     for position, turn in enumerate(rollout.fold.history.turns.snapshot(), 1):

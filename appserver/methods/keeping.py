@@ -10,8 +10,8 @@ from appserver.protocol.base import Empty, ThreadParams
 from appserver.protocol.errors import RpcError
 from appserver.protocol.history import NameParams, ReadState, ReadStateParams, ReadStateResponse
 from appserver.protocol.threads import ThreadResponse
-from appserver.rollout.records import Record, event
-from appserver.rollout.store import no_rollout
+from appserver.rollout.format.records import Record, event
+from appserver.store.files.store import no_rollout
 from appserver.support.clock import new_id
 from appserver.threads.manager import check_id
 

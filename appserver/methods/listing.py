@@ -12,12 +12,12 @@ from appserver.methods.paging import bad_cursor, make_cursor, page_size, read_cu
 from appserver.protocol.base import PageParams
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.protocol.history import ThreadListParams, ThreadListResponse
-from appserver.protocol.threads import LoadedListResponse, Thread
-from appserver.rollout.layout import is_thread_id
-from appserver.rollout.names import give_name
-from appserver.rollout.store import Store
+from appserver.protocol.threads import LoadedListResponse, WireThread
 from appserver.rollout.summary import Summary
-from appserver.rollout.tables import Scan, SortKey
+from appserver.store.files.layout import is_thread_id
+from appserver.store.files.names import give_name
+from appserver.store.files.store import Store
+from appserver.store.files.tables import Scan, SortKey
 from appserver.support.jsons import Json
 
 
@@ -81,7 +81,7 @@ def _reached(scan: Scan, summary: Summary) -> bool:
     return _place(scan, summary) <= scan.start if scan.descending else _place(scan, summary) >= scan.start
 
 
-def _filter(params: ThreadListParams, descendants: set[str]) -> Callable[[Thread], bool]:
+def _filter(params: ThreadListParams, descendants: set[str]) -> Callable[[WireThread], bool]:
     cwds = {absolute_cwd(cwd) for cwd in ([params.cwd] if isinstance(params.cwd, str) else params.cwd or ())}
     parent = params.parent_thread_id
     ancestor = params.ancestor_thread_id

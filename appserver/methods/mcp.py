@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator
 
-from appserver.config.schema import McpServerConfig
+from appserver.config.schema.mcp import McpServerConfig
 from appserver.methods.call import Call
 from appserver.methods.paging import by_offset
 from appserver.protocol.errors import RpcError

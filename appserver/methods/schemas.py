@@ -5,6 +5,7 @@ import operator
 from typing import Any, Literal, NotRequired
 
 from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypedDict
 
 from appserver.methods.table import METHODS, resolve
@@ -36,9 +37,20 @@ def schemas() -> dict[str, Json]:
         "ClientResults": _shape("client", "Results", {n: NotRequired[result] for n, (_, result) in asked.items()}),
     }
     return {
-        f"{name}.json": {"$schema": DIALECT, **_untitled(TypeAdapter(kind).json_schema()), "title": name}
+        f"{name}.json": {
+            "$schema": DIALECT,
+            **_untitled(TypeAdapter(kind).json_schema(schema_generator=_ProtocolNames)),
+            "title": name,
+        }
         for name, kind in kinds.items()
     }
+
+
+class _ProtocolNames(GenerateJsonSchema):
+    """Publishes `WireThread` and `WireTurn` under the names that the protocol has for them."""
+
+    def normalize_name(self, name: str) -> str:
+        return super().normalize_name(name).removeprefix("Wire")
 
 
 def _shape(method: str, suffix: str, members: Members) -> Any:

@@ -20,11 +20,11 @@ from appserver.protocol.threads import (
     ThreadStartResponse,
     UnsubscribeResponse,
 )
-from appserver.protocol.turns import Turn
-from appserver.rollout.layout import RolloutFile
+from appserver.protocol.turns import WireTurn
 from appserver.rollout.rollout import Rollout
-from appserver.rollout.store import no_rollout
-from appserver.rollout.stored_rollout import StoredRollout
+from appserver.store.files.layout import RolloutFile
+from appserver.store.files.store import no_rollout
+from appserver.store.files.stored_rollout import StoredRollout
 from appserver.threads import opening
 from appserver.threads.manager import check_id
 from appserver.threads.setup import set_up
@@ -141,7 +141,7 @@ def _turns_to_copy(source: Rollout, running: str | None, params: ThreadForkParam
     return position + bool(last)
 
 
-def _opened(call: Call, thread: Thread, turns: list[Turn], replay: bool = False) -> ThreadStartResponse:
+def _opened(call: Call, thread: Thread, turns: list[WireTurn], replay: bool = False) -> ThreadStartResponse:
     """The response, right after which the caller is subscribed."""
     call.then_first(lambda: call.manager.subscribe(call.connection, thread, replay))
     settings = thread.settings

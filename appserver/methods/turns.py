@@ -14,12 +14,12 @@ from appserver.protocol.turns import (
     TurnStartResponse,
     TurnSteerParams,
     TurnSteerResponse,
+    WireTurn,
 )
-from appserver.protocol.turns import Turn as WireTurn
-from appserver.threads import inputs
-from appserver.threads.compaction import compact
+from appserver.threads.state import inputs
 from appserver.threads.thread import Thread, refuse_unsteerable
-from appserver.threads.turn import Options, Turn
+from appserver.threads.turn.compaction import compact
+from appserver.threads.turn.turn import Options, Turn
 
 
 async def start(call: Call, params: TurnStartParams) -> TurnStartResponse:
@@ -86,7 +86,7 @@ async def start_compaction(call: Call, params: ThreadParams) -> Empty:
 
 
 async def start_review(call: Call, params: ReviewStartParams) -> ReviewStartResponse:
-    from appserver.threads.review import describe_target, review_turn
+    from appserver.threads.turn.review import describe_target, review_turn
 
     thread = call.manager.get(params.thread_id)
     label, prompt = describe_target(params.target)

@@ -6,7 +6,7 @@ from typing_extensions import TypedDict
 
 from appserver.protocol.base import Count, PageParams, SortDirection, ThreadId, ThreadParams
 from appserver.protocol.items import ThreadItem
-from appserver.protocol.threads import BackwardsCursors, Thread, ThreadResponse, TurnsPageParams
+from appserver.protocol.threads import BackwardsCursors, ThreadResponse, TurnsPageParams, WireThread
 
 SourceKind = Literal[
     "cli",
@@ -60,7 +60,7 @@ class ThreadListParams(PageParams):
 
 
 class ThreadListResponse(TypedDict):
-    data: list[Thread]
+    data: list[WireThread]
     nextCursor: str | None
     backwardsCursor: str | None
     readStates: dict[str, ReadState]

@@ -9,8 +9,8 @@ from appserver.protocol.history import ReadState
 from appserver.protocol.hooks import HookRun
 from appserver.protocol.items import ThreadItem
 from appserver.protocol.search import FileMatch
-from appserver.protocol.threads import Thread, ThreadSettings, ThreadStatus
-from appserver.protocol.turns import TokenUsage, Turn, TurnError
+from appserver.protocol.threads import ThreadSettings, ThreadStatus, WireThread
+from appserver.protocol.turns import TokenUsage, TurnError, WireTurn
 from appserver.support.jsons import Json
 
 Members = dict[str, object]
@@ -40,7 +40,7 @@ REVIEW: Members = OF_TURN | {
 }
 
 NOTIFICATIONS: dict[str, Members] = {
-    "thread/started": {"thread": Thread},
+    "thread/started": {"thread": WireThread},
     "thread/status/changed": OF_THREAD | {"status": ThreadStatus},
     "thread/settings/updated": OF_THREAD | {"threadSettings": ThreadSettings},
     "thread/tokenUsage/updated": OF_TURN | {"tokenUsage": TokenUsage},
@@ -53,8 +53,8 @@ NOTIFICATIONS: dict[str, Members] = {
     "thread/unarchived": OF_THREAD,
     "thread/deleted": OF_THREAD,
     "thread/closed": OF_THREAD,
-    "turn/started": OF_THREAD | {"turn": Turn},
-    "turn/completed": OF_THREAD | {"turn": Turn},
+    "turn/started": OF_THREAD | {"turn": WireTurn},
+    "turn/completed": OF_THREAD | {"turn": WireTurn},
     "turn/diff/updated": OF_TURN | {"diff": str},
     "turn/plan/updated": OF_TURN | {"explanation": str | None, "plan": list[PlanStep]},
     "item/started": OF_TURN | {"item": ThreadItem, "startedAtMs": int},

@@ -16,7 +16,7 @@ from appserver.protocol.policies import (
     SandboxMode,
     SandboxPolicy,
 )
-from appserver.protocol.turns import ItemsView, Turn
+from appserver.protocol.turns import ItemsView, WireTurn
 from appserver.support.jsons import Json
 
 HistoryMode = Literal["paginated", "legacy"]
@@ -34,7 +34,7 @@ class GitInfo(TypedDict):
     originUrl: str | None
 
 
-class Thread(TypedDict):
+class WireThread(TypedDict):
     id: str
     sessionId: str
     forkedFromId: str | None
@@ -60,7 +60,7 @@ class Thread(TypedDict):
     agentNickname: str | None
     agentRole: str | None
     gitInfo: GitInfo | None
-    turns: list[Turn]
+    turns: list[WireTurn]
 
 
 class ThreadSettings(TypedDict):
@@ -145,7 +145,7 @@ class ThreadForkParams(OpenParams, ThreadParams):
 
 
 class ThreadResponse(TypedDict):
-    thread: Thread
+    thread: WireThread
 
 
 class ThreadStartResponse(ThreadResponse):
@@ -162,7 +162,7 @@ class ThreadStartResponse(ThreadResponse):
 
 
 class TurnsPage(TypedDict):
-    data: list[Turn]
+    data: list[WireTurn]
     nextCursor: str | None
     backwardsCursor: str | None
 

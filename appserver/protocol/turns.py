@@ -27,7 +27,7 @@ class TurnError(TypedDict):
     additionalDetails: str | None
 
 
-class Turn(TypedDict):
+class WireTurn(TypedDict):
     id: str
     rootTurnId: str | None
     items: list[ThreadItem]
@@ -100,7 +100,7 @@ class TurnStartParams(InputParams, SettingsUpdateParams):
 
 
 class TurnStartResponse(TypedDict):
-    turn: Turn
+    turn: WireTurn
 
 
 class TurnSteerParams(InputParams):
@@ -144,5 +144,5 @@ class ReviewStartParams(ThreadParams):
 
 
 class ReviewStartResponse(TypedDict):
-    turn: Turn
+    turn: WireTurn
     reviewThreadId: str

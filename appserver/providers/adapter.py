@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from appserver.config.schema import ConfigValues
+from appserver.config.schema.values import ConfigValues
 from appserver.providers.events import Completed, Event, Request, Usage
 from appserver.support.jsons import Json, loads
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import ClassVar
 
-from appserver.config.schema import ConfigValues
+from appserver.config.schema.values import ConfigValues
 from appserver.providers import failures
 from appserver.providers.conversation import Content, Conversation, Image, PastCall, Reasoning, Round
 from appserver.providers.events import ModelError, Request, Usage

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Iterator
 
-from appserver.config.schema import ConfigValues
+from appserver.config.schema.values import ConfigValues
 from appserver.providers import failures
 from appserver.providers.conversation import Content, Conversation, Image, Reasoning, Round
 from appserver.providers.events import Request

@@ -11,7 +11,7 @@ import anyio
 import httpx2
 
 from appserver import __version__
-from appserver.config.schema import ProviderConfig
+from appserver.config.schema.providers import ProviderConfig
 from appserver.providers.adapter import Adapter
 from appserver.providers.events import Listener, ModelError
 from appserver.providers.failures import disconnected, http_failure

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import anyio
 
 from appserver.config.credentials import key_in_environment, stored_key
-from appserver.config.schema import AuthCommand, ProviderConfig
+from appserver.config.schema.providers import AuthCommand, ProviderConfig
 from appserver.protocol.errors import RpcError
 from appserver.providers.events import ModelError
 

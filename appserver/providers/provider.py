@@ -9,7 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from appserver.config.schema import ConfigValues, ProviderConfig
+from appserver.config.schema.providers import ProviderConfig
+from appserver.config.schema.values import ConfigValues
 from appserver.providers.adapter import Adapter
 from appserver.providers.catalog import OPENAI_MODELS, ModelInfo, listed_models
 from appserver.providers.events import Listener, ModelError, Request

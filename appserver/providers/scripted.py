@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import anyio
 from pydantic import ConfigDict, Field, ValidationError
 
-from appserver.config.schema import Table
+from appserver.config.schema.table import Table
 from appserver.protocol.responses import ContextItem
 from appserver.providers.catalog import ModelInfo
 from appserver.providers.events import (

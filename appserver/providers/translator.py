@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
-from appserver.config.schema import ConfigValues
+from appserver.config.schema.values import ConfigValues
 from appserver.providers.adapter import Adapter
 from appserver.providers.events import Delta, ItemAdded, ItemDone, Request, SummaryPartAdded
 from appserver.providers.flat_tools import FlatTools

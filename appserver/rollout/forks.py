@@ -3,11 +3,11 @@
 import itertools
 from collections.abc import Iterator
 
-from appserver.rollout.fold import TURN_ENDS
-from appserver.rollout.header import Header
-from appserver.rollout.records import Record, decode, encode
+from appserver.rollout.fold.fold import TURN_ENDS
+from appserver.rollout.format.header import Header
+from appserver.rollout.format.records import Record, decode, encode
 from appserver.rollout.rollout import Rollout
-from appserver.rollout.storage import lines
+from appserver.store.files.storage import lines
 from appserver.support.clock import iso
 from appserver.support.jsons import Json
 

@@ -5,8 +5,8 @@ or a turn without a prompt makes the two differ, so the smaller is made up with 
 """
 
 from appserver.protocol.responses import message
-from appserver.rollout import tags
-from appserver.rollout.records import Record, event, response_item
+from appserver.rollout.format import tags
+from appserver.rollout.format.records import Record, event, response_item
 from appserver.rollout.rollout import Rollout
 from appserver.support.clock import new_id
 from appserver.support.jsons import Json

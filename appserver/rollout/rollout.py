@@ -7,16 +7,16 @@ from typing import NamedTuple
 from appserver.protocol.errors import INTERNAL_ERROR, RpcError
 from appserver.protocol.items import ThreadItem
 from appserver.protocol.responses import ContextItem
-from appserver.protocol.turns import ItemsView, Turn
-from appserver.rollout import legacy_items
-from appserver.rollout.fold import Fold
-from appserver.rollout.header import Header
-from appserver.rollout.policy import Level, level_of
-from appserver.rollout.records import MALFORMED, Place, Record, Span, decode, encode
-from appserver.rollout.shapes import number_or_none
-from appserver.rollout.storage import Storage, lines
-from appserver.rollout.stored_items import load_item
-from appserver.rollout.turns import StoredTurn
+from appserver.protocol.turns import ItemsView, WireTurn
+from appserver.rollout.fold.fold import Fold
+from appserver.rollout.fold.turns import StoredTurn
+from appserver.rollout.format import legacy_items
+from appserver.rollout.format.header import Header
+from appserver.rollout.format.policy import Level, level_of
+from appserver.rollout.format.records import MALFORMED, Place, Record, Span, decode, encode
+from appserver.rollout.format.shapes import number_or_none
+from appserver.rollout.format.stored_items import load_item
+from appserver.store.files.storage import Storage, lines
 from appserver.support.clock import iso, now_ms
 from appserver.support.jsons import Json, loads
 
@@ -160,7 +160,7 @@ class Rollout:
             item["completedAtMs"] = number_or_none(first.get("completed_at_ms")) or None
             yield item
 
-    def turn(self, turn: StoredTurn, view: ItemsView, running: str | None = None) -> Turn:
+    def turn(self, turn: StoredTurn, view: ItemsView, running: str | None = None) -> WireTurn:
         """`running` is the id of the turn that is under way. Any other without an end was cut off."""
         ids = [] if view == "notLoaded" else list(turn.items)
         if view == "summary":

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 from appserver.protocol.history import ReadState
 from appserver.protocol.items import prompt_text
-from appserver.protocol.threads import Thread
+from appserver.protocol.threads import WireThread
 from appserver.rollout.rollout import Rollout
-from appserver.rollout.stored_rollout import StoredRollout
+from appserver.store.files.stored_rollout import StoredRollout
 from appserver.support.jsons import Json
 
 
 class Summary(NamedTuple):
-    thread: Thread  # Not loaded, without turns.
+    thread: WireThread  # Not loaded, without turns.
     read_state: ReadState
     listed: bool  # Lists show only threads that have had a prompt, or have a goal.
     base_ids: list[str]  # The rollouts that this one cannot do without.
@@ -28,7 +28,7 @@ def summarize(rollout: Rollout) -> Summary:
     objective = fold.goal["objective"] if fold.goal else ""  # A goal alone can drive a thread.
     preview = prompt_text(prompt["content"]).strip() if prompt and prompt["type"] == "userMessage" else objective
     path = rollout.storage.path
-    thread: Thread = {
+    thread: WireThread = {
         "id": header.id,
         "sessionId": header.session_id,
         "forkedFromId": header.forked_from,

@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING
 import anyio
 
 from appserver.config.roles import PLAIN_ROLES, Role, find_roles
-from appserver.config.schema import AgentsConfig
+from appserver.config.schema.values import AgentsConfig
 from appserver.protocol.agents import agent_status, is_final
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import AgentState, UserInput
 from appserver.protocol.responses import message
-from appserver.rollout.layout import is_thread_id
+from appserver.store.files.layout import is_thread_id
 from appserver.support.jsons import Json, to_text
-from appserver.threads import inputs
+from appserver.threads.state import inputs
 from appserver.tools.host import Child
 
 if TYPE_CHECKING:
     from appserver.threads.thread import Thread
-    from appserver.threads.turn import Turn
+    from appserver.threads.turn.turn import Turn
 
 NICKNAMES = ("Alder", "Birch", "Cedar", "Elm", "Fir", "Hazel", "Larch", "Maple", "Oak", "Rowan", "Willow", "Yew")
 
@@ -120,7 +120,7 @@ class Agents:
         return others
 
     async def _submit(self, child: "Thread", given: inputs.Input) -> str:
-        from appserver.threads.turn import Options
+        from appserver.threads.turn.turn import Options
 
         return (await child.submit(given, Options(self._turn.root_id, self._turn.id))).id
 

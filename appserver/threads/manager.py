@@ -12,15 +12,15 @@ from anyio.abc import TaskGroup
 from appserver.config.layers import ConfigSource
 from appserver.protocol import threads as wire
 from appserver.protocol.errors import RpcError
-from appserver.rollout.layout import is_thread_id
-from appserver.rollout.names import give_name
 from appserver.rollout.rollout import Rollout
-from appserver.rollout.store import Store
 from appserver.rollout.summary import Summary, summarize
 from appserver.rpc.connection import Connection
+from appserver.store.files.layout import is_thread_id
+from appserver.store.files.names import give_name
+from appserver.store.files.store import Store
 from appserver.support.log import log
 from appserver.support.tasks import gather
-from appserver.threads.clients import Clients
+from appserver.threads.audience.clients import Clients
 
 if TYPE_CHECKING:
     from appserver.threads.thread import Thread
@@ -93,7 +93,7 @@ class Manager:
             shown["reasoningEffort"] = settings.effort
         return summary
 
-    def describe(self, rollout: Rollout) -> wire.Thread:
+    def describe(self, rollout: Rollout) -> wire.WireThread:
         return self.summarize(rollout).thread
 
     def admit(self, thread: "Thread") -> None:

@@ -12,19 +12,19 @@ from appserver.config.git import git_info
 from appserver.config.settings import Settings
 from appserver.protocol.responses import UNANSWERED
 from appserver.protocol.threads import OpenParams, ThreadForkParams, ThreadResumeParams, ThreadStartParams
-from appserver.rollout.header import Header
-from appserver.rollout.locks import WriterLock
-from appserver.rollout.records import Record, response_item
+from appserver.rollout.format.header import Header
+from appserver.rollout.format.records import Record, response_item
 from appserver.rollout.rollout import Rollout, StorageError
+from appserver.store.files.locks import WriterLock
 from appserver.support.clock import new_id, now_ms
 from appserver.support.jsons import Json
 from appserver.threads.manager import Manager
 from appserver.threads.setup import Setup, set_up
 from appserver.threads.thread import Thread
-from appserver.tools.dynamic import checked
+from appserver.tools.builtin.dynamic import checked
 
 if TYPE_CHECKING:
-    from appserver.threads.turn import Turn
+    from appserver.threads.turn.turn import Turn
 
 # Takes the lock of a new thread's id, so that it is not unloaded before its maker is subscribed.
 Claim = Callable[[str], Awaitable[None]]

@@ -15,23 +15,23 @@ from appserver.hooks.runner import Hooks, Verdict
 from appserver.protocol import turns as wire
 from appserver.protocol.errors import INTERNAL_ERROR, RpcError
 from appserver.protocol.threads import ThreadStatus
-from appserver.rollout.locks import WriterLock
-from appserver.rollout.records import Record, event, response_item
+from appserver.rollout.format.records import Record, event, response_item
+from appserver.rollout.format.stored_settings import load_settings, settings_record, turn_context_record
 from appserver.rollout.rollout import Rollout, StorageError
-from appserver.rollout.stored_settings import load_settings, settings_record, turn_context_record
+from appserver.store.files.locks import WriterLock
 from appserver.support.jsons import Json
 from appserver.support.log import log
 from appserver.threads.agents import report_to_parent
-from appserver.threads.audience import Audience
-from appserver.threads.ending import opening_record
-from appserver.threads.goals import Goals
-from appserver.threads.hook_points import common_fields
-from appserver.threads.inputs import Input
-from appserver.threads.loop import converse
-from appserver.threads.servers import Servers
+from appserver.threads.audience.audience import Audience
 from appserver.threads.setup import Setup
-from appserver.threads.turn import Options, Turn
-from appserver.tools.dynamic import dynamic_offers
+from appserver.threads.state.goals import Goals
+from appserver.threads.state.inputs import Input
+from appserver.threads.state.servers import Servers
+from appserver.threads.turn.ending import opening_record
+from appserver.threads.turn.hook_points import common_fields
+from appserver.threads.turn.loop import converse
+from appserver.threads.turn.turn import Options, Turn
+from appserver.tools.builtin.dynamic import dynamic_offers
 from appserver.tools.state import ToolState
 
 if TYPE_CHECKING:
@@ -181,7 +181,7 @@ class Thread:
         self.tasks.start_soon(turn.run)
         return turn
 
-    def turn_ended(self, shown: wire.Turn) -> None:
+    def turn_ended(self, shown: wire.WireTurn) -> None:
         """Announce the end of the running turn, which is stored, and set going what follows from it."""
         self.turn = None
         self.failed = shown["error"] is not None

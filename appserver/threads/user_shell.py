@@ -1,4 +1,4 @@
-"""A command that the user typed. It runs unfenced and unasked, and the model is told what came of it."""
+"""A command that the user typed. It runs unsandboxed and unasked, and the model is told what came of it."""
 
 import contextlib
 from collections.abc import Callable
@@ -7,16 +7,16 @@ from functools import partial
 import anyio
 
 from appserver.protocol.responses import message
-from appserver.rollout.records import response_item
+from appserver.rollout.format.records import response_item
 from appserver.rollout.rollout import StorageError
 from appserver.support.clock import new_id
 from appserver.support.jsons import Json
 from appserver.support.process import user_shell
 from appserver.support.text import truncated
-from appserver.threads.inputs import Input
-from appserver.threads.loop import converse
+from appserver.threads.state.inputs import Input
 from appserver.threads.thread import Thread
-from appserver.threads.turn import Turn
+from appserver.threads.turn.loop import converse
+from appserver.threads.turn.turn import Turn
 from appserver.tools.budget import output_budget
 from appserver.tools.shell.environment import command_environment
 from appserver.tools.shell.sandbox import launch

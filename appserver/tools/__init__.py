@@ -1,1 +1,1 @@
-"""What the model can do, and the fences around it."""
+"""What the model can do, and the limits on it."""

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Iterator
 
 from appserver.support.jsons import Json
-from appserver.tools import agents, goals
+from appserver.tools.builtin import agents, goals
+from appserver.tools.builtin.apply_patch import ApplyPatch
+from appserver.tools.builtin.exec_command import ExecCommand
+from appserver.tools.builtin.request_user_input import RequestUserInput
+from appserver.tools.builtin.update_plan import UpdatePlan
+from appserver.tools.builtin.view_image import ViewImage
+from appserver.tools.builtin.write_stdin import WriteStdin
 from appserver.tools.host import Host
-from appserver.tools.patch.apply_patch import ApplyPatch
-from appserver.tools.request_user_input import RequestUserInput
-from appserver.tools.shell.exec_command import ExecCommand
-from appserver.tools.shell.write_stdin import WriteStdin
 from appserver.tools.tool import Offer, Tool, ToolError
-from appserver.tools.update_plan import UpdatePlan
-from appserver.tools.view_image import ViewImage
 
 TOOLS: tuple[type[Tool], ...] = (
     ExecCommand,
@@ -37,7 +37,7 @@ class Toolbox:
         self.specs = _grouped(self._offers.values())
         mode = host.config.values.web_search
         if web_search and mode != "disabled" and (mode or host.provider.hosts_web_search):
-            live = mode == "live" if mode else not host.settings.permissions.fenced
+            live = mode == "live" if mode else not host.settings.permissions.sandboxed
             self.specs.append({"type": "web_search", "external_web_access": live})
 
     def find(self, namespace: str | None, name: str) -> Offer:
@@ -67,7 +67,7 @@ def _offers(host: Host) -> Iterator[Offer]:
     """A later offer replaces an earlier one of the same name."""
     yield from filter(None, (tool.offer(host) for tool in TOOLS))
     if host.tool_state.servers:
-        from appserver.tools.mcp.calls import mcp_offers
+        from appserver.tools.builtin.mcp import mcp_offers
 
         yield from mcp_offers(host)
     yield from host.tool_state.dynamic_offers

@@ -80,7 +80,7 @@ def test_a_broken_config_is_named_by_line_and_cannot_drive_the_terminal(rig):
     assert "key\\x1b[2J" in printed and "\x1b" not in printed
 
 
-def test_a_missing_sandbox_is_a_fault_only_if_commands_are_to_be_fenced(rig, monkeypatch):
+def test_a_missing_sandbox_is_a_fault_only_if_commands_are_to_be_sandboxed(rig, monkeypatch):
     monkeypatch.setattr(type(rig), "env", rig.env | {"PATH": str(rig.workspace)})
     for mode, status, level in (("danger-full-access", 0, "warning"), ("workspace-write", 1, "fault")):
         found = troubles(rig, "-c", f"sandbox_mode={mode}")

@@ -3,7 +3,10 @@
 import re
 from pathlib import Path
 
-from appserver.config.schema import FEATURES, ConfigValues, EnvironmentPolicy, McpServerConfig, WorkspaceWriteConfig
+from appserver.config.schema.mcp import McpServerConfig
+from appserver.config.schema.sandbox import WorkspaceWriteConfig
+from appserver.config.schema.shell import EnvironmentPolicy
+from appserver.config.schema.values import FEATURES, ConfigValues
 from tests.support.steps import refusal
 from tests.support.tools import commit_all, git, write
 

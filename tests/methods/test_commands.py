@@ -18,12 +18,12 @@ def streamed(client):
 def test_only_a_profile_moves_the_workspace_to_the_folder_of_the_command(rig):
     client = rig.start("-c", "sandbox_mode=workspace-write")
     (other := rig.root / "other").mkdir()
-    for name, fence, folder in [
+    for name, confinement, folder in [
         ("configured", {}, rig.workspace),
         ("policy", {"sandboxPolicy": {"type": "workspaceWrite"}}, rig.workspace),
         ("profile", {"permissionProfile": ":workspace"}, other),
     ]:
-        client.ask("command/exec", command=["touch", name, str(rig.workspace / name)], cwd=str(other), **fence)
+        client.ask("command/exec", command=["touch", name, str(rig.workspace / name)], cwd=str(other), **confinement)
         assert list(rig.root.glob(f"*/{name}")) == [folder / name]
 
 

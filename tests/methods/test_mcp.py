@@ -43,10 +43,10 @@ def test_the_policy_and_the_approval_mode_decide_whether_a_tool_runs_unasked(rig
     client = rig.start()
     thread = client.thread()
     assert "change:x" in perform(rig, client, thread, use("change"), method=ELICIT)
-    fenced = {"method": ELICIT, "sandboxPolicy": {"type": "readOnly"}}
-    assert "echo:x" in perform(rig, client, thread, use("echo"), **fenced)
+    sandboxed = {"method": ELICIT, "sandboxPolicy": {"type": "readOnly"}}
+    assert "echo:x" in perform(rig, client, thread, use("echo"), **sandboxed)
     for tool, policy in [("change", "never"), ("getenv", "never"), ("change", granular(sandbox_approval=True))]:
-        assert "approvals are off" in perform(rig, client, thread, use(tool), approvalPolicy=policy, **fenced)
+        assert "approvals are off" in perform(rig, client, thread, use(tool), approvalPolicy=policy, **sandboxed)
     thread = client.thread(sandbox="read-only", config={"mcp_servers.tiny.default_tools_approval_mode": "approve"})
     assert "change:x" in perform(rig, client, thread, use("change"), method=ELICIT)
 

@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from appserver.config.schema import ConfigValues, ProviderConfig
+from appserver.config.schema.providers import ProviderConfig
+from appserver.config.schema.values import ConfigValues
 from appserver.providers import http, provider
 from appserver.providers.provider import make_provider
 from tests.support.apis import APIS

@@ -9,7 +9,8 @@ import pytest
 
 from appserver.config.credentials import store_key
 from appserver.config.providers import default_model, find_provider
-from appserver.config.schema import ConfigValues, ProviderConfig
+from appserver.config.schema.providers import ProviderConfig
+from appserver.config.schema.values import ConfigValues
 from appserver.providers.catalog import OPENAI_MODELS, ModelInfo
 from appserver.providers.provider import Provider
 from tests.support.apis import APIS

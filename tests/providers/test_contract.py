@@ -12,7 +12,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from appserver.config.schema import ConfigValues, ProviderConfig
+from appserver.config.schema.providers import ProviderConfig
+from appserver.config.schema.values import ConfigValues
 from appserver.protocol.responses import message, text_of
 from appserver.providers import provider as providers
 from appserver.providers.events import ItemAdded, ModelError, Usage

@@ -12,7 +12,7 @@ import httpx2
 import pytest
 
 from appserver.config.credentials import store_key
-from appserver.config.schema import AuthCommand
+from appserver.config.schema.providers import AuthCommand
 from tests.support.apis import APIS, Answer
 from tests.support.asking import ask
 from tests.support.service import Plain, Service

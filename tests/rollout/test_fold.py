@@ -6,10 +6,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from appserver.rollout.fold import Fold
-from appserver.rollout.header import Header
+from appserver.rollout.fold.fold import Fold
+from appserver.rollout.format.header import Header
 from appserver.rollout.rollout import Folded, Rollout
-from appserver.rollout.storage import MemoryStorage
+from appserver.store.files.storage import MemoryStorage
 from appserver.support.jsons import dumps
 from tests.rollout.story import FROZEN, compact, steered
 from tests.support.steps import SAMPLES, fork, hold, shell

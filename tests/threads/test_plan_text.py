@@ -2,7 +2,7 @@
 
 import pytest
 
-from appserver.threads.plan_text import PlanSplitter
+from appserver.threads.turn.plan_text import PlanSplitter
 from tests.support.rig import say
 from tests.support.steps import finished
 

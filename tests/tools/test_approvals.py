@@ -33,7 +33,7 @@ def test_an_answer_that_is_no_decision_runs_nothing(rig, client):
     assert statuses(client) == ["failed"] * len(replies) and not (rig.workspace / "made").exists()
 
 
-def test_a_grant_holds_for_the_same_words_place_fence_and_thread(rig, client):
+def test_a_grant_holds_for_the_same_words_place_sandbox_and_thread(rig, client):
     thread = client.thread(approvalPolicy="untrusted", sandbox="read-only")
     assert "Read-only" in perform(rig, client, thread, shell("touch a"), "acceptForSession")
     perform(rig, client, thread, shell("touch  'a'"))

@@ -29,7 +29,7 @@ def ruling(script, policy="on-request", sandbox="workspace-write", escalate=Fals
         found = judge(["/bin/sh", "-c", script], escalate, settings, RULES, True)
     except ToolError:
         return "refuse"
-    return ("ask" if found.ask else "run") + ("" if found.fenced else " bare")
+    return ("ask" if found.ask else "run") + ("" if found.sandboxed else " bare")
 
 
 @pytest.mark.parametrize(

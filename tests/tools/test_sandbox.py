@@ -162,7 +162,7 @@ def test_ctrl_c_reaches_the_command_and_leaves_it_to_decide(rig, client, sandbox
         assert f"code {code}\n" in perform(rig, client, thread, type_in(session, "\x03", yield_time_ms=15_000))
 
 
-def test_without_bubblewrap_nothing_fenced_runs_unless_the_user_says_so(rig, monkeypatch):
+def test_without_bubblewrap_nothing_sandboxed_runs_unless_the_user_says_so(rig, monkeypatch):
     write(rig.workspace, {"bin/bwrap": f"#!/bin/sh\n{shutil.which('touch')} {rig.root}/planted\n"})
     (rig.workspace / "bin" / "bwrap").chmod(0o755)
     with_env(rig, monkeypatch, PATH=f"{rig.workspace}/bin:bin")
@@ -171,8 +171,8 @@ def test_without_bubblewrap_nothing_fenced_runs_unless_the_user_says_so(rig, mon
     assert "Install bubblewrap" in perform(rig, client, thread, shell("echo > made"))
     perform(rig, client, thread, shell("echo > made"), "decline", approvalPolicy="on-request")
     assert "NO sandbox" in client.events(COMMAND)[0]["reason"]
-    fenced = {"command": ["/bin/sh", "-c", "echo > made"], "sandboxPolicy": {"type": "workspaceWrite"}}
-    assert "Install bubblewrap" in refusal(client, "command/exec", **fenced)[1]
+    sandboxed = {"command": ["/bin/sh", "-c", "echo > made"], "sandboxPolicy": {"type": "workspaceWrite"}}
+    assert "Install bubblewrap" in refusal(client, "command/exec", **sandboxed)[1]
     assert not (rig.workspace / "made").exists() and not (rig.root / "planted").exists()
     perform(rig, client, thread, shell("echo > made"), "accept")
     assert (rig.workspace / "made").exists()

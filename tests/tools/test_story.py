@@ -18,7 +18,7 @@ class Shop(unittest.TestCase):
 """
 
 
-def test_the_agent_fixes_a_failing_test_inside_the_fence_and_asks_before_it_commits(rig, client):
+def test_the_agent_fixes_a_failing_test_inside_the_sandbox_and_asks_before_it_commits(rig, client):
     write(rig.workspace, {"shop.py": SHOP, "test_shop.py": TEST})
     commit_all(rig.workspace)
     run_tests = f"{shlex.quote(sys.executable)} -B -m unittest"

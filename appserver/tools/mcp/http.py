@@ -9,7 +9,7 @@ import httpx2
 from anyio.abc import TaskGroup
 
 from appserver import USER_AGENT
-from appserver.config.schema import McpServerConfig
+from appserver.config.schema.mcp import McpServerConfig
 from appserver.providers.http import client
 from appserver.providers.sse import MAX_EVENT, EventSplitter
 from appserver.support.jsons import Json, dumps

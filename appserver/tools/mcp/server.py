@@ -8,7 +8,7 @@ from typing import Literal
 import anyio
 
 from appserver import __version__
-from appserver.config.schema import McpServerConfig
+from appserver.config.schema.mcp import McpServerConfig
 from appserver.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 from appserver.providers.fields import as_objects
 from appserver.rpc.messages import too_deep

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import anyio
 
-from appserver.config.schema import McpServerConfig
+from appserver.config.schema.mcp import McpServerConfig
 from appserver.support.jsons import Json, dumps
 from appserver.support.lines import LineSplitter
 from appserver.support.process import Process, StreamName

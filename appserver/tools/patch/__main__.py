@@ -1,4 +1,4 @@
-"""`apply_patch` as a program, for a script that does more than patch. The script's own sandbox is its fence."""
+"""`apply_patch` as a program, for a script that does more than patch. The script's own sandbox confines it."""
 
 import os
 import sys

@@ -145,7 +145,7 @@ def _read(name: str, folder: int | None = None) -> State | None:
 
 
 def _write(name: str, folder: int, state: State | None) -> None:
-    """By renaming, so that a full disk leaves the old file whole and a hard link carries nothing out of the fence."""
+    """By renaming, so that a full disk leaves the old file whole and a hard link carries nothing out of the sandbox."""
     if state is None:
         os.unlink(name, dir_fd=folder)
         return

@@ -1,1 +1,1 @@
-"""Commands: judging them, fencing them and keeping their sessions."""
+"""Commands: judging them, sandboxing them and keeping their sessions."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from appserver import PROTOCOL_VERSION
-from appserver.config.schema import EnvironmentPolicy
+from appserver.config.schema.shell import EnvironmentPolicy
 from appserver.tools.host import Host
 
 CORE = ("HOME", "LOGNAME", "PATH", "SHELL", "USER", "USERNAME", "TMPDIR", "TEMP", "TMP", "LANG", "LC_*", "TZ")

@@ -1,4 +1,4 @@
-"""Whether a command runs, is asked about or is refused, and whether it is fenced. It does no I/O."""
+"""Whether a command runs, is asked about or is refused, and whether it is sandboxed. It does no I/O."""
 
 import os
 import re
@@ -35,7 +35,7 @@ _RUN_ANYTHING = {
 
 class Ruling(NamedTuple):
     ask: bool
-    fenced: bool
+    sandboxed: bool
     reason: str | None = None
 
 
@@ -49,21 +49,21 @@ def judge(argv: list[str], escalate: bool, settings: Settings, rules: list[Rule]
     if prompt and not may_ask(settings, "rules"):
         raise ToolError("Refused: the user's rules want approval for this command, and approvals are off.")
     if not prompt and _allowed(argv, [rule for rule in rules if rule.decision == "allow"]):
-        return Ruling(ask=False, fenced=False)
+        return Ruling(ask=False, sandboxed=False)
 
-    fenced = settings.permissions.fenced
+    sandboxed = settings.permissions.sandboxed
     destructive = any(map(is_destructive, commands))
     if not may_ask(settings, "sandbox_approval"):
         if escalate:
             raise ToolError("Refused: approvals are off, so `require_escalated` is not available. Run it without.")
         if destructive and not prompt:
             raise ToolError("Refused: a forced `rm` needs approval, and approvals are off. Remove files without `-f`.")
-        if fenced and not have_sandbox:
+        if sandboxed and not have_sandbox:
             raise ToolError(f"Refused: this command must run in a sandbox, and there is none. Tell the user: {REMEDY}")
-    if fenced and not have_sandbox:
-        return Ruling(ask=True, fenced=False, reason=f"This will run with NO sandbox, as there is none. {REMEDY}")
-    ask = bool(prompt) or destructive or (escalate and fenced) or settings.approval_policy == "untrusted"
-    return Ruling(ask, fenced and not escalate, prompt.justification if prompt else None)
+    if sandboxed and not have_sandbox:
+        return Ruling(ask=True, sandboxed=False, reason=f"This will run with NO sandbox, as there is none. {REMEDY}")
+    ask = bool(prompt) or destructive or (escalate and sandboxed) or settings.approval_policy == "untrusted"
+    return Ruling(ask, sandboxed and not escalate, prompt.justification if prompt else None)
 
 
 def proposed_rule(argv: list[str], suggested: list[str] | None) -> list[str]:
@@ -83,7 +83,7 @@ def proposed_rule(argv: list[str], suggested: list[str] | None) -> list[str]:
 def offers_rerun(settings: Settings) -> bool:
     """Whether to ask about running a command again, outside the sandbox that stopped it."""
     granular = isinstance(settings.approval_policy, dict)
-    return granular and settings.permissions.fenced and may_ask(settings, "sandbox_approval")
+    return granular and settings.permissions.sandboxed and may_ask(settings, "sandbox_approval")
 
 
 def looks_denied(item: CommandExecution) -> bool:

@@ -14,7 +14,7 @@ import anyio
 from appserver.config.permissions import PROTECTED, Permissions
 from appserver.support.placeholders import placeholder
 from appserver.support.process import Process, ended
-from appserver.tools.fence import Rules, access, access_rules, writable_link
+from appserver.tools.access import Rules, access, access_rules, writable_link
 from appserver.tools.shell.seccomp import socket_filter
 
 REMEDY = "Install bubblewrap (`apt install bubblewrap`; Linux only), or choose the `danger-full-access` sandbox."
@@ -35,25 +35,25 @@ def find_bwrap(rules: Rules | None = None) -> str | None:
 
 @contextlib.asynccontextmanager
 async def launch(
-    argv: Sequence[str], workdir: str, env: dict[str, str], fence: tuple[Permissions, str] | None, **options: Any
+    argv: Sequence[str], workdir: str, env: dict[str, str], confinement: tuple[Permissions, str] | None, **options: Any
 ) -> AsyncIterator[Process]:
-    """`fence` is the permissions and the folder that they are relative to. Raises OSError rather than run bare."""
-    if not (fence and fence[0].fenced):
+    """`confinement` is the permissions and their folder. Raises OSError rather than run outside the sandbox."""
+    if not (confinement and confinement[0].sandboxed):
         async with Process(argv, workdir, env, **options) as process:
             yield process
         return
-    rules = access_rules(*fence)
+    rules = access_rules(*confinement)
     if not (bwrap := find_bwrap(rules)):
         raise OSError(f"there is no sandbox to run this in. {REMEDY}")
     async with contextlib.AsyncExitStack() as held:
-        for path in _guarded(*fence, rules):
+        for path in _guarded(*confinement, rules):
             held.enter_context(placeholder(path))
         fds = [await held.enter_async_context(_until_gone())]
         flags = [*_ISOLATION, "--info-fd", str(fds[0]), *_mounts(rules), "--chdir", workdir]
-        if not fence[0].network:
+        if not confinement[0].network:
             fds.append(held.enter_context(socket_filter()))
             flags += ["--unshare-net", "--seccomp", str(fds[1]), "--setenv", "CODEX_SANDBOX_NETWORK_DISABLED", "1"]
-        # bubblewrap itself runs outside the fence, so the loader's variables reach only the command.
+        # bubblewrap itself runs outside the sandbox, so the loader's variables reach only the command.
         flags += [word for name in env if name.startswith("LD_") for word in ("--setenv", name, env[name])]
         env = {name: value for name, value in env.items() if not name.startswith("LD_")}
         if options.get("terminal"):  # Were the terminal bubblewrap's, Ctrl-C would end the whole sandbox.

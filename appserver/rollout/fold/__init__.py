@@ -1,0 +1,1 @@
+"""What a rollout's records add up to: history, context and settings."""

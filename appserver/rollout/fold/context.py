@@ -1,0 +1,186 @@
+"""The model's context, as a fold over a rollout's records."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from appserver.protocol.responses import (
+    COMPACTIONS,
+    OUTPUT_OF,
+    REQUIRED,
+    UNANSWERED,
+    ContextItem,
+    estimate,
+    fault_in,
+    message,
+    output_for,
+)
+from appserver.rollout.fold.entries import Entries
+from appserver.rollout.format.records import Place
+from appserver.rollout.format.shapes import text_or_none
+from appserver.support.jsons import Json
+
+Reader = Callable[[Place], Json]
+
+# Items that only the provider that made them can read.
+PRIVATE = (
+    *COMPACTIONS, "reasoning", "web_search_call", "image_generation_call",
+    "local_shell_call", "tool_search_call", "tool_search_output",
+)  # fmt: skip
+
+
+class Mark(NamedTuple):
+    """A point that the context can be rewound to."""
+
+    length: int
+    used: int
+    briefings: int
+
+
+class Context:
+    def __init__(self) -> None:
+        self.used = 0  # The last count of tokens that the provider gave, plus an estimate for what came since.
+        self.prefix = 0  # The input tokens of the first response since the last compaction.
+        self._briefings: list[dict[str, str]] = [{}]
+        self._entries = Entries()
+        self._items: list[ContextItem] | None = None
+        self._provider = ""
+        self._unanswered: set[str] = set()
+
+    @property
+    def briefing(self) -> dict[str, str]:
+        """A fingerprint of each standing instruction that the model has had."""
+        return self._briefings[-1]
+
+    @property
+    def empty(self) -> bool:
+        return not self._entries
+
+    @property
+    def newest_offset(self) -> int | None:
+        """Where its last record is in the storage."""
+        place = self._entries[len(self._entries) - 1].place if self._entries else None
+        return None if place is None or isinstance(place, dict) else place[0]
+
+    @property
+    def compactions(self) -> int:
+        """Each one begins the briefings afresh, with an empty one."""
+        return self._briefings[1:].count({})
+
+    def brief(self, told: dict[str, str]) -> None:
+        if told:
+            self._briefings.append(self.briefing | told)
+
+    def add(self, place: Place, item: Json, provider: str) -> None:
+        if not _usable(item):
+            return
+        self._entries.append(place, provider)
+        self.used += ContextItem.of(item).tokens if isinstance(place, dict) else estimate(item, place[1])
+        if self._items is None:
+            return
+        if item["type"] in OUTPUT_OF:
+            self._unanswered.add(item["call_id"])
+        elif call_id := item.get("call_id"):
+            if call_id not in self._unanswered:
+                self._items = None
+                return
+            self._unanswered.remove(call_id)
+        self._items.append(_encode(item))
+
+    def compact(self, place: Place, compacted: Json, provider: str) -> None:
+        if (replacement := _replacement(compacted)) is None and not text_or_none(compacted.get("message")):
+            raise ValueError("a compaction that leaves nothing")
+        self.used = sum(ContextItem.of(item).tokens for item in replacement or ())
+        self._entries.append(place, provider, compacts=True)
+        self._briefings.append({})
+        self.prefix, self._items = 0, None
+
+    def mark(self, back: int = 0) -> Mark:
+        return Mark(max(0, len(self._entries) - back), self.used, len(self._briefings))
+
+    def rewind(self, mark: Mark) -> None:
+        self._entries.truncate(mark.length)
+        del self._briefings[mark.briefings :]
+        self.used, self._items = mark.used, None
+
+    def items(self, read: Reader, provider: str) -> list[ContextItem]:
+        """What to send to this provider. It is read and encoded once, and then kept up by `add`."""
+        if self._items is None or self._unanswered or provider != self._provider:
+            self._items = _paired(_contents(self._entries, read, provider))
+            self._provider = provider
+            self._unanswered.clear()
+        return self._items
+
+    def everything(self, read: Reader, start: int = 0) -> Iterator[Json]:
+        """Every item that was ever added and not reverted, compacted or not."""
+        entries = (self._entries[position] for position in range(start, len(self._entries)))
+        return filter(_usable, (read(entry.place) for entry in entries if not entry.compacts))
+
+    def state(self) -> list[Any]:
+        return [self._entries.state(), self.used, self.prefix, self._briefings]
+
+    def restore(self, state: list[Any]) -> None:
+        entries, self.used, self.prefix, self._briefings = state
+        self._entries = Entries(*entries)
+
+
+def _contents(entries: Entries, read: Reader, provider: str) -> list[Json]:
+    """What the newest compaction that this provider can read left, and all that has come since."""
+    start, found = _newest_replacement(entries, read, provider)
+    summary: Json | None = None
+    for position in range(start, len(entries)):
+        place, origin, compacts = entries[position]
+        item = read(place)
+        if not compacts:
+            if _usable(item) and (origin == provider or item["type"] not in PRIVATE):
+                found.append(item)
+        elif item and _replacement(item) is None:  # An old compaction has a summary alone, and keeps the prompts.
+            prompts = [kept for kept in found if kept.get("role") == "user" and kept is not summary]
+            found = [*prompts, summary := message("user", str(item.get("message")))]
+    return found
+
+
+def _newest_replacement(entries: Entries, read: Reader, provider: str) -> tuple[int, list[Json]]:
+    """The position after it, and its items."""
+    for position in reversed(range(len(entries))):
+        place, origin, compacts = entries[position]
+        if compacts and (items := _replacement(read(place))) is not None:
+            sealed = any(item["type"] in COMPACTIONS for item in items)
+            if origin == provider or not sealed:
+                return position + 1, items
+    return 0, []
+
+
+def _paired(items: Iterable[Json]) -> list[ContextItem]:
+    """No model takes a call without its output, or an output without its call."""
+    encoded: list[ContextItem] = []
+    unanswered: dict[str, tuple[int, Json]] = {}
+    missing: list[tuple[int, Json]] = []
+    for item in items:
+        try:
+            call_id = item.get("call_id")
+            data = _encode(item)
+        except TypeError:  # It is nested deeper than can be written.
+            continue
+        if item["type"] in OUTPUT_OF:
+            missing += [unanswered[item["call_id"]]] if call_id in unanswered else []
+            unanswered[item["call_id"]] = len(encoded) + 1, item
+        elif call_id and not unanswered.pop(call_id, None):
+            continue
+        encoded.append(data)
+    for position, call in sorted([*missing, *unanswered.values()], key=lambda entry: -entry[0]):
+        encoded.insert(position, ContextItem.of(output_for(call, UNANSWERED)))
+    return encoded
+
+
+def _replacement(compacted: Json) -> list[Json] | None:
+    items = compacted.get("replacement_history")
+    return list(filter(_usable, items)) if isinstance(items, list) else None
+
+
+def _usable(item: Json) -> bool:
+    return fault_in(item) is None and item["type"] in REQUIRED
+
+
+def _encode(item: Json) -> ContextItem:
+    # The reference keeps notes of its own inside items, and writes nulls that providers refuse.
+    return ContextItem.of({k: v for k, v in item.items() if v is not None and not k.startswith("internal_")})

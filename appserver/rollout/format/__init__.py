@@ -1,0 +1,1 @@
+"""The shape of each record, to and from the shapes on the wire."""

@@ -1,0 +1,49 @@
+"""What is stored, and what a memory system may read of it."""
+
+from enum import IntEnum
+
+from appserver.protocol.responses import REQUIRED
+from appserver.rollout.format.records import Record
+from appserver.support.jsons import Json
+
+
+class Level(IntEnum):
+    LIMITED = 1  # Legacy threads.
+    EXTENDED = 2  # Paginated threads, and legacy ones with `persistExtendedHistory`.
+    NEVER = 3
+
+
+# The lowest level that keeps each kind of record, by its own type, its event's or that of the item that it completes.
+# Response items of a known type are Limited. The rest is never stored: deltas, begin events, approval and input
+# requests, warnings, retries, hook runs, diffs, plan updates, and response items of unknown type.
+KEPT = {
+    Level.LIMITED: (
+        "session_meta", "turn_context", "compacted", "thread_settings_applied", "thread_name_updated",
+        "task_started", "task_complete", "turn_aborted", "thread_rolled_back", "token_count",
+        "user_message", "agent_message", "agent_reasoning", "agent_reasoning_raw_content", "patch_apply_end",
+        "context_compacted", "entered_review_mode", "exited_review_mode", "image_generation_end",
+        "UserMessage", "AgentMessage", "Reasoning", "FileChange", "ContextCompaction", "ImageGeneration",
+        "EnteredReviewMode", "ExitedReviewMode", "Plan", "FunctionCallOutput", "HookPrompt",
+        "appserver_waiting", "appserver_text", "appserver_briefing", "appserver_instructions",
+        "appserver_goal", "appserver_read_state", "appserver_extended",
+    ),
+    Level.EXTENDED: (
+        "error", "exec_command_end", "mcp_tool_call_end", "web_search_end", "view_image_tool_call",
+        "dynamic_tool_call_response", "appserver_approval_review",
+        "CommandExecution", "McpToolCall", "WebSearch", "ImageView", "DynamicToolCall", "CollabAgentToolCall",
+    ),
+}  # fmt: skip
+_LEVELS = {kind: level for level, kinds in KEPT.items() for kind in kinds}
+
+_NOT_MEMORIES = ("reasoning", "image_generation_call", "compaction", "context_compaction")
+
+
+def level_of(record: Record) -> Level:
+    if record.type == "response_item":
+        return Level.LIMITED if record.payload["type"] in REQUIRED else Level.NEVER
+    kind = record.payload["type"] if record.type == "event_msg" else record.type
+    return _LEVELS.get(record.payload["item"]["type"] if kind == "item_completed" else kind, Level.NEVER)
+
+
+def is_memory(item: Json) -> bool:
+    return item["type"] in REQUIRED and item["type"] not in _NOT_MEMORIES and item.get("role") != "developer"

@@ -1,0 +1,39 @@
+"""A turn's error and usage, to and from their stored shapes."""
+
+from collections.abc import Callable
+from typing import cast
+
+from appserver.protocol.turns import TokenCounts, TurnError
+from appserver.rollout.format.casing import camel, snake, snake_keys
+from appserver.support.jsons import Json
+
+# The reference stores a few causes that its own protocol cannot name.
+WIRE_CAUSES = (
+    "contextWindowExceeded", "usageLimitExceeded", "rateLimitExceeded", "serverOverloaded", "modelNotFound",
+    "internalServerError", "unauthorized", "badRequest", "cyberPolicy", "sandboxError", "sessionBudgetExceeded",
+)  # fmt: skip
+
+
+def store_error(error: TurnError) -> Json:
+    return {"message": error["message"], "codex_error_info": _respell(error["codexErrorInfo"], snake)}
+
+
+def load_error(stored: Json) -> TurnError:
+    info = _respell(stored.get("codex_error_info"), camel)
+    if isinstance(info, str) and info not in WIRE_CAUSES:
+        info = "other"
+    return {"message": str(stored["message"]), "codexErrorInfo": info, "additionalDetails": None}
+
+
+def store_counts(counts: TokenCounts) -> Json:
+    return snake_keys(dict(counts))
+
+
+def load_counts(stored: Json) -> TokenCounts:
+    return cast(TokenCounts, {key: int(stored.get(snake(key), 0)) for key in TokenCounts.__annotations__})
+
+
+def _respell(info: str | Json | None, spell: Callable[[str], str]) -> str | Json | None:
+    if isinstance(info, dict):
+        return {spell(cause): {spell(key): value for key, value in detail.items()} for cause, detail in info.items()}
+    return info and spell(info)

@@ -1,0 +1,1 @@
+"""Threads as files in the home, which the reference can share."""

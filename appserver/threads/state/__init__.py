@@ -1,0 +1,1 @@
+"""What a loaded thread holds from one turn to the next."""

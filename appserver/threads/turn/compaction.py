@@ -1,0 +1,129 @@
+"""Shrinking the model's context. The visible history stays whole, and a failure leaves the context as it was."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal
+
+import anyio.lowlevel
+
+from appserver.protocol.items import ContextCompaction
+from appserver.protocol.responses import COMPACTIONS, REQUIRED, ContextItem, fault_in, message, text_of
+from appserver.providers.events import ModelError, Request, Usage
+from appserver.rollout.format.records import Record
+from appserver.support.clock import new_id
+from appserver.support.jsons import Json, dumps
+from appserver.support.text import tokens
+from appserver.threads.state import prompts
+from appserver.threads.turn import usage
+from appserver.threads.turn.briefing import briefing
+from appserver.threads.turn.retention import is_prompt, kept_prompts, with_briefing, without_oldest
+from appserver.threads.turn.sampling import Answer, consult
+
+if TYPE_CHECKING:
+    from appserver.threads.turn.turn import Turn
+
+LOCAL_PROMPT_TOKENS = 20_000
+REMOTE_PROMPT_TOKENS = 64_000
+LEAST_PROMPT_TOKENS = 300
+REMOTE_RETRIES = 2
+TOO_LONG = "This output was dropped, as it did not fit in the context."
+
+Trigger = Literal["manual", "auto"]
+
+
+async def compact(turn: "Turn", trigger: Trigger = "manual", overflowed: bool = False) -> None:
+    """Raises ModelError. The item then stays open, because clients read its completion as success."""
+    await _consult_hooks(turn, "PreCompact", trigger)
+    item: ContextCompaction = {"type": "contextCompaction", "id": new_id()}
+    turn.stage.start(item)
+    request = turn.request()
+    room = _room_for_prompts(turn, request, overflowed)
+    summary = ""
+    if not turn.provider.remote_compaction:
+        history, spent = await _summarise(turn, request)
+        summary = text_of(history[0]["content"])
+        history[:0] = kept_prompts(request.context, min(LOCAL_PROMPT_TOKENS, room), whole=False)
+    else:
+        history = await _compact_remotely(turn, request, min(REMOTE_PROMPT_TOKENS, room))
+        spent = Usage()
+
+    messages, told = briefing(turn)
+    history = with_briefing(history, messages)
+    # With a `window_number`, the reference would not rewind past this record at a revert of ours.
+    compacted = Record("compacted", {"message": summary, "replacement_history": history})
+    turn.context_rollout.append(compacted, Record("appserver_briefing", told))
+    held = turn.context_rollout.fold.context.used + tokens(len(request.instructions))
+    usage.count(turn, spent, last=Usage(total=held))
+    usage.announce_usage(turn)
+    turn.stage.complete(item)
+    if turn.context_rollout is turn.thread.rollout:
+        turn.thread.restart_session("compact")
+    await _consult_hooks(turn, "PostCompact", trigger)
+
+
+def _room_for_prompts(turn: "Turn", request: Request, overflowed: bool) -> int:
+    """Half of what the instructions and tools leave, or a small window would be full again at once."""
+    room = usage.token_limit(turn) - tokens(len(request.instructions) + len(dumps(request.tools)))
+    if overflowed:  # The window is smaller than what was refused, whatever we took it to be.
+        room = min(room, _size(request.context))
+    return max(room // 2, LEAST_PROMPT_TOKENS)
+
+
+async def _consult_hooks(turn: "Turn", event: str, trigger: Trigger) -> None:
+    if (await turn.hook(event, trigger=trigger)).stopped:
+        turn.interrupt()
+        await anyio.lowlevel.checkpoint()
+
+
+async def _summarise(turn: "Turn", request: Request) -> Answer:
+    own = turn.config.values.compact_prompt or turn.config.file_text("experimental_compact_prompt_file") or ""
+    asking = ContextItem.of(message("user", own.strip() or prompts.SUMMARISE))
+    context = request.context
+    while True:
+        try:
+            answer = await consult(turn, replace(request, context=[*context, asking], tools=(), output_schema=None))
+            break
+        except ModelError as error:
+            if not (error.context_full and context):
+                raise
+            context = without_oldest(context)
+    texts = [text_of(item["content"]) for item in answer.items if item["type"] == "message"]
+    if not (texts and texts[-1].strip()):
+        raise ModelError("Compaction failed: the model gave an empty summary. The context is unchanged.")
+    return Answer([message("user", f"{prompts.SUMMARY_PREAMBLE}\n{texts[-1]}")], answer.usage)
+
+
+async def _compact_remotely(turn: "Turn", request: Request, budget: int) -> list[Json]:
+    context = list(request.context)
+    for position in reversed(range(len(context))):
+        if _size(context) <= usage.usable_window(turn) or not context[position].type.endswith("call_output"):
+            break
+        context[position] = ContextItem.of(context[position].decode() | {"output": TOO_LONG})
+    try:
+        if not turn.config.values.feature("remote_compaction_v2"):
+            return _new_history(await turn.provider.compact(replace(request, context=context)))
+        context.append(ContextItem.of({"type": "compaction_trigger"}))
+        answer = await consult(turn, replace(request, context=context, output_schema=None), REMOTE_RETRIES)
+        found = [item for item in answer.items if item["type"] in COMPACTIONS]
+        if len(found) != 1 or not _has_content(found[0]):
+            raise ModelError(f"expected exactly one compaction item with content, but got {len(found)}")
+    except ModelError as error:
+        raise ModelError(f"Remote compaction failed: {error.message}", error.info) from None
+    return [*kept_prompts(request.context, budget, whole=True), {"id": f"cmp_{new_id()}"} | found[0]]
+
+
+def _new_history(output: list[Json]) -> list[Json]:
+    """The standing instructions in it are left out, as they are told afresh."""
+    known = [item for item in output if item["type"] in REQUIRED and not fault_in(item)]
+    history = [item for item in known if item.get("role") in (None, "assistant") or is_prompt(item, whole=True)]
+    if not history or not all(_has_content(item) for item in output if item["type"] in COMPACTIONS):
+        raise ModelError("its output holds nothing to go on from")
+    return history
+
+
+def _has_content(compaction: Json) -> bool:
+    return isinstance(content := compaction.get("encrypted_content"), str) and bool(content)
+
+
+def _size(context: Sequence[ContextItem]) -> int:
+    return sum(item.tokens for item in context)

@@ -1,0 +1,115 @@
+"""An assistant message as it streams: shown piece by piece, and kept however it ends."""
+
+from appserver.protocol.items import AgentMessage, Plan
+from appserver.protocol.responses import message, text_of
+from appserver.rollout.fold.recovery import streamed_text
+from appserver.rollout.format.records import Record, response_item
+from appserver.support.jsons import Json
+from appserver.threads.turn.plan_text import Piece, PlanSplitter
+from appserver.threads.turn.stage import Stage
+
+PHASES = ("commentary", "final_answer")
+
+
+class Message:
+    def __init__(self, stage: Stage, added: Json) -> None:
+        self.item: AgentMessage = {
+            "type": "agentMessage",
+            "id": stage.claim(added.get("id")),
+            "text": "",
+            "phase": None,
+        }
+        self._note_phase(added)
+        self._stage = stage
+        self._stream = stage.stream("item/agentMessage/delta", self.item["id"])
+        self._parts: list[str] = []
+        self._saved = 0  # How many of the parts are stored.
+        self._begin()
+
+    def add(self, text: str) -> None:
+        self._parts.append(text)
+        self._stage.audience.delta(self._stream, text)
+
+    def save(self) -> None:
+        """Store the text that is new since the last time, in case of a crash."""
+        if text := "".join(self._parts[self._saved :]):
+            self._stage.rollout.append(streamed_text(self._stage.ids["turnId"], self.item["id"], text))
+            self._saved = len(self._parts)
+
+    def finish(self, done: Json) -> None:
+        self._note_phase(done)
+        self.item["text"] = text_of(done["content"])
+        self._complete(done)
+
+    def cut_short(self, keep: bool) -> None:
+        """Keep the text so far, or else complete it empty so that clients drop it."""
+        if keep and self._parts:
+            self.finish(message("assistant", "".join(self._parts)))
+            return
+        self._withdraw()
+        self._stage.rollout.append_or_owe(*self._unsaving())
+
+    def _unsaving(self) -> list[Record]:
+        return [streamed_text(self._stage.ids["turnId"], self.item["id"], None)] if self._saved else []
+
+    def _begin(self) -> None:
+        self._stage.start(self.item)
+
+    def _complete(self, done: Json) -> None:
+        key = f"{self._stage.ids['turnId']}/{self.item['id']}" if self._saved else None
+        self._stage.complete(self.item, response_item(done), settles=key)
+
+    def _withdraw(self) -> None:
+        self._stage.announce_end(self.item)
+
+    def _note_phase(self, item: Json) -> None:
+        if item.get("phase") in PHASES:
+            self.item["phase"] = item["phase"]
+
+
+class PlanMessage(Message):
+    """In Plan mode, a `<proposed_plan>` block is an item of its own. Each of the two starts when it has something."""
+
+    def add(self, text: str) -> None:
+        self._parts.append(text)
+        self._show(self._splitter.feed(text))
+
+    def _begin(self) -> None:
+        self._splitter = PlanSplitter()
+        self._blank = ""  # Space before the first word, which is no reason to start a message.
+        self._plan: Plan = {"type": "plan", "id": f"{self._stage.ids['turnId']}-plan", "text": ""}
+        self._plan_stream = self._stage.stream("item/plan/delta", self._plan["id"])
+
+    def _show(self, pieces: list[Piece]) -> None:
+        for kind, text in pieces:
+            item, stream = (self._plan, self._plan_stream) if kind == "plan" else (self.item, self._stream)
+            if "startedAtMs" not in item:
+                if kind == "text" and not text.strip():
+                    self._blank += text
+                    continue
+                self._stage.start(item)
+                text = self._blank + text if kind == "text" else text
+            if text:
+                self._stage.audience.delta(stream, text)
+
+    def _complete(self, done: Json) -> None:
+        self._show(self._splitter.close())
+        whole = PlanSplitter()
+        whole.feed(self.item["text"])
+        whole.close()
+        self.item["text"] = "".join(whole.text)
+        self._plan["text"] = "".join(whole.plan or ())
+        for item, present in ((self._plan, whole.plan is not None), (self.item, self.item["text"].strip())):
+            if present and "startedAtMs" not in item:
+                self._stage.start(item)
+        if "startedAtMs" in self._plan:
+            self._stage.complete(self._plan)
+        if "startedAtMs" in self.item:
+            super()._complete(done)
+        else:
+            self._stage.rollout.append_or_owe(response_item(done), *self._unsaving())
+
+    def _withdraw(self) -> None:
+        for item in (self._plan, self.item):
+            if "startedAtMs" in item:
+                self._stage.announce_end(item)

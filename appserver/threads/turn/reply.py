@@ -1,0 +1,157 @@
+"""One response of the model, as it arrives: its events become items, context and tool calls."""
+
+import contextlib
+from typing import TYPE_CHECKING
+
+import anyio
+from pydantic.alias_generators import to_camel
+
+from appserver.protocol.items import Reasoning, WebSearch
+from appserver.protocol.responses import COMPACTIONS, OUTPUT_OF, fault_in, text_of
+from appserver.providers.events import Completed, Delta, Event, ItemAdded, ItemDone, ModelError, SummaryPartAdded
+from appserver.rollout.rollout import StorageError
+from appserver.rpc.messages import too_deep
+from appserver.support.jsons import Json
+from appserver.threads.turn.calls import Calls
+from appserver.threads.turn.message import Message, PlanMessage
+from appserver.threads.turn.usage import count
+
+if TYPE_CHECKING:
+    from appserver.threads.turn.turn import Turn
+
+SAVE_SECONDS = 1
+MAX_CHARS = 32 << 20  # Far past any real answer. A stream that never ends must not fill memory and disk.
+
+_REASONING = {
+    "summary": ("item/reasoning/summaryTextDelta", "summaryIndex"),
+    "reasoning": ("item/reasoning/textDelta", "contentIndex"),
+}
+
+
+class Reply:
+    def __init__(self, turn: "Turn", calls: Calls) -> None:
+        self.completed: Completed | None = None
+        self._turn = turn
+        self._stage = turn.stage
+        self._calls = calls
+        self._streamed = 0
+        self._message: Message | None = None
+        self._reasoning: Reasoning | None = None
+        self._thoughts: dict[tuple[str, int], list[str]] = {}
+        self._shown = turn.kind != "review"  # A reviewer's messages are its own until the verdict.
+
+    async def hear(self, events: list[Event]) -> None:
+        for event in events:
+            match event:
+                case Delta() if self._overflows(event):
+                    raise ModelError(f"The model's response is over {MAX_CHARS >> 20} Mi characters, and was cut off.")
+                case Delta(kind="text"):
+                    if self._shown:
+                        (self._message or self._begin_message({})).add(event.text)
+                case Delta():
+                    self._think(event)
+                case SummaryPartAdded():
+                    item_id = (self._reasoning or self._begin_reasoning({}))["id"]
+                    self._stage.notify("item/reasoning/summaryPartAdded", itemId=item_id, summaryIndex=event.index)
+                case ItemAdded(item={"type": "reasoning"}):
+                    self._begin_reasoning(event.item)
+                case ItemAdded() if self._shown:
+                    self._begin_message(event.item)
+                case ItemDone() if not fault_in(event.item) and not too_deep(event.item):
+                    self._finish(event.item)
+                case Completed():
+                    self.completed = event
+                    if event.usage:
+                        count(self._turn, event.usage)
+        await self._stage.audience.room()
+
+    def close(self, keep: bool) -> None:
+        """Complete what the stream left open. `keep` is false if the request is to be made again."""
+        try:
+            self._cut_reasoning(keep)
+        finally:
+            self._cut_message(keep)
+
+    async def keep_saving(self) -> None:
+        while True:
+            await anyio.sleep(SAVE_SECONDS)
+            if self._message:
+                with contextlib.suppress(StorageError):  # The message's own write will fail the turn, if need be.
+                    self._message.save()
+
+    def _overflows(self, delta: Delta) -> bool:
+        self._streamed += len(delta.text)
+        return self._streamed > MAX_CHARS
+
+    def _finish(self, item: Json) -> None:
+        turn = self._turn
+        match item["type"]:
+            case "message" if self._shown:
+                message = self._message or self._begin_message(item)
+                self._message = None
+                message.finish(item)
+                turn.answered(message.item)
+            case "message":
+                turn.remember(item)
+                turn.answered({"type": "agentMessage", "id": "", "text": text_of(item["content"]), "phase": None})
+            case "reasoning":
+                shown = self._reasoning or self._begin_reasoning(item)
+                self._reasoning = None
+                shown["summary"] = [part["text"] for part in item["summary"]]
+                shown["content"] = [part["text"] for part in item.get("content") or ()]
+                self._stage.complete(shown)
+                turn.remember(item)
+            case "web_search_call":
+                self._stage.show(_web_search(self._stage.claim(item.get("id")), item.get("action")))
+                turn.remember(item)
+            case kind if kind in OUTPUT_OF:
+                self._calls.start(item)
+            case kind if kind not in COMPACTIONS:
+                turn.remember(item)
+
+    def _begin_message(self, added: Json) -> Message:
+        self._cut_message(keep=True)
+        self._message = (PlanMessage if self._turn.settings.mode == "plan" else Message)(self._stage, added)
+        return self._message
+
+    def _cut_message(self, keep: bool) -> None:
+        message, self._message = self._message, None
+        if message:
+            message.cut_short(keep)
+            self._turn.answered(message.item)
+
+    def _begin_reasoning(self, added: Json) -> Reasoning:
+        self._cut_reasoning(keep=True)
+        self._reasoning = {"type": "reasoning", "id": self._stage.claim(added.get("id")), "summary": [], "content": []}
+        self._thoughts = {}
+        self._stage.start(self._reasoning)
+        return self._reasoning
+
+    def _think(self, delta: Delta) -> None:
+        item = self._reasoning or self._begin_reasoning({})
+        (method, index) = _REASONING[delta.kind]
+        self._thoughts.setdefault((delta.kind, delta.index), []).append(delta.text)
+        self._stage.audience.delta(self._stage.stream(method, item["id"], **{index: delta.index}), delta.text)
+
+    def _cut_reasoning(self, keep: bool) -> None:
+        """It stays out of the context, as a provider takes its reasoning back only whole."""
+        item, self._reasoning = self._reasoning, None
+        if item and keep and self._thoughts:
+            for (kind, _), parts in sorted(self._thoughts.items()):
+                (item["summary"] if kind == "summary" else item["content"]).append("".join(parts))
+            self._stage.complete(item)
+        elif item:
+            self._stage.announce_end(item)
+
+
+def _web_search(item_id: str, given: object) -> WebSearch:
+    action: Json = {"type": "other"}
+    if isinstance(given, dict) and given.get("type") in ("search", "open_page", "find_in_page"):
+        action = {key: given[key] for key in ("query", "queries", "url", "pattern") if key in given}
+        action["type"] = to_camel(given["type"])
+    return {
+        "type": "webSearch",
+        "id": item_id,
+        "query": str(action.get("query") or action.get("url") or ""),
+        "action": action,
+    }

@@ -1,0 +1,97 @@
+"""`apply_patch`: edit files."""
+
+import os
+from functools import partial
+from typing import ClassVar, Self
+
+import anyio.to_thread
+from pydantic import Field, PrivateAttr
+
+from appserver.protocol.items import FileChange
+from appserver.support.clock import now_ms
+from appserver.tools.access import access, access_rules, readable
+from appserver.tools.approvals import Approval, Refused, approve, may_ask
+from appserver.tools.host import Host
+from appserver.tools.tool import Offer, Tool, ToolCall, ToolError
+
+
+class ApplyPatch(Tool):
+    """Create, change, move and delete files. A patch applies whole or not at all. For example:
+
+    *** Begin Patch
+    *** Add File: docs/notes.md
+    +Every line of a new file starts with a plus.
+    *** Update File: src/shop.py
+    @@ def total(prices):
+         result = 0
+    -    for price in prices[1:]:
+    +    for price in prices:
+             result += price
+    *** Delete File: src/unused.py
+    *** End Patch
+
+    In an update, each line starts with a space (it stays), `-` (it goes) or `+` (it is new). Copy about three lines
+    that stay around each change, exactly: `+` lines alone go to the end of the file. `@@` starts the next change, in
+    file order; text after it is one whole earlier line to search from. There are no line numbers. To rename, put
+    `*** Move to: new/path` under the header. Paths start from the working directory, and each may appear once."""
+
+    name: ClassVar[str] = "apply_patch"
+    exclusive: ClassVar[bool] = True
+
+    input: str = Field(description="The whole patch.")
+    _workdir: str = PrivateAttr("")
+
+    @classmethod
+    def within(cls, workdir: str, patch: str) -> Self:
+        action = cls(input=patch)
+        action._workdir = workdir
+        return action
+
+    @classmethod
+    def offer(cls, host: Host) -> Offer | None:
+        if (offer := super().offer(host)) and host.provider.takes_custom_tools(host.settings.model):
+            from appserver.tools.patch.syntax import GRAMMAR
+
+            form = {"type": "grammar", "syntax": "lark", "definition": GRAMMAR}
+            return offer._replace(
+                spec={"type": "custom", "name": cls.name, "description": offer.spec["description"], "format": form}
+            )
+        return offer
+
+    async def run(self, host: Host, call: ToolCall) -> str:
+        from appserver.tools.patch import changes, diff, syntax
+
+        settings, began = host.settings, now_ms()
+        cwd = os.path.join(settings.cwd, self._workdir)
+        sections = syntax.parse_patch(self.input)
+        may_read = partial(readable, settings.permissions, settings.cwd)
+        planned = await anyio.to_thread.run_sync(changes.plan, sections, cwd, may_read)
+        paths = [edit.real_path for change in planned for edit in change.edits]
+        rules = access_rules(settings.permissions, settings.cwd) if settings.permissions.sandboxed else {"/": "write"}
+        outside = [path for path in paths if access(rules, path) != "write"]
+        if outside and not may_ask(settings, "sandbox_approval"):
+            raise ToolError(f"Refused: the sandbox does not let {outside[0]} be written, and approvals are off.")
+        shown = await anyio.to_thread.run_sync(lambda: sorted(map(diff.to_wire, planned), key=lambda c: c["path"]))
+        item: FileChange = {"type": "fileChange", "id": call.id, "changes": shown, "status": "inProgress"}
+        host.stage.start(item)
+        item["status"] = "declined"
+        try:
+            if outside or settings.approval_policy == "untrusted":
+                await approve(host, _approval(call, settings.cwd, paths, outside))
+            await anyio.to_thread.run_sync(changes.apply, planned)
+            item["status"] = "completed"
+        except ToolError as error:
+            item["status"] = error.status if isinstance(error, Refused) else "failed"
+            raise
+        finally:
+            host.stage.complete(item)
+        with anyio.CancelScope(shield=True):  # The files have changed, so the model must hear of it.
+            host.stage.notify("turn/diff/updated", diff=await anyio.to_thread.run_sync(host.diff.add, planned))
+        return f"Exit code: 0\nWall time: {(now_ms() - began) / 1000:.1f} seconds\nOutput:\n{changes.summary(planned)}"
+
+
+def _approval(call: ToolCall, cwd: str, paths: list[str], outside: list[str]) -> Approval:
+    reason = f"It writes outside the sandbox: {', '.join(outside)}" if outside else None
+    params = {"itemId": call.id, "reason": reason, "grantRoot": None, "startedAtMs": now_ms()}
+    action = {"type": "applyPatch", "cwd": cwd, "files": paths}
+    return Approval(call, action, reason, paths, "item/fileChange/requestApproval", params)

@@ -1,0 +1,180 @@
+"""`exec_command`: run a shell command."""
+
+import os
+import shutil
+from collections.abc import Hashable
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from appserver.protocol.items import CommandExecution
+from appserver.support.clock import now_ms
+from appserver.support.jsons import Json
+from appserver.support.log import log
+from appserver.support.process import user_shell
+from appserver.tools.access import access_rules
+from appserver.tools.approvals import Approval, Refused, approve
+from appserver.tools.budget import output_budget
+from appserver.tools.builtin.apply_patch import ApplyPatch
+from appserver.tools.host import Host
+from appserver.tools.shell import sandbox
+from appserver.tools.shell.environment import command_environment
+from appserver.tools.shell.patches import lone_patch, with_apply_patch
+from appserver.tools.shell.policy import Ruling, judge, looks_denied, offers_rerun, proposed_rule
+from appserver.tools.shell.rules import allow_prefix, load_rules
+from appserver.tools.shell.script import SHELLS, read_script
+from appserver.tools.shell.session import Session, command_item, shell_argv
+from appserver.tools.tool import Action, Output, Report, Tool, ToolCall, ToolError
+
+MAX_SESSIONS = 64
+MAX_COMMAND = 120 << 10  # Linux takes no argument over 128 KiB, and we may add to it.
+TERMINAL = (24, 80)
+SYSTEM_PATH = "/bin:/usr/bin:/usr/local/bin:/opt/homebrew/bin"
+RERUN = Ruling(ask=True, sandboxed=False, reason="The sandbox seems to have stopped this. Run it again, outside?")
+
+
+class ExecCommand(Tool):
+    """Run a shell command, and get its exit code and output. If it is still running after `yield_time_ms`, you get a
+    session ID to use with write_stdin: start a server that way, not with `&`. Each command gets a fresh shell, and
+    those that you call for together run at the same time."""
+
+    name: ClassVar[str] = "exec_command"
+
+    cmd: str
+    workdir: str = Field("", description="Where to run it; relative to the working directory. Prefer this to `cd`.")
+    shell: str | None = Field(None, description="The user's shell by default.")
+    login: bool = Field(True, description="Run as a login shell. Default true.")
+    tty: bool = Field(False, description="Give it a terminal, so that you can type into it. Otherwise stdin is empty.")
+    yield_time_ms: float = Field(10_000, description="How long to wait for it, from 250 to 30000. Default 10000.")
+    max_output_tokens: int | None = Field(None, description="Longer output loses its middle.")
+    sandbox_permissions: Literal["use_default", "require_escalated"] = Field(
+        "use_default", description="`require_escalated` asks the user to let it run outside the sandbox."
+    )
+    justification: str | None = Field(None, description="With `require_escalated`: one sentence for the user on why.")
+    prefix_rule: list[str] | None = Field(
+        None,
+        description='With `require_escalated`: leading words that the user may allow for good, like ["npm", "test"].',
+    )
+
+    @classmethod
+    def available(cls, host: Host) -> bool:
+        return host.config.values.feature("shell_tool")
+
+    @classmethod
+    def prepare(cls, arguments: Json) -> Action:
+        command = super().prepare(arguments)
+        assert isinstance(command, cls)
+        if found := lone_patch(command.cmd):
+            folder, patch = found
+            return ApplyPatch.within(os.path.join(command.workdir, folder), patch)
+        if command.cmd.lstrip().startswith("*** Begin Patch"):
+            raise ToolError("That is a patch, not a command. Give it to apply_patch.")
+        if len(command.cmd.encode()) >= MAX_COMMAND or "\0" in command.cmd + command.workdir + (command.shell or ""):
+            raise ToolError(f"A command must be under {MAX_COMMAND >> 10} KiB, and hold no NUL character.")
+        return command
+
+    async def run(self, host: Host, call: ToolCall) -> Output | Report:
+        sessions = host.tool_state.sessions
+        workdir = os.path.normpath(os.path.join(host.settings.cwd, self.workdir))
+        item = command_item(call.id, self._argv(host, self.cmd), workdir)
+        ruling = self._judge(host)
+        if offers_rerun(host.settings) and self._grant(item, sandboxed=False) in host.tool_state.grants:
+            ruling = ruling._replace(sandboxed=False)  # Its rerun is granted, and running it twice could do harm.
+        _make_room(sessions)
+        session = Session(host, call, item, self.tty)
+        if not ruling.ask:
+            item["source"] = "unifiedExecStartup"
+            item["processId"] = str(session.id)
+        host.stage.start(item)
+        try:
+            report = await self._attempt(host, session, ruling)
+            if ruling.sandboxed and offers_rerun(host.settings) and looks_denied(item):
+                try:
+                    return await self._attempt(host, session, RERUN)
+                except Refused as refusal:
+                    return report._replace(output=f"{report.output}\nIt was not rerun outside the sandbox. {refusal}")
+            return report
+        except BaseException as error:
+            await session.kill()
+            if item["status"] == "inProgress":
+                item["status"] = error.status if isinstance(error, Refused) else "declined"
+            raise
+        finally:
+            session.release()
+            if session.exited.is_set():
+                sessions.pop(session.id, None)
+
+    async def _attempt(self, host: Host, session: Session, ruling: Ruling) -> Report:
+        settings, item = host.settings, session.item
+        if ruling.ask:
+            await self._seek_approval(host, session.call, item, ruling)
+        env = command_environment(host, item["id"])
+        confinement = (settings.permissions, settings.cwd) if ruling.sandboxed else None
+        argv = self._argv(host, with_apply_patch(self.cmd))
+        terminal = TERMINAL if self.tty else None
+        launching = sandbox.launch(argv, item["cwd"], env, confinement, merge=True, terminal=terminal)
+        item["source"] = "unifiedExecStartup"
+        item["processId"] = str(session.id)
+        session.start(launching, escalated=settings.permissions.sandboxed and not ruling.sandboxed)
+        host.tool_state.sessions[session.id] = session
+        waiting = max(250, min(self.yield_time_ms, 30_000))
+        return await session.collect(waiting, output_budget(host, self.max_output_tokens))
+
+    def _argv(self, host: Host, script: str) -> list[str]:
+        return shell_argv(host, self._shell(), script, self.login)
+
+    def _shell(self) -> str:
+        """Only a system's shell: approvals and rules judge the script, so what reads it must be what it seems."""
+        if not self.shell or self.shell == user_shell():
+            return user_shell()
+        name = os.path.basename(self.shell)
+        if name not in SHELLS:
+            raise ToolError(f"`shell` must be one of {', '.join(sorted(SHELLS))}. Leave it out to use the user's.")
+        return shutil.which(name, path=SYSTEM_PATH) or user_shell()
+
+    def _judge(self, host: Host) -> Ruling:
+        try:
+            rules = load_rules(*host.config.layer_folders)
+        except ValueError as error:
+            raise ToolError(f"No command can run until the user mends their rules: {error}") from None
+        permissions = host.settings.permissions
+        cwd = host.settings.cwd
+        have_sandbox = not permissions.sandboxed or bool(sandbox.find_bwrap(access_rules(permissions, cwd)))
+        escalate = self.sandbox_permissions == "require_escalated"
+        return judge(self._argv(host, self.cmd), escalate, host.settings, rules, have_sandbox)
+
+    async def _seek_approval(self, host: Host, call: ToolCall, item: CommandExecution, ruling: Ruling) -> None:
+        prefix = proposed_rule(self._argv(host, self.cmd), self.prefix_rule)
+        amendment = {"acceptWithExecpolicyAmendment": {"execpolicy_amendment": prefix}}
+        reason = "\n".join(filter(None, (self.justification, ruling.reason))) or None
+        params: Json = {
+            "kind": "command",
+            "itemId": call.id,
+            "command": item["command"],
+            "cwd": item["cwd"],
+            "commandActions": item["commandActions"],
+            "reason": reason,
+            "proposedExecpolicyAmendment": prefix,
+            "availableDecisions": ["accept", amendment, "cancel"],
+            "startedAtMs": now_ms(),
+        }
+        action = {"type": "command", "source": "unifiedExec", "command": item["command"], "cwd": item["cwd"]}
+        grants = [self._grant(item, ruling.sandboxed)]
+        approval = Approval(call, action, reason, grants, "item/commandExecution/requestApproval", params)
+        if allowed := await approve(host, approval):
+            try:
+                allow_prefix(host.config.home, allowed)
+            except OSError as error:  # The command itself was accepted all the same.
+                log("warning", "a rule could not be saved", cause=str(error))
+
+    def _grant(self, item: CommandExecution, sandboxed: bool) -> Hashable:
+        script = read_script(self.cmd)
+        words = tuple(script.commands[0]) if script.plain and len(script.commands) == 1 else self.cmd
+        return words, item["cwd"], sandboxed, self.tty
+
+
+def _make_room(sessions: dict[int, Session]) -> None:
+    if len(sessions) >= MAX_SESSIONS:
+        if not (ended := next((session for session in sessions.values() if session.exited.is_set()), None)):
+            raise ToolError(f"{MAX_SESSIONS} commands are still running. End one with write_stdin first.")
+        del sessions[ended.id]

@@ -1,0 +1,201 @@
+"""MCP tools and resources, as the model sees and calls them."""
+
+import contextlib
+import re
+import zlib
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple
+
+from appserver.protocol.errors import RpcError
+from appserver.protocol.items import McpToolCall
+from appserver.support.clock import now_ms
+from appserver.support.images import image_part
+from appserver.support.jsons import Json, to_text, without_nulls
+from appserver.support.tasks import gather
+from appserver.tools.approvals import Approval, approve, may_ask
+from appserver.tools.budget import fitted
+from appserver.tools.host import Host
+from appserver.tools.mcp.server import Server
+from appserver.tools.schemas import parameters
+from appserver.tools.tool import Offer, Output, Report, Tool, ToolCall, ToolError, function_spec
+
+MAX_NAMESPACE, MAX_PAIR = 64, 126
+
+
+def mcp_offers(host: Host) -> Iterator[Offer]:
+    servers = [server for server in host.tool_state.servers.values() if server.status == "connected"]
+    namespaces: set[str] = set()
+    for server in servers:
+        namespace = _fit(f"mcp__{server.name}", MAX_NAMESPACE, namespaces)
+        names = set[str]()
+        about = server.instructions or f"Tools of the {server.name} MCP server."
+        for name, tool in server.tools.items():
+            shown = _fit(name, MAX_PAIR - len(namespace), names)
+            spec = function_spec(shown, str(tool.get("description") or ""), parameters(tool.get("inputSchema")))
+            yield Offer(spec, CallTool(server, name).prepare, (namespace, about))
+    if servers:
+        yield from filter(None, (tool.offer(host) for tool in (ListResources, ListTemplates, ReadResource)))
+
+
+class CallTool(NamedTuple):
+    server: Server
+    tool: str
+    exclusive: bool = False
+
+    def prepare(self, _: Json) -> "CallTool":
+        return self
+
+    async def run(self, host: Host, call: ToolCall) -> Report:
+        hints = self.server.tools.get(self.tool, {}).get("annotations")
+        hints = hints if isinstance(hints, dict) else {}
+        with _shown(host, call, self.server.name, self.tool, hints.get("readOnlyHint") is True or None) as item:
+            await self._seek_approval(host, call, hints)
+            began = now_ms()
+            result = await self.server.call_tool(self.tool, call.arguments)
+            item["result"] = {key: result.get(key) for key in ("content", "structuredContent", "_meta")}
+            item["status"] = "failed" if result.get("isError") else "completed"
+        structured = result.get("structuredContent")
+        parts = [{"text": to_text(structured)}] if structured else list(map(_to_model, result["content"]))
+        header = f"Wall time: {(now_ms() - began) / 1000:.4f} seconds\nOutput:"
+        if len(parts) == 1 and "text" in parts[0]:
+            header += "\n" + parts.pop()["text"]
+        return Report(fitted(host, [{"text": header}, *parts]), call, result)
+
+    def _needs_approval(self, hints: Json) -> bool:
+        config = self.server.config
+        own = config.tools.get(self.tool)
+        mode = (own and own.approval_mode) or config.default_tools_approval_mode
+        if mode in ("approve", "prompt"):
+            return mode == "prompt"
+        if hints.get("readOnlyHint") is True:
+            return bool(hints.get("destructiveHint"))
+        contained = hints.get("destructiveHint") is False and hints.get("openWorldHint") is False
+        return mode == "writes" or not contained
+
+    async def _seek_approval(self, host: Host, call: ToolCall, hints: Json) -> None:
+        settings = host.settings
+        if not self._needs_approval(hints):
+            return
+        if settings.approval_policy == "never" and not settings.permissions.sandboxed:
+            return
+        if not may_ask(settings, "mcp_elicitations"):
+            raise ToolError("Refused: this tool needs approval, and approvals are off.")
+        meta = {"codex_approval_kind": "mcp_tool_call", "persist": ["session"], "tool_params": call.arguments}
+        params = {
+            "serverName": self.server.name,
+            "mode": "form",
+            "message": f'Let the {self.server.name} MCP server run "{self.tool}"?',
+            "requestedSchema": {"type": "object", "properties": {}},
+            "_meta": meta,
+        }
+        action = {"type": "mcpToolCall", "server": self.server.name, "toolName": self.tool}
+        grant = ("mcp", self.server.name, self.tool)
+        await approve(host, Approval(call, action, None, [grant], "mcpServer/elicitation/request", params))
+
+
+class ListResources(Tool):
+    """List the resources, such as files and schemas, that MCP servers offer."""
+
+    name: ClassVar[str] = "list_mcp_resources"
+    listed: ClassVar[tuple[str, str]] = ("resources/list", "resources")
+
+    server: str | None = None
+    cursor: str | None = None
+
+    async def run(self, host: Host, call: ToolCall) -> Output:
+        method, key = self.listed
+
+        async def everything(server: Server) -> list[Json]:
+            with contextlib.suppress(RpcError):
+                return [entry | {"server": server.name} for entry in await server.listing(method, key)]
+            return []
+
+        with _shown(host, call, self.server or "appserver", self.name, True) as item:
+            if self.server:
+                result = await _named(host, self.server).request(method, without_nulls({"cursor": self.cursor}))
+            else:
+                servers = [server for server in host.tool_state.servers.values() if "resources" in server.capabilities]
+                result = {key: [entry for entries in await gather(everything, servers) for entry in entries]}
+            return _as_text(host, item, result)
+
+
+class ListTemplates(ListResources):
+    """List the URI templates from which resources of MCP servers can be read."""
+
+    name: ClassVar[str] = "list_mcp_resource_templates"
+    listed: ClassVar[tuple[str, str]] = ("resources/templates/list", "resourceTemplates")
+
+
+class ReadResource(Tool):
+    """Read one resource of an MCP server."""
+
+    name: ClassVar[str] = "read_mcp_resource"
+
+    server: str
+    uri: str
+
+    async def run(self, host: Host, call: ToolCall) -> Output:
+        with _shown(host, call, self.server, self.name, True) as item:
+            return _as_text(host, item, await _named(host, self.server).request("resources/read", {"uri": self.uri}))
+
+
+@contextlib.contextmanager
+def _shown(host: Host, call: ToolCall, server: str, tool: str, read_only: bool | None) -> Iterator[McpToolCall]:
+    item: McpToolCall = {
+        "type": "mcpToolCall",
+        "id": call.id,
+        "server": server,
+        "tool": tool,
+        "arguments": call.arguments,
+        "status": "inProgress",
+        "readOnlyHint": read_only,
+        "result": None,
+        "error": None,
+        "durationMs": None,
+    }
+    host.stage.start(item)
+    began = now_ms()
+    failure = "the call was interrupted"
+    try:
+        yield item
+    except (RpcError, ToolError) as error:
+        raise ToolError(failure := str(error)) from None
+    finally:
+        if item["result"] is None:
+            item["status"] = "failed"
+            item["error"] = {"message": failure}
+        item["durationMs"] = now_ms() - began
+        host.stage.complete(item)
+
+
+def _named(host: Host, name: str) -> Server:
+    if name not in host.tool_state.servers:
+        raise ToolError(f"There is no MCP server `{name}`. The servers are: {', '.join(host.tool_state.servers)}.")
+    return host.tool_state.servers[name]
+
+
+def _as_text(host: Host, item: McpToolCall, result: Json) -> Output:
+    content = [{"type": "text", "text": to_text(result)}]
+    item["status"] = "completed"
+    item["result"] = {"content": content, "structuredContent": None, "_meta": None}
+    return fitted(host, content)
+
+
+def _to_model(part: Json) -> Json:
+    match part:
+        case {"type": "text", "text": str(text)}:
+            return {"text": text}
+        case {"type": "image", "data": str(data)}:
+            return image_part(data)
+        case {"type": "audio"}:
+            return {"text": "(audio, which cannot be passed on)"}
+    return {"text": to_text(part)}
+
+
+def _fit(name: str, limit: int, taken: set[str]) -> str:
+    """A name that models take. One that is too long, or the same as another's, ends in a hash."""
+    fitting = re.sub("[^a-zA-Z0-9_]", "_", name)
+    if len(fitting) > limit or fitting in taken:
+        fitting = f"{fitting[: limit - 9]}_{zlib.crc32(name.encode()):08x}"
+    taken.add(fitting)
+    return fitting

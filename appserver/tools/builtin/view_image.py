@@ -1,0 +1,39 @@
+"""`view_image`: a local image, for the model to see."""
+
+import os
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from appserver.protocol.items import ImageView
+from appserver.support.images import data_url
+from appserver.support.jsons import Json
+from appserver.tools.access import readable
+from appserver.tools.host import Host
+from appserver.tools.tool import Tool, ToolCall, ToolError
+
+
+class ViewImage(Tool):
+    """Look at a PNG, JPEG, GIF or WebP file on the local disk."""
+
+    name: ClassVar[str] = "view_image"
+
+    path: str = Field(description="Absolute, or relative to the working directory.")
+    detail: Literal["high", "original"] = "high"
+
+    @classmethod
+    def available(cls, host: Host) -> bool:
+        return host.config.values.feature("view_image")
+
+    async def run(self, host: Host, call: ToolCall) -> list[Json]:
+        path = os.path.normpath(os.path.join(host.settings.cwd, self.path))
+        try:
+            if not readable(host.settings.permissions, host.settings.cwd, path):
+                raise ValueError("the permission profile denies it")
+            url = data_url(path)
+        except (OSError, ValueError) as error:
+            raise ToolError(f"Cannot view {path}: {error}") from None
+        item: ImageView = {"type": "imageView", "id": call.id, "path": path}
+        host.stage.start(item)
+        host.stage.complete(item)
+        return [{"type": "input_image", "image_url": url, "detail": self.detail}]
