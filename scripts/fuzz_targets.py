@@ -20,11 +20,11 @@ with atheris.instrument_imports(include=["appserver"]):
     from appserver.rpc.messages import Invalid, Request, decode, encode
     from appserver.store.files.storage import MemoryStorage
     from appserver.support.lines import LineSplitter
+    from appserver.tools.call import ToolError
     from appserver.tools.patch.matching import patched
     from appserver.tools.patch.syntax import parse_patch
     from appserver.tools.shell.rules import parse_rules
     from appserver.tools.shell.script import command_actions, is_destructive, possible_commands, read_script
-    from appserver.tools.tool import ToolError
 
 DATA = Path(__file__).parent.parent / "tests/data"
 ROLLOUTS = [path.read_bytes().splitlines() for path in sorted(DATA.rglob("rollout-*.jsonl"))]

@@ -10,9 +10,12 @@ import anyio
 
 from appserver.cli import run_arguments as checked
 from appserver.cli.terminal import Terminal, write_out
-from appserver.client import Client, ServerExited, Thread, TurnFailed, TurnResult, connect, mirror_transcript
+from appserver.client import Client, ServerExited, Thread, TurnFailed, TurnResult, mirror_transcript
+from appserver.client.client import attached
 from appserver.client.items import text_of
-from appserver.client.process import OUR_SERVER
+from appserver.config.home import find_home
+from appserver.config.layers import ConfigSource, parse_flags
+from appserver.fronts.core import InProcess
 from appserver.support.jsons import Json
 from appserver.support.tasks import task_group
 
@@ -41,8 +44,8 @@ def run(args: argparse.Namespace) -> int:
 
 async def _run(args: argparse.Namespace) -> int:
     terminal = Terminal(streaming=not args.json)
-    command = [*OUR_SERVER, *(word for override in args.overrides for word in ("-c", override))]
-    async with connect(command, on_approval=terminal.ask) as client, _showing_warnings(client, terminal):
+    core = InProcess(ConfigSource(find_home(), parse_flags(args.overrides)))
+    async with attached(core, terminal.ask) as client, _showing_warnings(client, terminal):
         thread = await client.resume_or_start(args.resume, history=_ending_with(args.prompt, args.history))
         if thread.resume_error:
             terminal.note(f"cannot resume {args.resume}, so starting afresh: {thread.resume_error}")

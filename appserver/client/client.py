@@ -11,7 +11,7 @@ import anyio
 from appserver import __version__
 from appserver.client.approvals import ApprovalHandler, Approver
 from appserver.client.events import Event
-from appserver.client.link import Link
+from appserver.client.link import Carrier, Link
 from appserver.client.process import OUR_SERVER, ServerProcess
 from appserver.client.seeding import seeded
 from appserver.client.thread import Thread
@@ -77,6 +77,13 @@ async def connect(
         raise TypeError(f"command must be a list of a program and its arguments, not {command!r}")
     # In a session of its own, a Ctrl-C at the terminal reaches only the host, which decides what it means.
     server = ServerProcess(await anyio.open_process(command or OUR_SERVER, env=env, cwd=cwd, start_new_session=True))
+    async with attached(server, on_approval) as client:
+        yield client
+
+
+@contextlib.asynccontextmanager
+async def attached(server: Carrier, on_approval: ApprovalHandler | None = None) -> AsyncIterator[Client]:
+    """A client of whatever server the carrier reaches."""
     link = Link(server)
     async with task_group() as tasks:
         tasks.start_soon(link.run)

@@ -1,37 +1,37 @@
 """The client's side of JSON-RPC: responses go to their callers, and notifications to their listeners."""
 
 import contextlib
-import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
 
 from appserver.client.events import Event, Mailbox
-from appserver.client.process import ServerExited, ServerProcess
+from appserver.client.process import ServerExited
 from appserver.protocol.errors import RpcError
-from appserver.rpc.messages import Invalid, Notification, Request, RequestId, Response, decode, encode
+from appserver.rpc.messages import Invalid, Notification, Request, Response, decode, encode
+from appserver.rpc.pending import Pending, PendingRequests
 from appserver.support.jsons import Json
 from appserver.support.lines import MAX_LINE
 
 
-class PendingRequest:
-    """A request that has been sent. Its result can be awaited again after a cancellation."""
+class Carrier(Protocol):
+    """What takes lines to a server and brings its lines back: a child process, a socket, or a pipe in memory."""
 
-    def __init__(self, mailbox: Mailbox[Response]) -> None:
-        self._mailbox = mailbox
-        self._response: Response | None = None
+    def write(self, line: bytes) -> None:
+        """Queue a line, without waiting."""
 
-    async def result(self) -> Any:
-        self._response = self._response or await anext(self._mailbox)
-        if self._response.error:
-            raise self._response.error
-        return self._response.result
+    def close(self) -> None:
+        """Send no more, after what is queued."""
+
+    async def run(self, on_line: Callable[[bytes], None]) -> ServerExited:
+        """Move lines until the server is gone."""
 
 
 class Link:
-    def __init__(self, server: ServerProcess) -> None:
+    """A client's end of the protocol."""
+
+    def __init__(self, server: Carrier) -> None:
         self._server = server
-        self._ids = itertools.count(1)
-        self._callers: dict[RequestId | None, Mailbox[Response]] = {}
+        self._callers = PendingRequests[None](first_id=1)
         self._listeners: dict[Mailbox[Event], str | None] = {}
         self._exit: ServerExited | None = None
         self.incoming = Mailbox[Request | Event]()  # For whoever answers the server's requests.
@@ -39,11 +39,16 @@ class Link:
     async def request(self, method: str, params: Json) -> Any:
         return await self.call(method, params).result()
 
-    def call(self, method: str, params: Json) -> PendingRequest:
-        request_id = next(self._ids)
-        self.send({"id": request_id, "method": method, "params": params})
-        self._callers[request_id] = self._mailbox()
-        return PendingRequest(self._callers[request_id])
+    def call(self, method: str, params: Json) -> Pending[None]:
+        pending = self._callers.add(None)
+        try:
+            self.send({"id": pending.id, "method": method, "params": params})
+        except BaseException:
+            self._callers.forget(pending)
+            raise
+        if self._exit:
+            pending.resolve(ServerExited(self._exit.returncode, self._exit.stderr))
+        return pending
 
     def send(self, message: Json) -> None:
         line = encode(message)
@@ -64,9 +69,11 @@ class Link:
     async def run(self) -> None:
         """Deliver messages until the server is gone, then wake everyone who waits for it."""
         self._exit = await self._server.run(self._deliver)
-        waiting: list[Mailbox[Any]] = [self.incoming, *self._callers.values(), *self._listeners]
+        waiting: list[Mailbox[Any]] = [self.incoming, *self._listeners]
         for mailbox in waiting:
             mailbox.end(self._exit)
+        for pending in self._callers:
+            pending.resolve(ServerExited(self._exit.returncode, self._exit.stderr))
 
     def _mailbox(self) -> Mailbox[Any]:
         mailbox = Mailbox[Any]()
@@ -76,8 +83,8 @@ class Link:
 
     def _deliver(self, line: bytes) -> None:
         match decode(line):
-            case Response() as response if response.id in self._callers:
-                self._callers.pop(response.id).put(response)
+            case Response() as response:
+                self._callers.resolve(response)
             case Notification(method, dict(params)):
                 event = Event(method, params)
                 for mailbox, thread_id in self._listeners.items():

@@ -9,10 +9,11 @@ from typing import Any
 import anyio
 
 from appserver.client.events import Event, Mailbox
-from appserver.client.link import Link, PendingRequest
+from appserver.client.link import Link
 from appserver.client.process import ServerExited
 from appserver.client.results import TurnFailed, TurnResult, result_of
 from appserver.protocol.errors import RpcError
+from appserver.rpc.pending import Pending
 from appserver.support.jsons import Json
 
 ABANDON_SECONDS = 5
@@ -66,7 +67,7 @@ class Thread:
 class _Turn:
     """One turn's progress, kept so that following it can be broken off and taken up again."""
 
-    def __init__(self, started: PendingRequest, events: Mailbox[Event]) -> None:
+    def __init__(self, started: Pending[None], events: Mailbox[Event]) -> None:
         self._started = started
         self._events = events
         self._items: list[Json] = []

@@ -2,8 +2,6 @@
 
 from typing import Literal, NamedTuple
 
-from appserver.support.jsons import Json
-
 CONTEXT_LIMIT = 2500  # Tokens of a hook's output that the model gets, unless the hook sets its own limit.
 HURRIED_TIMEOUT = 3
 
@@ -40,25 +38,3 @@ EVENTS = {
     "Stop": Event(None, "error", blocks=True, stops=True),
     "Interrupt": Event(None, "error", hurried=True),
 }
-
-# Other names that a matcher may use for a tool.
-ALIASES = {"apply_patch": ("Edit", "Write"), "spawn_agent": ("Agent",)}
-
-# The tools that hooks see as `{command}`: their name there, and the argument that holds the command.
-_COMMANDS = {"exec_command": ("Bash", "cmd"), "apply_patch": ("apply_patch", "input")}
-
-
-def tool_fields(namespace: str | None, name: str, arguments: Json) -> Json:
-    """A tool call, as hooks see it."""
-    if namespace is None and name in _COMMANDS:
-        shown, key = _COMMANDS[name]
-        return {"tool_name": shown, "tool_input": {"command": arguments.get(key)}}
-    prefix = f"{namespace}__" if namespace and namespace.startswith("mcp__") else ""
-    return {"tool_name": prefix + name, "tool_input": arguments}
-
-
-def rewritten(namespace: str | None, name: str, arguments: Json, updated: Json) -> Json:
-    """A call's arguments after a hook's `updatedInput`."""
-    if namespace is None and name in _COMMANDS:
-        return arguments | {_COMMANDS[name][1]: updated.get("command")}
-    return updated

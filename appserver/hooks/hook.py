@@ -1,6 +1,7 @@
 """One declared handler: what it matches, and the hash by which it is trusted."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +11,7 @@ from pydantic import Field
 from pydantic.alias_generators import to_snake
 
 from appserver.config.schema.table import Table
-from appserver.hooks.events import ALIASES, CONTEXT_LIMIT, EVENTS, HURRIED_TIMEOUT
+from appserver.hooks.events import CONTEXT_LIMIT, EVENTS, HURRIED_TIMEOUT
 from appserver.protocol.base import Count
 from appserver.protocol.hooks import HookMetadata, TrustStatus
 from appserver.support.jsons import Json, digest, without_nulls
@@ -87,11 +88,11 @@ class Hook:
         stored = self.state.get("trusted_hash")
         return "untrusted" if stored is None else "trusted" if stored == self.hash else "modified"
 
-    def matches(self, payload: Json) -> bool:
+    def matches(self, payload: Json, aliases: Sequence[str] = ()) -> bool:
         if not self.matcher or self.matcher == "*":
             return True
         subject = payload[EVENTS[self.event].matches or ""]
-        names = (subject, *ALIASES.get(subject, ()))
+        names = (subject, *aliases)
         if re.fullmatch(r"[\w|]+", self.matcher, re.ASCII):
             return any(name in self.matcher.split("|") for name in names)
         return any(re.search(self.matcher, name) for name in names)

@@ -72,11 +72,12 @@ class Hooks:
     async def fire(self, event: str, payload: Json, call_id: str | None = None) -> Verdict:
         turn_id, verdict = payload["turn_id"], Verdict()
         payload = {k: v for k, v in payload.items() if k not in EVENTS[event].omits} | {"hook_event_name": event}
+        aliases = payload.pop("tool_aliases", ())
         runs = []
         for hook in self.declared.runnable.get(event, ()):
-            if hook.matches(payload) and hook.background:
+            if hook.matches(payload, aliases) and hook.background:
                 self._tasks.start_soon(self._run_in_background, hook, payload)
-            elif hook.matches(payload):
+            elif hook.matches(payload, aliases):
                 runs.append((hook, _begin(hook, call_id)))
                 self._notify("hook/started", {"turnId": turn_id, "run": runs[-1][1]})
 

@@ -16,6 +16,7 @@ from appserver.rpc.connection import Connection
 from appserver.rpc.handover import Handover
 from appserver.rpc.stdio import Stdio
 from appserver.support.log import log
+from appserver.support.tasks import task_group
 from appserver.threads.manager import Manager
 
 # Seconds for hooks and for unread output, once told to stop. Turns are stored however long that takes.
@@ -28,31 +29,42 @@ async def serve_stdio(source: ConfigSource, handover: Handover) -> None:
     transport = Stdio(handover)
     connection = Connection(transport, handover.peer, hung_up=transport.hung_up)
     with transport.non_blocking():
-        async with _running(source) as (manager, serving):
+        async with _until_signalled(source) as (manager, serving):
             manager.tasks.start_soon(connection.write)
             with serving:
-                await _read(manager, connection)
-            _hurry(manager, connection.ended_at + AFTER_EOF)
+                await serve(manager, connection)
+            hurry(manager, connection.ended_at + AFTER_EOF)
             connection.finish(AFTER_EOF)
 
 
 async def serve_sockets(source: ConfigSource, listening: socket.socket, token: bytes | None) -> None:
     from appserver.rpc.sockets import accept
 
-    async def serve(connection: Connection) -> None:
+    async def serve_client(connection: Connection) -> None:
         async with anyio.create_task_group() as writer:
             writer.start_soon(connection.write)
-            await _read(manager, connection)
+            await serve(manager, connection)
             connection.finish(AFTER_SIGNAL)
 
-    async with _running(source) as (manager, serving):
+    async with _until_signalled(source) as (manager, serving):
         with serving:
-            await accept(listening, token, serve)
+            await accept(listening, token, serve_client)
 
 
 @contextlib.asynccontextmanager
-async def _running(source: ConfigSource) -> AsyncIterator[tuple[Manager, anyio.CancelScope]]:
-    """A manager, and a scope to serve in that a signal cancels. Afterwards every thread is closed."""
+async def running(source: ConfigSource, origin: str = "vscode") -> AsyncIterator[Manager]:
+    """The core. `origin` is the `source` of the threads that it starts. Afterwards every thread is closed."""
+    async with task_group() as tasks:
+        manager = Manager(source, tasks, origin)
+        try:
+            yield manager
+        finally:
+            await manager.close()
+
+
+@contextlib.asynccontextmanager
+async def _until_signalled(source: ConfigSource) -> AsyncIterator[tuple[Manager, anyio.CancelScope]]:
+    """The core, and a scope to serve in that a signal cancels."""
     serving = anyio.CancelScope()
 
     async def watch_signals() -> None:
@@ -62,16 +74,14 @@ async def _running(source: ConfigSource) -> AsyncIterator[tuple[Manager, anyio.C
                 continue
             serving.cancel()
             manager.interrupt_all()
-            _hurry(manager, anyio.current_time() + AFTER_SIGNAL)
+            hurry(manager, anyio.current_time() + AFTER_SIGNAL)
 
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1) as signals:
-        async with anyio.create_task_group() as watcher:
-            async with anyio.create_task_group() as tasks:
+        async with task_group() as watcher:
+            async with running(source) as manager:
                 watcher.start_soon(watch_signals)
                 watcher.start_soon(_start_collecting)
-                manager = Manager(source, tasks)
                 yield manager, serving
-                await manager.close()
             watcher.cancel_scope.cancel()
 
 
@@ -80,12 +90,12 @@ async def _start_collecting() -> None:
     gc.enable()
 
 
-def _hurry(manager: Manager, deadline: float) -> None:
+def hurry(manager: Manager, deadline: float) -> None:
     scope = manager.tasks.cancel_scope
     scope.deadline = min(scope.deadline, deadline)
 
 
-async def _read(manager: Manager, connection: Connection) -> None:
+async def serve(manager: Manager, connection: Connection) -> None:
     owned = Owned()
     manager.clients.connections.add(connection)
     try:

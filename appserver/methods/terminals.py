@@ -29,7 +29,7 @@ async def shell_command(call: Call, params: ShellCommandParams) -> Empty:
 
 async def list_terminals(call: Call, params: TerminalListParams) -> TerminalListResponse:
     terminals: list[Terminal] = [
-        {"processId": key, "itemId": s.item["id"], "command": str(s.call.arguments["cmd"]), "cwd": s.item["cwd"]}
+        {"processId": key, "itemId": s.item["id"], "command": s.script, "cwd": s.item["cwd"]}
         for key, s in _live(call, params).items()
     ]
     page, cursor = by_offset(terminals, params)

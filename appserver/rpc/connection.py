@@ -112,8 +112,12 @@ class Connection:
         self.outbox.close()
         self._writing.deadline = anyio.current_time() + grace
 
-    def drop(self) -> None:
+    def stop_reading(self) -> None:
+        """Requests that are under way are cut off."""
         self._reading.cancel()
+
+    def drop(self) -> None:
+        self.stop_reading()
         self.finish(0)
 
     async def _take_slot(self) -> None:

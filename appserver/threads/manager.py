@@ -33,7 +33,8 @@ def check_id(thread_id: str, noun: str = "thread") -> str:
 
 
 class Manager:
-    def __init__(self, source: ConfigSource, tasks: TaskGroup) -> None:
+    def __init__(self, source: ConfigSource, tasks: TaskGroup, origin: str) -> None:
+        self.origin = origin  # The `source` of new threads.
         self.source = source
         self.tasks = tasks
         self.store = Store(source.home)

@@ -31,8 +31,7 @@ from appserver.threads.turn.ending import opening_record
 from appserver.threads.turn.hook_points import common_fields
 from appserver.threads.turn.loop import converse
 from appserver.threads.turn.turn import Options, Turn
-from appserver.tools.builtin.dynamic import dynamic_offers
-from appserver.tools.state import ToolState
+from appserver.tools.host import ToolState
 
 if TYPE_CHECKING:
     from appserver.protocol.config import Skill
@@ -59,7 +58,7 @@ class Thread:
         self.closing = False
         self.tasks = anyio.create_task_group()
         self.audience = Audience(manager.clients, self.id, header.parent_id, self.announce_status)
-        self.tool_state = ToolState(header.session_id, self.tasks, list(dynamic_offers(header.dynamic_tools)))
+        self.tool_state = ToolState(header.session_id, self.tasks, header.dynamic_tools)
         self.servers = Servers(self)
         self.hooks = Hooks(declared, self.id, self.tasks, self.audience.notify, self.servers.call)
         self.goals = Goals(self)

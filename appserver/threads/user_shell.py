@@ -21,7 +21,6 @@ from appserver.tools.budget import output_budget
 from appserver.tools.shell.environment import command_environment
 from appserver.tools.shell.sandbox import launch
 from appserver.tools.shell.session import Session, command_item, shell_argv
-from appserver.tools.tool import ToolCall
 
 
 async def run_for_user(thread: Thread, script: str, milliseconds: int) -> None:
@@ -57,12 +56,21 @@ async def _beside(turn: Turn, script: str, milliseconds: int) -> None:
 
 async def _run(turn: Turn, script: str, milliseconds: int, tell: Callable[[Json], None]) -> None:
     """`tell` gets the message for the model, however the command ends."""
-    argv = shell_argv(turn, user_shell(), script)
+    argv = shell_argv(turn.config, user_shell(), script)
     item = command_item(new_id(), argv, turn.settings.cwd)
     item["source"] = "userShell"
-    session = Session(turn, ToolCall(item["id"], None, "exec_command", {"cmd": script}), item, tty=False)
+    session = Session(item, script, turn.stage, turn.tool_state.tasks, turn.provider)
     turn.stage.start(item)
-    session.start(launch(argv, item["cwd"], command_environment(turn, item["id"]), None, merge=True), escalated=True)
+    session.start(
+        launch(
+            argv,
+            item["cwd"],
+            command_environment(turn.config, turn.thread.id, turn.tool_state.session_id, item["id"]),
+            None,
+            merge=True,
+        ),
+        escalated=True,
+    )
     turn.tool_state.sessions[session.id] = session  # So that it can be ended as a background terminal.
     try:
         with anyio.move_on_after(milliseconds / 1000):

@@ -1,34 +1,17 @@
 """Asking before acting. No answer, or one that we do not know, means that the action does not run."""
 
-from collections.abc import Hashable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import anyio.lowlevel
 
-from appserver.config.settings import Settings
-from appserver.support.jsons import Json
+from appserver.tools.call import Approval, ToolError
 from appserver.tools.host import Host
-from appserver.tools.tool import ToolCall, ToolError
 
 
 class Refused(ToolError):
     def __init__(self, message: str, status: Literal["declined", "failed"] = "declined") -> None:
         super().__init__(message)
         self.status = status
-
-
-class Approval(NamedTuple):
-    call: ToolCall
-    action: Json  # What would be done, as a reviewer is told.
-    reason: str | None
-    grants: Sequence[Hashable]  # What accepting it for the session covers.
-    method: str
-    params: Json
-
-
-def may_ask(settings: Settings, kind: Literal["sandbox_approval", "rules", "mcp_elicitations"]) -> bool:
-    policy = settings.approval_policy
-    return policy["granular"][kind] if isinstance(policy, dict) else policy != "never"
 
 
 async def approve(host: Host, approval: Approval) -> list[str] | None:

@@ -1,38 +1,39 @@
-"""The few things that a tool may do. A turn provides them, and tools know nothing else of threads."""
+"""The few things that a tool may use. A turn provides them, and tools know nothing else of threads."""
 
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from anyio.abc import TaskGroup
 
 from appserver.config.layers import Config
 from appserver.config.settings import Settings
 from appserver.protocol.goals import Goal, GoalSetParams
-from appserver.protocol.items import AgentState, ThreadItem, UserInput
+from appserver.protocol.items import AgentState, UserInput
 from appserver.providers.provider import Provider
+from appserver.tools.call import Approval, Judgement, Stage
 
-if TYPE_CHECKING:
-    from appserver.tools.approvals import Approval
-    from appserver.tools.patch.diff import TurnDiff
-    from appserver.tools.state import ToolState
-
-
-class Stage(Protocol):
-    """Shows a turn's work to clients, and stores it. It outlasts the turn, as a command may."""
-
-    ids: dict[str, str]  # threadId and turnId.
-
-    def notify(self, method: str, **params: object) -> None: ...
-
-    def start(self, item: ThreadItem) -> None: ...
-
-    def complete(self, item: ThreadItem) -> None: ...
-
-    async def output(self, item_id: str, text: str) -> None:
-        """Stream a command's output, and wait if a client is far behind."""
-
-    async def ask(self, method: str, **params: object) -> Any:
-        """The client's result, or None if it answers with an error."""
+if TYPE_CHECKING:  # Most turns use none of these, and never import them.
+    from appserver.tools.mcp.server import Server
+    from appserver.tools.patch.changes import Change
+    from appserver.tools.shell.session import Session
 
 
-class Goals(Protocol):
+@dataclass
+class ToolState:
+    """What a thread's tools keep from one turn to the next."""
+
+    session_id: str  # The id of the root thread.
+    tasks: TaskGroup  # It ends with the thread, and so does every process in it.
+    dynamic_tools: list[Any]  # As the client declared them.
+    sessions: dict[int, "Session"] = field(default_factory=dict)
+    servers: dict[str, "Server"] = field(default_factory=dict)
+    grants: set[Hashable] = field(default_factory=set)  # What was accepted for the session.
+
+
+class GoalKeeper(Protocol):
+    """A thread's goal, as its model may read and change it."""
+
     @property
     def current(self) -> Goal | None: ...
 
@@ -41,6 +42,8 @@ class Goals(Protocol):
 
 
 class Child(NamedTuple):
+    """A sub-agent that has just been spawned."""
+
     id: str
     nickname: str
 
@@ -67,39 +70,19 @@ class Agents(Protocol):
     def state(self, thread_id: str) -> AgentState: ...
 
 
-class Judgement(NamedTuple):
-    allow: bool
-    reason: str
+@dataclass(frozen=True)
+class Host:
+    """All that a tool may touch. It is built once a turn."""
 
-
-class Configured(Protocol):
-    @property
-    def config(self) -> Config: ...
-
-    @property
-    def settings(self) -> Settings: ...
-
-
-class Host(Configured, Protocol):
-    @property
-    def provider(self) -> Provider: ...
-
-    @property
-    def tool_state(self) -> "ToolState": ...
-
-    @property
-    def stage(self) -> Stage: ...
-
-    @property
-    def diff(self) -> "TurnDiff": ...
-
-    @property
-    def goals(self) -> Goals | None: ...
-
-    @property
-    def agents(self) -> Agents | None: ...
-
-    def interrupt(self) -> None: ...
-
-    async def prejudge(self, approval: "Approval") -> Judgement | None:
-        """The word of a hook or of the automatic reviewer, or None if it is for the client to say."""
+    config: Config
+    settings: Settings
+    provider: Provider
+    stage: Stage
+    tool_state: ToolState
+    goals: GoalKeeper | None
+    agents: Agents | None
+    interrupt: Callable[[], None]
+    # The word of a hook or of the automatic reviewer, or None if it is for the client to say.
+    prejudge: Callable[[Approval], Awaitable[Judgement | None]]
+    # Told of files that a patch has changed, for the turn's diff.
+    patched: Callable[[list["Change"]], Awaitable[None]]

@@ -4,38 +4,16 @@ import inspect
 from collections.abc import Callable
 from functools import cache
 from types import NoneType, UnionType
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, Union, get_args, get_origin
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Union, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from appserver.protocol.base import explain
 from appserver.support.jsons import Json
-
-if TYPE_CHECKING:
-    from appserver.tools.host import Host
-
-Output = str | list[Json]
+from appserver.tools.call import HookView, Output, Report, ToolCall, ToolError
+from appserver.tools.host import Host
 
 _SCALARS = {str: "string", bool: "boolean", int: "integer", float: "number"}
-
-
-class ToolError(Exception):
-    """A call that did not do its job. The message is the output that the model gets, so it says what to do."""
-
-
-class ToolCall(NamedTuple):
-    id: str  # Also the id of the item that shows it.
-    namespace: str | None
-    name: str
-    arguments: Json
-
-
-class Report(NamedTuple):
-    """An output, from a tool that has something else to tell PostToolUse hooks."""
-
-    output: Output
-    finished: ToolCall | None  # The call that is now over: this one, an earlier one, or none yet.
-    result: object
 
 
 class Action(Protocol):
@@ -45,7 +23,7 @@ class Action(Protocol):
     def exclusive(self) -> bool:
         """Whether it runs alone, in its place among the calls of its response."""
 
-    async def run(self, host: "Host", call: ToolCall) -> Output | Report: ...
+    async def run(self, host: Host, call: ToolCall) -> Output | Report: ...
 
 
 class Offer(NamedTuple):
@@ -54,6 +32,13 @@ class Offer(NamedTuple):
     spec: Json
     prepare: Callable[[Json], Action]  # Raises ToolError.
     namespace: tuple[str, str] | None = None  # Its name and description.
+    view: HookView | None = None  # Unless hooks are to see it under its own name, with its own arguments.
+    hooked: bool = True
+
+    def call(self, call_id: str, arguments: Json) -> ToolCall:
+        namespace, name = self.namespace and self.namespace[0], self.spec["name"]
+        prefix = f"{namespace}__" if namespace and namespace.startswith("mcp__") else ""
+        return ToolCall(call_id, namespace, name, arguments, self.view or HookView(prefix + name))
 
     def noting(self, note: str) -> "Offer":
         return self._replace(spec=self.spec | {"description": f"{self.spec['description']}\n{note}"})
@@ -71,13 +56,15 @@ class Tool(Arguments):
     name: ClassVar[str]
     namespace: ClassVar[tuple[str, str] | None] = None
     exclusive: ClassVar[bool] = False
+    view: ClassVar[HookView | None] = None
+    hooked: ClassVar[bool] = True  # Whether PreToolUse hooks are asked about its calls.
 
     @classmethod
-    def offer(cls, host: "Host") -> Offer | None:
+    def offer(cls, host: Host) -> Offer | None:
         return _offer(cls) if cls.available(host) else None
 
     @classmethod
-    def available(cls, host: "Host") -> bool:
+    def available(cls, host: Host) -> bool:
         return True
 
     @classmethod
@@ -87,7 +74,7 @@ class Tool(Arguments):
         except ValidationError as error:
             raise ToolError(f"Invalid arguments for {cls.name}: {explain(error, arguments)}") from None
 
-    async def run(self, host: "Host", call: ToolCall) -> Output | Report:
+    async def run(self, host: Host, call: ToolCall) -> Output | Report:
         raise NotImplementedError
 
 
@@ -97,9 +84,8 @@ def function_spec(name: str, description: str, parameters: object) -> Json:
 
 @cache
 def _offer(tool: type[Tool]) -> Offer:
-    return Offer(
-        function_spec(tool.name, inspect.cleandoc(tool.__doc__ or ""), _schema(tool)), tool.prepare, tool.namespace
-    )
+    spec = function_spec(tool.name, inspect.cleandoc(tool.__doc__ or ""), _schema(tool))
+    return Offer(spec, tool.prepare, tool.namespace, tool.view, tool.hooked)
 
 
 def _schema(kind: Any) -> Json:

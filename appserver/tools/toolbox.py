@@ -5,13 +5,15 @@ from collections.abc import Iterable, Iterator
 from appserver.support.jsons import Json
 from appserver.tools.builtin import agents, goals
 from appserver.tools.builtin.apply_patch import ApplyPatch
+from appserver.tools.builtin.dynamic import dynamic_offers
 from appserver.tools.builtin.exec_command import ExecCommand
 from appserver.tools.builtin.request_user_input import RequestUserInput
 from appserver.tools.builtin.update_plan import UpdatePlan
 from appserver.tools.builtin.view_image import ViewImage
 from appserver.tools.builtin.write_stdin import WriteStdin
+from appserver.tools.call import ToolError
 from appserver.tools.host import Host
-from appserver.tools.tool import Offer, Tool, ToolError
+from appserver.tools.tool import Offer, Tool
 
 TOOLS: tuple[type[Tool], ...] = (
     ExecCommand,
@@ -70,4 +72,4 @@ def _offers(host: Host) -> Iterator[Offer]:
         from appserver.tools.builtin.mcp import mcp_offers
 
         yield from mcp_offers(host)
-    yield from host.tool_state.dynamic_offers
+    yield from dynamic_offers(host.tool_state.dynamic_tools)

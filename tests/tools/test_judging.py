@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from appserver.config.permissions import from_mode
 from appserver.config.settings import Settings
+from appserver.tools.call import ToolError
 from appserver.tools.shell.policy import judge, proposed_rule
 from appserver.tools.shell.rules import parse_rules
 from appserver.tools.shell.script import command_actions, read_script
-from appserver.tools.tool import ToolError
 from tests.support.tools import granular
 
 RULES = parse_rules("""

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from appserver.tools.call import ToolError
 from appserver.tools.patch.changes import plan
 from appserver.tools.patch.diff import TurnDiff
 from appserver.tools.patch.matching import patched
 from appserver.tools.patch.syntax import parse_patch
-from appserver.tools.tool import ToolError
 from tests.support.tools import git
 
 OPENING = ["*** Begin Patch", "*** Update File: f"]

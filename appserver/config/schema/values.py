@@ -21,6 +21,7 @@ FEATURES = {
     "instant_interrupt": True,
     "multi_agent": True,
     "remote_compaction_v2": True,
+    "shell_snapshot": True,
     "shell_tool": True,
     "view_image": True,
 }
@@ -62,6 +63,9 @@ class ConfigValues(Table):
     model_reasoning_summary: ReasoningSummary | None = None
     model_verbosity: Literal["low", "medium", "high"] | None = None
     model_max_output_tokens: Count | None = None
+    model_temperature: Annotated[float, Field(ge=0)] | None = None
+    max_turn_requests: Annotated[int, Field(gt=0)] | None = None
+    max_turn_tokens: Annotated[int, Field(gt=0)] | None = None
     forced_login_method: Literal["chatgpt", "api"] | None = None
 
     model_context_window: Count | None = None
@@ -92,6 +96,8 @@ class ConfigValues(Table):
     web_search: Literal["disabled", "cached", "indexed", "live"] | None = None
     tool_output_token_limit: Count | None = None
     tools: dict[str, Any] = {}
+    edit_tools: Literal["auto", "patch", "plain"] = "auto"
+    tool_set: Literal["auto", "short", "full"] = "auto"
     mcp_servers: dict[str, McpServerConfig] = {}
     agents: AgentsConfig | None = None
     skills: SkillsConfig | None = None

@@ -6,7 +6,7 @@ import anyio
 
 from appserver.protocol.errors import INTERNAL_ERROR, RpcError
 from appserver.support.jsons import Json
-from appserver.tools.approvals import may_ask
+from appserver.tools.call import may_ask
 
 if TYPE_CHECKING:
     from appserver.threads.thread import Thread

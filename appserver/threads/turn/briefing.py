@@ -13,7 +13,7 @@ from appserver.support.jsons import Json
 from appserver.support.process import user_shell
 from appserver.support.text import fingerprint
 from appserver.threads.state import prompts
-from appserver.tools.approvals import may_ask
+from appserver.tools.call import may_ask
 
 if TYPE_CHECKING:
     from appserver.threads.turn.turn import Turn

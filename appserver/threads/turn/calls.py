@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING
 import anyio
 from anyio.abc import TaskGroup
 
-from appserver.hooks.events import rewritten, tool_fields
 from appserver.protocol.responses import message, output_for, text_of
 from appserver.rollout.rollout import StorageError
 from appserver.rpc.messages import too_deep
 from appserver.support.jsons import Json, loads
 from appserver.support.log import log
-from appserver.tools.builtin.write_stdin import WriteStdin
-from appserver.tools.tool import Action, Output, Report, ToolCall, ToolError
+from appserver.tools.call import Output, Report, ToolCall, ToolError
+from appserver.tools.tool import Action
 
 if TYPE_CHECKING:
     from appserver.threads.turn.turn import Turn
@@ -44,7 +43,8 @@ class Calls:
     def start(self, item: Json) -> None:
         running = Running(item | {"call_id": self._turn.stage.claim(item["call_id"])})
         try:
-            call = _decode(running.item)
+            arguments = _decode(running.item)
+            call = self._turn.toolbox.find(item.get("namespace"), item["name"]).call(running.item["call_id"], arguments)
             action = self._prepare(call)
         except ToolError as error:
             running.output = str(error)
@@ -88,23 +88,23 @@ class Calls:
 
     async def _perform(self, running: Running, call: ToolCall, action: Action) -> None:
         turn = self._turn
-        if not isinstance(action, WriteStdin):  # The command that it types into has been through these hooks.
-            fields = tool_fields(call.namespace, call.name, call.arguments)
+        if turn.toolbox.find(call.namespace, call.name).hooked:
+            fields = call.hook_fields()
             before = await turn.hook("PreToolUse", call.id, **fields, tool_use_id=call.id)
             running.context += before.context
             if before.blocked:
                 subject = fields["tool_input"].get("command") or fields["tool_name"]
                 raise ToolError(f"A PreToolUse hook blocked this: {before.reasons[0]['text']}\nBlocked: {subject}")
             if before.updated_input is not None:
-                arguments = rewritten(call.namespace, call.name, call.arguments, before.updated_input)
+                arguments = call.view.rewritten(call.arguments, before.updated_input)
                 action = self._prepare(call := call._replace(arguments=arguments))
 
-        result = await action.run(turn, call)
+        result = await action.run(turn.host, call)
         report = result if isinstance(result, Report) else Report(result, call, text_of(result))
         if report.finished and turn.thread.hooks.any_for("PostToolUse"):
             running.output = WITHHELD
             finished = report.finished
-            fields = tool_fields(finished.namespace, finished.name, finished.arguments) | {"tool_use_id": finished.id}
+            fields = finished.hook_fields() | {"tool_use_id": finished.id}
             after = await turn.hook("PostToolUse", finished.id, **fields, tool_response=report.result)
             running.context += after.context
             if after.reasons:
@@ -112,10 +112,10 @@ class Calls:
         running.output = report.output
 
 
-def _decode(item: Json) -> ToolCall:
+def _decode(item: Json) -> Json:
     """Arguments that are no JSON object are replaced in the item, since providers refuse to be sent them."""
     if item["type"] == "custom_tool_call":
-        return ToolCall(item["call_id"], item.get("namespace"), item["name"], {"input": item["input"]})
+        return {"input": item["input"]}
     if item["type"] != "function_call":
         raise ToolError(f"A {item['type']} is not supported. Use the tools that you were offered.")
     try:
@@ -126,4 +126,4 @@ def _decode(item: Json) -> ToolCall:
         given = item["arguments"]
         item["arguments"] = "{}"
         raise ToolError(f"The arguments are not a valid JSON object ({error}). They began: {given[:200]}") from None
-    return ToolCall(item["call_id"], item.get("namespace"), item["name"], arguments)
+    return arguments

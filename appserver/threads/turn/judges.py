@@ -4,7 +4,6 @@ import re
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from appserver.hooks.events import tool_fields
 from appserver.protocol.responses import ContextItem, message, text_of
 from appserver.providers.events import ModelError
 from appserver.rollout.format.records import Record
@@ -13,8 +12,7 @@ from appserver.support.jsons import loads, to_text
 from appserver.threads.state import prompts
 from appserver.threads.turn.retention import kept_prompts
 from appserver.threads.turn.sampling import consult
-from appserver.tools.approvals import Approval
-from appserver.tools.host import Judgement
+from appserver.tools.call import Approval, Judgement
 
 if TYPE_CHECKING:
     from appserver.threads.turn.turn import Turn
@@ -29,7 +27,7 @@ SCHEMA = {
 
 
 async def prejudge(turn: "Turn", approval: Approval) -> Judgement | None:
-    fields = tool_fields(approval.call.namespace, approval.call.name, approval.call.arguments)
+    fields = approval.call.hook_fields()
     if approval.reason:
         fields["tool_input"] = fields["tool_input"] | {"description": approval.reason}
     verdict = await turn.hook("PermissionRequest", approval.call.id, **fields)

@@ -6,13 +6,13 @@ from appserver.rollout.fold.recovery import streamed_text
 from appserver.rollout.format.records import Record, response_item
 from appserver.support.jsons import Json
 from appserver.threads.turn.plan_text import Piece, PlanSplitter
-from appserver.threads.turn.stage import Stage
+from appserver.threads.turn.stage import TurnStage
 
 PHASES = ("commentary", "final_answer")
 
 
 class Message:
-    def __init__(self, stage: Stage, added: Json) -> None:
+    def __init__(self, stage: TurnStage, added: Json) -> None:
         self.item: AgentMessage = {
             "type": "agentMessage",
             "id": stage.claim(added.get("id")),

@@ -11,7 +11,7 @@ from appserver.support.clock import new_id, now_ms
 from appserver.threads.audience.audience import Audience
 
 
-class Stage:
+class TurnStage:
     def __init__(self, rollout: Rollout, audience: Audience, turn_id: str) -> None:
         self.ids = {"threadId": rollout.header.id, "turnId": turn_id}
         self.rollout = rollout
@@ -26,6 +26,9 @@ class Stage:
 
     def notify(self, method: str, **params: object) -> None:
         self.audience.notify(method, self.ids | params)
+
+    def warn(self, text: str) -> None:
+        self.audience.notify("warning", {"message": text})
 
     def stream(self, method: str, item_id: str, **params: object) -> Stream:
         return Stream(method, {**self.ids, "itemId": item_id, **params})

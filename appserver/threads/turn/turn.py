@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 import anyio
+import anyio.to_thread
 
 from appserver.hooks.runner import Verdict
 from appserver.protocol import turns as wire
@@ -25,13 +26,14 @@ from appserver.threads.state.goals import Goals
 from appserver.threads.state.inputs import Input
 from appserver.threads.turn.ending import end
 from appserver.threads.turn.inbox import Inbox
-from appserver.threads.turn.stage import Stage
-from appserver.tools.approvals import Approval
-from appserver.tools.host import Judgement
+from appserver.threads.turn.stage import TurnStage
+from appserver.tools.call import Approval, Judgement
+from appserver.tools.host import Host
 from appserver.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from appserver.threads.thread import Thread
+    from appserver.tools.patch.changes import Change
     from appserver.tools.patch.diff import TurnDiff
 
 Kind = Literal["regular", "compact", "review"]
@@ -71,7 +73,7 @@ class Turn:
         self.instructions = prompts.BASE if (own := thread.rollout.fold.base_instructions) is None else own
         self.tool_state = thread.tool_state
         self.context_rollout = thread.rollout  # Only a review has another, which is in memory.
-        self.stage = Stage(thread.rollout, thread.audience, self.id)
+        self.stage = TurnStage(thread.rollout, thread.audience, self.id)
         self.inbox = Inbox(self)
         self.answer: AgentMessage | None = None
         self.worked = False  # It has said or called something.
@@ -177,7 +179,25 @@ class Turn:
 
     @cached_property
     def toolbox(self) -> Toolbox:
-        return Toolbox(self, web_search=self.kind != "review")
+        return Toolbox(self.host, web_search=self.kind != "review")
+
+    @cached_property
+    def host(self) -> Host:
+        return Host(
+            self.config,
+            self.settings,
+            self.provider,
+            self.stage,
+            self.tool_state,
+            self.goals,
+            self.agents,
+            self.interrupt,
+            self.prejudge,
+            self._patched,
+        )
+
+    async def _patched(self, changes: list["Change"]) -> None:
+        self.stage.notify("turn/diff/updated", diff=await anyio.to_thread.run_sync(self.diff.add, changes))
 
     @cached_property
     def diff(self) -> "TurnDiff":

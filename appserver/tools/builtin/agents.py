@@ -14,8 +14,9 @@ from appserver.protocol.errors import RpcError
 from appserver.protocol.items import CollabAgentToolCall, UserInput, prompt_text
 from appserver.support.jsons import Json, to_text
 from appserver.tools.access import readable
+from appserver.tools.call import HookView, ToolCall, ToolError
 from appserver.tools.host import Agents, Host
-from appserver.tools.tool import Arguments, Offer, Tool, ToolCall, ToolError
+from appserver.tools.tool import Arguments, Offer, Tool
 
 NAMESPACE = ("multi_agent_v1", "Sub-agents, which work beside you in the same files with contexts of their own.")
 
@@ -65,6 +66,7 @@ class SpawnAgent(Prompted):
     or the project's instructions ask for them. Give no two the same files to edit."""
 
     name: ClassVar[str] = "spawn_agent"
+    view: ClassVar[HookView | None] = HookView(name, ("Agent",))
 
     fork_context: bool = Field(False, description="Give it this conversation too. Otherwise it has only the task.")
     agent_type: str | None = Field(None, description="One of the roles, if any are listed.")

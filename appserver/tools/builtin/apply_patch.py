@@ -10,9 +10,10 @@ from pydantic import Field, PrivateAttr
 from appserver.protocol.items import FileChange
 from appserver.support.clock import now_ms
 from appserver.tools.access import access, access_rules, readable
-from appserver.tools.approvals import Approval, Refused, approve, may_ask
+from appserver.tools.approvals import Refused, approve
+from appserver.tools.call import Approval, HookView, ToolCall, ToolError, may_ask
 from appserver.tools.host import Host
-from appserver.tools.tool import Offer, Tool, ToolCall, ToolError
+from appserver.tools.tool import Offer, Tool
 
 
 class ApplyPatch(Tool):
@@ -37,6 +38,7 @@ class ApplyPatch(Tool):
 
     name: ClassVar[str] = "apply_patch"
     exclusive: ClassVar[bool] = True
+    view: ClassVar[HookView | None] = HookView.of_command("apply_patch", "input", "Edit", "Write")
 
     input: str = Field(description="The whole patch.")
     _workdir: str = PrivateAttr("")
@@ -86,7 +88,7 @@ class ApplyPatch(Tool):
         finally:
             host.stage.complete(item)
         with anyio.CancelScope(shield=True):  # The files have changed, so the model must hear of it.
-            host.stage.notify("turn/diff/updated", diff=await anyio.to_thread.run_sync(host.diff.add, planned))
+            await host.patched(planned)
         return f"Exit code: 0\nWall time: {(now_ms() - began) / 1000:.1f} seconds\nOutput:\n{changes.summary(planned)}"
 
 

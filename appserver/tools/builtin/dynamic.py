@@ -11,9 +11,10 @@ from appserver.support.clock import now_ms
 from appserver.support.images import image_part
 from appserver.support.jsons import Json
 from appserver.tools.budget import fitted
+from appserver.tools.call import Output, ToolCall
 from appserver.tools.host import Host
 from appserver.tools.schemas import parameters
-from appserver.tools.tool import Offer, Output, ToolCall, function_spec
+from appserver.tools.tool import Offer, function_spec
 
 
 def checked(tools: list[DynamicTool], within: str | None = None) -> list[DynamicTool]:

@@ -13,9 +13,10 @@ from appserver.support.jsons import Json
 from appserver.support.log import log
 from appserver.support.process import user_shell
 from appserver.tools.access import access_rules
-from appserver.tools.approvals import Approval, Refused, approve
+from appserver.tools.approvals import Refused, approve
 from appserver.tools.budget import output_budget
 from appserver.tools.builtin.apply_patch import ApplyPatch
+from appserver.tools.call import Approval, HookView, Output, Report, ToolCall, ToolError
 from appserver.tools.host import Host
 from appserver.tools.shell import sandbox
 from appserver.tools.shell.environment import command_environment
@@ -24,7 +25,7 @@ from appserver.tools.shell.policy import Ruling, judge, looks_denied, offers_rer
 from appserver.tools.shell.rules import allow_prefix, load_rules
 from appserver.tools.shell.script import SHELLS, read_script
 from appserver.tools.shell.session import Session, command_item, shell_argv
-from appserver.tools.tool import Action, Output, Report, Tool, ToolCall, ToolError
+from appserver.tools.tool import Action, Tool
 
 MAX_SESSIONS = 64
 MAX_COMMAND = 120 << 10  # Linux takes no argument over 128 KiB, and we may add to it.
@@ -39,6 +40,7 @@ class ExecCommand(Tool):
     those that you call for together run at the same time."""
 
     name: ClassVar[str] = "exec_command"
+    view: ClassVar[HookView | None] = HookView.of_command("Bash", "cmd")
 
     cmd: str
     workdir: str = Field("", description="Where to run it; relative to the working directory. Prefer this to `cd`.")
@@ -81,16 +83,16 @@ class ExecCommand(Tool):
         if offers_rerun(host.settings) and self._grant(item, sandboxed=False) in host.tool_state.grants:
             ruling = ruling._replace(sandboxed=False)  # Its rerun is granted, and running it twice could do harm.
         _make_room(sessions)
-        session = Session(host, call, item, self.tty)
+        session = Session(item, self.cmd, host.stage, host.tool_state.tasks, host.provider, call, self.tty)
         if not ruling.ask:
             item["source"] = "unifiedExecStartup"
             item["processId"] = str(session.id)
         host.stage.start(item)
         try:
-            report = await self._attempt(host, session, ruling)
+            report = await self._attempt(host, call, session, ruling)
             if ruling.sandboxed and offers_rerun(host.settings) and looks_denied(item):
                 try:
-                    return await self._attempt(host, session, RERUN)
+                    return await self._attempt(host, call, session, RERUN)
                 except Refused as refusal:
                     return report._replace(output=f"{report.output}\nIt was not rerun outside the sandbox. {refusal}")
             return report
@@ -104,11 +106,11 @@ class ExecCommand(Tool):
             if session.exited.is_set():
                 sessions.pop(session.id, None)
 
-    async def _attempt(self, host: Host, session: Session, ruling: Ruling) -> Report:
+    async def _attempt(self, host: Host, call: ToolCall, session: Session, ruling: Ruling) -> Report:
         settings, item = host.settings, session.item
         if ruling.ask:
-            await self._seek_approval(host, session.call, item, ruling)
-        env = command_environment(host, item["id"])
+            await self._seek_approval(host, call, item, ruling)
+        env = command_environment(host.config, host.stage.ids["threadId"], host.tool_state.session_id, item["id"])
         confinement = (settings.permissions, settings.cwd) if ruling.sandboxed else None
         argv = self._argv(host, with_apply_patch(self.cmd))
         terminal = TERMINAL if self.tty else None
@@ -121,7 +123,7 @@ class ExecCommand(Tool):
         return await session.collect(waiting, output_budget(host, self.max_output_tokens))
 
     def _argv(self, host: Host, script: str) -> list[str]:
-        return shell_argv(host, self._shell(), script, self.login)
+        return shell_argv(host.config, self._shell(), script, self.login)
 
     def _shell(self) -> str:
         """Only a system's shell: approvals and rules judge the script, so what reads it must be what it seems."""

@@ -7,8 +7,9 @@ from pydantic import Field
 from appserver.protocol.errors import RpcError
 from appserver.protocol.goals import Goal, GoalSetParams
 from appserver.support.jsons import to_text
+from appserver.tools.call import ToolCall, ToolError
 from appserver.tools.host import Host
-from appserver.tools.tool import Tool, ToolCall, ToolError
+from appserver.tools.tool import Tool
 
 
 class GoalTool(Tool):

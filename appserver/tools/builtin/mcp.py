@@ -12,12 +12,13 @@ from appserver.support.clock import now_ms
 from appserver.support.images import image_part
 from appserver.support.jsons import Json, to_text, without_nulls
 from appserver.support.tasks import gather
-from appserver.tools.approvals import Approval, approve, may_ask
+from appserver.tools.approvals import approve
 from appserver.tools.budget import fitted
+from appserver.tools.call import Approval, Output, Report, ToolCall, ToolError, may_ask
 from appserver.tools.host import Host
 from appserver.tools.mcp.server import Server
 from appserver.tools.schemas import parameters
-from appserver.tools.tool import Offer, Output, Report, Tool, ToolCall, ToolError, function_spec
+from appserver.tools.tool import Offer, Tool, function_spec
 
 MAX_NAMESPACE, MAX_PAIR = 64, 126
 

@@ -5,8 +5,9 @@ from typing import ClassVar
 from pydantic import Field
 
 from appserver.support.jsons import to_text
+from appserver.tools.call import ToolCall, ToolError
 from appserver.tools.host import Host
-from appserver.tools.tool import Arguments, Offer, Tool, ToolCall, ToolError
+from appserver.tools.tool import Arguments, Offer, Tool
 
 IN_ANY_MODE = "default_mode_request_user_input"
 

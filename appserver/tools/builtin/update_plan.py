@@ -4,8 +4,9 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
+from appserver.tools.call import ToolCall, ToolError
 from appserver.tools.host import Host
-from appserver.tools.tool import Arguments, Tool, ToolCall, ToolError
+from appserver.tools.tool import Arguments, Tool
 
 
 class Step(Arguments):

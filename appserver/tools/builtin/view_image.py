@@ -9,8 +9,9 @@ from appserver.protocol.items import ImageView
 from appserver.support.images import data_url
 from appserver.support.jsons import Json
 from appserver.tools.access import readable
+from appserver.tools.call import ToolCall, ToolError
 from appserver.tools.host import Host
-from appserver.tools.tool import Tool, ToolCall, ToolError
+from appserver.tools.tool import Tool
 
 
 class ViewImage(Tool):

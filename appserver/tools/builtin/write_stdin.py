@@ -8,11 +8,12 @@ from pydantic import Field
 
 from appserver.support.clock import new_id, now_ms
 from appserver.support.jsons import Json
-from appserver.tools.approvals import Approval, approve, may_ask
+from appserver.tools.approvals import approve
 from appserver.tools.budget import output_budget
+from appserver.tools.call import Approval, Report, ToolCall, ToolError, may_ask
 from appserver.tools.host import Host
 from appserver.tools.shell.session import Session
-from appserver.tools.tool import Report, Tool, ToolCall, ToolError
+from appserver.tools.tool import Tool
 
 CTRL_C = "\x03"
 WRITE_SECONDS = 10
@@ -23,6 +24,7 @@ class WriteStdin(Tool):
     output. "\\u0003" interrupts it."""
 
     name: ClassVar[str] = "write_stdin"
+    hooked: ClassVar[bool] = False  # The command that it types into has been through those hooks.
 
     session_id: int
     chars: str = Field("", description="End a line with \\n. The command must have been started with `tty`.")

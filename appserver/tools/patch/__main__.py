@@ -3,9 +3,9 @@
 import os
 import sys
 
+from appserver.tools.call import ToolError
 from appserver.tools.patch import changes
 from appserver.tools.patch.syntax import parse_patch
-from appserver.tools.tool import ToolError
 
 if __name__ == "__main__":
     try:

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from appserver.tools.call import ToolError
 from appserver.tools.patch.matching import patched
 from appserver.tools.patch.syntax import Section
-from appserver.tools.tool import ToolError
 
 MAX_FILE = 32 << 20
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from functools import cached_property
 
+from appserver.tools.call import ToolError
 from appserver.tools.patch.syntax import Chunk, Line
-from appserver.tools.tool import ToolError
 
 BOM = "\ufeff"
 _ASCII = {

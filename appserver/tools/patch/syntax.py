@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-from appserver.tools.tool import ToolError
+from appserver.tools.call import ToolError
 
 GRAMMAR = r"""
 start: "*** Begin Patch\n" (added | deleted | updated)+ "*** End Patch" "\n"?

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from appserver import PROTOCOL_VERSION
+from appserver.config.layers import Config
 from appserver.config.schema.shell import EnvironmentPolicy
-from appserver.tools.host import Host
 
 CORE = ("HOME", "LOGNAME", "PATH", "SHELL", "USER", "USERNAME", "TMPDIR", "TEMP", "TMP", "LANG", "LC_*", "TZ")
 SECRETS = ("*KEY*", "*SECRET*", "*TOKEN*")
@@ -23,13 +23,13 @@ UNATTENDED = {
 }
 
 
-def command_environment(host: Host, call_id: str) -> dict[str, str]:
+def command_environment(config: Config, thread_id: str, session_id: str, call_id: str) -> dict[str, str]:
     ids = {
-        "CODEX_THREAD_ID": host.stage.ids["threadId"],
-        "CODEX_SESSION_ID": host.tool_state.session_id,
+        "CODEX_THREAD_ID": thread_id,
+        "CODEX_SESSION_ID": session_id,
         "CODEX_TOOL_CALL_ID": call_id,
     }
-    return inherited(host.config.values.shell_environment_policy) | UNATTENDED | ids
+    return inherited(config.values.shell_environment_policy) | UNATTENDED | ids
 
 
 def inherited(policy: EnvironmentPolicy | None) -> dict[str, str]:

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from appserver.config.settings import Settings
 from appserver.protocol.items import CommandExecution
-from appserver.tools.approvals import may_ask
+from appserver.tools.call import ToolError, may_ask
 from appserver.tools.shell.rules import Rule
 from appserver.tools.shell.sandbox import REMEDY
 from appserver.tools.shell.script import SHELLS, WRAPPERS, is_destructive, possible_commands, read_script
-from appserver.tools.tool import ToolError
 
 _DENIAL = (
     "permission denied|not permitted|read-only file system|network is unreachable|could not resolve|name resolution"

@@ -9,17 +9,19 @@ import signal
 from contextlib import AbstractAsyncContextManager
 
 import anyio
+from anyio.abc import TaskGroup
 
+from appserver.config.layers import Config
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import CommandExecution
+from appserver.providers.provider import Provider
 from appserver.support.clock import now_ms
 from appserver.support.process import Process, StreamName
 from appserver.support.text import tokens
 from appserver.tools.budget import Budget
-from appserver.tools.host import Host
+from appserver.tools.call import Report, Stage, ToolCall
 from appserver.tools.shell.output import HeadAndTail
 from appserver.tools.shell.script import command_actions
-from appserver.tools.tool import Report, ToolCall
 
 KEPT = 1 << 20
 STREAMED = 8 << 20
@@ -28,8 +30,8 @@ STREAMED = 8 << 20
 _ids = itertools.count(1000 + int.from_bytes(os.urandom(2)))
 
 
-def shell_argv(host: Host, shell: str, script: str, login: bool = True) -> list[str]:
-    return [shell, "-lc" if login and host.config.values.allow_login_shell else "-c", script]
+def shell_argv(config: Config, shell: str, script: str, login: bool = True) -> list[str]:
+    return [shell, "-lc" if login and config.values.allow_login_shell else "-c", script]
 
 
 def command_item(call_id: str, argv: list[str], workdir: str) -> CommandExecution:
@@ -51,9 +53,19 @@ def command_item(call_id: str, argv: list[str], workdir: str) -> CommandExecutio
 class Session:
     """Its item completes once the command has exited and the call that started it has let go."""
 
-    def __init__(self, host: Host, call: ToolCall, item: CommandExecution, tty: bool) -> None:
+    def __init__(
+        self,
+        item: CommandExecution,
+        script: str,
+        stage: Stage,
+        tasks: TaskGroup,
+        provider: Provider,
+        call: ToolCall | None = None,
+        tty: bool = False,
+    ) -> None:
         self.id = next(_ids)
-        self.call = call
+        self.script = script
+        self.call = call  # None for a command that the user typed.
         self.item = item
         self.tty = tty
         self.escalated = False
@@ -61,9 +73,9 @@ class Session:
         self.exited = anyio.Event()
         self.exited.set()
         self._held = True
-        self._stage = host.stage
-        self._tasks = host.tool_state.tasks
-        self._provider = host.provider
+        self._stage = stage
+        self._tasks = tasks
+        self._provider = provider
         self._whole = HeadAndTail(KEPT)
         self._unread = HeadAndTail(KEPT)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")

@@ -1,0 +1,114 @@
+"""One call of a tool: what it is, how it ends, and the little of a turn that any part of a tool may see."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
+
+from appserver.config.layers import Config
+from appserver.config.settings import Settings
+from appserver.protocol.items import ThreadItem
+from appserver.providers.provider import Provider
+from appserver.support.jsons import Json
+
+Output = str | list[Json]
+
+
+class ToolError(Exception):
+    """A call that did not do its job. The message is the output that the model gets, so it says what to do."""
+
+
+class HookView(NamedTuple):
+    """How hooks see the calls of a tool."""
+
+    name: str
+    aliases: tuple[str, ...] = ()  # Other names that a matcher may use.
+    shown: Callable[[Json], Json] = lambda arguments: arguments  # Makes `tool_input`.
+    rewritten: Callable[[Json, Json], Json] = lambda arguments, updated: updated  # Applies `updatedInput`.
+
+    @classmethod
+    def of_command(cls, name: str, argument: str, *aliases: str) -> "HookView":
+        """For a tool of which hooks see one argument, as `command`."""
+        return cls(
+            name,
+            aliases,
+            lambda arguments: {"command": arguments.get(argument)},
+            lambda arguments, updated: arguments | {argument: updated.get("command")},
+        )
+
+
+class ToolCall(NamedTuple):
+    """What the model asked for."""
+
+    id: str  # Also the id of the item that shows it.
+    namespace: str | None
+    name: str
+    arguments: Json
+    view: HookView
+
+    def hook_fields(self) -> Json:
+        """The call's part of a hook's payload. `tool_aliases` is for matching, and no hook is sent it."""
+        view = self.view
+        return {"tool_name": view.name, "tool_aliases": view.aliases, "tool_input": view.shown(self.arguments)}
+
+
+class Report(NamedTuple):
+    """An output, from a tool that has something else to tell PostToolUse hooks."""
+
+    output: Output
+    finished: ToolCall | None  # The call that is now over: this one, an earlier one, or none yet.
+    result: object
+
+
+class Approval(NamedTuple):
+    """A request for leave to act, for a hook, the automatic reviewer or the client."""
+
+    call: ToolCall
+    action: Json  # What would be done, as a reviewer is told.
+    reason: str | None
+    grants: Sequence[Hashable]  # What accepting it for the session covers.
+    method: str
+    params: Json
+
+
+class Judgement(NamedTuple):
+    """The answer to an `Approval` from someone other than the client."""
+
+    allow: bool
+    reason: str
+
+
+def may_ask(settings: Settings, kind: Literal["sandbox_approval", "rules", "mcp_elicitations"]) -> bool:
+    policy = settings.approval_policy
+    return policy["granular"][kind] if isinstance(policy, dict) else policy != "never"
+
+
+class Stage(Protocol):
+    """Shows a turn's work to clients, and stores it. It outlasts the turn, as a command may."""
+
+    ids: dict[str, str]  # threadId and turnId.
+
+    def notify(self, method: str, **params: object) -> None: ...
+
+    def warn(self, text: str) -> None: ...
+
+    def start(self, item: ThreadItem) -> None: ...
+
+    def complete(self, item: ThreadItem) -> None: ...
+
+    async def output(self, item_id: str, text: str) -> None:
+        """Stream a command's output, and wait if a client is far behind."""
+
+    async def ask(self, method: str, **params: object) -> Any:
+        """The client's result, or None if it answers with an error."""
+
+
+class Configured(Protocol):
+    """A thread or a turn, as far as how it is set up."""
+
+    @property
+    def config(self) -> Config: ...
+
+    @property
+    def settings(self) -> Settings: ...
+
+    @property
+    def provider(self) -> Provider: ...
