@@ -21,10 +21,12 @@ from appserver.support.jsons import Json
 SYSTEM = Path("/etc/codex/config.toml")
 SESSION = Path("/<session-flags>/config.toml")
 
+# These are about the whole server, so no thread can have its own.
+SERVER_ONLY = ("store", "store_lease_secs", "shutdown_drain_secs")
 # A repository must not be able to send the user's prompts and keys elsewhere, or to vouch for itself.
 USER_ONLY = (
     "model_provider", "model_providers", "openai_base_url", "chatgpt_base_url", "notify", "otel",
-    "profile", "profiles", "projects", "bypass_hook_trust",
+    "profile", "profiles", "projects", "bypass_hook_trust", *SERVER_ONLY,
 )  # fmt: skip
 
 
@@ -52,6 +54,7 @@ class Config:
     values: ConfigValues
     warnings: list[str]
     overrides: Json | None  # What a request added, kept for a reload.
+    ignore_rules: bool = False
 
     @property
     def active_layers(self) -> list[Layer]:
@@ -62,6 +65,11 @@ class Config:
         """Where rules and roles are kept, weakest first: beside the system's config, the user's and a trusted one."""
         projects = [layer.path.parent for layer in self.active_layers if layer.kind == "project"]
         return [SYSTEM.parent, self.home, *projects]
+
+    @property
+    def rule_folders(self) -> list[Path]:
+        """Where the rules in force are kept. The administrator's cannot be ignored."""
+        return [SYSTEM.parent] if self.ignore_rules else self.layer_folders
 
     @property
     def unknown_keys(self) -> list[str]:
@@ -93,6 +101,9 @@ class ConfigSource:
 
     home: Path
     flags: Json = field(default_factory=dict)
+    profile: str | None = None  # Lays `<profile>.config.toml` of the home over the user's config.
+    ignore_user_config: bool = False
+    ignore_rules: bool = False  # The user's and the project's.
 
     @property
     def user_file(self) -> Path:
@@ -100,19 +111,15 @@ class ConfigSource:
 
     def load(self, cwd: str | None = None, overrides: Json | None = None, user: Json | None = None) -> Config:
         """`user` stands in for the user's file, to try an edit before it is written."""
-        below = [
-            Layer("system", SYSTEM, read_table(SYSTEM)),
-            Layer("user", self.user_file, read_table(self.user_file) if user is None else user),
-        ]
-        if table := read_table(own := self.home / "appserver" / "config.toml"):
-            below.append(Layer("user", own, table))
-        session = merged([self.flags, expand((overrides or {}).items())])
+        below = [Layer("system", SYSTEM, read_table(SYSTEM)), *self._user_layers(user)]
+        requested = expand((overrides or {}).items())
+        warnings = [f"`{key}` is ignored in a thread's overrides" for key in SERVER_ONLY if key in requested]
+        session = merged([self.flags, {key: value for key, value in requested.items() if key not in SERVER_ONLY}])
         above = [Layer("sessionFlags", SESSION, session)] if session else []
         values = _validate(below + above)
 
         folder = Path(os.path.abspath(cwd or "."))
         folders = project_folders(folder, values.project_root_markers)
-        warnings: list[str] = []
         projects = [
             _project_layer(dot, trust_level(folders[:depth], values), warnings)
             for depth, dot in enumerate((path / ".codex" for path in folders), 1)
@@ -122,7 +129,21 @@ class ConfigSource:
         layers = below + projects + above
         if any(layer.table for layer in projects):
             values = _validate(layers)
-        return Config(self.home, folder, folders, trust, layers, values, warnings, overrides)
+        return Config(self.home, folder, folders, trust, layers, values, warnings, overrides, self.ignore_rules)
+
+    def _user_layers(self, user: Json | None) -> list[Layer]:
+        if self.ignore_user_config:
+            layers = [Layer("user", self.user_file, {})]
+        else:
+            layers = [Layer("user", self.user_file, read_table(self.user_file) if user is None else user)]
+            if table := read_table(own := self.home / "appserver" / "config.toml"):
+                layers.append(Layer("user", own, table))
+        if self.profile is not None:
+            path = self.home / f"{self.profile}.config.toml"
+            if "/" in self.profile or not os.path.isfile(path):
+                raise ConfigError(f"unknown profile `{self.profile}`: there is no such file as {path}")
+            layers.append(Layer("user", path, read_table(path)))
+        return layers
 
 
 def parse_flags(flags: Iterable[str]) -> Json:

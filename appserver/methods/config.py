@@ -8,6 +8,7 @@ import anyio.to_thread
 
 from appserver.config.layers import Config, ConfigError, Layer, lookup, merged, split_key
 from appserver.config.schema.values import KNOWN_KEYS
+from appserver.config.secrets import shown
 from appserver.methods.call import Call
 from appserver.protocol.base import Empty, Params
 from appserver.protocol.config import (
@@ -38,10 +39,11 @@ async def read(call: Call, params: ConfigReadParams) -> ConfigReadResponse:
         values["approval_policy"] = "on-request"
     described = [(layer, _describe(layer)) for layer in config.layers]
     layers: list[ConfigLayer] = [
-        {**metadata, "config": layer.table, "disabledReason": layer.disabled_reason} for layer, metadata in described
+        {**metadata, "config": shown(layer.table), "disabledReason": layer.disabled_reason}
+        for layer, metadata in described
     ]
     return {
-        "config": values,
+        "config": shown(values),
         "origins": {key: metadata for layer, metadata in described for key in _leaves(layer.table)},
         "layers": layers[::-1] if params.include_layers else None,
     }
@@ -96,11 +98,12 @@ def _overridden(config: Config, edit: ConfigEdit) -> Overridden | None:
     path = split_key(edit.key_path)
     layers = config.active_layers
     own = next(n for n, layer in enumerate(layers) if layer.kind == "user")
-    written, effective = (lookup(merged(layer.table for layer in some), path) for some in (layers[: own + 1], layers))
+    written = lookup(merged(layer.table for layer in layers[: own + 1]), path)
+    table = merged(layer.table for layer in layers)
     for layer in reversed(layers[own + 1 :]):
-        if written != effective and lookup(layer.table, path) is not None:
+        if written != lookup(table, path) and lookup(layer.table, path) is not None:
             text = f"`{edit.key_path}` is overridden by {'a flag' if layer.kind == 'sessionFlags' else layer.path}"
-            return {"message": text, "overridingLayer": _describe(layer), "effectiveValue": effective}
+            return {"message": text, "overridingLayer": _describe(layer), "effectiveValue": lookup(shown(table), path)}
     return None
 
 

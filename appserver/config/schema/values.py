@@ -8,7 +8,7 @@ from appserver.config.schema.mcp import McpServerConfig
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.sandbox import ProfileConfig, WorkspaceWriteConfig
 from appserver.config.schema.shell import EnvironmentPolicy
-from appserver.config.schema.table import Table
+from appserver.config.schema.table import Seconds, Table
 from appserver.protocol.base import Count
 from appserver.protocol.policies import ApprovalsReviewer, GranularApproval, Personality, ReasoningSummary, SandboxMode
 
@@ -105,7 +105,17 @@ class ConfigValues(Table):
     bypass_hook_trust: bool = False
     features: dict[str, Any] = {}
     thread_unload_delay_secs: Annotated[float, Field(ge=0)] = 60
+    shutdown_drain_secs: Annotated[float, Field(ge=0)] = 0
+    store: str | None = Field(None, repr=False)
+    store_lease_secs: Seconds = 15
     profile: str | None = None
+
+    @field_validator("store")
+    @classmethod
+    def _postgres_only(cls, url: str | None) -> str | None:
+        if url and not url.startswith(("postgresql://", "postgres://")):
+            raise ValueError("it must be a postgresql:// URL")
+        return url
 
     @field_validator("profile")
     @classmethod
