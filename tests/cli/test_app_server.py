@@ -53,7 +53,7 @@ def test_initialize_is_answered_before_any_library_but_orjson_is_loaded(rig):
     modules = imported(before.splitlines())
     assert answer and not modules & LIBRARIES
     assert {name.removeprefix("appserver.") for name in modules if name.startswith("appserver.")} == {
-        *("cli", "config", "config.home", "protocol", "protocol.errors"),
+        *("cli", "cli.flags", "cli.parser", "cli.startup", "config", "config.home", "protocol", "protocol.errors"),
         *("rpc", "rpc.handover", "rpc.handshake", "rpc.messages"),
         *("support", "support.jsons", "support.lines", "support.text"),
     }

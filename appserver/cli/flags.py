@@ -1,0 +1,53 @@
+"""The flags that override config.toml. They may stand before a subcommand or after it."""
+
+import argparse
+
+# argparse replaces a list that an outer parser filled, so each depth of subcommand has a list of its own.
+DEPTHS = ("before", "after", "innermost")
+SETTINGS = ("model", "sandbox_mode", "approval_policy", "web_search")  # Config keys that have a flag of their own.
+
+
+def add_overrides(parser: argparse.ArgumentParser, depth: str) -> None:
+    for names, metavar, template, summary in (
+        (["-c", "--config"], "KEY=VALUE", "{}", "override a key of config.toml"),
+        (["--enable"], "FEATURE", "features.{}=true", "turn a feature on"),
+        (["--disable"], "FEATURE", "features.{}=false", "turn a feature off"),
+    ):
+        parser.add_argument(
+            *names, dest=depth, action="append", default=[], type=template.format, metavar=metavar, help=summary
+        )
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    """They have no defaults, which would replace what was given before the subcommand."""
+    group = parser.add_argument_group("settings", argument_default=argparse.SUPPRESS)
+    group.add_argument("-m", "--model", help="the model to use")
+    group.add_argument(
+        "-s",
+        "--sandbox",
+        dest="sandbox_mode",
+        choices=["read-only", "workspace-write", "danger-full-access"],
+        help="what commands may change",
+    )
+    group.add_argument(
+        "-a",
+        "--ask-for-approval",
+        dest="approval_policy",
+        choices=["untrusted", "on-failure", "on-request", "never"],
+        help="when to ask before acting",
+    )
+    group.add_argument(
+        "--search", dest="web_search", action="store_const", const="live", help="let the model search the web"
+    )
+
+
+def overrides(args: argparse.Namespace) -> list[str]:
+    """Weakest first, so that `-m` beats `-c model=...` wherever each stands."""
+    given = [override for depth in DEPTHS for override in getattr(args, depth, ())]
+    return given + [f"{key}={_toml_string(getattr(args, key))}" for key in SETTINGS if getattr(args, key, None)]
+
+
+def _toml_string(text: str) -> str:
+    """Quoted, so that a model named `4` is not read as a number."""
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
+    return f'"{escaped}"'

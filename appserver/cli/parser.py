@@ -1,0 +1,59 @@
+"""The table of subcommands, and the parser made from it."""
+
+import argparse
+import importlib
+from collections.abc import Collection
+
+from appserver import VERSION_LINE
+from appserver.cli import flags
+
+COMMANDS = {
+    "app-server": "serve the protocol on stdio or a socket",
+    "acp": "serve an editor over the Agent Client Protocol",
+    "run": "run one prompt and stream the answer, asking before risky steps",
+    "demo": "watch a turn, a crash and a resume; needs no key",
+    "threads": "list and search threads, or draw one as a tree",
+    "export": "print a thread as Markdown, JSON or memories",
+    "diff": "show what a thread changed in your files",
+    "undo": "take back a thread's last turn, and its changes to your files",
+    "redo": "bring back what undo took back",
+    "mcp": "add, list and log in to MCP servers",
+    "hooks": "list hooks, or trust them",
+    "doctor": "check config, credentials, sandbox, MCP servers and stored threads",
+    "login": "store an API key, or show whether one is stored",
+    "logout": "remove the stored API key",
+}
+ALIASES: dict[str, list[str]] = {}
+UNCONFIGURED = ("demo", "logout", "completion")  # Those that do not read config.toml.
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    """`args.overrides` holds, as `KEY=VALUE`, all that the flags before and after the subcommand say of the config."""
+    names = {alias: name for name in COMMANDS for alias in (name, *ALIASES.get(name, ()))}
+    first = names.get(words[0]) if words else None
+    if first:  # Each parser costs start-up time, and so does each import.
+        parser = build([first], filled=[first])
+    else:
+        parser = build(COMMANDS, filled=[names[word] for word in words if word in names])
+    args = parser.parse_args(words)
+    args.overrides = flags.overrides(args)
+    return args
+
+
+def build(listed: Collection[str], filled: Collection[str]) -> argparse.ArgumentParser:
+    """A parser of the `listed` subcommands. Only the `filled` ones are imported and given their arguments."""
+    parser = argparse.ArgumentParser(prog="appserver", description="A drop-in for `codex app-server`.")
+    parser.add_argument("-V", "--version", action="version", version=VERSION_LINE)
+    flags.add_overrides(parser, "before")
+    flags.add_settings(parser)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name in listed:
+        summary = COMMANDS[name]
+        command = commands.add_parser(name, aliases=ALIASES.get(name, []), help=summary, description=summary)
+        if name in filled:
+            module = importlib.import_module(f"appserver.cli.{name.replace('-', '_')}")
+            if name not in UNCONFIGURED:
+                flags.add_overrides(command, "after")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser

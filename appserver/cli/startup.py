@@ -1,0 +1,53 @@
+"""What a command that runs the core does first. Importing this module loads no library."""
+
+import argparse
+import contextlib
+import gc
+import importlib
+import resource
+import sys
+from typing import TYPE_CHECKING
+
+from appserver.config.home import find_home
+
+if TYPE_CHECKING:
+    from appserver.config.layers import ConfigSource
+
+OPEN_FILES = 1 << 16
+# New objects between two collections. Imports, up to those of a first turn, make fewer than the first figure.
+WHILE_IMPORTING = 400_000
+AFTERWARDS = 10_000
+
+
+def delay_collection() -> None:
+    """Imports make no garbage, only work for the collector, so its first run waits until they are over."""
+
+    def settle(phase: str, _: object) -> None:
+        gc.set_threshold(AFTERWARDS)
+        gc.callbacks.remove(settle)
+
+    gc.set_threshold(WHILE_IMPORTING)
+    gc.callbacks.append(settle)
+
+
+def start_serving(args: argparse.Namespace) -> "ConfigSource":
+    """Import the core and tune the process for it. A command that can answer a client sooner does so before this."""
+    # Other packages' pydantic plugins would see prompts and keys, and looking for them is slow. The documented switch
+    # is a variable, which every command would inherit.
+    with contextlib.suppress(ImportError):
+        vars(importlib.import_module("pydantic.plugin._loader"))["_plugins"] = {}
+    source = config_source(args)
+    importlib.import_module("appserver.methods.server")
+    gc.freeze()
+    sys.setswitchinterval(0.001)  # A worker that is reading a long rollout must not hold up streams.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # Each loaded thread holds a file and a lock.
+    if 0 <= soft < OPEN_FILES and sys.platform == "linux":
+        resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES if hard < 0 else min(hard, OPEN_FILES), hard))
+    return source
+
+
+def config_source(args: argparse.Namespace) -> "ConfigSource":
+    """The home's config, under this command's flags."""
+    from appserver.config.layers import ConfigSource, parse_flags
+
+    return ConfigSource(find_home(), parse_flags(args.overrides))
