@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from appserver.providers.fields import as_object, as_objects, as_text
+from appserver.providers.fields import as_count, as_object, as_objects, as_text
 
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 # A provider's list also has models that cannot hold a conversation.
@@ -17,6 +17,7 @@ class ModelInfo:
     display_name: str
     efforts: tuple[str, ...] = ()
     default_effort: str = "medium"
+    window: int | None = None
 
 
 OPENAI_MODELS = {
@@ -51,6 +52,11 @@ def listed_models(answer: Any) -> list[ModelInfo]:
         if (name := as_text(entry.get("id"))) and not re.search(_OTHER_USES, name):
             levels = as_object(as_object(entry.get("capabilities")).get("effort"))
             efforts = tuple(effort for effort in _EFFORTS if as_object(levels.get(effort)).get("supported"))
-            found[name] = ModelInfo(name, as_text(entry.get("display_name") or entry.get("name")) or name, efforts)
+            found[name] = ModelInfo(
+                name,
+                as_text(entry.get("display_name") or entry.get("name")) or name,
+                efforts,
+                window=as_count(as_object(entry.get("meta")).get("n_ctx")) or None,
+            )
     known = [model for model in OPENAI_MODELS.values() if model.id in found]
     return known + [model for model in found.values() if not is_known(model.id)]

@@ -57,6 +57,7 @@ class Usage:
     output: int = 0  # Reasoning tokens included.
     reasoning: int = 0
     total: int = 0
+    cost: float | None = None  # US dollars, or None if the price is unknown.
 
 
 @dataclass(slots=True)
@@ -65,7 +66,14 @@ class Completed:
     end_turn: bool = True  # False if the model is to be asked again even without a tool call.
 
 
-Event = ItemAdded | Delta | SummaryPartAdded | ItemDone | Completed
+@dataclass(slots=True)
+class Notice:
+    """Something the user should know although the request goes on. The turn shows it as a warning."""
+
+    text: str
+
+
+Event = ItemAdded | Delta | SummaryPartAdded | ItemDone | Completed | Notice
 
 # Called once for each network read. While it waits, the stream is not read.
 Listener = Callable[[list[Event]], Awaitable[None]]
@@ -82,6 +90,7 @@ class ModelError(Exception):
         retryable: bool = False,
         retry_after: float | None = None,
         status: int | None = None,
+        usage: Usage | None = None,
     ) -> None:
         super().__init__(message)
         self.message = message
@@ -89,6 +98,7 @@ class ModelError(Exception):
         self.retryable = retryable
         self.retry_after = retry_after
         self.status = status
+        self.usage = usage  # What the response had spent when it failed.
 
     @property
     def context_full(self) -> bool:

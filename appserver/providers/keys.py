@@ -1,10 +1,12 @@
 """Finding a provider's key, and keeping it out of what is shown."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 import anyio
 
@@ -14,6 +16,7 @@ from appserver.protocol.errors import RpcError
 from appserver.providers.events import ModelError
 
 _COMMAND_SECONDS = 30
+_KEYS_KEPT = 32
 _SECRET_NAME = r"(?i)key|token|auth|secret|password|sig|cookie"
 _PASTED_KEY = r"sk-|([a-z]+_)?[A-Za-z0-9]{24}"  # How keys start. The name of a variable starts with a short word.
 
@@ -25,13 +28,41 @@ class Keys:
         self._id = provider_id
         self._config = config
         self._home = home
+        self._seen: dict[str, None] = {}  # The keys used so far, oldest first.
 
     async def current(self) -> str | None:
         """The key, or None if the provider takes none. Raises ModelError, saying what to set, if it is missing."""
         config = self._config
         if config.auth and not (config.env_key or config.experimental_bearer_token):
-            return await _printed_by(config.auth)
-        return self.at_hand()
+            return self._noted(await _printed_by(config.auth))
+        return self._noted(self.at_hand())
+
+    def secrets(self) -> list[str]:
+        """The keys used so far, and whatever else in the provider's table may be a credential."""
+        if not self._seen:
+            with contextlib.suppress(ModelError):
+                self._noted(self.at_hand())
+        return [*filter(None, self._seen), *self._configured_secrets]
+
+    def _noted(self, key: str | None) -> str | None:
+        self._seen[key or ""] = None
+        if len(self._seen) > _KEYS_KEPT:  # An `auth` command may print a new key each time.
+            del self._seen[next(iter(self._seen))]
+        return key
+
+    @cached_property
+    def _configured_secrets(self) -> list[str]:
+        config = self._config
+        named = [*config.http_headers.items(), *config.query_params.items()]
+        found = [config.experimental_bearer_token or ""]
+        with contextlib.suppress(ValueError):
+            url = urlsplit((config.base_url or "").strip())
+            named += parse_qsl(url.query)
+            found.append(unquote(url.password or ""))
+        for header, variable in config.env_http_headers.items():
+            named.append((header, os.environ.get(variable, "")))
+            found.append(os.environ.get(variable, ""))
+        return [secret.strip() for secret in found + secrets_among(named) if secret.strip()]
 
     def at_hand(self) -> str | None:
         """`current`, short of running a command."""

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.values import ConfigValues
+from appserver.providers.abilities import Abilities, Facts, abilities_of
 from appserver.providers.adapter import Adapter
 from appserver.providers.catalog import OPENAI_MODELS, ModelInfo, listed_models
-from appserver.providers.events import Listener, ModelError, Request
+from appserver.providers.events import Listener, ModelError, Request, Usage
 from appserver.providers.failures import refuses_any_effort, refuses_past_reasoning
 from appserver.providers.keys import Keys, redact
 from appserver.providers.listing import Listing
@@ -30,10 +31,15 @@ ADAPTERS = {
 _SHORTEST_KEY = 12
 _AZURE = r"(?i)^https://[^/]*\.((openai|cognitiveservices|aoai|services\.ai)\.azure\.|azure-api\.|azurefd\.)"
 
+_facts: defaultdict[tuple[str | None, str], Facts] = defaultdict(Facts)  # By base URL and model.
 _listings: defaultdict[str, Listing] = defaultdict(Listing)  # By provider and key.
 
 
 class Provider:
+    """One configured provider, as a thread uses it."""
+
+    scripted = False
+
     def __init__(self, provider_id: str, config: ProviderConfig, values: ConfigValues, home: Path) -> None:
         self.id = provider_id
         self.config = config
@@ -44,6 +50,17 @@ class Provider:
         # What this provider has refused once, and is not sent again.
         self._cannot_reason: set[str] = set()  # Models.
         self._stale_reasoning: set[bytes] = set()
+
+    def abilities(self, model: str) -> Abilities:
+        """What is known now. `learn` adds to it, and so does a refused request."""
+        return abilities_of(model, _facts[self.config.base_url, model], self._values)
+
+    async def learn(self, model: str) -> None:
+        """Ask the server about the model, once in a process and briefly. Never raises."""
+        facts = _facts[self.config.base_url, model]
+        if self.scripted or model in OPENAI_MODELS or facts.window or self._values.model_context_window:
+            return
+        facts.window = next((info.window for info in await self.models() if info.id == model), None)
 
     async def stream(self, request: Request, listener: Listener) -> None:
         """One attempt, with its silent retries. Returns after delivering `Completed`, or raises ModelError."""
@@ -62,7 +79,10 @@ class Provider:
             await self.stream(request, listener)
 
     async def compact(self, request: Request) -> list[Json]:
-        """The history that `POST /responses/compact` gives in place of the request's."""
+        return (await self.compacted(request))[0]
+
+    async def compacted(self, request: Request) -> tuple[list[Json], Usage]:
+        """The history that `POST /responses/compact` gives in place of the request's, and what that took."""
         from appserver.providers.responses import compaction_output, compaction_request
 
         request = self._without_refused(await self._with_model(request))
@@ -106,12 +126,13 @@ class Provider:
             return error.message
         return None
 
+    def secrets(self) -> tuple[str, ...]:
+        """What to keep out of anything shown or stored, longest first. A short key is a placeholder, as "ollama" is."""
+        found = {secret for secret in self._keys.secrets() if len(secret) >= _SHORTEST_KEY}
+        return tuple(sorted(found, key=len, reverse=True))
+
     def without_key(self, text: str) -> str:
-        """For a command's output, which is stored. A short key is a stand-in such as "ollama", and no secret."""
-        with contextlib.suppress(ModelError):
-            if (key := self._keys.at_hand()) and len(key) >= _SHORTEST_KEY:
-                return redact(text, [key])
-        return text
+        return redact(text, self.secrets())
 
     async def _fetch_models(self) -> list[ModelInfo]:
         return listed_models(await self._endpoint.fetch("/models", query=self._api.models_query))

@@ -7,7 +7,7 @@ from appserver.protocol.responses import ContextItem, message
 from appserver.providers import failures
 from appserver.providers.adapter import Adapter
 from appserver.providers.catalog import OPENAI_MODELS
-from appserver.providers.events import Delta, ItemAdded, ItemDone, ModelError, Request, SummaryPartAdded
+from appserver.providers.events import Delta, ItemAdded, ItemDone, ModelError, Request, SummaryPartAdded, Usage
 from appserver.providers.fields import as_count, as_object, as_objects, as_text, openai_usage
 from appserver.providers.item_ids import OWN_REASONING, fresh_id
 from appserver.support.jsons import Json, dumps, to_text, without_nulls
@@ -113,11 +113,12 @@ def compaction_request(request: Request) -> bytes:
     return _with_input({"model": request.model}, request.instructions, request.context)
 
 
-def compaction_output(answer: Any) -> list[Json]:
+def compaction_output(answer: Any) -> tuple[list[Json], Usage]:
     output = [mended for item in as_objects(as_object(answer).get("output")) if (mended := _mended(item))]
     if not output:
         raise ModelError("The provider's answer to /responses/compact has no `output` items.")
-    return output
+    usage = openai_usage(as_object(answer.get("usage")), "input_tokens", "output_tokens")
+    return output, usage or Usage()
 
 
 def _with_input(fields: Json, instructions: str, context: Sequence[ContextItem]) -> bytes:

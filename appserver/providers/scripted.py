@@ -54,13 +54,17 @@ class Reply(Table):
 
 
 class ScriptedProvider(Provider):
+    """Plays the replies in the file that `script` names."""
+
+    scripted = True
+
     async def stream(self, request: Request, listener: Listener) -> None:
         if not self.config.script:
             raise ModelError(f"Set `script` in [model_providers.{self.id}] to the file of replies to play.")
         await _play(self._home / Path(self.config.script).expanduser(), request, listener)
 
-    async def compact(self, request: Request) -> list[Json]:
-        return [_bookmark(request.context)]
+    async def compacted(self, request: Request) -> tuple[list[Json], Usage]:
+        return [_bookmark(request.context)], Usage()
 
     async def models(self) -> list[ModelInfo]:
         return []

@@ -3,15 +3,18 @@
 import os
 from typing import ClassVar, Literal
 
+import anyio.to_thread
 from pydantic import Field
 
 from appserver.protocol.items import ImageView
-from appserver.support.images import data_url
+from appserver.support.images import LONGEST_SIDE, data_url
 from appserver.support.jsons import Json
 from appserver.tools.access import readable
 from appserver.tools.call import ToolCall, ToolError
 from appserver.tools.host import Host
 from appserver.tools.tool import Tool
+
+ORIGINAL_SIDE = 6000
 
 
 class ViewImage(Tool):
@@ -31,7 +34,8 @@ class ViewImage(Tool):
         try:
             if not readable(host.settings.permissions, host.settings.cwd, path):
                 raise ValueError("the permission profile denies it")
-            url = data_url(path)
+            longest = ORIGINAL_SIDE if self.detail == "original" else LONGEST_SIDE
+            url = await anyio.to_thread.run_sync(data_url, path, longest, abandon_on_cancel=True)
         except (OSError, ValueError) as error:
             raise ToolError(f"Cannot view {path}: {error}") from None
         item: ImageView = {"type": "imageView", "id": call.id, "path": path}
