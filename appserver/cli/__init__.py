@@ -10,10 +10,12 @@ def main(argv: list[str] | None = None) -> int:
     delay_collection()
     args = parse(sys.argv[1:] if argv is None else argv)
 
+    from appserver.config.home import load_env_file
     from appserver.protocol.errors import RpcError
     from appserver.support.text import printable
 
     try:
+        load_env_file()
         return int(args.run(args))
     except KeyboardInterrupt:
         return 130

@@ -35,7 +35,9 @@ def start_serving(args: argparse.Namespace) -> "ConfigSource":
     # Other packages' pydantic plugins would see prompts and keys, and looking for them is slow. The documented switch
     # is a variable, which every command would inherit.
     with contextlib.suppress(ImportError):
-        vars(importlib.import_module("pydantic.plugin._loader"))["_plugins"] = {}
+        from pydantic.plugin import _loader
+
+        _loader._plugins = {}
     source = config_source(args)
     importlib.import_module("appserver.methods.server")
     gc.freeze()

@@ -1,0 +1,18 @@
+"""List prices. The figures are those that the vendors publish for these models."""
+
+from appserver.support.prices import list_price
+
+MILLION = {"input_tokens": 1_000_000, "output_tokens": 0}
+
+
+def test_a_price_is_found_by_provider_or_address_and_is_otherwise_unknown():
+    assert list_price("openai", "gpt-5", **MILLION) == 1.25
+    assert list_price("work", "gpt-5", **MILLION, base_url="https://api.openai.com/v1") == 1.25
+    assert list_price("ollama", "gpt-5", **MILLION) is None
+    assert list_price("openai", "no-such-model", **MILLION) is None
+
+
+def test_many_short_requests_are_not_priced_as_one_long_one():
+    assert list_price("anthropic", "claude-sonnet-4-5", **MILLION, requests=7) == 3
+    cached = {"cached_input_tokens": 999_997, "cache_write_input_tokens": 3}
+    assert round(list_price("anthropic", "claude-sonnet-4-5", **MILLION, **cached, requests=7), 3) == 0.3
