@@ -1,6 +1,7 @@
 """The patch format and its matching, as functions of text."""
 
 import difflib
+import random
 import tempfile
 from pathlib import Path
 
@@ -9,15 +10,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from appserver.tools.call import ToolError
-from appserver.tools.patch.changes import plan
+from appserver.tools.patch.alignment import shared_runs
+from appserver.tools.patch.changes import intents_of, plan
 from appserver.tools.patch.diff import TurnDiff
 from appserver.tools.patch.matching import patched
+from appserver.tools.patch.replacing import replaced
 from appserver.tools.patch.syntax import parse_patch
 from tests.support.tools import git
 
 OPENING = ["*** Begin Patch", "*** Update File: f"]
 AWKWARD = ["", " ", "a", "a ", " a", "-a", "+a", "@@", "*** End Patch", "*** End of File", "*** Add File: x", "\u2028"]
-lines = st.lists(st.sampled_from(AWKWARD) | st.text(st.characters(codec="utf-8", exclude_characters="\r\n\ufeff")))
+lines = st.lists(st.sampled_from(AWKWARD) | st.text(st.characters(codec="utf-8", exclude_characters="\0\r\n\ufeff")))
 
 
 def update(text, *body):
@@ -49,10 +52,10 @@ def test_the_patch_for_a_random_edit_gives_exactly_its_result_and_so_does_its_di
     for start, removed, added in edits:
         new[start : start + removed] = added
     before, after = ("".join(line + ending for line in some) for some in (old, new))
-    sections = parse_patch("\n".join([*OPENING, *(describe(old, new) or [" first"]), "*** End Patch"]))
+    intents = intents_of("\n".join([*OPENING, *(describe(old, new) or [" first"]), "*** End Patch"]))
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "f")).write_bytes(before.encode())
-        planned = plan(sections, folder, lambda _: True)
+        planned = plan(intents, folder, lambda _: True)
         assert planned[0].edits[0].after.data == after.encode()
         if diff := TurnDiff(folder).add(planned):
             git(folder, "apply", stdin=diff.encode())
@@ -68,7 +71,10 @@ def test_the_patch_for_a_random_edit_gives_exactly_its_result_and_so_does_its_di
         ("x\nmark\nx\n", ["@@ mark", "-x", "+y"], "x\nmark\ny\n"),
         ("x\nx\n", ["-x", "+y", "*** End of File"], "x\ny\n"),
         ("x\nx\nx\n", ["-x", "+1", "@@", "-x", "+2"], "1\n2\nx\n"),
-        ("a\nb\n", ["@@ a", "+c"], "a\nb\nc\n"),
+        ("a\nb\n", ["@@ a", "+c"], "a\nc\nb\n"),
+        ("a\nb\n", ["+z", "@@ a", "+c", "@@", "-b", "+d"], "a\nc\nd\nz\n"),
+        ("a\nb\n", ["@@ a", "+c", "*** End of File"], "a\nb\nc\n"),
+        ("a\r\nb", ["@@ b", "+c"], "a\r\nb\r\nc\r\n"),
         ("a\nb", ["-a", "+c"], "c\nb\n"),
         ("a\n\nb\n", [" a", "", "-b"], "a\n\n"),
         ("a\nb\n", ["", "@@", "-a", "+c", ""], "c\nb\n"),
@@ -112,3 +118,60 @@ def test_blanks_crlf_and_a_heredoc_wrapper_are_tolerated():
         parse_patch("<<'EOF'\r\n *** Begin Patch \r\n\r\n *** Add File: f \r\n+x\r\n\r\n*** End Patch\r\nEOF\r\n")
         == clean
     )
+
+
+def lines_shared(old, new):
+    """How many lines the alignment pairs, having checked that it pairs equal ones, in order."""
+    x = y = 0
+    runs = shared_runs(old, new)
+    for run in runs:
+        assert run.old >= x and run.new >= y and run.size
+        x, y = run.old + run.size, run.new + run.size
+        assert x <= len(old) and old[run.old : x] == new[run.new : y]
+    return sum(run.size for run in runs)
+
+
+def test_any_two_files_are_aligned_rightly_and_a_few_edits_leave_the_rest_paired():
+    dice = random.Random(1)
+    for _ in range(2000):
+        alphabet = "abcdefghijklmnop"[: dice.randint(1, 16)]
+        lines_shared(*(dice.choices(alphabet, k=dice.randrange(14)) for _ in range(2)))
+    old = dice.choices("abc", k=20_000)
+    new = old.copy()
+    for place in range(0, 20_000, 200):
+        new[place] = "changed"
+    assert lines_shared(old, new) == 19_900
+    lines_shared(old, dice.choices("abc", k=20_000))  # This one runs out of steps.
+
+
+@pytest.mark.parametrize(
+    ("before", "old", "new", "after"),
+    [
+        ("a = 1", "1", "2", "a = 2"),
+        ("a.*b\n", ".*", r"\1\n$&", "a\\1\\n$&b\n"),
+        ("\ufeffa\r\nb\r\n", "a\nb", "x\ny\r\nz", "\ufeffx\r\ny\r\nz\r\n"),
+        ("a\r\nb\r\n", "\nb", "", "a\r\n"),
+        ("a\nb\r\nc\n", "a\nb\nc", "d", "d\n"),
+        ("a \nb\n a\nb\n", " a\nb", "c", "a \nb\nc\n"),
+        ("if x:  \n\ty\nz\n", "if x:\n    y\n", "if x:\n\tw\n", "if x:\n\tw\nz\n"),
+        ("    say(\u201cx\u201d)\r\n", 'say("x")', "pass", "    pass\r\n"),
+        ("a\nb", "b\n", "c\n", "a\nc"),
+        ("a\n  b \nc\n", "b\n", "", "a\nc\n"),
+        ("", "", "new", "new"),
+    ],
+)
+def test_a_replacement_finds_its_place(before, old, new, after):
+    assert replaced(before, old, new, False, "f") == after
+
+
+@pytest.mark.parametrize(
+    ("old", "cause"),
+    [("x", "3 times"), ("x\nx", "2 times"), (" x ", "3 times"), ("y", "not in f"), ("", "empty"), ("new", "same")],
+)
+def test_a_replacement_with_no_one_place_is_refused(old, cause):
+    with pytest.raises(ToolError, match=cause):
+        replaced("x\nx\nx\n", old, "new", False, "f")
+
+
+def test_replace_all_takes_every_match_that_does_not_overlap_the_one_before():
+    assert replaced("aaaaa b aa", "aa", "aaa", True, "f") == "aaaaaaa b aaa"

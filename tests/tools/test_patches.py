@@ -4,8 +4,8 @@ import os
 import shutil
 
 from tests.support.rig import call, response, say
-from tests.support.steps import finished, function, offered, patch, shell
-from tests.support.tools import FILES, commit_all, git, perform, write
+from tests.support.steps import finished, function, offered, patch, shell, start_behind
+from tests.support.tools import CAUTIOUS, FILES, commit_all, git, perform, write
 
 ADD = "*** Begin Patch\n*** Add File: {}\n+x\n*** End Patch"
 
@@ -145,3 +145,31 @@ def test_a_script_can_call_apply_patch_in_any_form_and_stays_in_its_sandbox(rig,
     assert finished(client, "fileChange")[1]["changes"][0]["path"] == str(rig.workspace / "a b" / "h")
     assert perform(rig, client, thread, shell(f"echo '{ADD.format('i')}' | sh -c 'env apply_patch'")).endswith("A i\n")
     assert "not a command" in perform(rig, client, thread, call("exec_command", cmd=ADD.format("g")))
+
+
+def test_a_file_that_cannot_be_replaced_is_written_in_place_and_a_read_only_one_is_left(rig):
+    work = rig.workspace
+    write(rig.root, {"mounted": "one\n"})
+    write(work, {"mounted": "", "shut/long": "one\ntwo\n", "shut/linked": "one\n", "fixed": "one\n"})
+    os.link(work / "shut/linked", rig.root / "elsewhere")
+    (work / "shut").chmod(0o555)
+    (work / "fixed").chmod(0o444)
+    client = start_behind(rig, f"exec bwrap --dev-bind / / --cap-drop ALL --bind {rig.root}/mounted {work}/mounted")
+    thread = client.thread()
+    both = patch("*** Update File: mounted", "+two", "*** Update File: shut/long", "-two")
+    assert "Success" in perform(rig, client, thread, both)
+    assert "hard links" in perform(rig, client, thread, patch("*** Update File: shut/linked", "+two"))
+    for body in ["*** Delete File: fixed"], ["*** Add File: fixed", "+x"]:
+        assert "read-only" in perform(rig, client, thread, patch(*body))
+    (work / "shut").chmod(0o755)
+    assert (rig.root / "mounted").read_text() == "one\ntwo\n"
+    assert {(work / name).read_text() for name in ("shut/long", "shut/linked", "fixed")} == {"one\n"}
+    assert not list(work.rglob("*.tmp"))
+
+
+def test_a_folder_whose_name_is_not_utf_8_can_be_asked_about_and_diffed(rig, client):
+    os.mkdir(latin_1 := os.fsencode(rig.workspace) + b"/caf\xe9")
+    os.symlink(latin_1, rig.workspace / "menu")
+    said = perform(rig, client, client.thread(**CAUTIOUS), patch("*** Add File: menu/a", "+x"), "accept", method=FILES)
+    assert "Success" in said and "caf\ufffd/a" in client.events(FILES)[0]["reason"]
+    assert '+++ "b/caf\\351/a"' in client.events("turn/diff/updated")[-1]["diff"]

@@ -1,19 +1,25 @@
 """`apply_patch`: edit files."""
 
 import os
+from collections.abc import Callable
 from functools import partial
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import anyio.to_thread
 from pydantic import Field, PrivateAttr
 
-from appserver.protocol.items import FileChange
+from appserver.protocol.items import FileChange, FileUpdateChange
 from appserver.support.clock import now_ms
 from appserver.tools.access import access, access_rules, readable
 from appserver.tools.approvals import Refused, approve
 from appserver.tools.call import Approval, HookView, ToolCall, ToolError, may_ask
 from appserver.tools.host import Host
 from appserver.tools.tool import Offer, Tool
+
+if TYPE_CHECKING:
+    from appserver.tools.patch.changes import Change, Intent
+
+_MASK = "[redacted]"
 
 
 class ApplyPatch(Tool):
@@ -32,9 +38,10 @@ class ApplyPatch(Tool):
     *** End Patch
 
     In an update, each line starts with a space (it stays), `-` (it goes) or `+` (it is new). Copy about three lines
-    that stay around each change, exactly: `+` lines alone go to the end of the file. `@@` starts the next change, in
-    file order; text after it is one whole earlier line to search from. There are no line numbers. To rename, put
-    `*** Move to: new/path` under the header. Paths start from the working directory, and each may appear once."""
+    that stay around each change, exactly. `@@` starts the next change, in file order; text after it is one whole
+    earlier line to search from. `+` lines alone go right below that line, or else to the end of the file. There are no
+    line numbers. To rename, put `*** Move to: new/path` under the header. Paths start from the working directory, and
+    each may appear once."""
 
     name: ClassVar[str] = "apply_patch"
     exclusive: ClassVar[bool] = True
@@ -61,39 +68,67 @@ class ApplyPatch(Tool):
         return offer
 
     async def run(self, host: Host, call: ToolCall) -> str:
-        from appserver.tools.patch import changes, diff, syntax
+        from appserver.tools.patch.changes import intents_of
 
-        settings, began = host.settings, now_ms()
-        cwd = os.path.join(settings.cwd, self._workdir)
-        sections = syntax.parse_patch(self.input)
-        may_read = partial(readable, settings.permissions, settings.cwd)
-        planned = await anyio.to_thread.run_sync(changes.plan, sections, cwd, may_read)
-        paths = [edit.real_path for change in planned for edit in change.edits]
-        rules = access_rules(settings.permissions, settings.cwd) if settings.permissions.sandboxed else {"/": "write"}
-        outside = [path for path in paths if access(rules, path) != "write"]
-        if outside and not may_ask(settings, "sandbox_approval"):
-            raise ToolError(f"Refused: the sandbox does not let {outside[0]} be written, and approvals are off.")
-        shown = await anyio.to_thread.run_sync(lambda: sorted(map(diff.to_wire, planned), key=lambda c: c["path"]))
-        item: FileChange = {"type": "fileChange", "id": call.id, "changes": shown, "status": "inProgress"}
-        host.stage.start(item)
-        item["status"] = "declined"
-        try:
-            if outside or settings.approval_policy == "untrusted":
-                await approve(host, _approval(call, settings.cwd, paths, outside))
-            await anyio.to_thread.run_sync(changes.apply, planned)
-            item["status"] = "completed"
-        except ToolError as error:
-            item["status"] = error.status if isinstance(error, Refused) else "failed"
-            raise
-        finally:
-            host.stage.complete(item)
-        with anyio.CancelScope(shield=True):  # The files have changed, so the model must hear of it.
-            await host.patched(planned)
-        return f"Exit code: 0\nWall time: {(now_ms() - began) / 1000:.1f} seconds\nOutput:\n{changes.summary(planned)}"
+        began = now_ms()
+        summary = await apply_changes(host, call, intents_of(self.input), self._workdir)
+        return f"Exit code: 0\nWall time: {(now_ms() - began) / 1000:.1f} seconds\nOutput:\n{summary}"
+
+
+async def apply_changes(host: Host, call: ToolCall, intents: list["Intent"], workdir: str = "") -> str:
+    """What every editing tool does: plan, check the sandbox, show an item, ask, and write. Returns a summary."""
+    from appserver.tools.patch import changes
+
+    settings = host.settings
+    cwd = os.path.join(settings.cwd, workdir)
+    may_read = partial(readable, settings.permissions, settings.cwd)
+    planned = await anyio.to_thread.run_sync(changes.plan, intents, cwd, may_read, abandon_on_cancel=True)
+    paths = [edit.real_path for change in planned for edit in change.edits]
+    rules = access_rules(settings.permissions, settings.cwd) if settings.permissions.sandboxed else {"/": "write"}
+    outside = [changes.legible(path) for path in paths if access(rules, path) != "write"]
+    if outside and not may_ask(settings, "sandbox_approval"):
+        raise ToolError(f"Refused: the sandbox does not let {outside[0]} be written, and approvals are off.")
+    shown = await anyio.to_thread.run_sync(_shown, planned, host.provider.without_key, abandon_on_cancel=True)
+    item: FileChange = {"type": "fileChange", "id": call.id, "changes": shown, "status": "inProgress"}
+    host.stage.start(item)
+    item["status"] = "declined"
+    try:
+        if outside or settings.approval_policy == "untrusted":
+            await approve(host, _approval(call, settings.cwd, paths, outside))
+        await anyio.to_thread.run_sync(changes.apply, planned)
+        item["status"] = "completed"
+    except ToolError as error:
+        item["status"] = error.status if isinstance(error, Refused) else "failed"
+        raise
+    finally:
+        host.stage.complete(item)
+    with anyio.CancelScope(shield=True):  # The files have changed, so the model must hear of it.
+        await host.patched(planned)
+    return changes.summary(planned)
+
+
+def _shown(planned: list["Change"], without_key: Callable[[str], str]) -> list[FileUpdateChange]:
+    from appserver.tools.patch.diff import to_wire
+
+    for planned_change in planned:
+        _keep_key(planned_change, without_key)
+    shown = sorted(map(to_wire, planned), key=lambda change: change["path"])
+    for change in shown:
+        change["diff"] = without_key(change["diff"])
+    return shown
+
+
+def _keep_key(change: "Change", without_key: Callable[[str], str]) -> None:
+    """The model reads a file with the key masked, and must not write the mask back in the key's place."""
+    old, new = ((state and state.text) or "" for state in (change.edits[0].before, change.edits[-1].after))
+    if new.count(_MASK) > old.count(_MASK) and without_key(old) != old and without_key(new) == new:
+        raise ToolError(f"Nothing was changed: {_MASK} hides a key in {change.name}. Edit only the other lines.")
 
 
 def _approval(call: ToolCall, cwd: str, paths: list[str], outside: list[str]) -> Approval:
+    from appserver.tools.patch.changes import legible
+
     reason = f"It writes outside the sandbox: {', '.join(outside)}" if outside else None
     params = {"itemId": call.id, "reason": reason, "grantRoot": None, "startedAtMs": now_ms()}
-    action = {"type": "applyPatch", "cwd": cwd, "files": paths}
+    action = {"type": "applyPatch", "cwd": cwd, "files": list(map(legible, paths))}
     return Approval(call, action, reason, paths, "item/fileChange/requestApproval", params)

@@ -5,12 +5,11 @@ import sys
 
 from appserver.tools.call import ToolError
 from appserver.tools.patch import changes
-from appserver.tools.patch.syntax import parse_patch
 
 if __name__ == "__main__":
     try:
         text = os.fsencode(sys.argv[1]) if sys.argv[1:] else sys.stdin.buffer.read()
-        planned = changes.plan(parse_patch(text.decode()), os.getcwd(), lambda path: True)
+        planned = changes.plan(changes.intents_of(text.decode()), os.getcwd(), lambda path: True)
         changes.apply(planned)
     except (ToolError, UnicodeDecodeError) as error:
         sys.exit(str(error))

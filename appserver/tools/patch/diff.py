@@ -8,18 +8,23 @@ import stat
 from functools import cache
 
 from appserver.protocol.items import MOVED, FileUpdateChange
-from appserver.tools.patch.changes import Change, State
+from appserver.tools.patch.alignment import shared_runs
+from appserver.tools.patch.changes import Change, legible
+from appserver.tools.patch.disk import State
 from appserver.tools.patch.matching import split_lines
 
 
 def to_wire(change: Change) -> FileUpdateChange:
+    """A binary file is shown with no content."""
     before = change.edits[0].before
     after = change.edits[-1].after
-    if change.section.kind != "update":
+    path = legible(change.path)
+    if change.kind != "update":
         shown = after or before
-        return {"path": change.path, "kind": {"type": change.section.kind}, "diff": shown.text if shown else ""}
-    diff = _hunks(before, after, context=1) + (MOVED + change.moved_to if change.moved_to else "")
-    return {"path": change.path, "kind": {"type": "update", "move_path": change.moved_to}, "diff": diff}
+        return {"path": path, "kind": {"type": change.kind}, "diff": (shown and shown.text) or ""}
+    moved_to = change.moved_to and legible(change.moved_to)
+    diff = (_hunks(before, after, context=1) or "") + (MOVED + moved_to if moved_to else "")
+    return {"path": path, "kind": {"type": "update", "move_path": moved_to}, "diff": diff}
 
 
 class TurnDiff:
@@ -70,9 +75,9 @@ def _entry(old: str, new: str, before: State | None, after: State | None) -> str
         a = a if before else os.devnull
         b = b if after else os.devnull
         lines.append(f"index {blobs[0]}..{blobs[1]}\n")
-        if before and before.text.encode() != before.data:
+        if (hunks := _hunks(before, after, context=3)) is None:
             lines.append(f"Binary files {a} and {b} differ\n")
-        elif hunks := _hunks(before, after, context=3):
+        elif hunks:
             lines.append(f"--- {a}\n+++ {b}\n{hunks}")
     return "".join(lines)
 
@@ -87,12 +92,17 @@ def _blob(state: State | None) -> str:
 
 
 def _quoted(name: str) -> str:
-    escaped = re.sub(r'["\\\x00-\x1f]', lambda match: f"\\{ord(match[0]):03o}", name)
+    """As git quotes a name. Python holds a byte that is not UTF-8 as a surrogate that ends in that byte."""
+    escaped = re.sub(r'["\\\x00-\x1f\udc80-\udcff]', lambda match: f"\\{ord(match[0]) & 0xFF:03o}", name)
     return name if escaped == name else f'"{escaped}"'
 
 
-def _hunks(before: State | None, after: State | None, context: int) -> str:
-    old, new = (split_lines(state.text) if state else [] for state in (before, after))
+def _hunks(before: State | None, after: State | None, context: int) -> str | None:
+    """None if either side is binary."""
+    old_text, new_text = (state.text if state else "" for state in (before, after))
+    if old_text is None or new_text is None:
+        return None
+    old, new = split_lines(old_text), split_lines(new_text)
     lines = []
     for group in _Matcher(old, new).get_grouped_opcodes(context):
         lines.append(f"@@ -{_span(group[0][1], group[-1][2])} +{_span(group[0][3], group[-1][4])} @@\n")
@@ -107,23 +117,11 @@ def _span(start: int, end: int) -> str:
 
 
 class _Matcher(difflib.SequenceMatcher[str]):
-    """Compares only what lies between the common ends: on a long file that repeats itself, difflib is quadratic."""
+    """difflib's grouping of changes into hunks, over an alignment that is not difflib's own."""
 
     def __init__(self, old: list[str], new: list[str]) -> None:
-        self._head = head = _common(old, new)
-        self._tail = tail = _common(old[head:][::-1], new[head:][::-1])
-        self._sizes = len(old), len(new)
-        super().__init__(None, old[head : len(old) - tail], new[head : len(new) - tail])
+        super().__init__(None, [], [])
+        self._runs = [*shared_runs(old, new), (len(old), len(new), 0)]
 
     def get_matching_blocks(self) -> list[difflib.Match]:
-        head = self._head
-        tail = self._tail
-        (old, new) = self._sizes
-        middle = [(a + head, b + head, size) for a, b, size in super().get_matching_blocks()[:-1]]
-        return [
-            difflib.Match(*block) for block in [(0, 0, head), *middle, (old - tail, new - tail, tail), (old, new, 0)]
-        ]
-
-
-def _common(old: list[str], new: list[str]) -> int:
-    return next((n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
+        return [difflib.Match(*run) for run in self._runs]

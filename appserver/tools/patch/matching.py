@@ -15,7 +15,7 @@ _ASCII = {
     **dict.fromkeys((0xA0, *range(0x2002, 0x200B), 0x202F, 0x205F, 0x3000), " "),
 }
 # Ever more forgiving ways to compare lines. Each is tried on the whole file before the next.
-_PASSES: tuple[Callable[[str], str], ...] = (str, str.rstrip, str.strip, lambda line: line.translate(_ASCII).strip())
+PASSES: tuple[Callable[[str], str], ...] = (str, str.rstrip, str.strip, lambda line: line.translate(_ASCII).strip())
 
 
 def split_lines(text: str) -> list[str]:
@@ -34,7 +34,8 @@ def patched(text: str, chunks: list[Chunk], path: str) -> str:
         result += file.lines[position:start]
         position = start
         if not _old(lines):
-            appended += [line + file.ending for _, line in lines]
+            below_anchor = chunk.anchor is not None and not chunk.at_end
+            (result if below_anchor else appended).extend(line + file.ending for _, line in lines)
             continue
         for mark, line in lines:
             if mark == "+":
@@ -85,6 +86,8 @@ def _without_last_blank(lines: list[Line]) -> list[Line]:
 
 
 class _File:
+    """The lines of the file that is being patched, and the search among them."""
+
     def __init__(self, text: str) -> None:
         self.lines = split_lines(text)
         self.ending = "\r\n" if self.lines and self.lines[0].endswith("\r\n") else "\n"
@@ -98,7 +101,7 @@ class _File:
 
     def find(self, wanted: list[str], start: int, at_end: bool = False) -> int | None:
         last = len(self.lines) - len(wanted)
-        for view in _PASSES:
+        for view in PASSES:
             if view not in self._views:
                 self._views[view] = list(map(view, self._bare))
             lines = self._views[view]

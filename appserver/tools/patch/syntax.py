@@ -27,6 +27,8 @@ Line = tuple[str, str]  # Its mark, which is " ", "-" or "+", and its text.
 
 @dataclass
 class Chunk:
+    """One run of changed lines, with the lines around it that find its place."""
+
     anchor: str | None = None
     lines: list[Line] = field(default_factory=list)
     at_end: bool = False
@@ -34,10 +36,16 @@ class Chunk:
 
 @dataclass
 class Section:
+    """All that a patch says about one file."""
+
     kind: Kind
     path: str
     move_to: str | None = None
     chunks: list[Chunk] = field(default_factory=list)
+
+    @property
+    def added_text(self) -> str:
+        return "".join(line + "\n" for chunk in self.chunks for _, line in chunk.lines)
 
 
 def parse_patch(text: str) -> list[Section]:
