@@ -33,7 +33,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         "-a",
         "--ask-for-approval",
         dest="approval_policy",
-        choices=["untrusted", "on-failure", "on-request", "never"],
+        choices=["on-request", "on-failure", "never"],
         help="when to ask before acting",
     )
     group.add_argument(

@@ -20,8 +20,12 @@ def say_line(text: str) -> None:
 
 
 def say_json(value: object, indent: int | None = 2) -> None:
-    text = json.dumps(value, ensure_ascii=sys.stdout.encoding != "utf-8", indent=indent)
-    print(re.sub("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]", lambda found: f"\\u{ord(found[0]):04x}", text))
+    print(json_for_terminals(json.dumps(value, ensure_ascii=sys.stdout.encoding != "utf-8", indent=indent)))
+
+
+def json_for_terminals(text: str) -> str:
+    """The same JSON, with escapes for the characters that a terminal acts on or that some readers end a line at."""
+    return re.sub("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]", lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def _print(text: str) -> None:

@@ -2,7 +2,8 @@
 
 import argparse
 import importlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from typing import Any
 
 from appserver import VERSION_LINE
 from appserver.cli import flags
@@ -10,6 +11,8 @@ from appserver.cli import flags
 COMMANDS = {
     "app-server": "serve the protocol on stdio or a socket",
     "acp": "serve an editor over the Agent Client Protocol",
+    "exec": "run one prompt for a script, asking nobody",
+    "review": "review changes in a Git repository",
     "run": "run one prompt and stream the answer, asking before risky steps",
     "demo": "watch a turn, a crash and a resume; needs no key",
     "threads": "list and search threads, or draw one as a tree",
@@ -23,8 +26,26 @@ COMMANDS = {
     "login": "store an API key, or show whether one is stored",
     "logout": "remove the stored API key",
 }
-ALIASES: dict[str, list[str]] = {}
+ALIASES = {"exec": ["e"]}
 UNCONFIGURED = ("demo", "logout", "completion")  # Those that do not read config.toml.
+
+
+class CommandParser(argparse.ArgumentParser):
+    """A subcommand's parser. If it has a positional named `words`, flags may stand between them.
+
+    argparse's own way to allow that does not work under a subcommand. What follows `--` is in `literal_words`.
+    """
+
+    def parse_known_args(self, args: Iterable[str] | None = None, namespace: Any = None) -> tuple[Any, list[str]]:
+        given = list(args or ())
+        if not any(action.dest == "words" for action in self._actions):
+            return super().parse_known_args(given, namespace)
+        end = given.index("--") if "--" in given else len(given)
+        parsed, rest = super().parse_known_args(given[:end], namespace)
+        unknown = [word for word in rest if word.startswith("-") and word != "-" and " " not in word]
+        parsed.words += [word for word in rest if word not in unknown]
+        parsed.literal_words = given[end + 1 :]
+        return parsed, unknown
 
 
 def parse(words: list[str]) -> argparse.Namespace:
@@ -46,7 +67,7 @@ def build(listed: Collection[str], filled: Collection[str]) -> argparse.Argument
     parser.add_argument("-V", "--version", action="version", version=VERSION_LINE)
     flags.add_overrides(parser, "before")
     flags.add_settings(parser)
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND", parser_class=CommandParser)
     for name in listed:
         summary = COMMANDS[name]
         command = commands.add_parser(name, aliases=ALIASES.get(name, []), help=summary, description=summary)

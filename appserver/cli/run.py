@@ -8,14 +8,19 @@ from collections.abc import AsyncIterator
 
 import anyio
 
+from appserver.cli import flags
 from appserver.cli import run_arguments as checked
+from appserver.cli.prompts import read_prompt
+from appserver.cli.startup import start_serving
 from appserver.cli.terminal import Terminal, write_out
 from appserver.client import Client, ServerExited, Thread, TurnFailed, TurnResult, mirror_transcript
 from appserver.client.client import attached
 from appserver.client.items import text_of
-from appserver.config.home import find_home
-from appserver.config.layers import ConfigSource, parse_flags
+from appserver.config.layers import ConfigSource
+from appserver.config.settings import KEYS
 from appserver.fronts.core import InProcess
+from appserver.fronts.signals import WINDING_DOWN, die_if_terminated, stopping_signals
+from appserver.protocol.errors import RpcError
 from appserver.support.jsons import Json
 from appserver.support.tasks import task_group
 
@@ -23,7 +28,7 @@ EXIT_STATUS = {"completed": 0, "failed": 1, "interrupted": 130}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("prompt", type=checked.prompt, help="what to ask")
+    parser.add_argument("prompt", type=checked.prompt, help="what to ask; `-` reads it from stdin")
     parser.add_argument(
         "--resume", metavar="THREAD", type=checked.thread_id, help="continue it, or start afresh if refused"
     )
@@ -36,58 +41,92 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="chat messages to seed a fresh thread with",
     )
     parser.add_argument("--transcript", metavar="FILE", type=checked.transcript, help="mirror the turn into this file")
+    flags.add_settings(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    return anyio.run(_run, args)
+    source = start_serving(args)
+    if args.prompt == "-":
+        args.prompt = read_prompt("-")
+    return anyio.run(_run, args, source)
 
 
-async def _run(args: argparse.Namespace) -> int:
+class Interruption:
+    """What a signal does. The turn still comes to its end, so that what it did is stored and reported."""
+
+    def __init__(self, core: InProcess) -> None:
+        self._core = core
+        self.thread: Thread | None = None  # While its turn runs.
+        self.received: int | None = None
+
+    async def wait(self, signals: AsyncIterator[signal.Signals]) -> None:
+        self.received = await anext(signals)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A further Ctrl-C does not wait.
+        if self.thread:
+            with anyio.move_on_after(WINDING_DOWN), contextlib.suppress(ServerExited, RpcError):
+                await self.thread.interrupt()
+                await anyio.sleep_forever()
+        self._core.hurry()
+
+
+async def _run(args: argparse.Namespace, source: ConfigSource) -> int:
     terminal = Terminal(streaming=not args.json)
-    core = InProcess(ConfigSource(find_home(), parse_flags(args.overrides)))
-    async with attached(core, terminal.ask) as client, _showing_warnings(client, terminal):
-        thread = await client.resume_or_start(args.resume, history=_ending_with(args.prompt, args.history))
-        if thread.resume_error:
-            terminal.note(f"cannot resume {args.resume}, so starting afresh: {thread.resume_error}")
-        terminal.note(f"thread {thread.id}")
-        result = await _turn(thread, args.prompt, terminal)
-        mirrored = not args.transcript or _mirror(args.transcript, thread, result, terminal)
-    if args.json:
-        write_out(json.dumps(_summary(thread, result)) + "\n")  # ASCII, so that none of it acts on a terminal.
-    if result.error:
-        terminal.note(f"the turn failed: {result.error['message']}")
-    elif result.status != "completed":
-        terminal.note(f"the turn was {result.status}")
-    return EXIT_STATUS[result.status] if mirrored else 1
-
-
-@contextlib.asynccontextmanager
-async def _showing_warnings(client: Client, terminal: Terminal) -> AsyncIterator[None]:
-    with client.events() as events:
+    core = InProcess(source)
+    interruption = Interruption(core)
+    status = EXIT_STATUS["interrupted"]
+    with anyio.open_signal_receiver(*stopping_signals()) as signals:
         async with task_group() as tasks:
-            tasks.start_soon(terminal.show_warnings, events)
-            yield
+            tasks.start_soon(interruption.wait, signals)
+            tasks.start_soon(terminal.view.animate)
+            try:
+                async with attached(core, terminal.ask) as client:
+                    with client.events() as events:
+                        tasks.start_soon(terminal.watch, events)
+                        thread = await _open(client, args, source, terminal)
+                        interruption.thread = thread
+                        result = await _turn(thread, args.prompt, terminal)
+                    interruption.thread = None
+                    status = _report(args, thread, result, terminal)
+            except (ServerExited, RpcError):
+                if not interruption.received:  # A core that is hurried drops the requests in hand.
+                    raise
             tasks.cancel_scope.cancel()
+    die_if_terminated(interruption.received)
+    return status
+
+
+async def _open(client: Client, args: argparse.Namespace, source: ConfigSource, terminal: Terminal) -> Thread:
+    history = _ending_with(args.prompt, args.history)
+    # The core holds the flags already, but only those in the request beat what a thread has stored.
+    overrides = {key: value for key, value in source.flags.items() if any(key in keys for keys in KEYS.values())}
+    thread = await client.resume_or_start(args.resume, history=history, config=overrides or None)
+    if thread.resume_error:
+        terminal.view.line(f"cannot resume {args.resume}, so starting afresh: {thread.resume_error}")
+    terminal.view.line(("thread ", "dim"), thread.id)
+    return thread
 
 
 async def _turn(thread: Thread, prompt: str, terminal: Terminal) -> TurnResult:
-    with anyio.open_signal_receiver(signal.SIGINT) as ctrl_c:
-        async with task_group() as tasks:
-            tasks.start_soon(_interrupt_on, ctrl_c, thread)
-            try:
-                result = await thread.run(prompt, on_event=terminal.show)
-            except TurnFailed as failure:
-                result = failure.result
-            tasks.cancel_scope.cancel()
-    return result
+    try:
+        return await thread.run(prompt, on_event=terminal.show)
+    except TurnFailed as failure:
+        return failure.result
 
 
-async def _interrupt_on(ctrl_c: AsyncIterator[signal.Signals], thread: Thread) -> None:
-    """The turn still comes to its end, so what it did is reported. A second Ctrl-C does not wait for that."""
-    await anext(ctrl_c)
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    with contextlib.suppress(ServerExited):  # The turn's own call raises it too.
-        await thread.interrupt()
+def _report(args: argparse.Namespace, thread: Thread, result: TurnResult, terminal: Terminal) -> int:
+    view = terminal.view
+    mirrored = not args.transcript or _mirror(args.transcript, thread, result, terminal)
+    if result.error:
+        view.fail(f"the turn failed: {result.error['message']}")
+    elif result.status != "completed":
+        view.fail(f"the turn was {result.status}")
+    if terminal.tokens:
+        view.tokens(terminal.tokens)
+    view.stop()
+    if args.json:
+        summary = _summary(thread, result) | {"usage": terminal.tokens}
+        write_out(json.dumps(summary) + "\n")  # ASCII, so that none of it acts on a terminal.
+    return EXIT_STATUS[result.status] if mirrored else 1
 
 
 def _mirror(path: str, thread: Thread, result: TurnResult, terminal: Terminal) -> bool:
@@ -95,7 +134,7 @@ def _mirror(path: str, thread: Thread, result: TurnResult, terminal: Terminal) -
     try:
         mirror_transcript(path, result.messages, scope=thread.id)
     except (OSError, ValueError) as error:
-        terminal.note(f"the turn is in its thread, but cannot be mirrored into {path}: {error}")
+        terminal.view.fail(f"the turn is in its thread, but cannot be mirrored into {path}: {error}")
         return False
     return True
 

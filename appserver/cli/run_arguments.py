@@ -5,6 +5,7 @@ import codecs
 import os
 from pathlib import Path
 
+from appserver.cli.prompts import from_argument
 from appserver.client.transcript import Transcript
 from appserver.protocol.errors import RpcError
 from appserver.store.files.layout import is_thread_id
@@ -27,7 +28,7 @@ def thread_id(given: str) -> str:
 def prompt(word: str) -> str:
     if not word.strip():
         raise argparse.ArgumentTypeError("it is empty")
-    return os.fsencode(word).decode(errors="replace")
+    return from_argument(word)
 
 
 def history(name: str) -> list[Json]:

@@ -22,7 +22,7 @@ class Screen:
 
     def __init__(self, stream: TextIO, colour: Colour = "auto") -> None:
         self._stream = stream
-        self.interactive = stream.isatty() and os.environ.get("TERM") != "dumb"
+        self.interactive = stream.isatty() and os.environ.get("TERM", "dumb") != "dumb"
         self._coloured = colour == "always" or (
             colour == "auto" and self.interactive and not os.environ.get("NO_COLOR")
         )

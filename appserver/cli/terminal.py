@@ -1,4 +1,4 @@
-"""A turn at a terminal: the answer on stdout, progress and questions on stderr."""
+"""The terminal of `appserver run`: the answer on stdout, progress and questions on stderr."""
 
 import contextlib
 import os
@@ -7,97 +7,113 @@ from collections.abc import AsyncIterator
 
 import anyio
 
+from appserver.cli.screen import Screen
+from appserver.cli.turn_view import SPOKEN, TurnView
 from appserver.client.approvals import Approval, Decision
 from appserver.client.events import Event
-from appserver.client.items import headline, setback, text_of
 from appserver.client.process import ServerExited
+from appserver.fronts.notices import warning_text
 from appserver.support.jsons import Json
 from appserver.support.text import printable
 
 STDIN = 0
-SPOKEN = ("agentMessage", "plan")
-UNANNOUNCED = (*SPOKEN, "userMessage", "hookPrompt", "reasoning")
 ANSWERS: dict[str, Decision] = {"y": "accept", "yes": "accept", "a": "acceptForSession", "always": "acceptForSession"}
 
 
 class Terminal:
+    """Streams the answer, asks for approvals, and hands the rest of a turn to a `TurnView`."""
+
     def __init__(self, streaming: bool) -> None:
+        screen = Screen(sys.stderr)
+        self.view = TurnView(screen, with_output=screen.interactive)
         self._streaming = streaming
         self._streamed: dict[str, int] = {}  # The characters so far of each open message that goes to stdout.
         self._mid_line = False
         self._asking = anyio.Lock()
+        self._earlier_tokens: Json = {}
+
+    @property
+    def tokens(self) -> Json | None:
+        """What this turn has used."""
+        total = self.view.total
+        return total and {name: count - self._earlier_tokens.get(name, 0) for name, count in total.items()}
 
     def show(self, event: Event) -> None:
-        params = event.params
-        match event.method:
-            case "item/started":
-                self._started(params["item"])
-            case "item/agentMessage/delta" | "item/plan/delta" if params["itemId"] in self._streamed:
-                self._streamed[params["itemId"]] += len(params["delta"])
-                self._answer(params["delta"])
-            case "item/completed":
-                self._completed(params["item"])
-            case "error" if params["willRetry"]:
-                error = params["error"]
-                self.note(f"{error['message']} {error.get('additionalDetails') or ''}".rstrip())
-            case "hook/completed" if (run := params["run"])["status"] != "completed":
-                reasons = (entry["text"] for entry in run["entries"] if entry["kind"] != "context")
-                self.note(": ".join([f"hook {run['eventName']} {run['status']}", *reasons]))
-            case "turn/completed":
+        match event.method, event.params:
+            case "item/started", {"item": item} if item["type"] in SPOKEN and item.get("phase") != "commentary":
                 self._end_line()
+                self._streamed[item["id"]] = 0
+            case "item/agentMessage/delta" | "item/plan/delta", {"itemId": item_id, "delta": delta}:
+                if item_id in self._streamed:
+                    self._answer(item_id, delta)
+            case "item/completed", {"item": item} if item["id"] in self._streamed:
+                self._answer(item["id"], item["text"][self._streamed[item["id"]] :])  # Not every provider streams all.
+                del self._streamed[item["id"]]
+                self._end_line()
+            case "turn/completed", _:
+                self._end_line()
+            case "thread/tokenUsage/updated", _:
+                self.view.show(event)
+            case _ if not warning_text(event):  # `watch` shows those.
+                if event.method in ("item/started", "item/completed", "error", "turn/plan/updated"):
+                    self._leave_line()
+                self.view.show(event)
 
-    async def show_warnings(self, events: AsyncIterator[Event]) -> None:
-        """Those about config and hooks come as a thread opens, before any turn."""
+    async def watch(self, events: AsyncIterator[Event]) -> None:
+        """Follows what also comes outside a turn: warnings, and the tokens that a resumed thread has used before."""
+        before_turn = True
         with contextlib.suppress(ServerExited):
             async for event in events:
-                if event.method in ("warning", "configWarning"):
-                    self.note(f"warning: {event.params.get('message') or event.params['summary']}")
-
-    def note(self, text: str, end: str = "\n") -> None:
-        if sys.stdout.isatty():  # Only there do the two streams share a line.
-            self._end_line()
-        print(printable(text), end=end, file=sys.stderr, flush=True)
+                if warning := warning_text(event):
+                    self._leave_line()
+                    self.view.warn(warning)
+                elif event.method == "turn/started":
+                    before_turn = False
+                elif event.method == "thread/tokenUsage/updated" and before_turn:
+                    self._earlier_tokens = event.params["tokenUsage"]["total"]
 
     async def ask(self, approval: Approval) -> Decision:
         """Anything but a yes declines, and so does the end of stdin."""
-        diffs = [change["diff"].rstrip() for change in approval.params.get("changes", ())]
+        view = self.view
         async with self._asking:
-            self.note(text_of(["Approval needed:", approval.params.get("reason"), approval.description, *diffs]))
-            self.note("Allow? [y]es, [a]lways in this thread, [N]o: ", end="")
+            self._leave_line()
+            view.paragraph(("Approval needed:", "bold yellow"))
+            for text in filter(None, (approval.params.get("reason"), approval.description)):
+                view.line(text)
+            for change in approval.params.get("changes", ()):
+                view.change(change)
+            view.line(("Allow?", "bold yellow"), " [y]es, [a]lways in this thread, [N]o: ", end="")
             line = ""
             try:
                 line = await _read_line()
             finally:
-                if not (line.endswith("\n") and os.isatty(STDIN)):  # Nothing has echoed a newline.
-                    self.note("")
+                if line.endswith("\n") and os.isatty(STDIN):  # The terminal has echoed a newline.
+                    view.note_writing(mid_line=False)
+                else:
+                    view.line()
         return ANSWERS.get(line.strip().lower(), "decline")
 
-    def _started(self, item: Json) -> None:
-        if item["type"] not in UNANNOUNCED:
-            self.note(headline(item))
-        elif item["type"] in SPOKEN and item.get("phase") != "commentary":
+    def _leave_line(self) -> None:
+        if sys.stdout.isatty():  # Only there do the two streams share a line.
             self._end_line()
-            self._streamed[item["id"]] = 0
-
-    def _completed(self, item: Json) -> None:
-        if item["id"] in self._streamed:
-            shown = self._streamed.pop(item["id"])
-            self._answer(item["text"][shown:])  # Not every provider streams all of it.
-            self._end_line()
-        elif item["type"] in SPOKEN:
-            self.note(item["text"])
-        elif problem := setback(item):
-            self.note(f"{problem} {headline(item)}")
 
     def _end_line(self) -> None:
         if self._mid_line:
-            self._answer("\n")
+            self._write("\n")
 
-    def _answer(self, text: str) -> None:
+    def _answer(self, item_id: str, text: str) -> None:
         if self._streaming and text:
-            self._mid_line = not text.endswith("\n")
-            # A pipe gets the text as it is. A CR at the end of a delta is half of a CRLF.
-            write_out(printable(text.removesuffix("\r")) if sys.stdout.isatty() else text)
+            if not self._streamed[item_id] and sys.stdout.isatty():
+                self.view.gap()
+            self._write(text)
+        self._streamed[item_id] += len(text)
+
+    def _write(self, text: str) -> None:
+        self._mid_line = not text.endswith("\n")
+        if sys.stdout.isatty():  # A pipe gets the text as it is.
+            text = printable(text.removesuffix("\r"))  # A CR at the end of a delta is half of a CRLF.
+        self.view.note_writing(self._mid_line)  # Even a pipe may lead to the same terminal, as through `tee`.
+        write_out(text)
 
 
 def write_out(text: str) -> None:

@@ -11,12 +11,11 @@ import signal
 import subprocess
 import threading
 
-import psutil
 import pytest
 
 from tests.conftest import OURS
 from tests.support.hooking import hook, install
-from tests.support.rig import message, output, response, say
+from tests.support.rig import Rig, message, output, response, say
 from tests.support.steps import PATCHING_MODEL, function, patch, running, shell, soon
 
 PIPE = subprocess.PIPE
@@ -87,7 +86,7 @@ def test_the_answer_goes_to_stdout_and_progress_to_stderr(rig, run):
     rig.model.will(response(aside, function("exec_command", {"cmd": "exit 3"})), say("It ", "failed."))
     status, out, err = run("try it")
     assert (status, out) == (0, "It failed.\n")
-    assert re.fullmatch(r"thread \S+\n(warning.*\n)*Let me look\.\n\$ .*exit 3.*\n\[exit 3\] .*\n", err)
+    assert re.fullmatch(r"thread \S+\n(warning.*\n)*Let me look\.\n\$ .*exit 3.*\n\[exit 3\] .*\ntokens .*\n", err)
 
 
 def test_the_answer_streams(rig, start, gate):
@@ -228,7 +227,7 @@ def test_a_terminal_gets_no_control_characters(rig, start, flags):
                 shown += data
     text = shown.decode().replace("\r\n", "\n")
     assert process.wait(30) == 0 and not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f]", text)
-    assert r"\x1b[2J" in text and (flags or text.endswith("\\rover\nend\n"))
+    assert r"\x1b[2J" in text and (flags or "\\rover\nend\ntokens used" in text)
 
 
 def test_a_pipe_gets_the_answer_as_it_is(rig, run):
@@ -240,10 +239,9 @@ def test_ctrl_c_interrupts_the_turn_and_keeps_what_it_did(rig, start, gate):
     rig.model.will(say("half", gate))
     process = start("slow", "--transcript", path := rig.root / "transcript.jsonl")
     read_until(process.stdout.fileno(), "half")
-    [server] = psutil.Process(process.pid).children()
     os.killpg(process.pid, signal.SIGINT)
     status, out, err = finish(process)
-    assert (status, out) == (130, "\n") and "the turn was interrupted" in err and not running(server.pid)
+    assert (status, out) == (130, "\n") and "the turn was interrupted" in err
     assert [message["content"] for message in mirrored(path)] == ["slow", "half"]
     assert [turn["status"] for turn in rig.start().turns(err.split()[1])] == ["interrupted"]
 
@@ -256,26 +254,48 @@ def test_ctrl_c_at_a_question_runs_nothing(rig, start):
     assert process.wait(30) == 130 and finish(process)[0] == 130 and not (rig.workspace / "made").exists()
 
 
-def test_a_second_ctrl_c_does_not_wait_for_a_server_that_hangs(rig, start, gate):
+def test_a_second_ctrl_c_does_not_wait_for_a_slow_hook(rig, start, gate):
+    install(rig, SessionEnd=[hook("touch ending; sleep 5")])
     rig.model.will(say("half", gate))
     process = start("slow")
     read_until(process.stdout.fileno(), "half")
-    [server] = psutil.Process(process.pid).children()
-    server.suspend()
-    try:
-        assert soon(lambda: process.send_signal(signal.SIGINT) or process.poll(), 30) == -signal.SIGINT
-    finally:
-        server.resume()
-    assert soon(lambda: not running(server.pid), 30)
+    process.send_signal(signal.SIGINT)
+    assert soon((rig.workspace / "ending").exists, 30)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(30) == -signal.SIGINT
 
 
-def test_a_server_that_dies_is_reported(rig, start, gate):
-    rig.model.will(say("half", gate))
-    process = start("slow")
-    read_until(process.stdout.fileno(), "half")
-    psutil.Process(process.pid).children()[0].kill()
+def test_sigterm_ends_the_command_stores_the_turn_and_is_died_of(rig, start):
+    rig.model.will(shell("echo $$ > tmp; mv tmp pid; exec sleep 40", yield_time_ms=30_000))
+    process = start("go")
+    assert soon((rig.workspace / "pid").exists, 30)
+    process.terminate()
     status, _, err = finish(process)
-    assert status == 1 and "the server exited with status -9" in err
+    assert status == -signal.SIGTERM and not running(int((rig.workspace / "pid").read_text()))
+    assert [turn["status"] for turn in rig.start().turns(err.split()[1])] == ["interrupted"]
+
+
+def test_a_signal_does_not_wait_for_an_mcp_server_to_start(rig, start):
+    server = 'command = "sh"\nargs = ["-c", "touch starting; exec sleep 40"]\nrequired = true\nstartup_timeout_sec = 60'
+    rig.configure(tables=f"[mcp_servers.slow]\n{server}")
+    process = start("go")
+    assert soon((rig.workspace / "starting").exists, 30)
+    process.send_signal(signal.SIGINT)
+    assert finish(process)[:2] == (130, "") and not rig.model.requests
+
+
+def test_a_resumed_run_reports_its_own_tokens_and_obeys_its_flags(rig, run):
+    rig.model.will(say("one", tokens=100), say("two", tokens=30), say("three"))
+    thread = json.loads(run("go", "--json", "-m", "first")[1])["threadId"]
+    _, out, err = run("go", "--json", "--resume", thread)
+    assert json.loads(out)["usage"]["totalTokens"] == 30 and "tokens used: 30 (29 in; 1 out)" in err
+    run("go", "--resume", thread, "-m", "4")
+    assert [request["model"] for request in rig.model.requests] == ["first", "first", "4"]
+
+
+def test_the_log_is_shown(rig, run, monkeypatch):
+    monkeypatch.setattr(Rig, "env", {**rig.env, "APPSERVER_LOG": "debug"})
+    assert '"level": ' in run("go")[2]
 
 
 def test_a_reader_that_goes_away_ends_the_run_quietly(rig, start, gate):

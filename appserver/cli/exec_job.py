@@ -1,0 +1,146 @@
+"""From the arguments of `exec` to a job. Whatever they name is checked here, before the model is asked."""
+
+import argparse
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from appserver.cli import exec_arguments
+from appserver.cli.prompts import read_prompt, with_stdin
+from appserver.config.layers import Config, ConfigSource, merged
+from appserver.config.projects import is_there
+from appserver.config.providers import find_provider
+from appserver.fronts.exec.job import Job
+from appserver.protocol.errors import RpcError
+from appserver.support.jsons import Json, loads
+
+KEY_VARIABLE = "CODEX_API_KEY"
+
+
+def configure(args: argparse.Namespace, source: ConfigSource) -> tuple[ConfigSource, Config]:
+    """The source with all that the flags say laid over it, and what it gives for the folder to work in."""
+    cwd = _folder(args.cd or ".")
+    flags: Json = {"sandbox_mode": exec_arguments.sandbox_mode(args)}
+    if args.dangerously_bypass_hook_trust:
+        flags["bypass_hook_trust"] = True
+    source = replace(
+        source,
+        flags=merged([source.flags, flags]),
+        profile=args.profile,
+        ignore_user_config=args.ignore_user_config,
+        ignore_rules=args.ignore_rules,
+    )
+    config = source.load(cwd)
+    if args.strict_config and config.unknown_keys:
+        raise RpcError(config.unknown_keys[0])
+    if more := _provider_flags(args, config) | _root_flags(args, config):
+        source = replace(source, flags=merged([source.flags, more]))
+        config = source.load(cwd)
+    return source, config
+
+
+def make_job(args: argparse.Namespace, config: Config) -> Job:
+    """Stdin is read last, so that a mistake in a flag is reported without waiting for it."""
+    in_repository = any(is_there(folder / ".git") for folder in (config.cwd, *config.cwd.parents))
+    if not (in_repository or args.skip_git_repo_check or args.yolo):
+        raise RpcError(f"{config.cwd} is not in a Git repository; pass --skip-git-repo-check to run there anyway")
+    if args.output_last_message is not None:
+        _check_writable(args.output_last_message)
+    job = Job(
+        config,
+        action=args.action if args.action in ("resume", "fork") else "start",
+        any_folder=getattr(args, "all", False),
+        images=[_image(name) for names in args.image for name in names.split(",")],
+        output_schema=None if args.output_schema is None else _schema(args.output_schema),
+        auto_review=args.approve_for_me,
+        ephemeral=args.ephemeral,
+        thread_source=args.thread_source,
+    )
+    if args.action == "review":
+        return replace(job, review_target=_review_target(args, config.cwd))
+    if args.action == "fork" and args.prompt is None:
+        return job
+    prompt = read_prompt(args.prompt)
+    if not args.action and args.prompt not in (None, "-"):
+        prompt = with_stdin(prompt)
+    return replace(job, prompt=prompt)
+
+
+def added_roots(args: argparse.Namespace, config: Config) -> list[str]:
+    return [_folder(os.path.join(config.cwd, name)) for name in args.add_dir]
+
+
+def _provider_flags(args: argparse.Namespace, config: Config) -> Json:
+    if args.oss or args.local_provider:
+        usual = merged(layer.table for layer in config.active_layers if layer.kind != "project").get("oss_provider")
+        return {"model_provider": args.local_provider or usual or "ollama"}
+    name = config.values.model_provider
+    provider = find_provider(config.values, name)
+    if os.environ.get(KEY_VARIABLE, "").strip() and provider and provider.requires_openai_auth and not provider.env_key:
+        return {"model_providers": {name: provider.model_dump(exclude_unset=True) | {"env_key": KEY_VARIABLE}}}
+    return {}
+
+
+def _root_flags(args: argparse.Namespace, config: Config) -> Json:
+    if not args.add_dir:
+        return {}
+    table = config.values.sandbox_workspace_write
+    keys = ("sandbox_workspace_write", "writable_roots")
+    configured = [config.path(root, *keys) for root in table.writable_roots] if table else []
+    return {"sandbox_workspace_write": {"writable_roots": configured + added_roots(args, config)}}
+
+
+def _review_target(args: argparse.Namespace, cwd: Path) -> Json:
+    if args.uncommitted:
+        return {"type": "uncommittedChanges"}
+    if args.base is not None:
+        return {"type": "baseBranch", "branch": _revision(args.base, cwd)}
+    if args.commit is not None:
+        return {"type": "commit", "sha": _revision(args.commit, cwd), "title": args.title}
+    if args.prompt is None:
+        raise RpcError("say what to review: --uncommitted, --base BRANCH, --commit SHA, or a prompt")
+    return {"type": "custom", "instructions": read_prompt(args.prompt)}
+
+
+def _revision(name: str, cwd: Path) -> str:
+    import subprocess
+
+    command = ["git", "rev-parse", "--verify", "--quiet", "--end-of-options", name + "^{commit}"]
+    found = subprocess.run(command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if found.returncode:
+        raise RpcError(f"git finds no branch or commit `{name}` in {cwd}. {found.stderr}".strip())
+    return name
+
+
+def _folder(name: str) -> str:
+    if not os.path.isdir(name):
+        raise RpcError(f"{name} is not a folder")
+    return os.path.abspath(name)
+
+
+def _image(name: str) -> str:
+    if not os.path.isfile(name) or not os.access(name, os.R_OK):
+        hint = "; put the prompt before --image, or after `--`" if " " in name else ""
+        raise RpcError(f"cannot read the image `{name}`{hint}")
+    return os.path.abspath(name)
+
+
+def _schema(name: str) -> Json:
+    try:
+        schema = loads(Path(name).read_text("utf-8-sig").encode())  # It may be a pipe, as `<(...)` is.
+    except (OSError, ValueError) as error:
+        raise RpcError(f"cannot read the schema {name}: {error}") from None
+    if not isinstance(schema, dict):
+        raise RpcError(f"the schema {name} is not a JSON object")
+    return schema
+
+
+def _check_writable(name: str) -> None:
+    """Without making the file, which must stay as it is unless the turn completes."""
+    if os.path.exists(name):
+        writable = not os.path.isdir(name) and os.access(name, os.W_OK)
+    else:
+        folder = os.path.dirname(os.path.realpath(name))
+        writable = bool(os.path.basename(name)) and os.path.isdir(folder) and os.access(folder, os.W_OK)
+    if not writable:
+        raise RpcError(f"cannot write the last message to {name}")

@@ -1,0 +1,88 @@
+"""What one run of `exec` is to do, and the requests that do it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from appserver.client.link import Link
+from appserver.config.layers import Config
+from appserver.config.providers import default_model
+from appserver.config.settings import KEYS
+from appserver.support.jsons import Json
+
+TOP_LEVEL_SOURCES = ["cli", "vscode", "exec", "appServer", "unknown"]  # Every kind of thread but a sub-agent's.
+
+
+@dataclass(frozen=True)
+class Job:
+    """A thread to open, and at most one turn to run on it."""
+
+    config: Config  # As loaded for the folder to work in.
+    action: Literal["start", "resume", "fork"] = "start"
+    thread_id: str | None = None  # To resume or fork. With none, the newest thread is resumed.
+    any_folder: bool = False  # Whether that newest thread may be another folder's.
+    prompt: str | None = None
+    images: list[str] = field(default_factory=list)
+    output_schema: Json | None = None
+    review_target: Json | None = None
+    auto_review: bool = False
+    ephemeral: bool = False
+    thread_source: str | None = None
+
+
+async def open_thread(link: Link, job: Job) -> Json:
+    """Returns the response of the request that opened it."""
+    params = _settings(job)
+    new = {"ephemeral": job.ephemeral, "threadSource": job.thread_source}
+    thread_id = job.thread_id or (await _newest(link, job) if job.action == "resume" else None)
+    if not thread_id:
+        return dict(await link.request("thread/start", params | new))
+    params |= _not_as_stored(job.config) | {"threadId": thread_id, "excludeTurns": True}
+    if job.action == "fork" or job.ephemeral:  # A resumed thread would store the turn.
+        return dict(await link.request("thread/fork", params | new))
+    return dict(await link.request("thread/resume", params))
+
+
+async def start_turn(link: Link, job: Job, thread_id: str) -> str | None:
+    """Returns the turn's id, or None if the job has no turn."""
+    if job.review_target:
+        started = await link.request("review/start", {"threadId": thread_id, "target": job.review_target})
+    elif job.prompt is not None:
+        parts = [*({"type": "localImage", "path": path} for path in job.images), {"type": "text", "text": job.prompt}]
+        params = {"threadId": thread_id, "input": parts, "outputSchema": job.output_schema}
+        started = await link.request("turn/start", params)
+    else:
+        return None
+    return str(started["turn"]["id"])
+
+
+def _settings(job: Job) -> Json:
+    config = job.config
+    params: Json = {"cwd": str(config.cwd), "approvalPolicy": "never"}
+    if job.auto_review:
+        params |= {"approvalPolicy": "on-request", "approvalsReviewer": "auto_review"}
+    chosen = any(
+        key in layer.table for layer in config.active_layers for key in ("sandbox_mode", "default_permissions")
+    )
+    if config.trust == "untrusted" and not chosen:  # Its default lets commands write only because each is approved.
+        params["sandbox"] = "read-only"
+    return params
+
+
+def _not_as_stored(config: Config) -> Json:
+    """A key that a request names is read from the config and not from the thread, and null leaves its value alone."""
+    provider = config.values.model_provider
+    return {
+        "config": {key: None for keys in KEYS.values() for key in keys},
+        "model": config.values.model or default_model(provider),
+    }
+
+
+async def _newest(link: Link, job: Job) -> str | None:
+    query = {
+        "cwd": None if job.any_folder else str(job.config.cwd),
+        "sourceKinds": TOP_LEVEL_SOURCES,
+        "sortKey": "updated_at",
+        "limit": 1,
+    }
+    found = (await link.request("thread/list", query))["data"]
+    return str(found[0]["id"]) if found else None

@@ -1,0 +1,22 @@
+"""The words for what went wrong, from the several notifications that can say so."""
+
+from appserver.client.events import Event
+from appserver.support.jsons import Json
+
+
+def error_text(error: Json) -> str:
+    details = error.get("additionalDetails")
+    return f"{error['message']} ({details})" if details else str(error["message"])
+
+
+def warning_text(event: Event) -> str | None:
+    """What the user should be warned of, if this notification holds anything of the kind."""
+    match event.method, event.params:
+        case ("warning", {"message": text}) | ("configWarning", {"summary": text}):
+            return str(text)
+        case "mcpServer/startupStatus/updated", {"status": "failed", "name": name, "error": error}:
+            return str(error) if error and f"`{name}`" in error else f"the MCP server `{name}` did not start: {error}"
+        case "hook/completed", {"run": run} if run["status"] != "completed":
+            reasons = (entry["text"] for entry in run["entries"] if entry["kind"] != "context")
+            return ": ".join([f"hook {run['eventName']} {run['status']}", *reasons])
+    return None
