@@ -7,14 +7,12 @@ from pathlib import Path
 
 from appserver.cli import exec_arguments
 from appserver.cli.prompts import read_prompt, with_stdin
+from appserver.cli.startup import with_key_variable
 from appserver.config.layers import Config, ConfigSource, merged
 from appserver.config.projects import is_there
-from appserver.config.providers import find_provider
 from appserver.fronts.exec.job import Job
 from appserver.protocol.errors import RpcError
 from appserver.support.jsons import Json, loads
-
-KEY_VARIABLE = "CODEX_API_KEY"
 
 
 def configure(args: argparse.Namespace, source: ConfigSource) -> tuple[ConfigSource, Config]:
@@ -30,6 +28,7 @@ def configure(args: argparse.Namespace, source: ConfigSource) -> tuple[ConfigSou
         ignore_user_config=args.ignore_user_config,
         ignore_rules=args.ignore_rules,
     )
+    source = with_key_variable(source)
     config = source.load(cwd)
     if args.strict_config and config.unknown_keys:
         raise RpcError(config.unknown_keys[0])
@@ -74,10 +73,6 @@ def _provider_flags(args: argparse.Namespace, config: Config) -> Json:
     if args.oss or args.local_provider:
         usual = merged(layer.table for layer in config.active_layers if layer.kind != "project").get("oss_provider")
         return {"model_provider": args.local_provider or usual or "ollama"}
-    name = config.values.model_provider
-    provider = find_provider(config.values, name)
-    if os.environ.get(KEY_VARIABLE, "").strip() and provider and provider.requires_openai_auth and not provider.env_key:
-        return {"model_providers": {name: provider.model_dump(exclude_unset=True) | {"env_key": KEY_VARIABLE}}}
     return {}
 
 

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import gc
 import importlib
+import os
 import resource
 import sys
 from typing import TYPE_CHECKING
@@ -13,6 +14,7 @@ from appserver.config.home import find_home
 if TYPE_CHECKING:
     from appserver.config.layers import ConfigSource
 
+KEY_VARIABLE = "CODEX_API_KEY"
 OPEN_FILES = 1 << 16
 # New objects between two collections. Imports, up to those of a first turn, make fewer than the first figure.
 WHILE_IMPORTING = 400_000
@@ -53,3 +55,20 @@ def config_source(args: argparse.Namespace) -> "ConfigSource":
     from appserver.config.layers import ConfigSource, parse_flags
 
     return ConfigSource(find_home(), parse_flags(args.overrides))
+
+
+def with_key_variable(source: "ConfigSource") -> "ConfigSource":
+    """If `CODEX_API_KEY` is set, a provider that would use OpenAI's stored key uses that one instead."""
+    if not os.environ.get(KEY_VARIABLE, "").strip():
+        return source
+    from dataclasses import replace
+
+    from appserver.config.layers import merged
+    from appserver.config.providers import find_provider
+
+    values = source.load("/").values  # No project can choose the provider.
+    provider = find_provider(values, values.model_provider)
+    if not provider or not provider.requires_openai_auth or provider.env_key:
+        return source
+    table = provider.model_dump(exclude_unset=True) | {"env_key": KEY_VARIABLE}
+    return replace(source, flags=merged([source.flags, {"model_providers": {values.model_provider: table}}]))
