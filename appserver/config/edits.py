@@ -2,14 +2,17 @@
 
 import codecs
 import contextlib
+import os
 import tomllib
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from appserver.config.layers import Config, ConfigError, ConfigSource, lookup, merged, read_table, split_key
+from appserver.config.shared_home import decides
 from appserver.protocol.config import ConfigEdit
 from appserver.protocol.errors import RpcError
 from appserver.support.files import locked, read_text, replacing
@@ -22,28 +25,88 @@ def refusal(code: str, message: str) -> RpcError:
     return RpcError(message, data={"config_write_error_code": code})
 
 
-def edit_config(source: ConfigSource, edits: Sequence[ConfigEdit], expected_version: str | None = None) -> str:
-    """Apply all of the edits or none, and return the file's new version."""
-    path = source.user_file
+def edit_config(
+    source: ConfigSource, edits: Sequence[ConfigEdit], expected_version: str | None = None, file: Path | None = None
+) -> tuple[Path, str]:
+    """Apply all of the edits or none. Returns the file that was written, and its new version.
+
+    Unless a file is named, a choice of model goes to the file that decides it. If both are written, the shared one is
+    reported.
+    """
     with locked(source.home / "appserver" / "config.lock"):
-        version = digest(read_table(path))
-        if expected_version not in (None, version):
-            raise refusal("configVersionConflict", f"{path} has changed since it was read; read it again")
-        before = path.read_bytes() if path.exists() else b""
-        text = read_text(path) if before else ""
-        try:
-            for edit in edits:
-                text = _edited(text, edit)
-            table = tomllib.loads(text)
-            _check_servers(source.load(user=table), read_table(path), table)
-        except ConfigError as error:
-            raise refusal("configValidationError", f"Invalid configuration: {error.cause}") from None
-        except ValueError as error:
-            raise refusal("configValidationError", f"Invalid configuration: {error}") from None
-        with replacing(path) as file:
+        tables = {path: read_table(path) for path in (source.user_file, source.own_file)}
+        targets = [file or deciding_file(source, tables[source.own_file], edit) for edit in edits]
+        written = [path for path in tables if path in targets] or [file or source.user_file]
+        if expected_version not in (None, *(digest(tables[path]) for path in (file or source.user_file, *written))):
+            raise refusal("configVersionConflict", f"{written[0]} has changed since it was read; read it again")
+        texts = {path: read_text(path) if path.exists() else "" for path in written}
+        with _refused_if_invalid():
+            for path, edit in zip(targets, edits, strict=True):
+                texts[path] = _edited(texts[path], edit)
+        drafts = _save(source, texts)
+    return written[0], digest(drafts[written[0]])
+
+
+def switch_skill(source: ConfigSource, selector: dict[str, str], enabled: bool) -> None:
+    """Replace the `[[skills.config]]` entries for this `name` or `path`. It goes last, as the last entry decides."""
+    with locked(source.home / "appserver" / "config.lock"):
+        # A list in our own file hides the shared file's.
+        in_own = lookup(read_table(source.own_file), ("skills", "config")) is not None
+        path = source.own_file if in_own else source.user_file
+        listed = lookup(read_table(path), ("skills", "config"))
+        entries = [entry for entry in listed if not _names(entry, selector)] if isinstance(listed, list) else []
+        # On is the default, so it needs an entry only if another one may switch the same skill off.
+        if not enabled or any(lookup(entry, ["enabled"]) is False and not selector.keys() & entry for entry in entries):
+            entries.append({**selector, "enabled": enabled})
+        if entries == (listed or []):
+            return
+        edit = ConfigEdit.parse({"keyPath": "skills.config", "value": entries or None, "mergeStrategy": "replace"})
+        with _refused_if_invalid():
+            text = _edited(read_text(path) if path.exists() else "", edit)
+        _save(source, {path: text})
+
+
+def _names(entry: object, selector: dict[str, str]) -> bool:
+    if "name" in selector:
+        return lookup(entry, ["name"]) == selector["name"]
+    written = lookup(entry, ["path"])
+    if not isinstance(written, str) or "\0" in written:
+        return False
+    spellings = [
+        os.path.realpath(path).removesuffix("/SKILL.md") for path in (os.path.expanduser(written), selector["path"])
+    ]
+    return spellings[0] == spellings[1]
+
+
+def deciding_file(source: ConfigSource, own_table: Json, edit: ConfigEdit) -> Path:
+    return source.own_file if decides(own_table, edit.key_path) else source.user_file
+
+
+def _save(source: ConfigSource, texts: dict[Path, str]) -> dict[Path, Json]:
+    """Check the new texts together, and write them in the encoding and line endings that their files had."""
+    with _refused_if_invalid():
+        drafts = {path: tomllib.loads(text) for path, text in texts.items()}
+        config = source.load("/", drafts=drafts)
+        for path, table in drafts.items():
+            _check_servers(config, read_table(path), table)
+    with contextlib.ExitStack() as files:
+        for path, text in texts.items():
+            before = path.read_bytes() if path.exists() else b""
+            file = files.enter_context(replacing(path))
             file.write(codecs.BOM_UTF8 if before.startswith(codecs.BOM_UTF8) else b"")
             file.write((text.replace("\n", "\r\n") if b"\r\n" in before else text).encode())
-    return digest(table)
+            file.flush()  # A full disk must show before either file is replaced.
+    return drafts
+
+
+@contextlib.contextmanager
+def _refused_if_invalid() -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise refusal("configValidationError", f"Invalid configuration: {error.cause}") from None
+    except ValueError as error:
+        raise refusal("configValidationError", f"Invalid configuration: {error}") from None
 
 
 def _check_servers(config: Config, before: Json, after: Json) -> None:

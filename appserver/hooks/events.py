@@ -6,7 +6,9 @@ CONTEXT_LIMIT = 2500  # Tokens of a hook's output that the model gets, unless th
 HURRIED_TIMEOUT = 3
 
 
-class Event(NamedTuple):
+class HookEvent(NamedTuple):
+    """What hooks are given at one event, and what they may decide there."""
+
     matches: str | None = None  # The member of the payload that a matcher is tried on.
     plain_text: Literal["context", "error", "ignored"] = "ignored"
     adds_context: bool = False
@@ -21,20 +23,20 @@ class Event(NamedTuple):
 _NO_MODE = ("permission_mode",)
 
 EVENTS = {
-    "PreModelRequest": Event(has_stdout=False, omits=_NO_MODE),
-    "PostModelRequest": Event(has_stdout=False, omits=_NO_MODE),
-    "PreToolUse": Event("tool_name", adds_context=True, blocks=True),
-    "PermissionRequest": Event("tool_name", blocks=True),
-    "PostToolUse": Event("tool_name", adds_context=True, blocks=True, stops=True),
-    "PreCompact": Event("trigger", stops=True, omits=_NO_MODE),
-    "PostCompact": Event("trigger", stops=True, omits=_NO_MODE),
-    "SessionStart": Event("source", "context", adds_context=True, stops=True, of_thread=True, omits=("turn_id",)),
-    "SessionEnd": Event(
+    "PreModelRequest": HookEvent(has_stdout=False, omits=_NO_MODE),
+    "PostModelRequest": HookEvent(has_stdout=False, omits=_NO_MODE),
+    "PreToolUse": HookEvent("tool_name", adds_context=True, blocks=True),
+    "PermissionRequest": HookEvent("tool_name", blocks=True),
+    "PostToolUse": HookEvent("tool_name", adds_context=True, blocks=True, stops=True),
+    "PreCompact": HookEvent("trigger", stops=True, omits=_NO_MODE),
+    "PostCompact": HookEvent("trigger", stops=True, omits=_NO_MODE),
+    "SessionStart": HookEvent("source", "context", adds_context=True, stops=True, of_thread=True, omits=("turn_id",)),
+    "SessionEnd": HookEvent(
         "reason", has_stdout=False, hurried=True, of_thread=True, omits=(*_NO_MODE, "turn_id", "model")
     ),
-    "UserPromptSubmit": Event(None, "context", adds_context=True, blocks=True, stops=True),
-    "SubagentStart": Event("agent_type", "context", adds_context=True, stops=True, of_thread=True),
-    "SubagentStop": Event("agent_type", "error", blocks=True, stops=True),
-    "Stop": Event(None, "error", blocks=True, stops=True),
-    "Interrupt": Event(None, "error", hurried=True),
+    "UserPromptSubmit": HookEvent(None, "context", adds_context=True, blocks=True, stops=True),
+    "SubagentStart": HookEvent("agent_type", "context", adds_context=True, stops=True, of_thread=True),
+    "SubagentStop": HookEvent("agent_type", "error", blocks=True, stops=True),
+    "Stop": HookEvent(None, "error", blocks=True, stops=True),
+    "Interrupt": HookEvent(None, "error", hurried=True),
 }

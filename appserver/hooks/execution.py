@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 
 from appserver.hooks.hook import Hook
-from appserver.hooks.outcome import Outcome, read_outcome
+from appserver.hooks.outcome import HookOutcome, read_outcome
 from appserver.protocol.errors import RpcError
 from appserver.protocol.responses import text_of
 from appserver.support.jsons import Json, dumps, to_text
@@ -22,7 +22,7 @@ _PLACEHOLDER = r"\$\{([^{}]*)\}"
 McpCaller = Callable[[str, str, Json], Awaitable[Json]]
 
 
-async def execute(hook: Hook, payload: Json, call_mcp: McpCaller) -> Outcome:
+async def execute(hook: Hook, payload: Json, call_mcp: McpCaller) -> HookOutcome:
     """Whatever goes wrong is the outcome of this run, and of nothing else."""
     try:
         with anyio.fail_after(hook.timeout):
@@ -32,9 +32,9 @@ async def execute(hook: Hook, payload: Json, call_mcp: McpCaller) -> Outcome:
             text = text_of(result["content"])
             return read_outcome(hook.event, *((1, "", text) if result.get("isError") else (0, text, "")))
     except TimeoutError:
-        return Outcome("failed", f"hook timed out after {hook.timeout} s")
+        return HookOutcome("failed", f"hook timed out after {hook.timeout} s")
     except (OSError, RpcError) as error:
-        return Outcome("failed", f"hook failed: {error}")
+        return HookOutcome("failed", f"hook failed: {error}")
 
 
 async def _run_command(command: str, payload: Json) -> tuple[int, str, str]:

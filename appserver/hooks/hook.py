@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 from pydantic.alias_generators import to_snake
 
 from appserver.config.schema.table import Table
@@ -17,7 +17,11 @@ from appserver.protocol.hooks import HookMetadata, TrustStatus
 from appserver.support.jsons import Json, digest, without_nulls
 
 
-class Handler(Table):
+class HookHandler(Table):
+    """What a hook runs, as it is written in a file. Unknown keys are kept, to be warned of."""
+
+    model_config = ConfigDict(extra="allow")
+
     type: Literal["command", "mcp_tool", "prompt", "agent"]
     command: str = ""
     timeout: Count | None = None
@@ -29,20 +33,28 @@ class Handler(Table):
     input: Json = Field(default_factory=dict)
 
 
-class Group(Table):
+class MatcherGroup(Table):
+    """The handlers that share a matcher."""
+
+    model_config = ConfigDict(extra="allow")
+
     matcher: str | None = None
-    hooks: list[Handler] = Field(default_factory=list)
+    hooks: list[HookHandler] = Field(default_factory=list)
 
 
-class Groups(Table):
-    hooks: dict[str, list[Group]]
+class MatcherGroups(Table):
+    """The groups of one file, by event."""
+
+    hooks: dict[str, list[MatcherGroup]]
 
 
 @dataclass(frozen=True)
 class Hook:
+    """One handler, with its event, the file it came from and the user's trust in it."""
+
     event: str
     matcher: str | None
-    handler: Handler
+    handler: HookHandler
     source: str
     path: Path
     key: str

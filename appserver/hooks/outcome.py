@@ -15,7 +15,9 @@ BLOCKING_EXIT = 2
 
 
 @dataclass
-class Outcome:
+class HookOutcome:
+    """What came of one run of one hook."""
+
     status: RunStatus = "completed"
     reason: str | None = None  # Why it blocked, stopped or failed.
     feedback: str | None = None  # What the model is told, if that is not the reason.
@@ -35,72 +37,78 @@ class Outcome:
         return [entry for entry in entries if entry["text"]]
 
 
-class Strict(Params):
-    """A misspelt key must fail the run, or a hook that was meant to block would pass in silence."""
+class StrictOutput(Params):
+    """A part of a hook's output. A misspelt key must fail the run, or a hook meant to block would pass in silence."""
 
     model_config = ConfigDict(extra="forbid")
 
 
-class Permission(Strict):
+class PermissionDecision(StrictOutput):
+    """A PermissionRequest hook's answer, given in the user's place."""
+
     behavior: Literal["allow", "deny"]
     message: str | None = None
 
 
-class Specific(Strict):
+class SpecificOutput(StrictOutput):
+    """The part of a hook's output that only some events take."""
+
     hook_event_name: str  # Any name will do, so that one script can serve several events.
     additional_context: str | None = None
     permission_decision: Literal["allow", "deny"] | None = None
     permission_decision_reason: str | None = None
     updated_input: dict[str, Any] | None = None
-    decision: Permission | None = None
+    decision: PermissionDecision | None = None
     updated_output: None = Field(None, alias="updatedMCPToolOutput")  # Scripts send null; no more is supported.
 
 
-class Output(Strict):
+class HookOutput(StrictOutput):
+    """The JSON that a hook may print."""
+
     proceed: bool = Field(True, alias="continue")
     stop_reason: str | None = None
     suppress_output: bool = False
     system_message: str | None = None
     decision: Literal["block"] | None = None
     reason: str | None = None
-    hook_specific_output: Specific | None = None
+    hook_specific_output: SpecificOutput | None = None
 
 
-def read_outcome(event: str, code: int, stdout: str, stderr: str) -> Outcome:
+def read_outcome(event: str, code: int, stdout: str, stderr: str) -> HookOutcome:
     stdout = stdout.strip()
     stderr = stderr.strip()
     kind = EVENTS[event]
     if code == BLOCKING_EXIT and kind.blocks and stderr:
-        return Outcome("blocked", stderr)
+        return HookOutcome("blocked", stderr)
     if code:
-        return Outcome("failed", f"hook exited with code {code}" + (f": {stderr[-1000:]}" if stderr else ""))
+        return HookOutcome("failed", f"hook exited with code {code}" + (f": {stderr[-1000:]}" if stderr else ""))
     if not stdout or not kind.has_stdout:
-        return Outcome()
+        return HookOutcome()
     if not stdout.startswith(("{", "[")):
         if kind.plain_text == "error":
-            return Outcome("failed", f"a {event} hook must print JSON or nothing")
-        return Outcome(context=stdout if kind.plain_text == "context" else None)
+            return HookOutcome("failed", f"a {event} hook must print JSON or nothing")
+        return HookOutcome(context=stdout if kind.plain_text == "context" else None)
     try:
         output = _parse(stdout)
     except ValueError as error:
-        return Outcome("failed", f"hook printed invalid JSON output: {error}")
+        return HookOutcome("failed", f"hook printed invalid JSON output: {error}")
     if fault := _fault(event, output):
-        return Outcome("failed", fault, output.system_message)
+        return HookOutcome("failed", fault, output.system_message)
     return _decide(event, output)
 
 
-def _parse(stdout: str) -> Output:
+def _parse(stdout: str) -> HookOutput:
     if too_deep(raw := loads(stdout.encode())):
         raise ValueError("it is nested too deeply")
     try:
-        return Output.model_validate(raw)
+        return HookOutput.model_validate(raw)
     except ValidationError as error:
         raise ValueError(explain(error, raw)) from None
 
 
-def _fault(event: str, output: Output) -> str | None:
+def _fault(event: str, output: HookOutput) -> str | None:
     kind = EVENTS[event]
-    specific = output.hook_specific_output or Specific.model_construct(hook_event_name=event)
+    specific = output.hook_specific_output or SpecificOutput.model_construct(hook_event_name=event)
     decision = specific.permission_decision
     reason = (specific.permission_decision_reason or "").strip()
     unsupported = {
@@ -122,8 +130,8 @@ def _fault(event: str, output: Output) -> str | None:
     return None
 
 
-def _decide(event: str, output: Output) -> Outcome:
-    outcome = Outcome(warning=output.system_message)
+def _decide(event: str, output: HookOutput) -> HookOutcome:
+    outcome = HookOutcome(warning=output.system_message)
     specific = output.hook_specific_output
     if specific:
         outcome.context = specific.additional_context

@@ -20,7 +20,7 @@ from appserver.support.tasks import gather
 if TYPE_CHECKING:  # Most threads have no hooks, and never load what runs them.
     from appserver.hooks.execution import McpCaller
     from appserver.hooks.hook import Hook
-    from appserver.hooks.outcome import Outcome
+    from appserver.hooks.outcome import HookOutcome
     from appserver.protocol.hooks import HookRun
 
 BACKGROUND_AT_ONCE = 8
@@ -28,6 +28,8 @@ BACKGROUND_AT_ONCE = 8
 
 @dataclass
 class Verdict:
+    """What all the hooks of one event decided together."""
+
     context: list[str] = field(default_factory=list)
     reasons: list[HookPromptFragment] = field(default_factory=list)  # For blocking or stopping, in declared order.
     blocked: bool = False
@@ -37,6 +39,8 @@ class Verdict:
 
 
 class Hooks:
+    """Runs one thread's hooks, reports each run to its clients, and keeps the results of background runs."""
+
     def __init__(
         self,
         declared: Declared,
@@ -52,7 +56,7 @@ class Hooks:
         self._notify = notify
         self._call_mcp = call_mcp
         self._slots = anyio.Semaphore(BACKGROUND_AT_ONCE)
-        self._finished: list[Outcome] = []
+        self._finished: list[HookOutcome] = []
 
     def any_for(self, event: str) -> bool:
         return event in self.declared.runnable
@@ -64,7 +68,7 @@ class Hooks:
     def may_precede_prompt(self) -> bool:
         return bool(self._finished) or any(map(self.awaited_at, ("SessionStart", "SubagentStart", "UserPromptSubmit")))
 
-    def take_finished(self) -> list[Outcome]:
+    def take_finished(self) -> list[HookOutcome]:
         """The background runs that have ended since the last call. Only their context and warnings count."""
         finished, self._finished = self._finished, []
         return finished
@@ -81,7 +85,7 @@ class Hooks:
                 runs.append((hook, _begin(hook, call_id)))
                 self._notify("hook/started", {"turnId": turn_id, "run": runs[-1][1]})
 
-        async def perform(entry: tuple[Hook, HookRun]) -> Outcome:
+        async def perform(entry: tuple[Hook, HookRun]) -> HookOutcome:
             (hook, run), began = entry, now_ms()
             outcome = await self._execute(hook, payload)
             run["status"] = outcome.status
@@ -111,12 +115,12 @@ class Hooks:
             outcome.context = outcome.context and self._fit(outcome.context, hook.context_limit)
             self._finished.append(outcome)
 
-    async def _execute(self, hook: Hook, payload: Json) -> Outcome:
+    async def _execute(self, hook: Hook, payload: Json) -> HookOutcome:
         from appserver.hooks.execution import execute
 
         return await execute(hook, payload, self._call_mcp)
 
-    def _count(self, verdict: Verdict, hook: Hook, run_id: str, outcome: Outcome) -> None:
+    def _count(self, verdict: Verdict, hook: Hook, run_id: str, outcome: HookOutcome) -> None:
         verdict.blocked |= outcome.status == "blocked"
         verdict.stopped |= outcome.status == "stopped"
         verdict.allowed |= outcome.allowed

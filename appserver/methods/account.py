@@ -29,8 +29,10 @@ async def read(call: Call, params: Params) -> AccountResponse:
 async def login(call: Call, params: LoginParams) -> ApiKeyAccount:
     if params.type != "apiKey":
         raise RpcError(f"the login type `{params.type[:80]}` is not offered; use `apiKey`")
-    refuse_if_forbidden(call.config().values.forced_login_method)
-    await anyio.to_thread.run_sync(store_key, call.manager.source.home, params.api_key or "")
+    config = call.config()
+    refuse_if_forbidden(config.values.forced_login_method)
+    where = config.values.cli_auth_credentials_store
+    await anyio.to_thread.run_sync(store_key, config.home, params.api_key or "", where)
     call.then_broadcast("account/login/completed", loginId=None, success=True, error=None)
     call.then_broadcast("account/updated", authMode="apikey", planType=None)
     return {"type": "apiKey"}

@@ -7,6 +7,7 @@ from pydantic.alias_generators import to_camel
 from typing_extensions import TypedDict
 
 from appserver.protocol.errors import RpcError
+from appserver.protocol.unused import REFUSED
 
 Count = Annotated[int, Field(ge=0)]
 ThreadId = Annotated[str, AfterValidator(lambda given: given.lower())]  # Some languages print a UUID in capitals.
@@ -18,10 +19,12 @@ as_spelt = with_config(ConfigDict(strict=True))
 
 
 class Empty(TypedDict):
-    pass
+    """The result of a method that has nothing to say."""
 
 
 class Params(BaseModel):
+    """A request's params. One that is not declared is ignored, unless `unused.py` refuses it."""
+
     model_config = ConfigDict(alias_generator=to_camel, strict=True, defer_build=True)
 
     # Wire names that need the `experimentalApi` capability.
@@ -29,6 +32,9 @@ class Params(BaseModel):
 
     @classmethod
     def parse(cls, raw: object) -> Self:
+        for name, remedy in REFUSED.get(cls.__name__, {}).items():
+            if isinstance(raw, dict) and raw.get(name):
+                raise RpcError(f"Invalid request: `{name}` is not supported: {remedy}")
         if isinstance(raw, dict) and None in raw.values():
             # Some clients send null for everything unset, flags and lists included.
             defaulted = {f.alias for f in cls.model_fields.values() if f.default is not None and not f.is_required()}
@@ -40,11 +46,15 @@ class Params(BaseModel):
 
 
 class PageParams(Params):
+    """Asks for one page of a list."""
+
     cursor: str | None = None
     limit: Count | None = None
 
 
 class ThreadParams(Params):
+    """Names the thread that a request is about."""
+
     thread_id: ThreadId
 
 

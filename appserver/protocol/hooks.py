@@ -36,10 +36,14 @@ HookMetadata = TypedDict(
 
 
 class HooksListParams(CwdsParams):
+    """`hooks/list`, for some folders or for a loaded thread."""
+
     thread_id: ThreadId | None = None
 
 
 class HooksEntry(TypedDict):
+    """The hooks that one folder sees."""
+
     cwd: str
     hooks: list[HookMetadata]
     warnings: list[str]
@@ -47,15 +51,21 @@ class HooksEntry(TypedDict):
 
 
 class HooksListResponse(TypedDict):
+    """One entry for each folder asked about."""
+
     data: list[HooksEntry]
 
 
 class HookEntry(TypedDict):
+    """One thing that a run said."""
+
     kind: Literal["warning", "context", "feedback", "stop", "error"]
     text: str
 
 
 class HookRun(TypedDict):
+    """One run of one hook, as clients are shown it."""
+
     id: str
     eventName: str
     handlerType: Literal["command", "mcpTool"]

@@ -63,7 +63,7 @@ def test_skipped_handlers_keep_their_place_in_the_keys(rig, client):
     declare(rig.home, PreToolUse=[hook("true", "("), {"hooks": handlers}], Novel=[hook("true")])
     found = entry(client)
     assert [h["key"] for h in found["hooks"]] == [f"{rig.home}/hooks.json:pre_tool_use:1:2"]
-    assert len(found["warnings"]) == 3
+    assert len(found["warnings"]) == 4
 
 
 def test_a_broken_table_is_a_config_error(rig):

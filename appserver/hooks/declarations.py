@@ -1,0 +1,121 @@
+"""Reading `hooks.json` files and `[hooks]` tables into hooks, with a warning for whatever is left out."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import ValidationError
+from pydantic.alias_generators import to_snake
+
+from appserver.config.layers import ConfigError, Layer, lookup, merged
+from appserver.config.reading import legible, read_utf8
+from appserver.config.schema.keys import nearest
+from appserver.hooks.events import EVENTS, HURRIED_TIMEOUT
+from appserver.hooks.hook import Hook, HookHandler, MatcherGroup, MatcherGroups
+from appserver.protocol.base import explain
+from appserver.support.jsons import loads
+
+_BESIDE_EVENTS = ("state", "managed_dir", "windows_managed_dir")  # The last two only say where an admin keeps scripts.
+_GROUP_KEYS = ("matcher", "hooks", "description")
+_HANDLER_KEYS = (
+    *(field.alias or name for name, field in HookHandler.model_fields.items()),
+    *("commandWindows", "command_windows", "description"),
+)
+
+Events = dict[str, list[MatcherGroup]]
+
+
+class HookReader:
+    """Reads the hooks of these layers, in the order in which they are listed."""
+
+    def __init__(self, layers: list[Layer]) -> None:
+        self.hooks: list[Hook] = []
+        self.warnings: list[str] = []
+        self._seen: set[Path] = set()  # Two layers may share a folder, and so a `hooks.json`.
+        # A project must not vouch for its own hooks.
+        states = [lookup(layer.table, ("hooks", "state")) for layer in layers if layer.kind != "project"]
+        self._states = merged(state for state in states if isinstance(state, dict))
+        for layer in layers:
+            for path, events in self._sources(layer):
+                for event in EVENTS:
+                    for position, group in enumerate(events.get(event, ())):
+                        self._add(event, group, layer.kind, path, f"{path}:{to_snake(event)}:{position}")
+
+    def _sources(self, layer: Layer) -> Iterator[tuple[Path, Events]]:
+        path = layer.path.with_name("hooks.json")
+        from_json = {}
+        try:
+            if layer.kind != "sessionFlags" and path not in self._seen and os.path.lexists(path):
+                self._seen.add(path)
+                from_json = self._events(_read(path), path)
+        except (OSError, ValueError) as error:
+            self.warnings.append(f"failed to load hooks from {path}: {error}")
+        try:
+            from_toml = self._events(layer.table.get("hooks", {}), layer.path)
+        except ValueError as error:
+            raise ConfigError(f"{layer.path}: {error}") from None
+        if from_json and from_toml:
+            self.warnings.append(f"both {path} and {layer.path} declare hooks; all of them are loaded")
+        yield Path(legible(path)), from_json
+        yield Path(legible(layer.path)), from_toml
+
+    def _events(self, table: object, path: Path) -> Events:
+        if not isinstance(table, dict):
+            raise ValueError("`hooks` must map each event to a list")
+        for name in table:
+            if name not in EVENTS and name not in _BESIDE_EVENTS:
+                self.warnings.append(f"skipping the unknown event `{name}` in {path}{nearest(name, EVENTS)}")
+        known = {"hooks": {name: groups for name, groups in table.items() if name in EVENTS}}
+        try:
+            return MatcherGroups.model_validate(known).hooks
+        except ValidationError as error:
+            raise ValueError(explain(error, known)) from None
+
+    def _add(self, event: str, group: MatcherGroup, source: str, path: Path, key: str) -> None:
+        self.warnings += [f"a {event} group in {path}: {remark}" for remark in _unknown(group, _GROUP_KEYS)]
+        matcher = group.matcher if EVENTS[event].matches else None
+        try:
+            re.compile("" if matcher in (None, "*") else str(matcher))
+        except (re.error, OverflowError, RecursionError) as error:
+            self.warnings.append(f"skipping a {event} group in {path}: invalid matcher `{matcher}`: {error}")
+            return
+        for position, handler in enumerate(group.hooks):
+            self.warnings += [f"a {event} hook in {path}: {remark}" for remark in _unknown(handler, _HANDLER_KEYS)]
+            if fault := _fault(event, handler):
+                self.warnings.append(f"skipping a {event} hook in {path}: {fault}")
+                continue
+            self.warnings += [f"a {event} hook in {path}: {remark}" for remark in _remarks(event, handler)]
+            state = self._states.get(own := f"{key}:{position}")
+            state = state if isinstance(state, dict) else {}
+            self.hooks.append(Hook(event, matcher, handler, source, path, own, len(self.hooks), state))
+
+
+def _read(path: Path) -> object:
+    if not path.is_file():
+        raise OSError("it is not a file, or is a link to one that is missing")
+    document = loads(read_utf8(path).encode())
+    if not isinstance(document, dict) or document.keys() - {"hooks", "description"}:
+        raise ValueError("expected an object with only `hooks` and `description`")
+    return document.get("hooks", {})
+
+
+def _unknown(table: MatcherGroup | HookHandler, known: tuple[str, ...]) -> list[str]:
+    return [f"unknown key `{key}`{nearest(key, known)}" for key in table.model_extra or () if key not in known]
+
+
+def _fault(event: str, handler: HookHandler) -> str | None:
+    if handler.type == "command":
+        return None if handler.command.strip() else "its command is empty"
+    if handler.type != "mcp_tool" or event == "SessionEnd":
+        return f"the type `{handler.type}` is not supported here"
+    return None if handler.server and handler.tool else "it needs `server` and `tool`"
+
+
+def _remarks(event: str, handler: HookHandler) -> Iterator[str]:
+    if EVENTS[event].hurried and (handler.timeout or 0) > HURRIED_TIMEOUT:
+        yield f"its timeout is cut to {HURRIED_TIMEOUT} s"
+    if event == "SessionEnd" and handler.background:
+        yield "`async` is ignored, as the thread is ending"
+    if handler.context_limit is not None and not EVENTS[event].adds_context:
+        yield "`additionalContextLimit` is ignored, as this event adds no context"
