@@ -11,6 +11,7 @@ from appserver.config.reading import legible
 from appserver.config.settings import absolute_cwd
 from appserver.config.skills import find_skills
 from appserver.methods.call import Call
+from appserver.methods.config import reload
 from appserver.protocol.base import Empty
 from appserver.protocol.config import (
     CwdsParams,
@@ -51,7 +52,7 @@ async def write_switch(call: Call, params: SkillSwitchParams) -> SkillSwitchResp
         raise RpcError("skills/config/write requires exactly one of path or name", INVALID_PARAMS)
     selector = {"name": name} if name else {"path": str(_absolute(params.path or "", "path"))}
     await anyio.to_thread.run_sync(switch_skill, call.manager.source, selector, params.enabled)
-    _forget_skills(call.manager)
+    await reload(call, params)
     return {"effectiveEnabled": params.enabled}
 
 
