@@ -9,7 +9,7 @@ import anyio
 from appserver.protocol.errors import RpcError
 from appserver.rpc.deltas import Stream
 from appserver.rpc.handshake import Peer
-from appserver.rpc.messages import Invalid, Request, RequestId, Response, decode, encode
+from appserver.rpc.messages import Invalid, Notification, Request, RequestId, Response, decode, encode
 from appserver.rpc.outbox import Outbox, notification
 
 MAX_IN_FLIGHT = 1024
@@ -68,7 +68,10 @@ class Connection:
         await self.outbox.room()
 
     async def read(
-        self, on_request: Callable[[Request], Awaitable[None]], on_response: Callable[[Response], None]
+        self,
+        on_request: Callable[[Request], Awaitable[None]],
+        on_response: Callable[[Response], None],
+        on_notification: Callable[[Notification], Awaitable[None]] | None = None,
     ) -> None:
         """Run each request in a task of its own until the peer stops sending. A flood is read more slowly."""
 
@@ -91,6 +94,8 @@ class Connection:
                             requests.start_soon(run, message)
                         elif isinstance(message, Response):
                             on_response(message)
+                        elif on_notification:  # In a task too, so that it starts after the requests before it.
+                            requests.start_soon(on_notification, message)
             self.ended_at = min(self.ended_at, anyio.current_time())
             requests.cancel_scope.deadline = self.ended_at + (0 if self._reading.cancel_called else ANSWER_GRACE)
 

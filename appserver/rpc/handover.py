@@ -21,11 +21,17 @@ class Handover(NamedTuple):
     peer: Peer | None
 
 
-def open_stdio(home: Path) -> Handover:
-    """Take over stdio, and answer `initialize` if it is already waiting. Anything else is left for the server."""
+def take_stdio() -> Handover:
+    """Take over stdio, and read what is already waiting."""
     source, sink = os.dup(0), os.dup(1)
     os.dup2(2, 1)  # A stray print must not reach the wire.
     data = os.read(source, 1 << 16) if select.select([source], [], [], WAIT)[0] else b""
+    return Handover(source, sink, data, None)
+
+
+def open_stdio(home: Path) -> Handover:
+    """Take over stdio, and answer `initialize` if it is already waiting. Anything else is left for the server."""
+    source, sink, data, _ = take_stdio()
     line, newline, rest = data.partition(b"\n")
     request = decode(line)
     if not (newline and isinstance(request, Request) and request.method == "initialize"):
