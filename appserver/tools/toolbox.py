@@ -6,6 +6,7 @@ from appserver.support.jsons import Json
 from appserver.tools.builtin import agents, goals
 from appserver.tools.builtin.apply_patch import ApplyPatch
 from appserver.tools.builtin.dynamic import dynamic_offers
+from appserver.tools.builtin.edit_file import EditFile, WriteFile
 from appserver.tools.builtin.exec_command import ExecCommand
 from appserver.tools.builtin.request_user_input import RequestUserInput
 from appserver.tools.builtin.update_plan import UpdatePlan
@@ -19,6 +20,8 @@ TOOLS: tuple[type[Tool], ...] = (
     ExecCommand,
     WriteStdin,
     ApplyPatch,
+    EditFile,
+    WriteFile,
     UpdatePlan,
     ViewImage,
     RequestUserInput,
