@@ -23,6 +23,9 @@ class Owned:
 
     commands: dict[str, "Command"] = field(default_factory=dict)
     searches: dict[str, "SearchSession"] = field(default_factory=dict)
+    search_tokens: dict[str, anyio.CancelScope] = field(default_factory=dict)
+    watches: dict[str, anyio.CancelScope] = field(default_factory=dict)
+    logins: dict[str, anyio.CancelScope] = field(default_factory=dict)
 
 
 class Call:

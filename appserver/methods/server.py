@@ -104,5 +104,7 @@ async def serve(manager: Manager, connection: Connection) -> None:
         )
     finally:
         manager.clients.connections.remove(connection)
+        for scope in (*owned.watches.values(), *owned.logins.values()):
+            scope.cancel()
         for thread in manager.loaded.values():
             manager.unsubscribe(connection, thread)

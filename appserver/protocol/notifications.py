@@ -72,10 +72,18 @@ NOTIFICATIONS: dict[str, Members] = {
     "hook/completed": HOOK,
     "serverRequest/resolved": OF_THREAD | {"requestId": int},
     "error": OF_TURN | {"error": TurnError, "willRetry": bool},
-    "warning": OF_THREAD | {"message": str},
+    "warning": {"threadId": str | None, "message": str},
     "configWarning": {"summary": str, "details": None},
     "mcpServer/startupStatus/updated": OF_THREAD
     | {"name": str, "status": Literal["starting", "ready", "failed"], "error": str | None},
+    "mcpServer/oauthLogin/completed": {
+        "name": str,
+        "loginId": str,
+        "threadId": str | None,
+        "success": bool,
+        "error": str | None,
+    },
+    "fs/changed": {"watchId": str, "changedPaths": list[str]},
     "command/exec/outputDelta": {
         "processId": str,
         "stream": Literal["stdout", "stderr"],
