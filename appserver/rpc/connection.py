@@ -1,7 +1,7 @@
 """One client, whatever carries its messages."""
 
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Protocol
 
 import anyio
@@ -71,7 +71,7 @@ class Connection:
         self,
         on_request: Callable[[Request], Awaitable[None]],
         on_response: Callable[[Response], None],
-        on_notification: Callable[[Notification], Awaitable[None]] | None = None,
+        on_notification: Callable[[Notification], Coroutine[None, None, None]] | None = None,
     ) -> None:
         """Run each request in a task of its own until the peer stops sending. A flood is read more slowly."""
 
