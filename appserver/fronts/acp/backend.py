@@ -1,0 +1,88 @@
+"""The core as this front uses it, with its refusals put into the codes of the Agent Client Protocol."""
+
+import re
+from collections.abc import AsyncIterator
+from typing import Any
+
+from appserver.client.link import Link
+from appserver.config.layers import Config, ConfigSource
+from appserver.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, RpcError
+from appserver.support.jsons import Json
+from appserver.threads.setup import open_provider
+
+AUTH_REQUIRED = -32000
+NOT_FOUND = -32002
+
+# The core gives nearly every refusal the same code, so only its words tell that there is no such thread.
+NO_THREAD = r"no rollout found|thread not (found|loaded)|invalid (session|thread) id|session \S+ is archived"
+
+
+class Backend:
+    """Makes requests of the core."""
+
+    def __init__(self, link: Link, source: ConfigSource) -> None:
+        self.link = link
+        self._source = source
+
+    async def ask(self, method: str, params: Json, refusal: int = INTERNAL_ERROR) -> Any:
+        """`refusal` is the code to give if the core finds the request invalid."""
+        try:
+            return await self.link.request(method, params)
+        except RpcError as error:
+            if re.match(NO_THREAD, error.message):
+                raise RpcError(error.message, NOT_FOUND) from None
+            invalid = error.code in (INVALID_REQUEST, INVALID_PARAMS)
+            raise RpcError(error.message, refusal if invalid else INTERNAL_ERROR) from None
+
+    async def each(self, method: str, params: Json) -> AsyncIterator[Json]:
+        """Every entry of a list that comes in pages."""
+        while True:
+            page = await self.ask(method, params)
+            for entry in page["data"]:
+                yield entry
+            if not page["nextCursor"]:
+                return
+            params = params | {"cursor": page["nextCursor"]}
+
+    async def turns(self, thread_id: str, direction: str, items: str) -> AsyncIterator[Json]:
+        """A thread's turns. The core refuses to list those of a thread that has had no prompt, so that has none."""
+        params = {"threadId": thread_id, "sortDirection": direction, "itemsView": items}
+        try:
+            async for turn in self.each("thread/turns/list", params):
+                yield turn
+        except RpcError as error:
+            if "not materialized" not in error.message:
+                raise
+
+    async def skills(self, cwd: str) -> Json:
+        """Those that can be used in this folder, by name."""
+        [found] = (await self.ask("skills/list", {"cwds": [cwd]}))["data"]
+        return {skill["name"]: skill for skill in found["skills"] if skill["enabled"]}
+
+    def interrupt(self, thread_id: str) -> None:
+        """Interrupt whatever turn runs once the requests before this one have taken effect."""
+        self.link.call("turn/interrupt", {"threadId": thread_id, "turnId": ""})
+
+    def config(self, cwd: str | None = None) -> Config:
+        try:
+            return self._source.load(cwd)
+        except RpcError as error:
+            raise RpcError(error.message, INTERNAL_ERROR) from None
+
+
+def require_key(config: Config, provider_id: str) -> None:
+    """Raise the error that makes an editor offer its ways to log in, if the provider lacks a key."""
+    try:
+        problem = open_provider(config, provider_id).credential_problem()
+    except RpcError as error:
+        raise RpcError(error.message, INTERNAL_ERROR) from None
+    if problem:
+        raise RpcError(problem, AUTH_REQUIRED)
+
+
+def turn_failure(error: Json) -> RpcError:
+    """The error that answers a prompt whose turn failed."""
+    info = error["codexErrorInfo"]
+    details = info.values() if isinstance(info, dict) else ()
+    unauthorized = info == "unauthorized" or any(detail.get("httpStatusCode") == 401 for detail in details)
+    return RpcError(error["message"], AUTH_REQUIRED if unauthorized else INTERNAL_ERROR)

@@ -1,0 +1,131 @@
+"""The life of `appserver acp`: the editor on stdio, the core in this process, and one response to each request."""
+
+import contextlib
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from typing import Any
+
+import anyio
+
+from appserver import __version__
+from appserver.client.link import Link
+from appserver.client.process import ServerExited
+from appserver.config.layers import ConfigSource
+from appserver.fronts.acp import params
+from appserver.fronts.acp.agent import AcpAgent
+from appserver.fronts.acp.backend import Backend
+from appserver.fronts.acp.editor import Editor, EditorStdio
+from appserver.fronts.acp.greeting import Abilities, introduction
+from appserver.fronts.acp.routing import Router
+from appserver.fronts.core import InProcess
+from appserver.methods.server import AFTER_SIGNAL
+from appserver.protocol.base import Params
+from appserver.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
+from appserver.rpc.connection import Connection
+from appserver.rpc.handover import Handover
+from appserver.rpc.messages import Notification, Request
+from appserver.support.jsons import Json
+from appserver.support.log import log
+from appserver.support.tasks import task_group
+
+HELLO = {"clientInfo": {"name": "appserver_acp", "version": __version__}, "capabilities": {"experimentalApi": True}}
+
+METHODS: dict[str, tuple[type[Params], Callable[[AcpAgent, Any], Awaitable[Json]]]] = {
+    "authenticate": (params.AuthChoice, AcpAgent.authenticate),
+    "session/new": (params.Workplace, AcpAgent.new),
+    "session/load": (params.Reopening, AcpAgent.load),
+    "session/resume": (params.Reopening, AcpAgent.resume),
+    "session/fork": (params.Reopening, AcpAgent.fork),
+    "session/list": (params.SessionFilter, AcpAgent.list_sessions),
+    "session/set_title": (params.TitleChoice, AcpAgent.set_title),
+    "session/close": (params.SessionRef, AcpAgent.close),
+    "session/delete": (params.SessionRef, AcpAgent.delete),
+    "session/prompt": (params.PromptBlocks, AcpAgent.prompt),
+    "session/cancel": (params.SessionRef, AcpAgent.cancel),
+    "session/set_mode": (params.ModeChoice, AcpAgent.set_mode),
+    "session/set_config_option": (params.OptionChoice, AcpAgent.set_option),
+}
+
+
+async def serve(source: ConfigSource, handover: Handover, abilities: Abilities) -> None:
+    stdio = EditorStdio(handover)
+    connection = Connection(stdio, hung_up=stdio.hung_up)
+    editor = Editor(connection, abilities)
+    core = InProcess(source, room=connection.room)
+    with stdio.non_blocking(), anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        async with task_group() as background:
+            background.start_soon(_stop_at_signal, signals, connection, core)
+            async with task_group() as writer:
+                writer.start_soon(connection.write)
+                try:
+                    await _converse(editor, stdio, core, source)
+                finally:
+                    connection.finish(AFTER_SIGNAL / 4)
+            background.cancel_scope.cancel()
+
+
+async def _converse(editor: Editor, stdio: EditorStdio, core: InProcess, source: ConfigSource) -> None:
+    """Serve the editor's requests until they end, and return once the core has stopped."""
+    backend = Backend(Link(core), source)
+    router = Router(backend)
+    async with task_group() as tasks:
+        agent = AcpAgent(editor, backend, router, tasks)
+        tasks.start_soon(backend.link.run)
+        tasks.start_soon(router.run, agent.refresh_skills)
+        tasks.start_soon(_cancel_at_end, stdio, agent)
+        backend.link.call("initialize", HELLO)
+        try:
+            await editor.connection.read(partial(_answer, agent, editor), editor.hear, partial(_heed, agent))
+        finally:
+            stdio.ended.set()
+            core.close()
+
+
+async def _stop_at_signal(signals: AsyncIterator[int], connection: Connection, core: InProcess) -> None:
+    async for _ in signals:
+        connection.stop_reading()
+        core.hurry()
+
+
+async def _cancel_at_end(stdio: EditorStdio, agent: AcpAgent) -> None:
+    """Other requests get time to finish after the end of stdin, but no turn goes on without its editor."""
+    await stdio.ended.wait()
+    agent.cancel_all()
+
+
+async def _answer(agent: AcpAgent, editor: Editor, request: Request) -> None:
+    """The only place where an exception becomes an error."""
+    outcome: Json | RpcError = RpcError(f"{request.method} was cut off: the agent is stopping", INTERNAL_ERROR)
+    try:
+        if request.method == "initialize":
+            editor.abilities = Abilities.parse(request.params)
+            outcome = introduction(editor.abilities)
+        else:
+            outcome = await _handle(agent, request)
+    except RpcError as error:
+        outcome = error
+    except ServerExited:
+        pass
+    except Exception as error:
+        log("error", "a request failed", method=request.method, exc_info=True)
+        outcome = RpcError(f"{request.method} failed: {error}", INTERNAL_ERROR)
+    finally:
+        editor.connection.respond(request.id, outcome)
+
+
+async def _heed(agent: AcpAgent, notification: Notification) -> None:
+    if notification.method == "session/cancel":
+        with contextlib.suppress(RpcError):  # A notification cannot be refused.
+            await _handle(agent, notification)
+
+
+async def _handle(agent: AcpAgent, message: Request | Notification) -> Json:
+    if message.method not in METHODS:
+        raise RpcError(f"method not found: `{message.method[:200]}`", METHOD_NOT_FOUND)
+    model, handler = METHODS[message.method]
+    try:
+        parsed = model.parse(message.params)
+    except RpcError as error:
+        raise RpcError(error.message.replace("Invalid request", "Invalid params", 1), INVALID_PARAMS) from None
+    return await handler(agent, parsed)

@@ -1,0 +1,105 @@
+"""What the editor is shown of a session: the core's events as `session/update`."""
+
+from pydantic.alias_generators import to_snake
+
+from appserver.client.events import Event
+from appserver.fronts.acp.call_list import CallList
+from appserver.fronts.acp.chunks import WHOLE, Chunks
+from appserver.fronts.acp.content import title_of
+from appserver.fronts.acp.editor import Editor
+from appserver.protocol.items import prompt_text
+from appserver.support.jsons import Json
+
+
+class SessionView:
+    """Translates the events of one thread, and those of its sub-agents that the editor needs."""
+
+    def __init__(self, editor: Editor, thread: Json) -> None:
+        self._editor = editor
+        self._id: str = thread["id"]
+        self._titled = bool(thread["name"] or thread["preview"])
+        self.chunks = Chunks(editor, self._id)
+        self.calls = CallList(editor, self._id)
+        self.usage: Json | None = None
+
+    def update(self, kind: str, **fields: object) -> None:
+        self._editor.update(self._id, kind, fields)
+
+    def replay(self, turn: Json) -> None:
+        for item in turn["items"]:
+            self.chunks.replay(item)
+            self.calls.replay(item)
+
+    def show(self, event: Event) -> None:
+        thread_id = event.thread_id or self._id
+        self._show_call(thread_id, event.method, event.params)
+        if thread_id == self._id:
+            self._show_text(event.method, event.params)
+            self._show_state(event.method, event.params)
+            if warning := _warning(event):
+                self._editor.warn(self._id, warning)
+
+    def _show_call(self, thread_id: str, method: str, params: Json) -> None:
+        match method:
+            case "item/started":
+                self.calls.start(thread_id, params["item"])
+            case "item/commandExecution/outputDelta":
+                self.calls.add_output(thread_id, params["itemId"], params["delta"])
+            case "item/completed":
+                self.calls.complete(thread_id, params["item"])
+            case "turn/completed":
+                self.calls.end_turn(thread_id, params["turn"]["status"] == "completed")
+
+    def _show_text(self, method: str, params: Json) -> None:
+        match method:
+            case "item/agentMessage/delta" | "item/plan/delta":
+                self.chunks.add(params["itemId"], WHOLE, params["delta"])
+            case "item/reasoning/summaryTextDelta":
+                self.chunks.add(params["itemId"], ("summary", params["summaryIndex"]), params["delta"])
+            case "item/reasoning/textDelta":
+                self.chunks.add(params["itemId"], ("content", params["contentIndex"]), params["delta"])
+            case "item/completed":
+                self.chunks.complete(params["item"])
+            case "error" if params["willRetry"]:
+                self.chunks.retry()
+            case "turn/completed":
+                self.chunks.end_turn()
+
+    def _show_state(self, method: str, params: Json) -> None:
+        match method:
+            case "turn/plan/updated":
+                self.update("plan", entries=list(map(_plan_entry, params["plan"])))
+            case "thread/tokenUsage/updated":
+                self.usage = usage = params["tokenUsage"]
+                if size := usage["modelContextWindow"]:
+                    self.update("usage_update", used=usage["last"]["totalTokens"], size=size)
+            case "thread/name/updated":
+                self._entitle(params["threadName"])
+            case "item/completed" if params["item"]["type"] == "userMessage" and not self._titled:
+                self._entitle(title_of(prompt_text(params["item"]["content"])))
+
+    def _entitle(self, title: str) -> None:
+        if title:
+            self._titled = True
+            self.update("session_info_update", title=title)
+
+
+def _plan_entry(step: Json) -> Json:
+    return {"content": step["step"], "priority": "medium", "status": to_snake(step["status"])}
+
+
+def _warning(event: Event) -> str | None:
+    match event.method, event.params:
+        case ("warning", {"message": str(text)}) | ("configWarning", {"summary": str(text)}):
+            return text
+        case "error", {"willRetry": True, "error": error}:
+            return " ".join(filter(None, (error["message"], error["additionalDetails"])))
+        case "mcpServer/startupStatus/updated", {"status": "failed", "name": name, "error": error}:
+            return error or f"The MCP server `{name}` did not start."
+        case "item/autoApprovalReview/completed", {"review": {"status": "denied", "rationale": why}}:
+            return f"The automatic review denied an action. {why or ''}".strip()
+        case "hook/completed", {"run": {"status": "blocked" | "stopped" | "failed" as status}}:
+            run = event.params["run"]
+            said = " ".join(entry["text"] for entry in run["entries"] if entry["kind"] != "context")
+            return f"{run['eventName']} hook {status}. {said}".strip()
+    return None

@@ -1,0 +1,14 @@
+import pytest
+
+from tests.support.editor import editors
+
+
+@pytest.fixture
+def launch(rig):
+    with editors(rig) as start:
+        yield start
+
+
+@pytest.fixture
+def editor(launch):
+    return launch()
