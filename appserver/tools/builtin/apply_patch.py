@@ -10,6 +10,7 @@ from pydantic import Field, PrivateAttr
 
 from appserver.protocol.items import FileChange, FileUpdateChange
 from appserver.support.clock import now_ms
+from appserver.support.disk import legible
 from appserver.tools.access import access, access_rules, readable
 from appserver.tools.approvals import Refused, approve
 from appserver.tools.call import Approval, HookView, ToolCall, ToolError, may_ask
@@ -85,7 +86,7 @@ async def apply_changes(host: Host, call: ToolCall, intents: list["Intent"], wor
     planned = await anyio.to_thread.run_sync(changes.plan, intents, cwd, may_read, abandon_on_cancel=True)
     paths = [edit.real_path for change in planned for edit in change.edits]
     rules = access_rules(settings.permissions, settings.cwd) if settings.permissions.sandboxed else {"/": "write"}
-    outside = [changes.legible(path) for path in paths if access(rules, path) != "write"]
+    outside = [legible(path) for path in paths if access(rules, path) != "write"]
     if outside and not may_ask(settings, "sandbox_approval"):
         raise ToolError(f"Refused: the sandbox does not let {outside[0]} be written, and approvals are off.")
     shown = await anyio.to_thread.run_sync(_shown, planned, host.provider.without_key, abandon_on_cancel=True)
@@ -126,8 +127,6 @@ def _keep_key(change: "Change", without_key: Callable[[str], str]) -> None:
 
 
 def _approval(call: ToolCall, cwd: str, paths: list[str], outside: list[str]) -> Approval:
-    from appserver.tools.patch.changes import legible
-
     reason = f"It writes outside the sandbox: {', '.join(outside)}" if outside else None
     params = {"itemId": call.id, "reason": reason, "grantRoot": None, "startedAtMs": now_ms()}
     action = {"type": "applyPatch", "cwd": cwd, "files": list(map(legible, paths))}

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Literal, NamedTuple
 
+from appserver.support.disk import State, legible, opened_folder, read_state, write_state
 from appserver.tools.call import ToolError
-from appserver.tools.patch.disk import State, read_for_change, swap
 from appserver.tools.patch.matching import patched
 from appserver.tools.patch.syntax import Kind, Section, parse_patch
+
+MAX_FILE = 32 << 20
 
 
 class Intent(NamedTuple):
@@ -67,8 +69,8 @@ def apply(changes: list[Change]) -> None:
     undo = contextlib.ExitStack()
     try:
         for path, before, after in (edit for change in changes for edit in change.edits):
-            swap(path, before, after, undo)
-            undo.callback(swap, path, after, before, contextlib.ExitStack())
+            _swap(path, before, after, undo)
+            undo.callback(_swap, path, after, before, contextlib.ExitStack())
     except OSError as error:
         fault = f"{legible(path)} could not be written: {error.strerror or error}."
         try:
@@ -85,9 +87,24 @@ def summary(changes: list[Change]) -> str:
     return "".join(lines)
 
 
-def legible(path: str) -> str:
-    """A file's name may be any bytes, and JSON takes only text."""
-    return os.fsencode(path).decode(errors="replace")
+def _swap(real_path: str, before: State | None, after: State | None, undo: contextlib.ExitStack) -> None:
+    parent, name = os.path.split(real_path)
+    with opened_folder(parent, on_made=partial(undo.callback, os.rmdir)) as folder:
+        found = _read(name, folder)
+        if (found and found.data) != (before and before.data):
+            raise OSError("it has changed since it was read")
+        if after is None:
+            os.unlink(name, dir_fd=folder)
+        else:
+            write_state(name, folder, after)
+
+
+def _read(name: str, folder: int | None = None) -> State | None:
+    """Raises OSError for a file that must be left alone. Renaming would get round its mode, and so would being root."""
+    found = read_state(name, MAX_FILE, folder)
+    if found and not found.is_link and not ((found.mode or 0) & 0o222 and os.access(name, os.W_OK, dir_fd=folder)):
+        raise OSError("it is read-only")
+    return found
 
 
 def _rewritten(section: Section, text: str) -> str:
@@ -103,7 +120,7 @@ def _plan(intent: Intent, cwd: str, readable: Callable[[str], bool]) -> Change:
     # A link is written through, but is itself what a delete or a move removes.
     target = os.path.realpath(path)
     entry = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-    before = read_for_change(entry if intent.kind == "delete" else target)
+    before = _read(entry if intent.kind == "delete" else target)
     if intent.kind in ("add", "write"):
         after = (before or State(b"", None))._replace(data=intent.rewrite("").encode())
         kind: Kind = "update" if intent.kind == "write" and before and before.text is not None else "add"
@@ -115,5 +132,5 @@ def _plan(intent: Intent, cwd: str, readable: Callable[[str], bool]) -> Change:
     after = before._replace(data=intent.rewrite(before.data.decode()).encode())
     if (destination := os.path.realpath(moved_to)) == target:
         return Change("update", name, path, None, [Edit(target, before, after)])
-    edits = [Edit(entry, read_for_change(entry), None), Edit(destination, read_for_change(destination), after)]
+    edits = [Edit(entry, _read(entry), None), Edit(destination, _read(destination), after)]
     return Change("update", name, path, moved_to, edits)

@@ -5,12 +5,13 @@ import hashlib
 import os
 import re
 import stat
+from collections.abc import Callable
 from functools import cache
 
 from appserver.protocol.items import MOVED, FileUpdateChange
+from appserver.support.disk import State, legible
 from appserver.tools.patch.alignment import shared_runs
-from appserver.tools.patch.changes import Change, legible
-from appserver.tools.patch.disk import State
+from appserver.tools.patch.changes import Change
 from appserver.tools.patch.matching import split_lines
 
 
@@ -32,6 +33,7 @@ class TurnDiff:
 
     def __init__(self, root: str) -> None:
         self._root = os.path.realpath(root)
+        self._paths: dict[str, str] = {}  # The real path for each name in the diff.
         self._first: dict[str, State | None] = {}
         self._last: dict[str, State | None] = {}
         self._moves: dict[str, str] = {}  # Where a moved file is now, and where it began.
@@ -41,13 +43,19 @@ class TurnDiff:
         for change in changes:
             for path, before, after in change.edits:
                 name = self._name(path)
+                self._paths[name] = path
                 self._first.setdefault(name, before)
                 self._last[name] = after
             if change.moved_to:
                 source, destination = (self._name(edit.real_path) for edit in change.edits)
                 self._moves[destination] = self._moves.pop(source, source)
-        renamed = {old: new for new, old in self._moves.items() if self._is_rename(old, new)}
-        pairs = [(old, renamed.get(old, old)) for old in sorted(self._first.keys() - renamed.values())]
+        return self.text()
+
+    def text(self, shown_elsewhere: Callable[[str], bool] = lambda real_path: False) -> str:
+        wanted = {name for name, path in self._paths.items() if not shown_elsewhere(path)}
+        moves = {new: old for new, old in self._moves.items() if {old, new} <= wanted}
+        renamed = {old: new for new, old in moves.items() if self._is_rename(old, new)}
+        pairs = [(old, renamed.get(old, old)) for old in sorted(wanted.difference(renamed.values()))]
         return "".join(self._entry(old, new, self._first[old], self._last[new]) for old, new in pairs)
 
     def _name(self, path: str) -> str:

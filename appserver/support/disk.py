@@ -1,13 +1,12 @@
-"""Reading and replacing one file, without following a link on the way."""
+"""Reading and replacing one of the user's files, without following a link on the way."""
 
 import contextlib
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-MAX_FILE = 32 << 20
 # Why a file that may be written cannot be replaced: its folder is read-only, or it is mounted by itself.
 _IRREPLACEABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY, errno.EXDEV)
 
@@ -32,52 +31,42 @@ class State(NamedTuple):
             return None
 
 
-def read_for_change(name: str, folder: int | None = None) -> State | None:
-    """Raises OSError for a file that must be left alone."""
+def read_state(name: str, limit: int, folder: int | None = None) -> State | None:
+    """Raises OSError for anything but a link or a regular file of at most `limit` bytes."""
     try:
         found = os.lstat(name, dir_fd=folder)
     except FileNotFoundError:
         return None
     if stat.S_ISLNK(found.st_mode):
         return State(os.fsencode(os.readlink(name, dir_fd=folder)), found.st_mode)
-    if not stat.S_ISREG(found.st_mode) or found.st_size > MAX_FILE:
-        raise OSError(f"it is not a regular file of at most {MAX_FILE >> 20} MiB")
-    # Renaming would get round the file's mode, and so would being root.
-    if not found.st_mode & 0o222 or not os.access(name, os.W_OK, dir_fd=folder):
-        raise OSError("it is read-only")
-    with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+    if not stat.S_ISREG(found.st_mode) or found.st_size > limit:
+        raise OSError(f"it is not a regular file of at most {limit >> 20} MiB")
+    with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb", buffering=0) as file:
         return State(file.read(), found.st_mode, (found.st_uid, found.st_gid))
 
 
-def swap(real_path: str, before: State | None, after: State | None, undo: contextlib.ExitStack) -> None:
-    """Put `after` in the place of `before`. `undo` is told how to remove the folders that this makes."""
-    name = os.path.basename(real_path)
-    with _folder(real_path, undo) as folder:
-        found = read_for_change(name, folder)
-        if (found and found.data) != (before and before.data):
-            raise OSError("it has changed since it was read")
-        if after is None:
-            os.unlink(name, dir_fd=folder)
-            return
-        try:
-            _replace(name, folder, after)
-        except OSError as error:
-            if error.errno not in _IRREPLACEABLE or not found or found.is_link or after.is_link:
-                raise
-            _overwrite(name, folder, after.data)
+def write_state(name: str, folder: int, state: State, draft: str | None = None) -> None:
+    """`draft` names the temporary file, for a caller who will look for it after a kill."""
+    try:
+        _replace(name, folder, state, draft or f".{os.urandom(6).hex()}.tmp")
+    except OSError as error:
+        if error.errno not in _IRREPLACEABLE or state.is_link or not _is_file(name, folder):
+            raise
+        _overwrite(name, folder, state.data)
 
 
 @contextlib.contextmanager
-def _folder(real_path: str, undo: contextlib.ExitStack) -> Iterator[int]:
-    """The file's folder, made if need be. No link is followed: a command may have swapped one in since the check."""
+def opened_folder(real_path: str, on_made: Callable[[str], object] | None = None) -> Iterator[int]:
+    """No link is followed: a command may have swapped one in. With `on_made`, missing folders are made."""
     flags = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
     fd, reached = os.open("/", flags), ""
     try:
-        for name in filter(None, os.path.dirname(real_path).split("/")):
+        for name in filter(None, real_path.split("/")):
             reached += "/" + name
-            with contextlib.suppress(FileExistsError):
-                os.mkdir(name, dir_fd=fd)
-                undo.callback(os.rmdir, reached)
+            if on_made:
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=fd)
+                    on_made(reached)
             parent, fd = fd, os.open(name, flags, dir_fd=fd)
             os.close(parent)
         yield fd
@@ -85,9 +74,20 @@ def _folder(real_path: str, undo: contextlib.ExitStack) -> Iterator[int]:
         os.close(fd)
 
 
-def _replace(name: str, folder: int, state: State) -> None:
+def legible(path: str) -> str:
+    """A file's name may be any bytes, and JSON takes only text."""
+    return os.fsencode(path).decode(errors="replace")
+
+
+def _is_file(name: str, folder: int) -> bool:
+    try:
+        return stat.S_ISREG(os.lstat(name, dir_fd=folder).st_mode)
+    except FileNotFoundError:
+        return False
+
+
+def _replace(name: str, folder: int, state: State, draft: str) -> None:
     """By renaming, so that a full disk leaves the old file whole and a hard link carries nothing out of the sandbox."""
-    draft = f".{os.urandom(6).hex()}.tmp"
     try:
         if state.is_link:
             os.symlink(state.data, draft, dir_fd=folder)
