@@ -89,7 +89,7 @@ def summary(changes: list[Change]) -> str:
 
 def _swap(real_path: str, before: State | None, after: State | None, undo: contextlib.ExitStack) -> None:
     parent, name = os.path.split(real_path)
-    with opened_folder(parent, on_made=partial(undo.callback, os.rmdir)) as folder:
+    with opened_folder(parent, on_made=lambda made: undo.callback(os.rmdir, made)) as folder:
         found = _read(name, folder)
         if (found and found.data) != (before and before.data):
             raise OSError("it has changed since it was read")
