@@ -80,8 +80,8 @@ class Terminal:
             view.paragraph(("Approval needed:", "bold yellow"))
             for text in filter(None, (approval.params.get("reason"), approval.description)):
                 view.line(text)
-            for change in approval.params.get("changes", ()):
-                view.change(change)
+            if approval.kind == "fileChange":
+                view.patch(approval.params["itemId"], approval.params["changes"])
             view.line(("Allow?", "bold yellow"), " [y]es, [a]lways in this thread, [N]o: ", end="")
             line = ""
             try:

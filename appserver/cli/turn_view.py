@@ -35,6 +35,7 @@ class TurnView:
         self._last_announced: str | None = None  # The item whose headline is the last thing on the screen.
         self._started = self._last_written = time.monotonic()
         self._may_spin = True
+        self._shown_patches: set[str] = set()
         self.total: Json | None = None  # The thread's token counts.
 
     def show(self, event: Event) -> None:
@@ -77,18 +78,15 @@ class TurnView:
         took = f" · {time.monotonic() - self._started:.1f}s" if self._screen.interactive else ""
         self.paragraph((f"tokens used: {token_summary(counts)}{took}", "dim"))
 
-    def change(self, change: Json, limit: int | None = None) -> None:
-        """One file of a patch. That of a new or a deleted file holds its text and no marks."""
-        style = {"add": "green", "delete": "red"}.get(change["kind"]["type"])
-        lines = change["diff"].rstrip("\n").split("\n") if change["diff"] else []
-        margin = MARGIN if self._screen.interactive else ""
-        if style:
-            for line in lines[:limit]:
-                self._screen.line(margin, (line, style))
-        elif lines:
-            self._screen.diff("\n".join(lines[:limit]), margin)
-        if limit and len(lines) > limit:
-            self._screen.line(margin, (f"… {len(lines) - limit:,} more lines", "dim"))
+    def patch(self, item_id: str, changes: list[Json], limit: int | None = None) -> None:
+        """Its diffs, of at most `limit` lines each. A patch that was shown for approval is not shown again."""
+        if item_id in self._shown_patches:
+            return
+        self._shown_patches.add(item_id)
+        for change in changes:
+            if len(changes) > 1:
+                self._screen.line("  ", (_near(change["path"]), "bold"))
+            self._change(change, limit)
         self.note_writing(mid_line=False)
 
     def note_writing(self, mid_line: bool) -> None:
@@ -136,17 +134,31 @@ class TurnView:
     def _result(self, item: Json) -> None:
         problem = setback(item)
         title = "".join(_title(item))
+        under_title = self._last_announced == item["id"]  # Calls may run side by side.
         if self._with_output and item["type"] == "fileChange" and not problem:
-            for change in item["changes"]:
-                if len(item["changes"]) > 1:
-                    self.line("  ", (_near(change["path"]), "bold"))
-                self.change(change, DIFF_LINES if self._screen.interactive else None)
+            self.patch(item["id"], item["changes"], DIFF_LINES if self._screen.interactive else None)
         elif self._with_output and item["type"] != "fileChange" and (output := outcome(item).rstrip()):
-            if self._last_announced != item["id"]:  # Calls may run side by side.
-                self.paragraph((f"{title} gave:", "dim"))
+            if not under_title:
+                self.paragraph((f"Output of {title}", "dim"))
             self._output(output.split("\n"))
-        if problem:
+            under_title = True
+        if problem and under_title and self._screen.interactive:
+            self.line("  ", (problem, "red"))
+        elif problem:
             self.line((problem, "red"), (f" {title}", "dim"))
+
+    def _change(self, change: Json, limit: int | None) -> None:
+        """The diff of a new or a deleted file is its text, with no marks."""
+        style = {"add": "green", "delete": "red"}.get(change["kind"]["type"])
+        lines = change["diff"].rstrip("\n").split("\n") if change["diff"] else []
+        margin = MARGIN if self._screen.interactive else ""
+        if style:
+            for line in lines[:limit]:
+                self._screen.line(margin, (line, style))
+        elif lines:
+            self._screen.diff("\n".join(lines[:limit]), margin)
+        if limit and len(lines) > limit:
+            self._screen.line(margin, (f"… {len(lines) - limit:,} more lines", "dim"))
 
     def _output(self, lines: list[str]) -> None:
         if not self._screen.interactive:
