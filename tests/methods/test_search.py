@@ -1,7 +1,12 @@
 """`fuzzyFileSearch`."""
 
+import os
+import random
+import subprocess
+
+from appserver.support.unignored import walk
 from tests.support.steps import refusal
-from tests.support.tools import write
+from tests.support.tools import git, write
 
 
 def test_search_obeys_nested_ignore_files_and_ranks_names_first(rig, client):
@@ -31,3 +36,51 @@ def test_a_session_reports_on_its_latest_query_until_it_is_stopped(rig, client):
     assert (last["query"], [file["path"] for file in last["files"]]) == ("apr", ["apricot"])
     assert client.events("fuzzyFileSearch/sessionCompleted")
     assert "not found" in refusal(client, "fuzzyFileSearch/sessionUpdate", sessionId="s", query="a")[1]
+
+
+def test_any_name_that_json_can_carry_is_found_and_the_best_of_thousands_comes_first(rig, client):
+    odd = ["note\u202fAM", "note\nline", "note[1]"]
+    crowd = [f"n/o/t/e{number}" for number in range(1500)]
+    write(rig.workspace, dict.fromkeys([*odd, *crowd, "z/z/z/z/note", os.fsdecode(b"note\xe9/note")], ""))
+    os.mkfifo(rig.workspace / ".gitignore")
+    asked = {"roots": [str(rig.workspace)], "cancellationToken": "typing"}
+    superseded = client.send("fuzzyFileSearch", query="n", **asked)
+    found = client.ask("fuzzyFileSearch", query="note", **asked)["files"]
+    assert {file["path"] for file in found[:4]} == {*odd, "z/z/z/z/note"}
+    assert len(client.result(superseded)["files"]) in (0, 50)
+
+
+def files_under(root, **limit):
+    tree = walk(str(root), lambda: None, **limit)
+    return {folder + name for folder, names in tree.names.items() for name in names} - tree.folders, tree.whole
+
+
+def test_a_walk_that_reaches_its_limit_says_so(tmp_path):
+    write(tmp_path, dict.fromkeys(["a", "b", "deep/c"], ""))
+    assert files_under(tmp_path, limit=2) == ({"a", "b"}, False)
+    assert files_under(tmp_path) == ({"a", "b", "deep/c"}, True)
+
+
+def test_random_ignore_files_hide_what_git_hides(tmp_path):
+    names = ["a", "b.c", "x.log", "#h", "!n", "s ", "*"]
+    paths = [folder + name for folder in ("", "d/", "d/e/", "e.c/", "e.c/d/", "d/e/d/") for name in names]
+    write(tmp_path, dict.fromkeys(paths, ""))
+    git(tmp_path, "init", "-q")
+    segments = ["a", "d", "e", "*", "**", "*.c", "*.lo?", "[ab]*", "[^a]", "[!d]", "?.c", "e.c", "x.*"]
+    segments += ["\\#h", "\\!n", "\\*", "#h", "s\\ ", "a  "]
+    chance = random.Random(7)
+
+    def pattern():
+        body = "/".join(chance.choices(segments, k=chance.choice([1, 1, 2, 3])))
+        return chance.choice(["", "", "!"]) + chance.choice(["", "", "/"]) + body + chance.choice(["", "", "/"])
+
+    for _ in range(150):
+        rules = {
+            file: "\n".join(pattern() for _ in range(5)) for file in (".gitignore", "d/.gitignore", ".git/info/exclude")
+        }
+        write(tmp_path, rules)
+        command = ["git", "-c", "core.excludesFile=/dev/null", "ls-files", "-oz", "--exclude-standard"]
+        kept = set(subprocess.check_output(command, cwd=tmp_path, text=True).split("\0")[:-1])
+        assert files_under(tmp_path)[0] == kept, rules
+        if below := {path.removeprefix("d/e/") for path in kept if path.startswith("d/e/")}:
+            assert files_under(tmp_path / "d" / "e")[0] == below, rules
