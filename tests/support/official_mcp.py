@@ -1,18 +1,25 @@
 """An MCP server built with the official package. With no argument it serves stdio.
 
 Given a listening descriptor, it serves streamable HTTP to the bearer of `sesame`: at /sse, /json and /stateless/.
+At /modern, and on stdio with the argument `modern`, it refuses `initialize`, and so speaks only revision 2026-07-28.
 """
 
+import base64
 import contextlib
+import json
 import os
 import socket
 import sys
 from pathlib import Path
+from typing import Annotated
 
 import anyio
 from mcp.server.mcpserver import Context, Image, MCPServer
-from mcp.types import ToolAnnotations
-from pydantic import BaseModel
+from mcp.types import ElicitRequest, ElicitRequestFormParams, InputRequiredResult, ToolAnnotations
+from pydantic import BaseModel, Field
+
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
+ONLY_MODERN = {"code": -32022, "message": "Unsupported", "data": {"supported": ["2026-07-28"], "requested": "?"}}
 
 
 class Colour(BaseModel):
@@ -34,7 +41,7 @@ def build():
 
     @harmless
     def picture():
-        return ["a picture", Image(data=b"\x89PNG\r\n\x1a\n", format="png")]
+        return ["a picture", Image(data=base64.b64decode(PIXEL), format="png")]
 
     @harmless
     def whoami(ctx: Context):
@@ -45,6 +52,17 @@ def build():
         if aside:  # Tied to no request, so over HTTP it travels on the stream that a GET opens.
             return (await ctx.session.elicit_form("Which colour?", Colour.model_json_schema())).model_dump_json()
         return (await ctx.elicit("Which colour?", Colour)).model_dump_json()
+
+    @harmless
+    async def ask_in_result(ctx: Context) -> str | InputRequiredResult:
+        if ctx.input_responses:
+            return f"{ctx.request_state} {ctx.input_responses['q'].content['colour']}"
+        form = ElicitRequestFormParams(message="Which colour?", requested_schema=Colour.model_json_schema())
+        return InputRequiredResult(input_requests={"q": ElicitRequest(params=form)}, request_state="chosen:")
+
+    @harmless
+    def routed(region: Annotated[str, Field(json_schema_extra={"x-mcp-header": "Region"})]):
+        return f"in {region}"
 
     @harmless
     async def hang(marker: str):
@@ -58,6 +76,11 @@ def build():
     async def grow(ctx: Context):
         server.add_tool(lambda: "new", name="grown")
         await ctx.session.send_tool_list_changed()
+        await ctx.notify_tools_changed()
+
+    @harmless
+    def grow_quietly():
+        server.add_tool(lambda: "new", name="unannounced")
 
     @harmless
     def die():
@@ -75,13 +98,21 @@ def build():
     return server
 
 
+def refusal(request_id):
+    return json.dumps({"jsonrpc": "2.0", "id": request_id, "error": ONLY_MODERN})
+
+
 async def serve_http(listener):
     import uvicorn
 
     options = {"/sse": {}, "/json": {"json_response": True}, "/stateless/": {"stateless_http": True}}
+    options["/modern"] = {}
     apps = {path: build().streamable_http_app(streamable_http_path=path, **given) for path, given in options.items()}
 
     async def guarded(scope, receive, send):
+        if scope["path"] == "/modern" and (b"mcp-protocol-version", b"2026-07-28") not in scope["headers"]:
+            await send({"type": "http.response.start", "status": 400})
+            return await send({"type": "http.response.body", "body": refusal(None).encode()})
         if (b"authorization", b"Bearer sesame") in scope["headers"]:
             return await apps.get(scope["path"], apps["/stateless/"])(scope, receive, send)
         await send({"type": "http.response.start", "status": 401})
@@ -94,7 +125,10 @@ async def serve_http(listener):
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
+    if sys.argv[1:] == ["modern"]:
+        print(refusal(json.loads(sys.stdin.buffer.raw.readline())["id"]), flush=True)
+        build().run()
+    elif sys.argv[1:]:
         anyio.run(serve_http, socket.socket(fileno=int(sys.argv[1])))
     else:
         build().run()

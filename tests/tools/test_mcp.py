@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.asking import IMAGE
 from tests.support.rig import call, response
 from tests.support.steps import answer, finished, function, offered, outputs, refusal, running, soon, told
 from tests.support.tools import ELICIT, perform, with_env
@@ -44,8 +45,8 @@ def url():
 def start(rig, monkeypatch, request):
     def start(transport, more="", base=None):
         with_env(rig, monkeypatch, TOKEN="sesame")
-        where = STDIO
-        if transport != "stdio":
+        where = STDIO.replace('"]', '", "modern"]') if transport == "modern-stdio" else STDIO
+        if "stdio" not in transport:
             where = f'url = "{base or request.getfixturevalue("url")}/{transport}"\nbearer_token_env_var = "TOKEN"'
         rig.configure(tables=f"[mcp_servers.the-one]\n{where}\nrequired = true\n{more}")
         client = rig.start()
@@ -83,7 +84,7 @@ def as_its_client(url, method, session):
         return error.code
 
 
-@pytest.mark.parametrize("transport", ["stdio", "sse", "json", "stateless"])
+@pytest.mark.parametrize("transport", ["stdio", "sse", "json", "stateless", "modern"])
 def test_tools_and_resources_work_over_every_transport(rig, start, transport):
     client, thread = start(transport, 'disabled_tools = ["die"]')
     assert perform(rig, client, thread, use("add", a=2, b=3)).endswith('Output:\n{"total":5}')
@@ -96,7 +97,7 @@ def test_tools_and_resources_work_over_every_transport(rig, start, transport):
     perform(rig, client, thread, use("add", a="two"))
     perform(rig, client, thread, use("picture"))
     image = outputs(rig.model.requests[-1])[-1]["output"][-1]
-    assert image == {"type": "input_image", "image_url": "data:image/png;base64,iVBORw0KGgo="}
+    assert image == IMAGE
     shown = [(item["server"], item["status"], bool(item["result"])) for item in finished(client, "mcpToolCall")]
     assert shown == [("the-one", "completed", True), ("the-one", "failed", True), ("the-one", "completed", True)]
 
@@ -145,6 +146,25 @@ def test_questions_cancellations_and_new_tools_pass_both_ways(rig, start, transp
     assert "grown" in offered(offered(rig.model.requests[-1])["mcp__the_one"])
 
 
+@pytest.mark.parametrize("transport", ["modern", "modern-stdio"])
+def test_a_stateless_server_gets_answers_headers_and_cancellations_and_tells_of_new_tools(rig, start, transport):
+    client, thread = start(transport)
+    asking = client.send("mcpServer/tool/call", threadId=thread, server="the-one", tool="ask_in_result")
+    answer(client, ELICIT, action="accept", content={"colour": "teal"})
+    assert client.result(asking)["content"][0]["text"] == "chosen: teal"
+    for region in ("west", " Zürich\n", "=?base64?YQ==?="):  # The server holds the header to the body.
+        assert directly(client, thread, "routed", region=region) == f"in {region}"
+
+    rig.model.will(use("hang", marker=str(marker := rig.root / "marker")))
+    turn = client.begin(thread, "go")
+    assert holds(marker, "started")
+    client.ask("turn/interrupt", threadId=thread, turnId=turn["id"])
+    assert holds(marker, "cancelled")
+
+    directly(client, thread, "grow")
+    assert soon(lambda: "grown" in status(client, thread)["tools"], 20)
+
+
 def test_a_call_times_out_and_is_cancelled_but_not_while_a_person_thinks(rig, start):
     client, thread = start("sse", "tool_timeout_sec = 3")
     other = client.thread(approvalPolicy="on-request")
@@ -161,10 +181,11 @@ def test_a_session_is_kept_renewed_once_when_forgotten_and_ended_with_the_thread
     client, thread = start("json")
     first = directly(client, thread, "whoami")
     assert directly(client, thread, "whoami") == first
+    directly(client, thread, "grow_quietly")
     assert as_its_client(f"{url}/json", "DELETE", first) == 200
     asked = [client.send("mcpServer/tool/call", threadId=thread, server="the-one", tool="whoami") for _ in range(3)]
     [second] = {client.result(request)["content"][0]["text"] for request in asked}
-    assert second != first
+    assert second != first and soon(lambda: "unannounced" in status(client, thread)["tools"], 20)
     client.close()
     assert soon(lambda: as_its_client(f"{url}/json", "GET", second) == 404)
 
@@ -215,13 +236,14 @@ def test_an_http_server_that_dies_fails_its_calls_and_no_more(rig, start):
 
 def test_each_way_of_not_starting_is_named_and_holds_up_no_turn(rig, url):
     causes = {
-        f'url = "{url}/sse"': "HTTP 401; check `bearer_token_env_var`",
+        f'url = "{url}/sse"': "HTTP 401; log in with `appserver mcp login s0`, or set `bearer_token_env_var`",
         f'url = "{url}/sse"\nbearer_token_env_var = "UNSET"': "UNSET",
         'url = "nonsense"': "the connection failed",
         'command = "no-such-program"': "no-such-program",
         'command = "sleep"\nargs = ["600"]\nstartup_timeout_sec = 0.1': "startup_timeout_sec",
         'command = "sleep"\nargs = ["600"]\nstartup_timeout_ms = 100': "not ready in time",
         'command = "sh"\nargs = ["-c", "echo $CODEX_HOME >&2"]\nenv_vars = [{ name = "CODEX_HOME" }]': str(rig.home),
+        'command = "cat"\nenvironment_id = "cloud"': "`environment_id`",
         "": "either `command` or `url`",
     }
     tables = "".join(f"[mcp_servers.s{number}]\n{table}\n" for number, table in enumerate(causes))

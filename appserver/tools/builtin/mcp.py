@@ -6,17 +6,19 @@ import zlib
 from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
+import anyio.to_thread
+
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import McpToolCall
 from appserver.support.clock import now_ms
-from appserver.support.images import image_part
 from appserver.support.jsons import Json, to_text, without_nulls
 from appserver.support.tasks import gather
 from appserver.tools.approvals import approve
 from appserver.tools.budget import fitted
 from appserver.tools.call import Approval, Output, Report, ToolCall, ToolError, may_ask
 from appserver.tools.host import Host
-from appserver.tools.mcp.server import Server
+from appserver.tools.mcp.content import resource_parts, tool_parts
+from appserver.tools.mcp.server import McpServer
 from appserver.tools.schemas import parameters
 from appserver.tools.tool import Offer, Tool, function_spec
 
@@ -27,19 +29,24 @@ def mcp_offers(host: Host) -> Iterator[Offer]:
     servers = [server for server in host.tool_state.servers.values() if server.status == "connected"]
     namespaces: set[str] = set()
     for server in servers:
+        if "direct" in server.config.omit_tools_from:  # We have no other way to offer a tool.
+            continue
         namespace = _fit(f"mcp__{server.name}", MAX_NAMESPACE, namespaces)
         names = set[str]()
-        about = server.instructions or f"Tools of the {server.name} MCP server."
+        about = server.session.instructions or f"Tools of the {server.name} MCP server."
         for name, tool in server.tools.items():
             shown = _fit(name, MAX_PAIR - len(namespace), names)
             spec = function_spec(shown, str(tool.get("description") or ""), parameters(tool.get("inputSchema")))
-            yield Offer(spec, CallTool(server, name).prepare, (namespace, about))
+            action = CallTool(server, name, exclusive=not server.config.supports_parallel_tool_calls)
+            yield Offer(spec, action.prepare, (namespace, about))
     if servers:
         yield from filter(None, (tool.offer(host) for tool in (ListResources, ListTemplates, ReadResource)))
 
 
 class CallTool(NamedTuple):
-    server: Server
+    """Runs one tool of a server for the model, once any approval that it needs has been given."""
+
+    server: McpServer
     tool: str
     exclusive: bool = False
 
@@ -55,9 +62,10 @@ class CallTool(NamedTuple):
             result = await self.server.call_tool(self.tool, call.arguments)
             item["result"] = {key: result.get(key) for key in ("content", "structuredContent", "_meta")}
             item["status"] = "failed" if result.get("isError") else "completed"
-        structured = result.get("structuredContent")
-        parts = [{"text": to_text(structured)}] if structured else list(map(_to_model, result["content"]))
         header = f"Wall time: {(now_ms() - began) / 1000:.4f} seconds\nOutput:"
+        own = self.server.config.tools.get(self.tool)
+        limit = own.output_token_limit if own else None
+        parts = await anyio.to_thread.run_sync(tool_parts, result, limit, abandon_on_cancel=True)
         if len(parts) == 1 and "text" in parts[0]:
             header += "\n" + parts.pop()["text"]
         return Report(fitted(host, [{"text": header}, *parts]), call, result)
@@ -106,7 +114,7 @@ class ListResources(Tool):
     async def run(self, host: Host, call: ToolCall) -> Output:
         method, key = self.listed
 
-        async def everything(server: Server) -> list[Json]:
+        async def everything(server: McpServer) -> list[Json]:
             with contextlib.suppress(RpcError):
                 return [entry | {"server": server.name} for entry in await server.listing(method, key)]
             return []
@@ -115,9 +123,9 @@ class ListResources(Tool):
             if self.server:
                 result = await _named(host, self.server).request(method, without_nulls({"cursor": self.cursor}))
             else:
-                servers = [server for server in host.tool_state.servers.values() if "resources" in server.capabilities]
+                servers = [server for server in host.tool_state.servers.values() if _has_resources(server)]
                 result = {key: [entry for entries in await gather(everything, servers) for entry in entries]}
-            return _as_text(host, item, result)
+            return fitted(host, _record(item, result))
 
 
 class ListTemplates(ListResources):
@@ -137,7 +145,9 @@ class ReadResource(Tool):
 
     async def run(self, host: Host, call: ToolCall) -> Output:
         with _shown(host, call, self.server, self.name, True) as item:
-            return _as_text(host, item, await _named(host, self.server).request("resources/read", {"uri": self.uri}))
+            result = await _named(host, self.server).request("resources/read", {"uri": self.uri})
+            _record(item, result)
+        return fitted(host, await anyio.to_thread.run_sync(resource_parts, result, abandon_on_cancel=True))
 
 
 @contextlib.contextmanager
@@ -169,28 +179,22 @@ def _shown(host: Host, call: ToolCall, server: str, tool: str, read_only: bool |
         host.stage.complete(item)
 
 
-def _named(host: Host, name: str) -> Server:
+def _named(host: Host, name: str) -> McpServer:
     if name not in host.tool_state.servers:
         raise ToolError(f"There is no MCP server `{name}`. The servers are: {', '.join(host.tool_state.servers)}.")
     return host.tool_state.servers[name]
 
 
-def _as_text(host: Host, item: McpToolCall, result: Json) -> Output:
+def _has_resources(server: McpServer) -> bool:
+    return "resources" in server.session.capabilities
+
+
+def _record(item: McpToolCall, result: Json) -> list[Json]:
+    """Complete the item with the result as text, and return that content."""
     content = [{"type": "text", "text": to_text(result)}]
     item["status"] = "completed"
     item["result"] = {"content": content, "structuredContent": None, "_meta": None}
-    return fitted(host, content)
-
-
-def _to_model(part: Json) -> Json:
-    match part:
-        case {"type": "text", "text": str(text)}:
-            return {"text": text}
-        case {"type": "image", "data": str(data)}:
-            return image_part(data)
-        case {"type": "audio"}:
-            return {"text": "(audio, which cannot be passed on)"}
-    return {"text": to_text(part)}
+    return content
 
 
 def _fit(name: str, limit: int, taken: set[str]) -> str:

@@ -1,7 +1,6 @@
 """JSON-RPC with an MCP server: requests in both directions, their time-outs and their cancellation."""
 
 import contextlib
-import itertools
 import math
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
@@ -12,43 +11,45 @@ from anyio.abc import TaskGroup
 
 from appserver.protocol.errors import METHOD_NOT_FOUND
 from appserver.rpc.messages import Notification, Request, Response, decode
+from appserver.rpc.pending import Pending, PendingRequests
 from appserver.support.jsons import Json
-from appserver.tools.mcp.transport import Transport
+from appserver.tools.mcp import stateless
+from appserver.tools.mcp.transport import TOO_LONG, McpTransport
 
 LINGER_SECONDS = 1  # For the stream that has brought an answer to end, so that its connection can be used again.
 
 
 @dataclass
-class Pending:
+class RequestState:
+    """What we keep with a request until the server answers it."""
+
+    method: str
+    timed: bool
     timer: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     sending: anyio.CancelScope = field(default_factory=anyio.CancelScope)
-    over: anyio.Event = field(default_factory=anyio.Event)
-    outcome: Response | OSError | None = None
-
-    def resolve(self, outcome: Response | OSError) -> None:
-        if not self.over.is_set():
-            self.outcome = outcome
-            self.over.set()
+    maybe_dropped: bool = False  # A message that was too long to read came while it waited.
 
 
-class Exchange:
+class McpExchange:
+    """Matches a server's answers to our requests, and answers the server's own."""
+
     def __init__(
         self,
         seconds: float,
         over_http: bool,
         elicit: Callable[[Json], Awaitable[Json]],
-        on_new_tools: Callable[[], Coroutine[Any, Any, None]],
+        on_new_tools: Callable[[], None],
     ) -> None:
         self._seconds = seconds
         self._over_http = over_http
         self._elicit = elicit
         self._on_new_tools = on_new_tools
-        self._link: tuple[Transport, TaskGroup] | None = None
-        self._ids = itertools.count()
-        self._pending: dict[object, Pending] = {}
+        self._link: tuple[McpTransport, TaskGroup] | None = None
+        self._pending = PendingRequests[RequestState]()
         self._eliciting: dict[object, anyio.CancelScope] = {}
+        self._dropped = 0  # Messages that were too long, and whose requests are not yet known.
 
-    def open(self, transport: Transport, tasks: TaskGroup) -> None:
+    def open(self, transport: McpTransport, tasks: TaskGroup) -> None:
         self._link = transport, tasks
 
     def detach(self) -> None:
@@ -56,42 +57,46 @@ class Exchange:
         self._link = None
 
     def close(self) -> None:
-        for pending in self._pending.values():
+        for pending in self._pending:
             pending.resolve(OSError("it was stopped"))
 
-    async def ask(self, method: str, params: Json, timed: bool) -> Response:
-        """Raises OSError."""
+    async def ask(self, method: str, params: Json, timed: bool, headers: dict[str, str] | None = None) -> Response:
+        """Raises OSError. `headers` are given for a request of the stateless revision."""
         if not self._link:
             raise OSError("it was stopped")
-        request_id, pending = next(self._ids), Pending()
-        self._pending[request_id] = pending
+        pending = self._pending.add(state := RequestState(method, timed))
         # In a task of its own, since a caller that is cancelled must not leave half a line in a pipe.
-        self._soon(self._deliver, pending, {"id": request_id, "method": method, "params": params})
-        if timed:
-            self._wind(pending)
+        self._soon(self._deliver, pending, {"id": pending.id, "method": method, "params": params}, headers or {})
+        self._wind(pending)
         try:
-            with pending.timer:
-                await pending.over.wait()
+            with state.timer:
+                return await pending.response()
+            raise OSError(f"it timed out after {self._seconds:g} s")
         finally:
-            del self._pending[request_id]
+            self._pending.forget(pending)
             if self._over_http:
-                pending.sending.deadline = anyio.current_time() + LINGER_SECONDS
-            if not pending.outcome and method != "initialize":
-                self._soon(self.tell, {"method": "notifications/cancelled", "params": {"requestId": request_id}})
-                for question in () if self._pending else self._eliciting.values():
-                    question.cancel()  # No call is left that could use the answer.
-        if isinstance(pending.outcome, Response):
-            return pending.outcome
-        raise pending.outcome or OSError(f"it timed out after {self._seconds:g} s")
+                state.sending.deadline = anyio.current_time() + LINGER_SECONDS
+            if pending.outcome is None:
+                self._abandon(pending, by_hanging_up=self._over_http and headers is not None)
 
     async def tell(self, message: Json) -> None:
         with contextlib.suppress(OSError), anyio.move_on_after(self._seconds if self._over_http else None):
-            await self._send(message)
+            await self._send(message, {})
 
-    def receive(self, line: bytes) -> None:
+    def receive(self, line: bytes | None) -> None:
+        if line is None:
+            self._dropped += 1
+            for pending in self._calls():
+                pending.about.maybe_dropped = True
+        else:
+            self._take(line)
+        if self._dropped:
+            self._fail_dropped()
+
+    def _take(self, line: bytes) -> None:
         match message := decode(line):
-            case Response() if pending := self._pending.get(message.id):
-                pending.resolve(message)
+            case Response():
+                self._pending.resolve(message)
             case Request(request_id, "elicitation/create", dict(params)):
                 self._eliciting[request_id] = anyio.CancelScope()
                 self._soon(self._relay, request_id, params, self._eliciting[request_id])
@@ -103,20 +108,43 @@ class Exchange:
             case Notification("notifications/cancelled", {"requestId": int(key) | str(key)}) if key in self._eliciting:
                 self._eliciting[key].cancel()
             case Notification("notifications/tools/list_changed"):
-                self._soon(self._on_new_tools)
+                self._on_new_tools()
+
+    def _calls(self) -> list[Pending[RequestState]]:
+        """The requests that are owed an answer soon, which a subscription is not."""
+        return [one for one in self._pending if one.outcome is None and one.about.method != stateless.LISTEN]
+
+    def _fail_dropped(self) -> None:
+        """A dropped message's id is lost with it. Its request is the one left when the others have been answered."""
+        suspects = [pending for pending in self._calls() if pending.about.maybe_dropped]
+        if len(suspects) <= self._dropped:
+            self._dropped = 0
+            for pending in suspects:
+                pending.resolve(OSError(TOO_LONG))
+
+    def _abandon(self, pending: Pending[RequestState], by_hanging_up: bool) -> None:
+        if by_hanging_up:
+            pending.about.sending.cancel()
+        elif pending.about.method != "initialize":
+            self._soon(self.tell, {"method": "notifications/cancelled", "params": {"requestId": pending.id}})
+        if pending.about.maybe_dropped:
+            self._dropped = max(0, self._dropped - 1)
+        if not self._calls():
+            for question in self._eliciting.values():
+                question.cancel()  # No call is left that could use the answer.
 
     def _soon(self, work: Callable[..., Coroutine[Any, Any, None]], *arguments: object) -> None:
         if self._link:
             self._link[1].start_soon(work, *arguments)
 
-    async def _send(self, message: Json) -> None:
+    async def _send(self, message: Json, headers: dict[str, str]) -> None:
         if self._link:
-            await self._link[0].send({"jsonrpc": "2.0", **message})
+            await self._link[0].send({"jsonrpc": "2.0", **message}, headers)
 
-    async def _deliver(self, pending: Pending, message: Json) -> None:
+    async def _deliver(self, pending: Pending[RequestState], message: Json, headers: dict[str, str]) -> None:
         try:
-            with pending.sending:
-                await self._send(message)
+            with pending.about.sending:
+                await self._send(message, headers)
             if self._over_http:  # The answer has come with the POST, or never will.
                 pending.resolve(OSError("it gave no answer"))
         except OSError as error:
@@ -124,14 +152,16 @@ class Exchange:
 
     async def _relay(self, request_id: object, params: Json, scope: anyio.CancelScope) -> None:
         answer = {"action": "cancel"}
-        self._wind(*self._pending.values())
+        self._wind(*self._pending)
         with scope:
             answer = await self._elicit(params)
         self._eliciting.pop(request_id, None)
-        self._wind(*self._pending.values())
+        self._wind(*self._pending)
         await self.tell({"id": request_id, "result": answer})
 
-    def _wind(self, *requests: Pending) -> None:
-        """The time that a person takes to answer is not the server's."""
+    def _wind(self, *requests: Pending[RequestState]) -> None:
+        """Start their time-outs afresh. The time that a person takes to answer is not the server's."""
+        deadline = math.inf if self._eliciting else anyio.current_time() + self._seconds
         for pending in requests:
-            pending.timer.deadline = math.inf if self._eliciting else anyio.current_time() + self._seconds
+            if pending.about.timed:
+                pending.about.timer.deadline = deadline

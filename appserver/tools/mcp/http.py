@@ -1,31 +1,45 @@
 """An MCP server behind a URL. Each message is a POST, and what answers it is JSON or a stream of events."""
 
 import contextlib
-import os
 from collections.abc import AsyncIterator
 
 import anyio
 import httpx2
 from anyio.abc import TaskGroup
 
-from appserver import USER_AGENT
 from appserver.config.schema.mcp import McpServerConfig
 from appserver.providers.http import client
-from appserver.providers.sse import MAX_EVENT, EventSplitter
-from appserver.support.jsons import Json, dumps
+from appserver.providers.sse import EventSplitter
+from appserver.rpc.messages import too_deep
+from appserver.support.jsons import Json, dumps, loads
+from appserver.support.lines import MAX_LINE
 from appserver.support.tasks import task_group
-from appserver.tools.mcp.transport import Receive, SessionExpired, Transport
+from appserver.tools.mcp.headers import configured_headers
+from appserver.tools.mcp.logins import McpLogin
+from appserver.tools.mcp.transport import (
+    TOO_LONG,
+    LoginRequired,
+    McpTransport,
+    Receive,
+    RequestRejected,
+    SessionExpired,
+)
 
 GOODBYE_SECONDS = 0.5
 RELISTEN_SECONDS = 2
+ERROR_SECONDS = 2  # To read the body of an error.
+MAX_ERROR_BODY = 64 << 10
+MAX_REASON = 500
 SESSION = "mcp-session-id"
 VERSION = "mcp-protocol-version"
+FORMATS = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
 
 
 @contextlib.asynccontextmanager
-async def connect(config: McpServerConfig, cwd: str, receive: Receive) -> AsyncIterator[Transport]:
+async def connect(config: McpServerConfig, cwd: str, receive: Receive, login: McpLogin) -> AsyncIterator[McpTransport]:
     async with task_group() as tasks:
-        endpoint = Endpoint(config, receive, tasks)
+        endpoint = McpEndpoint(config, cwd, receive, login, tasks)
+        await endpoint.load_headers()
         try:
             yield endpoint
         finally:
@@ -34,17 +48,25 @@ async def connect(config: McpServerConfig, cwd: str, receive: Receive) -> AsyncI
                 await endpoint.leave()
 
 
-class Endpoint:
-    def __init__(self, config: McpServerConfig, receive: Receive, tasks: TaskGroup) -> None:
-        self._url = config.url or ""
-        self._headers = _headers(config)
-        self._session: dict[str, str] = {}  # The headers that `initialize` settles.
+class McpEndpoint:
+    """Sends messages to a server's URL, with its credentials and the id of its session."""
+
+    def __init__(self, config: McpServerConfig, cwd: str, receive: Receive, login: McpLogin, tasks: TaskGroup) -> None:
+        self._config = config
+        self._cwd = cwd
         self._receive = receive
+        self._login = login
         self._tasks = tasks
+        self._url = config.url or ""
+        self._configured: dict[str, str] = {}
+        self._session: dict[str, str] = {}  # The headers that `initialize` settles.
         self._listening = anyio.CancelScope()
 
-    async def send(self, message: Json) -> None:
-        await self._request("POST", dumps(message), opening=message.get("method") == "initialize")
+    async def load_headers(self) -> None:
+        self._configured = FORMATS | await configured_headers(self._config, self._cwd)
+
+    async def send(self, message: Json, headers: dict[str, str]) -> None:
+        await self._request("POST", message, headers)
 
     def agree(self, version: str) -> None:
         self._session[VERSION] = version
@@ -55,62 +77,122 @@ class Endpoint:
     async def leave(self) -> None:
         if SESSION in self._session:
             with contextlib.suppress(OSError):
-                await self._request("DELETE")
+                await self._request("DELETE", {}, {})
 
     async def _listen(self, scope: anyio.CancelScope) -> None:
         """What a server says of its own accord comes in answer to a GET, which it is free to refuse."""
         with scope:
             while SESSION in self._session:
                 try:
-                    await self._request("GET")
+                    await self._request("GET", {}, {})
                 except ConnectionError:
                     pass  # Proxies cut a stream that is idle.
                 except OSError:
                     return
                 await anyio.sleep(RELISTEN_SECONDS)
 
-    async def _request(self, method: str, body: bytes | None = None, opening: bool = False) -> None:
-        headers = self._headers | ({} if opening else self._session)
-        try:
-            async with client().stream(method, self._url, headers=headers, content=body) as response:
-                if (moved := response.next_request) and str(moved.url) == self._url + "/":
-                    self._url += "/"  # Many frameworks add the slash. Any other address could be handed our token.
-                    return await self._request(method, body, opening)
-                if response.status_code == 404 and SESSION in headers:
-                    raise SessionExpired("it has forgotten our session")
-                if not response.is_success:
-                    advice = "; check `bearer_token_env_var`" if response.status_code in (401, 403) else ""
-                    raise OSError(f"it answered with HTTP {response.status_code}{advice}")
+    async def _request(self, method: str, message: Json, own: dict[str, str], may_renew: bool = True) -> None:
+        opening = message.get("method") == "initialize"
+        headers = self._configured | ({} if opening else self._session) | own
+        token = None if "authorization" in headers else await self._login.token()
+        if token:
+            headers["authorization"] = f"Bearer {token}"
+        async with self._response(method, message, headers) as response:
+            if response.is_success:
                 if opening:
                     self._session = {SESSION: response.headers[SESSION]} if SESSION in response.headers else {}
-                await self._relay(response)
+                self._login.rejected = False
+                return await self._relay(response)
+            body = await _start_of(response)
+        if slashed := _with_added_slash(response):
+            self._url = slashed
+            return await self._request(method, message, own, may_renew)
+        if response.status_code == 401 and may_renew and await self._renew_credentials(token):
+            return await self._request(method, message, own, may_renew=False)
+        return self._fail(message, response, body)
+
+    @contextlib.asynccontextmanager
+    async def _response(self, method: str, message: Json, headers: dict[str, str]) -> AsyncIterator[httpx2.Response]:
+        body = dumps(message) if message else None
+        try:
+            async with client().stream(method, self._url, headers=headers, content=body) as response:
+                yield response
         except (httpx2.LocalProtocolError, UnicodeError):  # Their text would quote the header, which may be a token.
             raise OSError("a header in its configuration is not valid") from None
         except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
             raise ConnectionError(f"the connection failed: {str(error) or type(error).__name__}") from None
 
+    async def _renew_credentials(self, rejected_token: str | None) -> bool:
+        """Whether there are others to try."""
+        if rejected_token:
+            return await self._login.token(rejected_token) != rejected_token
+        if self._config.http_headers_helper:
+            await self.load_headers()
+            return True
+        return False
+
+    def _fail(self, message: Json, response: httpx2.Response, body: bytes) -> None:
+        """Raise for an HTTP error, or pass on the JSON-RPC error that it carries."""
+        status, error = response.status_code, _error_in(body)
+        reason = " ".join(str(error["message"] if error else body.decode(errors="replace")).split())[:MAX_REASON]
+        said = f"it answered with HTTP {status}" + (f" ({reason})" if reason else "")
+        challenge = response.headers.get("www-authenticate", "")
+        if status == 401 or (status == 403 and "insufficient_scope" in challenge):
+            self._login.rejected = status == 401 and bool(message)  # Some refuse every GET in this way.
+            if "authorization" in self._configured:
+                raise LoginRequired(f"{said}; check the token that its configuration gives")
+            raise LoginRequired(f"{said}; {self._login.advice(challenge)}")
+        # The specification asks for a 404, and many servers send a 400.
+        if SESSION in response.request.headers and (status == 404 or (status == 400 and "session" in reason.lower())):
+            raise SessionExpired(f"it has forgotten our session: {said}")
+        if error and "id" in message and "method" in message:
+            return self._receive(dumps({"id": message["id"], "error": error}))  # The server's own id is often null.
+        if response.is_redirect:
+            raise OSError(f"{said}, a redirect to {response.headers.get('location')}; put that in `url` if it is right")
+        raise RequestRejected(said) if status in (400, 404, 405) else OSError(said)
+
     async def _relay(self, response: httpx2.Response) -> None:
-        events, body = EventSplitter(), bytearray()
-        streamed = response.headers.get("content-type", "").startswith("text/event-stream")
-        async for data in response.aiter_bytes():
-            if streamed:
-                for payload in events.feed(data):
+        if response.headers.get("content-type", "").startswith("text/event-stream"):
+            events = EventSplitter(MAX_LINE)
+            async for data in response.aiter_bytes():
+                try:
+                    payloads = events.feed(data)
+                except ValueError:
+                    raise OSError(TOO_LONG) from None
+                for payload in payloads:
                     self._receive(payload)
-                continue
+            for payload in events.close():
+                self._receive(payload)
+            return
+        body = bytearray()
+        async for data in response.aiter_bytes():
             body += data
-            if len(body) > MAX_EVENT:
-                raise OSError(f"its answer is over {MAX_EVENT >> 20} MiB")
-        for payload in events.close() if streamed else [bytes(body)]:
-            self._receive(payload)
+            if len(body) > MAX_LINE:
+                raise OSError(TOO_LONG)
+        self._receive(bytes(body))
 
 
-def _headers(config: McpServerConfig) -> dict[str, str]:
-    headers = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
-    headers |= {"user-agent": USER_AGENT}
-    headers |= {name.lower(): value for name, value in config.http_headers.items()}
-    headers |= {name.lower(): os.environ[key] for name, key in config.env_http_headers.items() if key in os.environ}
-    if variable := config.bearer_token_env_var:
-        if not os.environ.get(variable):
-            raise OSError(f"the variable {variable}, which `bearer_token_env_var` names, is not set")
-        headers["authorization"] = f"Bearer {os.environ[variable]}"
-    return headers
+def _with_added_slash(response: httpx2.Response) -> str | None:
+    """The one redirect that is followed, which many frameworks make. Any other address could be handed our token."""
+    asked, moved = response.url, response.next_request
+    if moved and not asked.path.endswith("/") and moved.url == asked.copy_with(path=asked.path + "/"):
+        return str(moved.url)
+    return None
+
+
+async def _start_of(response: httpx2.Response) -> bytes:
+    body = bytearray()
+    with anyio.move_on_after(ERROR_SECONDS), contextlib.suppress(httpx2.HTTPError):
+        async for data in response.aiter_bytes():
+            body += data
+            if len(body) > MAX_ERROR_BODY:
+                break
+    return bytes(body)
+
+
+def _error_in(body: bytes) -> Json | None:
+    with contextlib.suppress(ValueError):
+        match message := loads(body):
+            case {"error": {"code": int(), "message": str()} as error} if not too_deep(message):
+                return dict(error)
+    return None

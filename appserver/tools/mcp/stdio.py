@@ -12,17 +12,27 @@ from appserver.support.jsons import Json, dumps
 from appserver.support.lines import LineSplitter
 from appserver.support.process import Process, StreamName
 from appserver.support.tasks import task_group
-from appserver.tools.mcp.transport import Receive, Transport
+from appserver.tools.mcp.transport import McpTransport, Receive
 from appserver.tools.shell.environment import CORE, only
 
 STDERR_KEPT = 1000
 GOODBYE_SECONDS = 0.5
 
+# Behind a company's own certificate authority, no runtime or package manager can connect without these.
+CERTIFICATES = (
+    "NODE_EXTRA_CA_CERTS", "NODE_USE_SYSTEM_CA", "NPM_CONFIG_CAFILE", "DENO_CERT", "DENO_TLS_CA_STORE",
+    "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "UV_NATIVE_TLS",
+    "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE", "BUNDLE_SSL_CA_CERT", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "CODEX_CA_CERTIFICATE",
+)  # fmt: skip
 
-class Pipe(NamedTuple):
+
+class McpPipe(NamedTuple):
+    """Sends each message as a line on the server's stdin."""
+
     process: Process
 
-    async def send(self, message: Json) -> None:
+    async def send(self, message: Json, headers: dict[str, str]) -> None:
         with contextlib.suppress(BrokenPipeError):  # Its exit code says more.
             await self.process.write(dumps(message) + b"\n")
 
@@ -31,7 +41,7 @@ class Pipe(NamedTuple):
 
 
 @contextlib.asynccontextmanager
-async def connect(config: McpServerConfig, cwd: str, receive: Receive) -> AsyncIterator[Transport]:
+async def connect(config: McpServerConfig, cwd: str, receive: Receive) -> AsyncIterator[McpTransport]:
     """The block ends with an OSError when the server does."""
     lines, complaints = LineSplitter(), bytearray()
 
@@ -40,22 +50,25 @@ async def connect(config: McpServerConfig, cwd: str, receive: Receive) -> AsyncI
             complaints.extend(data)
             del complaints[:-STDERR_KEPT]
         else:
-            for line in filter(None, lines.feed(data)):
+            for line in lines.feed(data):
                 receive(line)
 
     async def watch() -> None:
         code = await process.run(hear)
         raise OSError(f"it exited with code {code}. {complaints.decode(errors='replace')}".strip())
 
-    env = only(dict(os.environ), (*CORE, "TERM", *config.passed_variables)) | config.env
     argv = [config.command or "", *config.args]
     folder = os.path.join(cwd, config.cwd or "")
-    async with Process(argv, folder, env, stdin=True) as process, task_group() as tasks:
+    async with Process(argv, folder, environment(config), stdin=True) as process, task_group() as tasks:
         tasks.start_soon(watch)
         try:
-            yield Pipe(process)
+            yield McpPipe(process)
         finally:
             process.close_stdin()  # Its cue to tidy up and exit, before it is killed.
             tasks.cancel_scope.cancel()
             with anyio.move_on_after(GOODBYE_SECONDS, shield=True):
                 await process.wait()
+
+
+def environment(config: McpServerConfig) -> dict[str, str]:
+    return only(dict(os.environ), (*CORE, "TERM", *CERTIFICATES, *config.passed_variables)) | config.env

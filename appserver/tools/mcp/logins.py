@@ -1,0 +1,89 @@
+"""A user's OAuth login to one server. The OAuth library is slow to import, so only a real login loads it."""
+
+import hashlib
+import importlib
+import re
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio.to_thread
+
+from appserver.config.schema.mcp import McpServerConfig
+from appserver.support.files import read_text, replacing
+from appserver.tools.mcp.transport import LoginRequired
+
+if TYPE_CHECKING:
+    from appserver.tools.mcp.oauth import OAuthClient
+
+
+class McpLogin:
+    """The stored login for one server name and URL. A server that is given another URL does not get its tokens.
+
+    The library keeps all tokens in one file. Beside it, each login has a small file that names its issuer.
+    """
+
+    def __init__(self, home: Path, name: str, config: McpServerConfig) -> None:
+        self.name = name
+        self.config = config
+        self._rejected_version: int | None = None
+        self._folder = home / "appserver" / "mcp-logins"
+        self._marker = self._folder / hashlib.sha256(f"{name}\0{config.url}".encode()).hexdigest()
+
+    def exists(self) -> bool:
+        return bool(self._version())
+
+    @property
+    def rejected(self) -> bool:
+        """Whether the latest request was turned down for want of a login, and no process has logged in since."""
+        return self._rejected_version is not None and self._rejected_version == self._version()
+
+    @rejected.setter
+    def rejected(self, rejected: bool) -> None:
+        self._rejected_version = self._version() if rejected else None
+
+    async def client(self) -> "OAuthClient":
+        await anyio.to_thread.run_sync(importlib.import_module, "appserver.tools.mcp.oauth", abandon_on_cancel=True)
+        from appserver.tools.mcp.oauth import OAuthClient
+
+        return OAuthClient(self._folder, self.name, self.config, read_text(self._marker) if self.exists() else None)
+
+    async def token(self, rejected_token: str | None = None) -> str | None:
+        """An access token, refreshed if need be, or None if the user has not logged in. Raises OSError."""
+        if not self.exists():
+            return None
+        try:
+            return await (await self.client()).access_token(rejected_token)
+        except LoginRequired:
+            self.rejected = True
+            raise LoginRequired(f"its login has expired or was revoked; {self.advice()}") from None
+
+    async def remember(self, issuer: str) -> None:
+        def write() -> None:
+            with replacing(self._marker) as file:
+                file.write(issuer.encode())
+
+        await anyio.to_thread.run_sync(write)
+
+    async def forget(self) -> bool:
+        """Delete the tokens, and ask their issuer to revoke them. Says whether there was a login."""
+        if not self.exists():
+            return False
+        await (await self.client()).delete_tokens()
+        self._marker.unlink(missing_ok=True)
+        return True
+
+    def advice(self, challenge: str = "") -> str:
+        """How to log in. `challenge` is the server's WWW-Authenticate header, which may name the scopes it lacks."""
+        command = ["appserver", "mcp", "login", self.name]
+        if "insufficient_scope" in challenge and (scopes := re.search(r'\bscope="([^"]+)"', challenge)):
+            command += ["--scopes", ",".join(scopes[1].split())]
+        advice = f"log in with `{shlex.join(command)}`"
+        return advice if self.exists() else f"{advice}, or set `bearer_token_env_var`"
+
+    def _version(self) -> int:
+        """It changes with each login, and is 0 while there is none."""
+        try:
+            return self._marker.stat().st_mtime_ns
+        except OSError:
+            return 0
