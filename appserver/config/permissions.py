@@ -1,12 +1,12 @@
-"""Sandbox policies, from modes and from named profiles."""
+"""What a thread's commands and file tools may touch, and the ways in which a client changes that."""
 
 import os
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from appserver.config.layers import Config, ConfigError
-from appserver.config.schema.sandbox import ProfileConfig, WorkspaceWriteConfig
+from appserver.config.layers import Config
+from appserver.config.schema.sandbox import WorkspaceWriteConfig
 from appserver.protocol.errors import RpcError
 from appserver.protocol.policies import ActivePermissionProfile, SandboxMode, SandboxPolicy
 
@@ -16,16 +16,33 @@ BUILT_IN: dict[str, SandboxMode] = {
     ":danger-full-access": "danger-full-access",
 }
 PROTECTED = (".git", ".codex", ".agents", ".aws")  # Read-only directly under a writable root.
-_ROOTS_KEY = ("sandbox_workspace_write", "writable_roots")
-_WORKSPACE_KEYS = (":workspace_roots", ":project_roots")
+# What `:minimal` stands for: the folders without which no program starts.
+SYSTEM_FOLDERS = ("/bin", "/sbin", "/usr", "/etc") + (
+    ("/System/Library", "/System/Cryptexes", "/System/Volumes/Preboot", "/Library", "/var/db", "/var/select", "/dev")
+    if sys.platform == "darwin"
+    else ("/lib", "/lib64", "/nix/store", "/run/current-system/sw", "/run/systemd/resolve")
+)
+
+WorkspaceRoots = tuple[str, ...] | None  # None stands for the thread's cwd alone.
 
 
 @dataclass(frozen=True)
 class Permissions:
+    """A sandbox policy, with what a profile or a role adds to it."""
+
     policy: SandboxPolicy
     profile: ActivePermissionProfile | None = None
-    # What a custom profile adds to the policy: each path, and "write", "read" or "deny".
-    paths: tuple[tuple[str, str], ...] = ()
+    paths: tuple[tuple[str, str], ...] = ()  # Each path, and "write", "read" or "deny".
+    denied_globs: tuple[str, ...] = ()
+    scan_depth: int | None = None  # How deep `**` is searched before a command.
+    workspace_roots: WorkspaceRoots = None
+    follow_links: bool = True  # If false, a writable root that has become a symbolic link is left out.
+    unenforceable: str | None = None  # A stored restriction that we do not understand. No thread opens with one.
+
+    def __post_init__(self) -> None:
+        for name in ("denied_globs", "workspace_roots"):
+            if isinstance(value := getattr(self, name), list):  # As a checkpoint's JSON gives them back.
+                object.__setattr__(self, name, tuple(value))
 
     @property
     def sandboxed(self) -> bool:
@@ -38,15 +55,31 @@ class Permissions:
     def with_access(self, access: str) -> list[str]:
         return [path for path, given in self.paths if given == access]
 
+    def workspace(self, cwd: str) -> tuple[str, ...]:
+        return (cwd,) if self.workspace_roots is None else self.workspace_roots
+
     def writable_roots(self, cwd: str) -> list[str]:
         roots = self.with_access("write")
         if self.policy["type"] == "workspaceWrite":
-            roots += [cwd, *self.policy.get("writableRoots", ())]
+            roots += [*self.workspace(cwd), *self.policy.get("writableRoots", ())]
             if not self.policy.get("excludeSlashTmp"):
                 roots.append("/tmp")
-            if not self.policy.get("excludeTmpdirEnvVar") and os.path.isabs(tmpdir := os.environ.get("TMPDIR", "")):
-                roots.append(tmpdir)
+            if not self.policy.get("excludeTmpdirEnvVar"):
+                roots += tmpdir()
         return list(dict.fromkeys(roots))
+
+
+def tmpdir() -> tuple[str, ...]:
+    """`$TMPDIR`, if it is usable."""
+    folder = os.environ.get("TMPDIR", "")
+    return (folder,) if os.path.isabs(folder) else ()
+
+
+def check_required(permissions: Permissions, config: Config) -> None:
+    """Raises RpcError if the administrator's requirements rule these permissions out."""
+    if config.requirements:
+        profile = permissions.profile["id"] if permissions.profile else None
+        config.requirements.check_sandbox(permissions.policy["type"], profile)
 
 
 def from_policy(policy: SandboxPolicy) -> Permissions:
@@ -71,77 +104,74 @@ def from_policy(policy: SandboxPolicy) -> Permissions:
 def from_mode(mode: SandboxMode, config: Config | None = None) -> Permissions:
     if mode != "workspace-write":
         return from_policy({"type": "readOnly"} if mode == "read-only" else {"type": "dangerFullAccess"})
-    table = (config and config.values.sandbox_workspace_write) or WorkspaceWriteConfig.model_construct()
+    plain = from_policy({"type": "workspaceWrite"})
+    return with_table(plain, config, WorkspaceWriteConfig.model_fields) if config else plain
+
+
+def with_table(permissions: Permissions, config: Config, keys: Mapping[str, object]) -> Permissions:
+    """With these keys of `[sandbox_workspace_write]` applied. They mean nothing to any other kind of policy."""
+    table = config.values.sandbox_workspace_write
+    if permissions.policy["type"] != "workspaceWrite" or not table:
+        return permissions
+    policy = permissions.policy.copy()
+    if "writable_roots" in keys:
+        where = ("sandbox_workspace_write", "writable_roots")
+        policy["writableRoots"] = [config.path(root, *where) for root in table.writable_roots]
+    if "network_access" in keys:
+        policy["networkAccess"] = table.network_access
+    if "exclude_tmpdir_env_var" in keys:
+        policy["excludeTmpdirEnvVar"] = table.exclude_tmpdir_env_var
+    if "exclude_slash_tmp" in keys:
+        policy["excludeSlashTmp"] = table.exclude_slash_tmp
+    return replace(permissions, policy=policy, profile=None)
+
+
+def from_paths(
+    paths: Mapping[str, str], workspace: Sequence[str], network: bool, slash_tmp: bool = False, tmp_dir: bool = False
+) -> Permissions:
+    """The policy that comes nearest to these paths, with whatever it cannot say kept beside it."""
+    paths = {path: access for path, access in paths.items() if (path, access) != ("/", "read")}  # It goes unsaid.
+    writable = all(paths.get(root) == "write" for root in workspace) if workspace else slash_tmp or tmp_dir
+    if not writable:
+        temporary = [*(["/tmp"] if slash_tmp else ()), *(tmpdir() if tmp_dir else ())]
+        paths = {**dict.fromkeys(temporary, "write"), **paths}
+        return Permissions({"type": "readOnly", "networkAccess": network}, paths=tuple(paths.items()))
+    roots = [path for path, access in paths.items() if access == "write"]
+    implied = {os.path.join(root, name): "read" for root in roots for name in PROTECTED}
     return Permissions(
         {
             "type": "workspaceWrite",
-            "writableRoots": [config.path(root, *_ROOTS_KEY) for root in table.writable_roots if config],
-            "networkAccess": table.network_access,
-            "excludeTmpdirEnvVar": table.exclude_tmpdir_env_var,
-            "excludeSlashTmp": table.exclude_slash_tmp,
-        }
+            "writableRoots": [root for root in roots if root not in workspace],
+            "networkAccess": network,
+            "excludeTmpdirEnvVar": not tmp_dir,
+            "excludeSlashTmp": not slash_tmp,
+        },
+        paths=tuple((path, access) for path, access in paths.items() if access not in ("write", implied.get(path))),
     )
 
 
-def from_profile(name: str, config: Config, cwd: str, seen: tuple[str, ...] = ()) -> Permissions:
-    if name in BUILT_IN:
-        return Permissions(from_mode(BUILT_IN[name]).policy, {"id": name, "extends": None})
-    if name in seen or not (profile := config.values.permissions.get(name)):
-        raise ConfigError(f"permission profile `{name}` {'extends itself' if name in seen else 'is not defined'}")
-    base = from_profile(profile.extends or ":read-only", config, cwd, (*seen, name))
-    paths = dict(base.paths)
-    for path, access in _entries(profile):
-        if access not in ("write", "read", "deny", "none") or re.search(r"^:|[*\0]", path) or not base.sandboxed:
-            raise ConfigError(
-                f"permission profile `{name}` cannot enforce `{path}`: "
-                'give a plain path and "write", "read" or "deny", in a profile that has a sandbox'
-            )
-        paths[os.path.normpath(os.path.join(cwd, os.path.expanduser(path)))] = "deny" if access == "none" else access
-    policy = base.policy
-    if policy["type"] == "readOnly" and paths.get(cwd) == "write":
-        policy = {
-            "type": "workspaceWrite",
-            "writableRoots": [],
-            "networkAccess": base.network,
-            "excludeTmpdirEnvVar": True,
-            "excludeSlashTmp": True,
-        }
-    if "enabled" in profile.network and (policy["type"] == "readOnly" or policy["type"] == "workspaceWrite"):
-        policy["networkAccess"] = profile.network["enabled"] is True
-    if policy["type"] == "workspaceWrite":
-        policy["writableRoots"] += [path for path, access in paths.items() if access == "write" and path != cwd]
-        paths = {path: access for path, access in paths.items() if access != "write"}
-    return Permissions(policy, {"id": name, "extends": profile.extends}, tuple(paths.items()))
+def with_policy(permissions: Permissions, policy: SandboxPolicy, cwd: str) -> Permissions:
+    """A policy cannot say what is hidden or read-only, and some clients send one with every turn, so those stay."""
+    chosen = replace(from_policy(policy), workspace_roots=permissions.workspace_roots)
+    if not chosen.sandboxed:
+        return chosen
+    opened = chosen.writable_roots(cwd)
+    kept = [(path, how) for path, how in permissions.paths if how == "deny" or (how == "read" and path not in opened)]
+    return replace(chosen, paths=tuple(kept), denied_globs=permissions.denied_globs, scan_depth=permissions.scan_depth)
 
 
-def moved(permissions: Permissions, config: Config, cwd: str) -> Permissions:
-    """The relative paths of a custom profile follow the thread to its new folder."""
-    name = permissions.profile["id"] if permissions.profile else ""
-    return from_profile(name, config, cwd) if name in config.values.permissions else permissions
+def carried_over(permissions: Permissions, old: Sequence[str], new: Sequence[str]) -> Permissions:
+    """What is hidden or read-only inside the old folders becomes so inside the new ones too."""
+    from appserver.support.globs import escape
 
-
-def configured(config: Config) -> Permissions:
-    """The strongest layer that chooses decides, and within a layer a profile beats a mode."""
-    for layer in reversed(config.active_layers):
-        if "default_permissions" in layer.table:
-            return from_profile(layer.table["default_permissions"], config, str(config.cwd))
-        if "sandbox_mode" in layer.table:
-            return from_mode(layer.table["sandbox_mode"], config)
-    return from_mode("workspace-write" if config.trust else "read-only", config)
-
-
-def _entries(profile: ProfileConfig) -> Iterator[tuple[str, str]]:
-    """Each path and its access. A table in place of the access holds paths below that one."""
-    more_roots = [root for root, enabled in profile.workspace_roots.items() if enabled]
-    if profile.extends == ":workspace":
-        yield from ((root, "write") for root in more_roots)
-    specials = dict.fromkeys(_WORKSPACE_KEYS, (".", *more_roots))
-    specials[":slash_tmp"] = ("/tmp",)
-    specials[":tmpdir"] = (tmpdir,) if os.path.isabs(tmpdir := os.environ.get("TMPDIR", "")) else ()
-    for key, access in profile.filesystem.items():
-        if key == "glob_scan_max_depth" or (key in (":root", ":minimal") and access == "read"):
-            continue  # There are no globs to scan for, and everything is readable to begin with.
-        below = access if isinstance(access, dict) else {"": access}
-        for folder in specials.get(key, (key,)):
-            for path, given in below.items():
-                yield (os.path.join(folder, path) if path else folder).removesuffix("/**"), given
+    paths = dict(permissions.paths)
+    globs = list(permissions.denied_globs)
+    for before in old:
+        for after in (folder for folder in new if folder not in old):
+            for path, how in permissions.paths:
+                if how != "write" and path.startswith(before + "/"):
+                    paths.setdefault(after + path.removeprefix(before), how)
+            for glob in permissions.denied_globs:
+                if glob.startswith(escape(before) + "/"):
+                    globs.append(escape(after) + glob.removeprefix(escape(before)))
+    return replace(permissions, paths=tuple(paths.items()), denied_globs=tuple(dict.fromkeys(globs)))

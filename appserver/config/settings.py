@@ -4,17 +4,20 @@ import os
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from appserver.config import permissions
-from appserver.config.layers import Config
-from appserver.config.permissions import Permissions
+from appserver.config import permission_profiles, permissions
+from appserver.config.layers import Config, expand
+from appserver.config.permissions import Permissions, WorkspaceRoots
 from appserver.config.providers import default_model
 from appserver.protocol.errors import RpcError
 from appserver.protocol.policies import (
     ApprovalPolicy,
     ApprovalsReviewer,
     CollaborationMode,
+    EnvironmentParams,
     Personality,
     ReasoningSummary,
+    SandboxPolicy,
+    ThreadEnvironment,
 )
 from appserver.protocol.threads import OpenParams, ThreadSettings
 from appserver.protocol.turns import SettingsUpdateParams
@@ -29,12 +32,15 @@ KEYS = {
     "service_tier": ("service_tier",),
     "approval_policy": ("approval_policy",),
     "reviewer": ("approvals_reviewer",),
-    "permissions": ("sandbox_mode", "default_permissions", "sandbox_workspace_write"),
+    "permissions": ("sandbox_mode", "default_permissions"),
 }
+LOCAL = "local"  # The id of the one environment that we have: the machine that the server runs on.
 
 
 @dataclass(frozen=True)
 class Settings:
+    """What a thread's next turn runs with."""
+
     model: str
     provider: str
     cwd: str
@@ -47,6 +53,36 @@ class Settings:
     personality: Personality | None = None
     mode: Literal["plan", "default"] = "default"
     mode_instructions: str | None = None
+    has_environment: bool = True  # False after `environments: []`: no tool may touch this machine.
+
+    def __post_init__(self) -> None:
+        if self.service_tier == "fast":  # Its name in menus and config files. The API knows only the other.
+            object.__setattr__(self, "service_tier", "priority")
+
+    @property
+    def workspace_roots(self) -> list[str]:
+        """As clients are told them. Unless a client has named the roots, they include the configured ones."""
+        own = self.permissions
+        if not self.has_environment:
+            return []
+        if own.workspace_roots is None and not own.profile and own.policy["type"] == "workspaceWrite":
+            return list(dict.fromkeys([self.cwd, *own.policy["writableRoots"]]))
+        return list(own.workspace(self.cwd))
+
+    @property
+    def environments(self) -> list[ThreadEnvironment]:
+        if not self.has_environment:
+            return []
+        return [{"environmentId": LOCAL, "cwd": self.cwd, "runtimeWorkspaceRoots": self.workspace_roots}]
+
+    @property
+    def sandbox_policy(self) -> SandboxPolicy:
+        """As clients are told it, with the workspace roots other than cwd among the writable roots."""
+        policy = self.permissions.policy
+        if policy["type"] != "workspaceWrite":
+            return policy
+        others = [root for root in self.permissions.workspace(self.cwd) if root != self.cwd]
+        return {**policy, "writableRoots": list(dict.fromkeys([*others, *policy["writableRoots"]]))}
 
     @property
     def collaboration_mode(self) -> CollaborationMode:
@@ -71,18 +107,26 @@ class Settings:
             "cwd": self.cwd,
             "approvalPolicy": self.approval_policy,
             "approvalsReviewer": self.reviewer,
-            "sandboxPolicy": self.permissions.policy,
+            "sandboxPolicy": self.sandbox_policy,
             "activePermissionProfile": self.permissions.profile,
         }
 
     def updated(self, params: SettingsUpdateParams, config: Config) -> "Settings":
-        cwd = absolute_cwd(params.cwd) if params.cwd else self.cwd
-        changes = _common(params, config, cwd) | without_nulls({"effort": params.effort, "summary": params.summary})
-        if cwd != self.cwd:
-            changes = {"cwd": cwd, "permissions": permissions.moved(self.permissions, config, cwd)} | changes
+        cwd = absolute_cwd(requested_cwd(params) or self.cwd)
+        roots = _workspace_roots(params, cwd, self.permissions, self.cwd)
+        changes = _common(params) | without_nulls({"effort": params.effort, "summary": params.summary})
         if params.sandbox_policy:
             _refuse_both(params.permissions, "sandboxPolicy")
-            changes["permissions"] = permissions.from_policy(params.sandbox_policy)
+        if params.permissions:
+            changes |= {
+                "cwd": cwd,
+                "permissions": permission_profiles.from_profile(params.permissions, config, cwd, roots),
+            }
+        elif (cwd, roots) != (self.cwd, self.permissions.workspace_roots):
+            changes |= {"cwd": cwd, "permissions": _moved(self.permissions, self.cwd, config, cwd, roots)}
+        if params.sandbox_policy:
+            before = changes.get("permissions", self.permissions)
+            changes["permissions"] = permissions.with_policy(before, params.sandbox_policy, cwd)
         if mode := params.collaboration_mode:
             changes |= {
                 "mode": mode["mode"],
@@ -90,35 +134,37 @@ class Settings:
                 "effort": mode["settings"].get("reasoning_effort"),
                 "mode_instructions": mode["settings"].get("developer_instructions"),
             }
-        return replace(self, **changes) if changes else self
+        return _permitted(replace(self, **changes), config) if changes else self
 
 
 def opening_settings(config: Config, params: OpenParams, stored: Json) -> Settings:
     """Named params beat the request's `config`, which beats what the thread has stored, which beats the files."""
     values = config.values
-    given = {key.partition(".")[0] for key in params.config or ()}
-    chosen = {name: value for name, value in stored.items() if given.isdisjoint(KEYS.get(name, ()))}
+    given = expand((params.config or {}).items())
+    chosen = {name: value for name, value in stored.items() if given.keys().isdisjoint(KEYS.get(name, ()))}
     provider = params.model_provider or chosen.get("provider") or values.model_provider
     if provider != stored.get("provider", provider) and (usual := _usual_model(provider, config)):
         chosen["model"] = values.model if "model" in given else usual  # The stored one means nothing there.
-    if (cwd := str(config.cwd)) != stored.get("cwd") and chosen.get("permissions"):
-        chosen["permissions"] = permissions.moved(chosen["permissions"], config, cwd)
-    chosen |= _common(params, config, cwd) | {"provider": provider, "cwd": cwd}
-    if params.sandbox:
-        _refuse_both(params.permissions, "sandbox")
-        chosen["permissions"] = permissions.from_mode(params.sandbox, config)
+    cwd = absolute_cwd(requested_cwd(params) or str(config.cwd))
+    chosen |= _common(params) | {"provider": provider, "cwd": cwd}
+    chosen["permissions"] = _opening_permissions(config, params, given, stored, cwd)
     policy = values.approval_policy or ("untrusted" if config.trust == "untrusted" else "on-request")
     defaults: dict[str, Any] = {
         "model": (values.model if "model" in given else _usual_model(provider, config)) or values.model or "",
         "approval_policy": "on-request" if policy == "on-failure" else policy,
         "reviewer": values.approvals_reviewer,
-        "permissions": chosen.get("permissions") or permissions.configured(config),
         "effort": values.model_reasoning_effort,
         "summary": values.model_reasoning_summary,
         "service_tier": values.service_tier,
         "personality": values.personality,
     }
-    return Settings(**defaults | chosen)
+    return _permitted(Settings(**defaults | chosen), config)
+
+
+def requested_cwd(params: OpenParams | SettingsUpdateParams) -> str | None:
+    """Tools work in their environment's folder, so that one beats the `cwd` param."""
+    environment = _environment(params)
+    return environment["cwd"] if environment else params.cwd
 
 
 def absolute_cwd(cwd: str) -> str:
@@ -127,22 +173,88 @@ def absolute_cwd(cwd: str) -> str:
     return os.path.abspath(cwd)
 
 
+def _permitted(settings: Settings, config: Config) -> Settings:
+    """Raises RpcError for what the administrator's requirements rule out."""
+    if config.requirements:
+        config.requirements.check(settings.approval_policy, settings.reviewer, settings.provider)
+    permissions.check_required(settings.permissions, config)
+    return settings
+
+
+def _environment(params: OpenParams | SettingsUpdateParams) -> EnvironmentParams | None:
+    environments: list[EnvironmentParams] = getattr(params, "environments", None) or []
+    for environment in environments:
+        if environment["environmentId"] != LOCAL:
+            raise RpcError(f"unknown turn environment id `{environment['environmentId']}`")
+    if len(environments) > 1:
+        raise RpcError(f"duplicate turn environment id `{LOCAL}`")
+    return environments[0] if environments else None
+
+
+def _workspace_roots(
+    params: OpenParams | SettingsUpdateParams, cwd: str, before: Permissions | None, old_cwd: str
+) -> WorkspaceRoots:
+    roots = getattr(params, "runtime_workspace_roots", None)
+    if environment := _environment(params):
+        if (own := environment.get("runtimeWorkspaceRoots")) is not None:
+            roots = own
+    elif roots is None and before:
+        roots = [cwd if root == old_cwd else root for root in before.workspace(old_cwd)]
+    if roots is None or set(roots) == {cwd}:
+        return None
+    return tuple(dict.fromkeys(roots))
+
+
+def _opening_permissions(config: Config, params: OpenParams, given: Json, stored: Json, cwd: str) -> Permissions:
+    """`given` is the request's `config`, as tables."""
+    before: Permissions | None = stored.get("permissions")
+    old_cwd = stored.get("cwd", cwd)
+    roots = _workspace_roots(params, cwd, before, old_cwd)
+    if params.sandbox:
+        _refuse_both(params.permissions, "sandbox")
+        return replace(permissions.from_mode(params.sandbox, config), workspace_roots=roots)
+    if params.permissions:
+        return permission_profiles.from_profile(params.permissions, config, cwd, roots)
+    if not before or given.keys() & KEYS["permissions"]:
+        return permission_profiles.configured(config, cwd, roots)
+    if before.unenforceable:
+        raise RpcError(
+            f"This chat was stored with a restriction that cannot be enforced here: {before.unenforceable}. "
+            "Open it with a `sandbox` or `permissions` of your choice."
+        )
+    if (cwd, roots) != (old_cwd, before.workspace_roots) or "permissions" in given:
+        before = _moved(before, old_cwd, config, cwd, roots)
+    if table := given.get("sandbox_workspace_write"):
+        return permissions.with_table(before, config, table)
+    return before
+
+
+def _moved(before: Permissions, old_cwd: str, config: Config, cwd: str, roots: WorkspaceRoots) -> Permissions:
+    """The relative paths of a profile follow the thread to its new folders, even if the profile is gone."""
+    name = before.profile["id"] if before.profile else ""
+    if name in config.values.permissions:
+        return permission_profiles.from_profile(name, config, cwd, roots)
+    after = replace(before, workspace_roots=roots)
+    return permissions.carried_over(after, [old_cwd, *before.workspace(old_cwd)], [cwd, *after.workspace(cwd)])
+
+
 def _usual_model(provider: str, config: Config) -> str | None:
     return (config.values.model if provider == config.values.model_provider else None) or default_model(provider)
 
 
-def _common(params: OpenParams | SettingsUpdateParams, config: Config, cwd: str) -> Json:
+def _common(params: OpenParams | SettingsUpdateParams) -> Json:
     changes = without_nulls(
         {
             "model": params.model or None,
             "personality": params.personality,
             "approval_policy": params.approval_policy,
             "reviewer": params.approvals_reviewer,
-            "permissions": permissions.from_profile(params.permissions, config, cwd) if params.permissions else None,
         }
     )
     if "service_tier" in params.model_fields_set:  # Here null means something: back to the default tier.
         changes["service_tier"] = params.service_tier
+    if (environments := getattr(params, "environments", None)) is not None:
+        changes["has_environment"] = bool(environments)
     return changes
 
 

@@ -4,11 +4,11 @@ import base64
 import math
 import os
 import signal
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import anyio
 
-from appserver.config import permissions
+from appserver.config import permission_profiles, permissions
 from appserver.config.layers import Config
 from appserver.methods.call import Call
 from appserver.protocol.base import Empty
@@ -22,8 +22,8 @@ from appserver.protocol.commands import (
 )
 from appserver.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError
 from appserver.support.process import Process, StreamName
+from appserver.tools.sandbox.launch import launch
 from appserver.tools.shell.environment import inherited
-from appserver.tools.shell.sandbox import launch
 
 TIMEOUT_MS = 10_000
 OUTPUT_CAP = 1 << 20
@@ -32,8 +32,11 @@ TIMED_OUT = 124
 
 @dataclass
 class Command:
-    process: Process
+    """A command that a client can address by its `processId`, from the moment that its request is read."""
+
     params: ExecParams
+    process: Process | None = None
+    settled: anyio.Event = field(default_factory=anyio.Event)  # It has started, or it never will.
 
 
 async def execute(call: Call, params: ExecParams) -> ExecResponse:
@@ -46,22 +49,28 @@ async def execute(call: Call, params: ExecParams) -> ExecResponse:
     variables = {name: value for name, value in env.items() if value is not None}
     if params.permission_profile:  # Only a profile moves the workspace to the command's folder.
         config = call.config(cwd)
-    confinement = _permissions(params, config), str(config.cwd)
+    chosen = _permissions(params, config)
+    permissions.check_required(chosen, config)
+    confinement = chosen, str(config.cwd)
     output, code = _Output(call, params), TIMED_OUT
     timeout_ms = TIMEOUT_MS if params.timeout_ms is None else params.timeout_ms
     seconds = math.inf if params.disable_timeout else timeout_ms / 1000
+    command = Command(params)
+    if params.process_id:
+        call.owned.commands[params.process_id] = command
     try:
         async with launch(
             params.command, cwd, variables, confinement, stdin=params.stream_stdin, terminal=terminal
         ) as process:
-            if params.process_id:
-                call.owned.commands[params.process_id] = Command(process, params)
+            command.process = process
+            command.settled.set()
             with anyio.move_on_after(seconds):
                 code = await process.run(output.take)
     except OSError as error:
         raise RpcError(f"failed to spawn command: {error}", INTERNAL_ERROR) from None
     finally:
         call.owned.commands.pop(params.process_id or "", None)
+        command.settled.set()
     stdout, stderr = (output.kept[name].decode(errors="replace") for name in ("stdout", "stderr"))
     return {"exitCode": code, "stdout": stdout, "stderr": stderr}
 
@@ -73,31 +82,32 @@ async def write(call: Call, params: ExecWriteParams) -> Empty:
         data = base64.b64decode(params.delta_base64 or "", validate=True)
     except ValueError as error:
         raise RpcError(f"invalid deltaBase64: {error}", INVALID_PARAMS) from None
-    command = _find(call, params)
-    if not (command.params.stream_stdin or command.params.tty):
+    process, started_with = await _find(call, params)
+    if not (started_with.stream_stdin or started_with.tty):
         raise RpcError("stdin streaming is not enabled for this command/exec")
     try:
-        if params.close_stdin and command.params.tty:
+        if params.close_stdin and started_with.tty:
             data += b"\x04"  # A terminal has no end of file but this character.
-        await command.process.write(data)
+        await process.write(data)
     except BrokenPipeError:
         raise RpcError("stdin is already closed") from None
     if params.close_stdin:
-        command.process.close_stdin()
+        process.close_stdin()
     return {}
 
 
 async def resize(call: Call, params: ExecResizeParams) -> Empty:
     size = _size(params.size)
-    command = _find(call, params)
-    if not command.params.tty:
+    process, started_with = await _find(call, params)
+    if not started_with.tty:
         raise RpcError("only a command/exec with `tty` can be resized")
-    command.process.resize(size)
+    process.resize(size)
     return {}
 
 
 async def terminate(call: Call, params: ProcessParams) -> Empty:
-    _find(call, params).process.signal(signal.SIGKILL)
+    process, _ = await _find(call, params)
+    process.signal(signal.SIGKILL)
     return {}
 
 
@@ -143,8 +153,12 @@ def _check(call: Call, params: ExecParams) -> None:
 
 def _permissions(params: ExecParams, config: Config) -> permissions.Permissions:
     if params.permission_profile:
-        return permissions.from_profile(params.permission_profile, config, str(config.cwd))
-    return permissions.from_policy(params.sandbox_policy) if params.sandbox_policy else permissions.configured(config)
+        return permission_profiles.from_profile(params.permission_profile, config, str(config.cwd))
+    return (
+        permissions.from_policy(params.sandbox_policy)
+        if params.sandbox_policy
+        else permission_profiles.configured(config)
+    )
 
 
 def _size(size: TerminalSize) -> tuple[int, int]:
@@ -153,7 +167,11 @@ def _size(size: TerminalSize) -> tuple[int, int]:
     return size["rows"], size["cols"]
 
 
-def _find(call: Call, params: ProcessParams) -> Command:
-    if params.process_id not in call.owned.commands:
+async def _find(call: Call, params: ProcessParams) -> tuple[Process, ExecParams]:
+    """It waits while the command's sandbox is being made ready."""
+    command = call.owned.commands.get(params.process_id)
+    if command and not command.settled.is_set():
+        await command.settled.wait()
+    if not (command and command.process):
         raise RpcError(f'no active command/exec for process id "{params.process_id}"')
-    return call.owned.commands[params.process_id]
+    return command.process, command.params

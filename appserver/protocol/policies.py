@@ -1,8 +1,9 @@
 """What a thread may do, and who is asked."""
 
+import os
 from typing import Annotated, Literal, NotRequired
 
-from pydantic import Discriminator
+from pydantic import AfterValidator, BeforeValidator, Discriminator
 from typing_extensions import TypedDict
 
 from appserver.protocol.base import as_spelt
@@ -13,8 +14,35 @@ ReasoningSummary = Literal["auto", "concise", "detailed", "none"]
 Personality = Literal["none", "friendly", "pragmatic"]
 
 
+def _absolute(path: str) -> str:
+    if not os.path.isabs(path) or "\0" in path:
+        raise ValueError("it must be an absolute path")
+    return os.path.normpath(path)
+
+
+AbsolutePath = Annotated[str, AfterValidator(_absolute)]
+
+
+class EnvironmentParams(TypedDict):
+    """A machine on which a thread's tools may work. The only one is `local`."""
+
+    environmentId: str
+    cwd: AbsolutePath
+    runtimeWorkspaceRoots: NotRequired[list[AbsolutePath] | None]
+
+
+class ThreadEnvironment(TypedDict):
+    """The machine on which a loaded thread's tools work."""
+
+    environmentId: str
+    cwd: str
+    runtimeWorkspaceRoots: list[str]
+
+
 @as_spelt
 class Granular(TypedDict):
+    """Which kinds of question the user may be asked. What would need another kind is refused."""
+
     sandbox_approval: bool
     rules: bool
     mcp_elicitations: bool
@@ -23,6 +51,8 @@ class Granular(TypedDict):
 
 
 class GranularApproval(TypedDict):
+    """An approval policy with a switch for each kind of question."""
+
     granular: Granular
 
 
@@ -30,20 +60,28 @@ ApprovalPolicy = Literal["untrusted", "on-request", "never"] | GranularApproval
 
 
 class FullAccess(TypedDict):
+    """No sandbox."""
+
     type: Literal["dangerFullAccess"]
 
 
 class ExternalSandbox(TypedDict):
+    """The client has put the whole server in a sandbox, so commands get none of their own."""
+
     type: Literal["externalSandbox"]
     networkAccess: NotRequired[Literal["restricted", "enabled"]]
 
 
 class ReadOnly(TypedDict):
+    """Commands may write nowhere."""
+
     type: Literal["readOnly"]
     networkAccess: NotRequired[bool]
 
 
 class WorkspaceWrite(TypedDict):
+    """Commands may write in the workspace roots, in `writableRoots` and in the folders for temporary files."""
+
     type: Literal["workspaceWrite"]
     writableRoots: NotRequired[list[str]]
     networkAccess: NotRequired[bool]
@@ -51,21 +89,39 @@ class WorkspaceWrite(TypedDict):
     excludeSlashTmp: NotRequired[bool]
 
 
-SandboxPolicy = Annotated[FullAccess | ExternalSandbox | ReadOnly | WorkspaceWrite, Discriminator("type")]
+def _refuse_read_limits(policy: object) -> object:
+    """Older clients limit reading with members that the protocol no longer has."""
+    for name in ("access", "readOnlyAccess"):
+        if isinstance(policy, dict) and policy.get(name) not in (None, {"type": "fullAccess"}):
+            raise ValueError(f"`{name}` is no longer supported; limit reading with a permission profile")
+    return policy
+
+
+SandboxPolicy = Annotated[
+    FullAccess | ExternalSandbox | ReadOnly | WorkspaceWrite,
+    Discriminator("type"),
+    BeforeValidator(_refuse_read_limits),
+]
 
 
 class ActivePermissionProfile(TypedDict):
+    """The named profile that a thread's sandbox comes from."""
+
     id: str
     extends: str | None
 
 
 @as_spelt
 class ModeSettings(TypedDict):
+    """What a collaboration mode sets."""
+
     model: str
     reasoning_effort: NotRequired[str | None]
     developer_instructions: NotRequired[str | None]
 
 
 class CollaborationMode(TypedDict):
+    """Whether the agent plans or acts."""
+
     mode: Literal["plan", "default"]
     settings: ModeSettings

@@ -35,8 +35,10 @@ def user_shell() -> str:
 
 
 async def ended(pid: int) -> None:
-    """Wait for a process to exit, whoever's child it is. Linux only."""
-    with contextlib.suppress(ProcessLookupError):
+    """Wait for a process to exit, whoever's child it is. It returns at once where the system has no way to wait."""
+    if not hasattr(os, "pidfd_open"):
+        return
+    with contextlib.suppress(OSError):  # It is gone already, or a container forbids the call.
         fd = os.pidfd_open(pid)
         try:
             await anyio.wait_readable(fd)
@@ -46,7 +48,7 @@ async def ended(pid: int) -> None:
 
 
 class Process:
-    """Leaving the `async with` block kills the whole group, unless it was disowned."""
+    """A child process and its group. Leaving the `async with` block kills the whole group, unless it was disowned."""
 
     def __init__(
         self,
@@ -63,6 +65,7 @@ class Process:
         """Raises OSError if the process cannot start. `terminal` is rows and columns.
 
         With `wrapped`, the program only runs another, and leaves the terminal and interrupts to that one.
+        That is for bubblewrap, and works only on Linux.
         """
         reaper.start()
         self._input: int | None = None
@@ -147,7 +150,7 @@ class Process:
 
     async def wait(self) -> int:
         """The exit code, which is 128+n after a signal."""
-        if self._child.poll() is None and hasattr(os, "pidfd_open"):
+        if self._child.poll() is None:
             await ended(self._child.pid)
         while (code := self._child.poll()) is None:
             await anyio.sleep(_POLL)

@@ -1,44 +1,127 @@
 """What a sandbox policy lets be read and written. The sandbox and our own file tools go by the same answers."""
 
 import os
-from collections.abc import Iterator
+import re
+import sys
+import unicodedata
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePath
 
 from appserver.config.git import git_folder
+from appserver.config.home import find_home
 from appserver.config.permissions import PROTECTED, Permissions
+from appserver.support import globs
 
 Rules = dict[str, str]  # Real paths, each with "write", "read" or "deny". The innermost that holds a path decides.
 
+IGNORES_CASE = sys.platform == "darwin"  # There, `.GIT` is another spelling of `.git`.
+MAX_MATCHES = 1000  # Each is a mount, and bubblewrap takes only so many arguments.
+_MAX_STEPS = 1000  # An end to links that lead in a circle.
+
 
 def access_rules(permissions: Permissions, cwd: str) -> Rules:
-    """Outermost first."""
-    named = {root: os.path.realpath(root) for root in permissions.writable_roots(cwd)}
-    widest = dict.fromkeys(named.values(), "write")
-    # A link in a writable place may have been put there by a command, to point the next one's root anywhere.
-    roots = [real for root, real in named.items() if root in (cwd, real) or not writable_link(widest, root)]
+    """Outermost first. Globs are not among them: see `glob_matches` and `readable`."""
+    roots = _real_roots(permissions, cwd)
     rules = dict.fromkeys(roots, "write")
-    rules |= {os.path.realpath(path): how for path, how in permissions.paths if how != "write"}
-    protected = {path: "read" for root in roots for path in _protected(root) if access(rules, path) == "write"}
-    return dict(sorted((protected | rules).items(), key=lambda rule: PurePath(rule[0]).parts))
+    for how in ("read", "deny"):
+        rules |= {os.path.realpath(path): how for path in permissions.with_access(how)}
+    folders = dict.fromkeys([*roots, *map(os.path.realpath, (cwd, *permissions.workspace(cwd)))])
+    protected = [path for folder in folders for path in _protected(folder, roots) if access(rules, path) == "write"]
+    snapshots = os.path.realpath(find_home() / "appserver" / "snapshots")
+    if permissions.denied_globs or permissions.with_access("deny"):
+        rules[snapshots] = "deny"  # They hold copies of the workspace's files, hidden ones included.
+    elif access(rules, snapshots) == "write":
+        rules[snapshots] = "read"
+    return outermost_first(dict.fromkeys(protected, "read") | rules)
+
+
+def outermost_first(rules: Rules) -> Rules:
+    return dict(sorted(rules.items(), key=lambda rule: PurePath(rule[0]).parts))
 
 
 def access(rules: Rules, real_path: str) -> str:
-    while real_path not in rules and real_path != (parent := os.path.dirname(real_path)):
+    # Only what closes a path is compared without case, since some volumes do tell the spellings apart.
+    closed = {_folded(path): how for path, how in rules.items() if how != "write"} if IGNORES_CASE else {}
+    while True:
+        if how := rules.get(real_path) or (closed and closed.get(_folded(real_path))):
+            return how
+        if real_path == (parent := os.path.dirname(real_path)):
+            return "read"
         real_path = parent
-    return rules.get(real_path, "read")
 
 
 def readable(permissions: Permissions, cwd: str, path: str) -> bool:
-    return not permissions.paths or access(access_rules(permissions, cwd), os.path.realpath(path)) != "deny"
+    return read_check(permissions, cwd)(path)
+
+
+def read_check(permissions: Permissions, cwd: str) -> Callable[[str], bool]:
+    """`readable`, for many paths. What may not be read may not be written either."""
+    if not (permissions.paths or permissions.denied_globs):
+        return lambda path: True
+    rules = access_rules(permissions, cwd)
+    patterns = {*permissions.denied_globs, *map(globs.resolved, permissions.denied_globs)}
+    denied = [re.compile(globs.to_regex(pattern, IGNORES_CASE), re.DOTALL) for pattern in patterns]
+
+    def check(path: str) -> bool:
+        if access(rules, os.path.realpath(path)) == "deny":
+            return False
+        return not any(regex.match(step) for regex in denied for step in steps(path))
+
+    return check
+
+
+def glob_matches(permissions: Permissions) -> list[str]:
+    """The paths that the denied globs match now. It may walk a large tree. Raises OSError if there are too many."""
+    found: list[str] = []
+    for pattern in permissions.denied_globs:
+        for path in globs.scan(globs.resolved(pattern), permissions.scan_depth, IGNORES_CASE):
+            found.append(path)
+            if len(found) > MAX_MATCHES:
+                raise OSError(f"the sandbox cannot hide over {MAX_MATCHES} paths. Deny folders in place of {pattern}")
+    return found
+
+
+def steps(path: str) -> Iterator[str]:
+    """Each folder, link and file that the system passes on its way to the path, by its real place."""
+    here = "/"
+    ahead = list(reversed(Path(path).absolute().parts))
+    for _ in range(_MAX_STEPS):
+        if not ahead:
+            return
+        step = os.path.normpath(os.path.join(here, ahead.pop()))
+        yield step
+        if os.path.islink(step):
+            ahead += reversed(PurePath(os.readlink(step)).parts)
+        else:
+            here = step
 
 
 def writable_link(rules: Rules, path: str) -> str | None:
     """A symbolic link on the way to the path that a command could replace."""
-    links = (str(step) for step in (Path(path), *Path(path).parents) if os.path.islink(step))
-    return next((link for link in links if access(rules, os.path.realpath(os.path.dirname(link))) == "write"), None)
+    links = filter(os.path.islink, steps(path))
+    return next((link for link in links if access(rules, os.path.dirname(link)) == "write"), None)
 
 
-def _protected(root: str) -> Iterator[str]:
-    for path in (os.path.join(root, name) for name in PROTECTED):
+def _real_roots(permissions: Permissions, cwd: str) -> list[str]:
+    named = {root: os.path.realpath(root) for root in permissions.writable_roots(cwd)}
+    widest = dict.fromkeys(named.values(), "write")
+    roots = []
+    for root, real in named.items():
+        # A link in a writable place may have been put there by a command, to point the next one's root anywhere.
+        if root in (cwd, real) or (permissions.follow_links and not writable_link(widest, root)):
+            roots.append(real)
+    return roots
+
+
+def _protected(folder: str, roots: list[str]) -> Iterator[str]:
+    for path in (os.path.join(folder, name) for name in PROTECTED):
         yield from (path, os.path.realpath(path))
-    yield os.path.realpath(git_folder(Path(root)))
+    # A worktree or a submodule keeps its state inside the main repository, and is as writable as that has been made.
+    state = os.path.realpath(git_folder(Path(folder)))
+    inside = tuple(f"{root}/{name}/" for root in roots if root != folder for name in ("worktrees", "modules"))
+    if not any(state.startswith(place) and os.path.isfile(f"{place}../HEAD") for place in inside):
+        yield state
+
+
+def _folded(path: str) -> str:
+    return unicodedata.normalize("NFD", path).casefold()

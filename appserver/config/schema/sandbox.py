@@ -6,6 +6,8 @@ from appserver.config.schema.table import Table
 
 
 class WorkspaceWriteConfig(Table):
+    """What the `workspace-write` sandbox opens besides the workspace."""
+
     writable_roots: list[str] = []
     network_access: bool = False
     exclude_slash_tmp: bool = False
@@ -13,6 +15,8 @@ class WorkspaceWriteConfig(Table):
 
 
 class ProfileConfig(Table):
+    """A named set of permissions. `filesystem` and `network` are checked when the profile is chosen."""
+
     extends: str | None = None
     description: str | None = None
     workspace_roots: dict[str, bool] = {}
