@@ -133,7 +133,10 @@ def test_instruction_files_share_a_budget_and_only_the_one_at_home_is_read_again
 
 
 def test_the_manual_names_every_key_that_we_act_on():
-    manual = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
+    docs = Path(__file__).parents[2] / "docs"
+    manual = "".join(
+        page.read_text() for name in ("configuration", "sandbox", "mcp") for page in docs.glob(f"{name}.md")
+    )
     tables = (ConfigValues, McpServerConfig, EnvironmentPolicy, WorkspaceWriteConfig)
     keys = {*FEATURES, *(key for table in tables for key in table.model_fields)}
     assert keys - set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", manual)))) == set()

@@ -114,12 +114,9 @@ class Requirements(Table):
 
     def _sandbox_pins(self, values: ConfigValues, trust: str | None) -> Json:
         if self.allowed_permission_profiles is not None:
+            chosen = values.default_permissions or dict(_MODES.values()).get(values.sandbox_mode or "")
             usual = self.default_permissions or next(iter(self._profiles), ":read-only")
-            return {
-                "default_permissions": values.default_permissions
-                if values.default_permissions in self._profiles
-                else usual
-            }
+            return {"default_permissions": chosen if chosen in self._profiles else usual}
         if values.default_permissions and not self.allows_profile(values.default_permissions):
             return {"sandbox_mode": "read-only"}
         wanted = values.sandbox_mode or ("workspace-write" if trust else "read-only")
