@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
-from appserver.cli.screen import Screen, Span, flattened
+from appserver.cli.screen import Screen, Span, flattened, text_of_span
 
 PATIENCE = 1.0  # Seconds of work before its progress is shown.
 FRAME = 0.1
@@ -34,7 +34,9 @@ def table_lines(
         for heading, width, cell in zip(headings, widths, row, strict=True):
             padding = " " * (width - cell_len(cell[0]))
             spans += [padding, cell, "  "] if heading in right else [cell, padding + "  "]
-        yield spans[:-1]
+        while spans and not text_of_span(spans[-1]).strip():
+            spans.pop()
+        yield spans
 
 
 def print_diff(text: str) -> None:

@@ -4,9 +4,9 @@ import argparse
 import sys
 
 from appserver.cli.output import say, say_json
+from appserver.cli.startup import config_source
 from appserver.config.edits import edit_config
-from appserver.config.home import find_home
-from appserver.config.layers import ConfigSource, parse_flags
+from appserver.config.layers import ConfigSource
 from appserver.hooks.discovery import Declared
 from appserver.hooks.hook import Hook
 from appserver.protocol.config import ConfigEdit
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    source = ConfigSource(find_home(), parse_flags(args.overrides))
+    source = config_source(args)
     config = source.load(args.cwd)
     declared = Declared(config)
     for warning in (*config.warnings, *declared.warnings):

@@ -5,8 +5,10 @@ import getpass
 import sys
 from pathlib import Path
 
+from appserver.cli.startup import config_source
 from appserver.config.credentials import MAX_KEY, key_in_environment, refuse_if_forbidden, store_key, stored_key
 from appserver.config.home import find_home
+from appserver.protocol.errors import RpcError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,10 +20,11 @@ def run(args: argparse.Namespace) -> int:
     home = find_home()
     if args.action == "status":
         return _status(home)
-    from appserver.config.layers import ConfigSource, parse_flags  # Slow, and clients ask for the status often.
-
-    refuse_if_forbidden(ConfigSource(home, parse_flags(args.overrides)).load().values.forced_login_method)
-    store_key(home, _read_key())
+    values = config_source(args).load().values
+    refuse_if_forbidden(values.forced_login_method)
+    if values.cli_auth_credentials_store == "ephemeral":
+        raise RpcError('with `cli_auth_credentials_store = "ephemeral"` the key would end with this command')
+    store_key(home, _read_key(), values.cli_auth_credentials_store)
     print("Successfully logged in", file=sys.stderr)
     return 0
 

@@ -96,3 +96,9 @@ def test_status_reads_no_stdin_and_loads_no_server(env):
     with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         imported = {line.split()[-1] for line in process.stderr}
     assert "appserver.config.credentials" in imported and not imported & {"anyio", "pydantic", "httpx2"}
+
+
+@pytest.mark.parametrize("store", ["keyring", "ephemeral"])
+def test_a_key_that_must_not_go_in_a_file_is_refused(run, auth, store):
+    status, err = run("login", "-c", f"cli_auth_credentials_store={store}", typed=KEY.encode())
+    assert status == 1 and store in err and not auth.exists()
