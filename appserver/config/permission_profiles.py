@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from appserver.config.layers import Config, ConfigError, expand
+from appserver.config.layers import SESSION, Config, ConfigError, expand
 from appserver.config.permissions import (
     BUILT_IN,
     SYSTEM_FOLDERS,
@@ -37,9 +37,12 @@ _ACCESS = {"write": "write", "read": "read", "deny": "deny", "none": "deny"}
 
 def configured(config: Config, cwd: str | None = None, roots: WorkspaceRoots = None) -> Permissions:
     """The strongest layer that chooses decides, and within a layer a profile beats a mode."""
-    requested = expand((config.overrides or {}).items())  # It shares a layer with the server's flags, and beats them.
-    for table in (requested, *(layer.table for layer in reversed(config.active_layers))):
-        if "default_permissions" in table:
+    requested = expand((config.overrides or {}).items())
+    for layer in reversed(config.active_layers):
+        table = layer.table
+        # A request shares its layer with the server's flags, so its mode has to beat a profile that a flag names.
+        overruled = "sandbox_mode" in requested and "default_permissions" not in requested and layer.path == SESSION
+        if "default_permissions" in table and not overruled:
             return from_profile(table["default_permissions"], config, cwd or str(config.cwd), roots)
         if "sandbox_mode" in table:
             return replace(from_mode(table["sandbox_mode"], config), workspace_roots=roots)

@@ -1,4 +1,4 @@
-"""Permissions for work done on a thread's behalf, such as a sub-agent's or a review's: never wider than the thread's."""
+"""Permissions for work done on a thread's behalf, by a sub-agent or a review. They are never wider than its own."""
 
 import os
 from dataclasses import replace
