@@ -172,6 +172,19 @@ def test_a_server_that_refuses_our_first_version_is_asked_in_another(client, ove
     assert client.ask("mcpServer/tool/call", threadId=over_http(respond), server="s", tool="t")["content"] == []
 
 
+def test_a_server_that_takes_no_parallel_calls_gets_them_one_at_a_time(rig, client, over_http):
+    def respond(headers, body):
+        if body["method"] == "tools/list":
+            return {"id": body["id"], "result": {"tools": [{"name": "t"}]}}
+        return None
+
+    thread = over_http(respond, supports_parallel_tool_calls=False)
+    rig.model.will(response(*(function("t", {}, namespace="mcp__s") for _ in range(2))))
+    client.turn(thread, "go")
+    steps = [m["method"] for m in client.log if m.get("params", {}).get("item", {}).get("type") == "mcpToolCall"]
+    assert steps == ["item/started", "item/completed"] * 2
+
+
 def test_a_headers_helper_is_run_again_when_its_token_is_refused(rig, client, over_http):
     def grant(token):
         write(rig.workspace, {"headers.json": json.dumps({"Authorization": token})})

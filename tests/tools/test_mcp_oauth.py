@@ -6,6 +6,8 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
+from appserver.config.schema.mcp import McpServerConfig
+from appserver.tools.mcp.logins import McpLogin
 from tests.support.oauth_mcp import browse, protected_server
 from tests.support.rig import response
 from tests.support.steps import function, refusal, restart
@@ -123,3 +125,8 @@ def test_a_login_that_is_refused_declined_or_left_says_so(rig, authority):
     assert "not the login" in browse(query["redirect_uri"][0] + "?code=1&state=stale")
     client.close()
     assert client.process.returncode == 0
+
+
+def test_the_advice_names_missing_scopes_and_is_safe_to_paste(tmp_path):
+    advice = McpLogin(tmp_path, "my vault", McpServerConfig()).advice('Bearer error="insufficient_scope", scope="a $b"')
+    assert "`appserver mcp login 'my vault' --scopes 'a,$b'`" in advice
