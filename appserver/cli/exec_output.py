@@ -11,13 +11,12 @@ from appserver.cli.output import json_for_terminals
 from appserver.cli.screen import Screen
 from appserver.client.events import Event
 from appserver.fronts.exec.events import JsonEvents
-from appserver.fronts.exec.job import Job
+from appserver.fronts.exec.job import MODES, Job
 from appserver.fronts.exec.runner import JobResult
 from appserver.fronts.exec.stdout import QueuedStdout
 from appserver.support.jsons import Json, dumps
 from appserver.support.text import printable
 
-SANDBOXES = {"readOnly": "read-only", "workspaceWrite": "workspace-write", "dangerFullAccess": "none"}
 PROMPT_LINES = 12  # That a terminal shows.
 
 
@@ -62,7 +61,7 @@ class PlainOutput:
         heading = {
             "workdir": opened["cwd"],
             "model": f"{opened['model'] or '(the first listed)'} ({opened['modelProvider']})",
-            "sandbox": SANDBOXES.get(sandbox, sandbox),
+            "sandbox": MODES.get(sandbox, sandbox),
             "session id": opened["thread"]["id"],
         }
         for name, value in heading.items():

@@ -44,6 +44,8 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
 def overrides(args: argparse.Namespace) -> list[str]:
     """Weakest first, so that `-m` beats `-c model=...` wherever each stands."""
     given = [override for depth in DEPTHS for override in getattr(args, depth, ())]
+    if "sandbox_mode" in args:  # In one layer of the config, a named profile would beat the mode.
+        given = [override for override in given if override.partition("=")[0].strip() != "default_permissions"]
     return given + [f"{key}={_toml_string(getattr(args, key))}" for key in SETTINGS if getattr(args, key, None)]
 
 

@@ -16,8 +16,7 @@ from appserver.cli.terminal import Terminal, write_out
 from appserver.client import Client, ServerExited, Thread, TurnFailed, TurnResult, mirror_transcript
 from appserver.client.client import attached
 from appserver.client.items import text_of
-from appserver.config.layers import ConfigSource
-from appserver.config.settings import KEYS
+from appserver.config.layers import SERVER_ONLY, ConfigSource
 from appserver.fronts.core import InProcess
 from appserver.fronts.signals import WINDING_DOWN, die_if_terminated, stopping_signals
 from appserver.protocol.errors import RpcError
@@ -98,7 +97,7 @@ async def _run(args: argparse.Namespace, source: ConfigSource) -> int:
 async def _open(client: Client, args: argparse.Namespace, source: ConfigSource, terminal: Terminal) -> Thread:
     history = _ending_with(args.prompt, args.history)
     # The core holds the flags already, but only those in the request beat what a thread has stored.
-    overrides = {key: value for key, value in source.flags.items() if any(key in keys for keys in KEYS.values())}
+    overrides = {key: value for key, value in source.flags.items() if key not in SERVER_ONLY}
     thread = await client.resume_or_start(args.resume, history=history, config=overrides or None)
     if thread.resume_error:
         terminal.view.line(f"cannot resume {args.resume}, so starting afresh: {thread.resume_error}")

@@ -5,7 +5,6 @@ import contextlib
 import gc
 import importlib
 import os
-import resource
 import sys
 from typing import TYPE_CHECKING
 
@@ -15,7 +14,6 @@ if TYPE_CHECKING:
     from appserver.config.layers import ConfigSource
 
 KEY_VARIABLE = "CODEX_API_KEY"
-OPEN_FILES = 1 << 16
 # New objects between two collections. Imports, up to those of a first turn, make fewer than the first figure.
 WHILE_IMPORTING = 400_000
 AFTERWARDS = 10_000
@@ -40,13 +38,13 @@ def start_serving(args: argparse.Namespace) -> "ConfigSource":
         from pydantic.plugin import _loader
 
         _loader._plugins = {}
+    from appserver.support.limits import raise_open_file_limit
+
     source = config_source(args)
     importlib.import_module("appserver.methods.server")
     gc.freeze()
     sys.setswitchinterval(0.001)  # A worker that is reading a long rollout must not hold up streams.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # Each loaded thread holds a file and a lock.
-    if 0 <= soft < OPEN_FILES and sys.platform == "linux":
-        resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES if hard < 0 else min(hard, OPEN_FILES), hard))
+    raise_open_file_limit()
     return source
 
 

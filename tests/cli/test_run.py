@@ -293,6 +293,15 @@ def test_a_resumed_run_reports_its_own_tokens_and_obeys_its_flags(rig, run):
     assert [request["model"] for request in rig.model.requests] == ["first", "first", "4"]
 
 
+def test_a_resumed_run_obeys_an_override_of_one_key_of_its_sandbox(rig, run):
+    (extra := rig.root / "extra").mkdir()
+    roots = "sandbox_workspace_write.writable_roots"
+    thread = json.loads(run("go", "--json", "-s", "workspace-write", "-c", f'{roots}=["{extra}"]')[1])["threadId"]
+    rig.model.will(shell("touch inside ../extra/outside"))
+    run("go", "--resume", thread, "-c", f"{roots}=[]")
+    assert (rig.workspace / "inside").exists() and not (extra / "outside").exists()
+
+
 def test_the_log_is_shown(rig, run, monkeypatch):
     monkeypatch.setattr(Rig, "env", {**rig.env, "APPSERVER_LOG": "debug"})
     assert '"level": ' in run("go")[2]

@@ -5,11 +5,12 @@ from typing import Literal
 
 from appserver.client.link import Link
 from appserver.config.layers import Config
-from appserver.config.providers import default_model
-from appserver.config.settings import KEYS
+from appserver.config.settings import Settings, opening_settings
+from appserver.protocol.threads import OpenParams
 from appserver.support.jsons import Json
 
 TOP_LEVEL_SOURCES = ["cli", "vscode", "exec", "appServer", "unknown"]  # Every kind of thread but a sub-agent's.
+MODES = {"readOnly": "read-only", "workspaceWrite": "workspace-write", "dangerFullAccess": "danger-full-access"}
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ async def open_thread(link: Link, job: Job) -> Json:
     thread_id = job.thread_id or (await _newest(link, job) if job.action == "resume" else None)
     if not thread_id:
         return dict(await link.request("thread/start", params | new))
-    params |= _not_as_stored(job.config) | {"threadId": thread_id, "excludeTurns": True}
+    params = _as_configured(job.config) | params | {"threadId": thread_id, "excludeTurns": True}
     if job.action == "fork" or job.ephemeral:  # A resumed thread would store the turn.
         return dict(await link.request("thread/fork", params | new))
     return dict(await link.request("thread/resume", params))
@@ -48,7 +49,10 @@ async def start_turn(link: Link, job: Job, thread_id: str) -> str | None:
         started = await link.request("review/start", {"threadId": thread_id, "target": job.review_target})
     elif job.prompt is not None:
         parts = [*({"type": "localImage", "path": path} for path in job.images), {"type": "text", "text": job.prompt}]
-        params = {"threadId": thread_id, "input": parts, "outputSchema": job.output_schema}
+        params: Json = {"threadId": thread_id, "input": parts, "outputSchema": job.output_schema}
+        if job.action != "start":  # Only here can a stored effort or plan mode be unset.
+            fresh = _fresh_settings(job.config)
+            params |= {"collaborationMode": fresh.collaboration_mode, "summary": fresh.summary}
         started = await link.request("turn/start", params)
     else:
         return None
@@ -68,13 +72,22 @@ def _settings(job: Job) -> Json:
     return params
 
 
-def _not_as_stored(config: Config) -> Json:
-    """A key that a request names is read from the config and not from the thread, and null leaves its value alone."""
-    provider = config.values.model_provider
+def _as_configured(config: Config) -> Json:
+    """What a new thread would get, as params, which beat what a stored thread has."""
+    fresh = _fresh_settings(config)
+    profile, policy = fresh.permissions.profile, fresh.permissions.policy
     return {
-        "config": {key: None for keys in KEYS.values() for key in keys},
-        "model": config.values.model or default_model(provider),
+        "model": fresh.model,
+        "modelProvider": fresh.provider,
+        "serviceTier": fresh.service_tier,
+        "personality": fresh.personality,
+        "approvalsReviewer": fresh.reviewer,
+        **({"permissions": profile["id"]} if profile else {"sandbox": MODES[policy["type"]]}),
     }
+
+
+def _fresh_settings(config: Config) -> Settings:
+    return opening_settings(config, OpenParams.parse({"approvalPolicy": "never"}), {})
 
 
 async def _newest(link: Link, job: Job) -> str | None:
