@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import os
+import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from pathlib import Path
@@ -11,8 +12,10 @@ from typing import Any
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
-from appserver.config.layers import Config, ConfigError, ConfigSource, lookup, merged, read_table, split_key
+from appserver.config.layers import Config, ConfigSource
+from appserver.config.schema.table import lookup
 from appserver.config.shared_home import decides
+from appserver.config.tables import ConfigError, merged, read_table, split_key
 from appserver.protocol.config import ConfigEdit
 from appserver.protocol.errors import RpcError
 from appserver.support.files import locked, read_text, replacing
@@ -123,9 +126,22 @@ def _edited(text: str, edit: ConfigEdit) -> str:
     for style in (_as_it_is, _inline):
         with contextlib.suppress(TOMLKitError, ValueError):
             _apply(document := tomlkit.parse(text), edit, style)
-            if digest(_pruned(tomllib.loads(result := tomlkit.dumps(document)))) == digest(_pruned(wanted)):
-                return result
+            dumped = tomlkit.dumps(document)
+            for result in (_with_table_comments(text, dumped), dumped):
+                if digest(_pruned(tomllib.loads(result))) == digest(_pruned(wanted)):
+                    return result
     raise ValueError(f"this value of `{edit.key_path}` cannot be written into the file; edit it by hand")
+
+
+def _with_table_comments(before: str, after: str) -> str:
+    """tomlkit takes the comment above a header to end the table before, so an edit there would drop or strand it."""
+    before, after = f"\n{before}\n", f"\n{after}\n"
+    for comment, header in re.findall(r"(?m)^((?:[ \t]*#.*\n)+)([ \t]*\[.*\n)", before):
+        if after.count(f"\n{header}") == 1 and comment + header not in after:
+            if before.count(f"\n{comment}") == 1:
+                after = after.replace(f"\n{comment}", "\n", 1)
+            after = after.replace(f"\n{header}", f"\n{comment}{header}")
+    return after[1:-1]
 
 
 def _as_it_is(value: object) -> object:

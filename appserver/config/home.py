@@ -1,6 +1,8 @@
 """Where everything is kept, and the variables that are kept there."""
 
+import io
 import os
+import re
 from pathlib import Path
 
 from appserver.protocol.errors import RpcError
@@ -17,13 +19,22 @@ def load_env_file() -> None:
     path = find_home() / ".env"
     if not os.path.isfile(path):
         return
-    from dotenv import dotenv_values
+    from dotenv.parser import parse_stream
+
+    from appserver.config.reading import read_utf8
+    from appserver.support.log import log
 
     try:
-        for name, value in dotenv_values(path, encoding="utf-8-sig").items():
-            if value is not None and not name.upper().startswith("CODEX_"):
-                os.environ[name] = value
-    except UnicodeDecodeError:
-        raise RpcError(f"{path}: not UTF-8; save it as UTF-8") from None
+        for entry in parse_stream(io.StringIO(read_utf8(path))):
+            if entry.error:
+                log("warning", "a line is not NAME=value, and is skipped", file=str(path), line=entry.original.line)
+            elif entry.key and entry.value is not None and not entry.key.upper().startswith("CODEX_"):
+                single_quoted = entry.original.string.partition("=")[2].lstrip().startswith("'")
+                os.environ[entry.key] = entry.value if single_quoted else _expanded(entry.value)
     except ValueError as error:
         raise RpcError(f"{path}: {error}") from None
+
+
+def _expanded(value: str) -> str:
+    """The library would leave `$NAME` alone, and so ruin a line such as `PATH=$HOME/bin:$PATH`."""
+    return re.sub(r"\$(?:\{(\w+)\}|([A-Za-z_]\w*))", lambda found: os.environ.get(found[1] or found[2], ""), value)

@@ -1,30 +1,38 @@
-"""Finding the config layers for a folder, and merging them."""
+"""Finding the config layers for a folder, and loading them as one `Config`."""
 
-import contextlib
 import os
-import re
-import tomllib
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from pydantic import ValidationError
-
 from appserver.config.projects import is_there, project_folders, trust_level
 from appserver.config.reading import legible, read_utf8
 from appserver.config.schema.keys import find_unknown, known_keys
-from appserver.config.schema.table import lookup as lookup
-from appserver.config.schema.unused import REFUSED
+from appserver.config.schema.table import lookup
 from appserver.config.schema.values import ConfigValues
 from appserver.config.shared_home import without_foreign_models
-from appserver.protocol.base import error_path, explain
-from appserver.protocol.errors import RpcError
-from appserver.support.files import read_text
+from appserver.config.tables import (
+    ConfigError,
+    Layer,
+    culprit,
+    expand,
+    merged,
+    parse_flags,
+    place,
+    read_table,
+    split_key,
+    validate,
+)
 from appserver.support.jsons import Json
 
 if TYPE_CHECKING:  # Few machines have any.
     from appserver.config.schema.requirements import Requirements
+
+# Whoever loads a config also needs these of `tables.py`.
+__all__ = [
+    "Config", "ConfigError", "ConfigSource", "Layer", "expand", "lookup", "merged", "parse_flags", "place",
+    "read_table", "split_key", "validate",
+]  # fmt: skip
 
 SYSTEM = Path("/etc/codex")
 SESSION = Path("/<session-flags>/config.toml")
@@ -37,25 +45,6 @@ USER_ONLY = (
     "profile", "profiles", "projects", "bypass_hook_trust", "dump_model_requests", "mcp_oauth_callback_url",
     "cli_auth_credentials_store", "undo.max_megabytes", "undo.max_days", *SERVER_ONLY,
 )  # fmt: skip
-
-
-class ConfigError(RpcError):
-    """A config that cannot be used. Its cause names the file."""
-
-    def __init__(self, cause: str) -> None:
-        cause = legible(cause)
-        super().__init__(f"failed to load configuration: {cause}")
-        self.cause = cause
-
-
-@dataclass(frozen=True)
-class Layer:
-    """One config file, or the overrides."""
-
-    kind: Literal["system", "user", "project", "sessionFlags"]
-    path: Path
-    table: Json
-    disabled_reason: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +107,7 @@ class Config:
         try:
             return read_utf8(Path(self.path(written, key))).strip()
         except (OSError, ValueError) as error:
-            raise ConfigError(f"{_culprit(self.active_layers, [key])}: `{key}`: {written}: {error}") from None
+            raise ConfigError(f"{culprit(self.active_layers, [key])}: `{key}`: {written}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -166,24 +155,28 @@ class ConfigSource:
         layers = below + projects + above
         if any(layer.table for layer in projects):
             values = validate(layers)
-        config = Config(
-            self.home,
-            folder,
-            folders,
-            trust,
-            layers,
-            values,
-            warnings,
-            overrides,
-            self.ignore_rules,
-            skill_roots=self.skill_roots,
-        )
+        requirements = None
         required = _file_layer("system", self.system / "requirements.toml")
         if required.table or managed.table:
-            config = _within_requirements(config, required, managed)
-        tables = {layer.path: layer.table for layer in config.layers}
-        values, remarks = without_foreign_models(config.values, tables, self.own_file)
-        return replace(config, values=values, warnings=[legible(text) for text in config.warnings + remarks])
+            from appserver.config.managed import read_requirements, within_requirements
+
+            requirements = read_requirements(required, managed)
+            layers.append(replace(required, table=requirements.pins(values, trust)))
+            values = within_requirements(requirements, layers, values, trust, warnings)
+        values, remarks = without_foreign_models(values, {layer.path: layer.table for layer in layers}, self.own_file)
+        return Config(
+            home=self.home,
+            cwd=folder,
+            folders=folders,
+            trust=trust,
+            layers=layers,
+            values=values,
+            warnings=[legible(text) for text in warnings + remarks],
+            overrides=overrides,
+            ignore_rules=self.ignore_rules,
+            requirements=requirements,
+            skill_roots=self.skill_roots,
+        )
 
     def _user_layers(self, drafts: dict[Path, Json]) -> list[Layer]:
         if self.ignore_user_config:
@@ -202,61 +195,6 @@ class ConfigSource:
         return layers
 
 
-def parse_flags(flags: Iterable[str]) -> Json:
-    """`-c KEY=VALUE` flags as one table. A value is TOML if it parses, and otherwise a string."""
-    pairs = []
-    for flag in flags:
-        key, equals, text = flag.partition("=")
-        if not equals or not key.strip():
-            raise ConfigError("an override must have the form KEY=VALUE")
-        try:
-            pairs.append((key.strip(), tomllib.loads(f"value = {text}")["value"]))
-        except tomllib.TOMLDecodeError:
-            pairs.append((key.strip(), text.strip()))
-    return expand(pairs)
-
-
-def split_key(key: str) -> list[str]:
-    """The segments of a dotted key. A quoted segment may hold dots."""
-    segments = re.findall(r'(?:^|\.)(?:"((?:[^"\\]|\\.)*)"(?=\.|$)|([^.]*))', key)
-    return [re.sub(r"\\(.)", r"\1", quoted) or bare for quoted, bare in segments]
-
-
-def expand(pairs: Iterable[tuple[str, object]]) -> Json:
-    tables = []
-    for key, value in pairs:
-        for segment in reversed(split_key(key)):
-            value = {segment: value}
-        assert isinstance(value, dict)
-        tables.append(value)
-    return merged(tables)
-
-
-def merged(tables: Iterable[Json]) -> Json:
-    """Later tables win, key by key. Null, which only JSON can say, sets nothing.
-
-    A table that says `inherit = false` replaces the earlier ones of its name.
-    """
-    result: Json = {}
-    for table in tables:
-        for key, value in table.items():
-            if isinstance(value, dict):
-                inherits = isinstance(result.get(key), dict) and value.get("inherit") is not False
-                result[key] = merged([result[key], value] if inherits else [value])
-            elif value is not None:
-                result[key] = value
-    return result
-
-
-def read_table(path: Path) -> Json:
-    try:
-        return tomllib.loads(read_utf8(path))
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    except (OSError, ValueError, RecursionError) as error:
-        raise ConfigError(f"{path}: {error}") from None
-
-
 def server_folder() -> str:
     """The server's working folder, or the root once that has been deleted."""
     try:
@@ -267,34 +205,6 @@ def server_folder() -> str:
 
 def _file_layer(kind: Literal["system", "user"], path: Path) -> Layer:
     return Layer(kind, path, read_table(path))
-
-
-def _within_requirements(config: Config, required: Layer, managed: Layer) -> Config:
-    """A configured value that the administrator forbids gives way to one that is allowed, with a warning."""
-    from appserver.config.schema.requirements import Requirements, implied_by
-
-    table = implied_by(managed.table) | required.table
-    try:
-        requirements = Requirements.model_validate(table)
-    except ValidationError as error:
-        raise ConfigError(f"{required.path}: {explain(error, table)}") from None
-    if keys := Requirements.unenforced(table):
-        raise ConfigError(f"{place(required, keys[:1])}: appserver cannot enforce `{keys[0]}`; ask your administrator")
-    pins = requirements.pins(config.values, config.trust)
-    layers = [*config.layers, replace(required, table=pins)]
-    values = validate(layers)
-    policy = values.approval_policy or ("untrusted" if config.trust == "untrusted" else "on-request")
-    if (allowed := requirements.approval_policies) and policy not in allowed:
-        # Not a pin, because a config cannot say "untrusted".
-        values = values.model_copy(update={"approval_policy": allowed[0]})
-    before = config.values
-    changed = [key for key in sorted(before.model_fields_set) if getattr(before, key) != getattr(values, key)]
-    warnings = [
-        f"`{key}` is overruled by this machine's managed requirements"
-        for key in changed
-        if key not in ("features", "hooks")
-    ]
-    return replace(config, layers=layers, values=values, warnings=config.warnings + warnings, requirements=requirements)
 
 
 def _project_layer(dot: Path, trust: str | None, warnings: list[str]) -> Layer:
@@ -310,35 +220,3 @@ def _project_layer(dot: Path, trust: str | None, warnings: list[str]) -> Layer:
         if isinstance(holder := lookup(table, parents), dict) and holder.pop(name, None) is not None:
             warnings.append(f"`{key}` in {path} is ignored: only your own config may set it")
     return Layer("project", path, table)
-
-
-def validate(layers: list[Layer]) -> ConfigValues:
-    table = merged(layer.table for layer in layers)
-    for key, remedy in REFUSED.items():
-        value = lookup(table, keys := key.split("."))
-        if value.get("enabled") if isinstance(value, dict) else value:
-            raise ConfigError(f"{_culprit(layers, keys)}: `{key}` cannot be enforced: {remedy}")
-    try:
-        return ConfigValues.model_validate(table)
-    except ValidationError as error:
-        keys = [step for step in error_path(error, table) if isinstance(step, str)]
-        raise ConfigError(f"{_culprit(layers, keys)}: {explain(error, table)}") from None
-
-
-def _culprit(layers: list[Layer], keys: list[str]) -> str:
-    return place(next((one for one in reversed(layers) if lookup(one.table, keys) is not None), layers[-1]), keys)
-
-
-def place(layer: Layer, keys: list[str]) -> str:
-    """File and line of a key. tomllib keeps no positions, so this is the last mention before which it is unset."""
-    if layer.kind == "sessionFlags":
-        return "in an override"
-    if lookup(layer.table, keys) is None or not keys or not layer.path.exists():
-        return str(layer.path)
-    lines = read_text(layer.path).split("\n")
-    mentions = [index for index, line in enumerate(lines) if keys[-1] in line and not line.lstrip().startswith("#")]
-    for index in reversed(mentions):
-        with contextlib.suppress(tomllib.TOMLDecodeError):
-            if lookup(tomllib.loads("\n".join(lines[:index])), keys) is None:
-                return f"{layer.path}:{index + 1}"
-    return str(layer.path)

@@ -132,6 +132,7 @@ def _server(parent: McpServerConfig, role: McpServerConfig | None) -> McpServerC
         "enabled": parent.enabled and role.enabled,
         "enabled_tools": _common(parent.enabled_tools, role.enabled_tools),
         "disabled_tools": parent.disabled_tools + role.disabled_tools,
+        "omit_tools_from": parent.omit_tools_from + role.omit_tools_from,
         "default_tools_approval_mode": min(parent.default_tools_approval_mode, asked, key=_MCP_APPROVALS.index),
         "tools": tools,
     }

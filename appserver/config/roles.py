@@ -5,16 +5,17 @@ from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from appserver.config.layers import Config, ConfigError, Layer, merged, place, read_table, validate
+from appserver.config.layers import Config
 from appserver.config.reading import legible
 from appserver.config.schema.keys import ROLE_KEYS, find_unknown, role_keys
 from appserver.config.schema.values import ConfigValues
+from appserver.config.tables import ConfigError, Layer, merged, place, read_table, validate
 from appserver.support.jsons import Json
 
 # Instructions written for the reference ask for these. Unless they are defined, they change nothing.
 PLAIN_ROLES = ("default", "explorer", "worker")
 
-# What a role may say. The first are choices for a new child, and `narrowing.py` applies the others.
+# What a role may say. The first are choices for a new child, and the others are stored with it as its limits.
 CHOICES = (
     "developer_instructions",
     "model",
@@ -32,7 +33,14 @@ LIMITS = (
     "features", "goals", "max_turn_requests", "max_turn_tokens", "mcp_servers", "permissions", "sandbox_mode",
     "sandbox_workspace_write", "shell_environment_policy", "skills", "tools", "web_search",
 )  # fmt: skip
-_SERVER_LIMITS = ("enabled", "enabled_tools", "disabled_tools", "default_tools_approval_mode", "tools")
+_SERVER_LIMITS = (
+    "enabled",
+    "enabled_tools",
+    "disabled_tools",
+    "omit_tools_from",
+    "default_tools_approval_mode",
+    "tools",
+)
 
 
 class Role(NamedTuple):

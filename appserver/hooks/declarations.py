@@ -8,9 +8,10 @@ from pathlib import Path
 from pydantic import ValidationError
 from pydantic.alias_generators import to_snake
 
-from appserver.config.layers import ConfigError, Layer, lookup, merged
 from appserver.config.reading import legible, read_utf8
 from appserver.config.schema.keys import nearest
+from appserver.config.schema.table import lookup
+from appserver.config.tables import ConfigError, Layer, merged
 from appserver.hooks.events import EVENTS, HURRIED_TIMEOUT
 from appserver.hooks.hook import Hook, HookHandler, MatcherGroup, MatcherGroups
 from appserver.protocol.base import explain

@@ -147,8 +147,8 @@ def test_what_is_refused_says_so_and_leaves_no_trace(client):
     for name in REFUSED["ThreadForkParams"]:
         assert name in refusal(client, "thread/fork", threadId=thread, **{name: True})[1]
     for key in REFUSED_KEYS:
-        for value in (True, {"enabled": True}):
-            assert key in refusal(client, "thread/start", config={key: value})[1]
+        assert key in refusal(client, "thread/start", config={key: True})[1]
+    assert "network_proxy" in refusal(client, "thread/start", config={"features.network_proxy.enabled": True})[1]
     assert client.ask("thread/loaded/list")["data"] == [thread]
     client.ask(
         "thread/fork", threadId=thread, config=dict.fromkeys(REFUSED_KEYS, False), experimentalPredictionMode=False

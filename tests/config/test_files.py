@@ -129,9 +129,12 @@ def test_a_profile_lies_over_the_users_config_which_can_be_ignored(configured):
 
 def test_the_env_file_beats_the_environment_but_cannot_move_the_home(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", {"CODEX_HOME": str(tmp_path), "KEY": "old"})
-    write(tmp_path, {".env": '\ufeffKEY=new\r\n\r\nexport OTHER="a b"\r\nCODEX_HOME=/\r\nBARE\r\n'})
+    write(tmp_path, {".env": '\ufeffKEY=new\r\n\r\nexport OTHER="$KEY ${KEY}"\r\nCODEX_HOME=/\r\nBARE\r\n'})
     load_env_file()
-    assert os.environ == {"CODEX_HOME": str(tmp_path), "KEY": "new", "OTHER": "a b"}
+    assert os.environ == {"CODEX_HOME": str(tmp_path), "KEY": "new", "OTHER": "new new"}
+    write(tmp_path, {".env": "KEY='pa$KEY'"})
+    load_env_file()
+    assert os.environ["KEY"] == "pa$KEY"
     write(tmp_path, {".env": "KEY=new".encode("utf-16")})
     with pytest.raises(RpcError, match=r"\.env: not UTF-8"):
         load_env_file()

@@ -96,7 +96,7 @@ def test_profiles_extend_each_other_and_refuse_what_cannot_be_enforced(rig, clie
         "special": '[permissions.special.filesystem]\n":workspace_roots" = "write"\n":slash_tmp" = "write"\n'
         '":tmpdir" = "write"\n"/c/**" = "write"\nglob_scan_max_depth = 3',
         "loop": 'extends = "loop"',
-        "glob": 'filesystem = { "**/*.env" = "deny" }',
+        "glob": 'filesystem = { "**/*.env" = "read" }',
         "open": 'extends = ":danger-full-access"\nfilesystem = { "/a" = "deny" }',
     }
     tables = "".join(f"[permissions.{name}]\n{table}\n" for name, table in profiles.items())

@@ -9,6 +9,7 @@ REFUSED = {
     "features.network_proxy": "commands get the whole network or none; switch their network off",
     "features.credential_masking": "keep credentials from commands with `shell_environment_policy`",
     "features.rollout_budget": "limit spending with `max_turn_tokens`",
+    "features.multi_agent_v2.disable_native_tools": "switch sub-agents off with `agents.enabled = false`",
 }
 
 # Each reason, and the keys that it covers.
@@ -37,22 +38,16 @@ IGNORED = {
         agents.interrupt_message auto_review.circuit_break_action auto_review.conversation_history_max_output_tokens
         auto_review.experimental_conversation_history_prompt auto_review.timeout_ms background_terminal_max_timeout
         include_collaboration_mode_instructions include_environment_context_time mcp_optional_startup_grace_ms
-        mcp_servers.*.name mcp_servers.*.startup_readiness mcp_servers.*.supports_parallel_tool_calls
+        mcp_servers.*.name mcp_servers.*.startup_readiness
         mcp_servers.*.tool_input_schema_max_bytes model_providers.*.auth.refresh_interval_ms
         model_providers.*.auth.timeout_ms
-        features.multi_agent_v2.default_wait_timeout_ms features.multi_agent_v2.enabled
-        features.multi_agent_v2.hide_spawn_agent_metadata features.multi_agent_v2.max_wait_timeout_ms
-        features.multi_agent_v2.min_wait_timeout_ms features.multi_agent_v2.tool_namespace
-        features.multi_agent_v2.usage_hint_enabled features.multi_agent_v2.usage_hint_text
     """,
     "It offers a transport or a service that we do not use": """
         model_providers.*.model_catalog_url model_providers.*.supports_standalone_web_search
         model_providers.*.supports_websockets model_providers.*.websocket_connect_timeout_ms
     """,
     "It is a way of logging in that is not offered, so the server refuses us and says why": """
-        mcp_servers.*.auth
-        mcp_servers.*.bearer_token mcp_servers.*.http_headers_helper mcp_servers.*.oauth mcp_servers.*.oauth_resource
-        mcp_servers.*.scopes model_providers.*.auth.cwd model_providers.*.aws model_providers.*.credential_file
+        model_providers.*.auth.cwd model_providers.*.aws model_providers.*.credential_file
         model_providers.*.gateway_oauth model_providers.*.location model_providers.*.project_id
     """,
     "The reference no longer acts on it": """
@@ -101,6 +96,16 @@ IGNORED_FEATURES = {
         step_model_switching subagent_default_context_limits system_proxy_fallback
         terminal_visualization_instructions tool_call_mcp_elicitation unbounded_connection_retries
         unified_image_budget untrusted_as_tool_output use_legacy_landlock
+    """,
+    "It tunes a second set of tools for sub-agents, which we do not offer": """
+        multi_agent_v2.default_wait_timeout_ms multi_agent_v2.disable_direct_message multi_agent_v2.enabled
+        multi_agent_v2.expose_spawn_agent_model_overrides multi_agent_v2.hide_spawn_agent_metadata
+        multi_agent_v2.max_wait_timeout_ms multi_agent_v2.message_board_in_memory multi_agent_v2.message_board_remote
+        multi_agent_v2.min_wait_timeout_ms multi_agent_v2.multi_agent_mode_hint_text multi_agent_v2.non_code_mode_only
+        multi_agent_v2.preserve_fork_prefix multi_agent_v2.root_agent_usage_hint_text
+        multi_agent_v2.subagent_developer_instructions multi_agent_v2.subagent_usage_hint_text
+        multi_agent_v2.tool_namespace multi_agent_v2.usage_hint_enabled multi_agent_v2.usage_hint_text
+        multi_agent_v2.wait_agent_enabled
     """,
     "We always ask before writing to a command that left the sandbox": "write_stdin_approval",
     "The key `web_search` has replaced it": "web_search web_search_cached web_search_request",
