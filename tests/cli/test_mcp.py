@@ -27,6 +27,14 @@ def test_servers_come_and_go_with_the_comments_kept_and_the_references_json(rig,
     assert path.read_text().strip() == before.strip()
 
 
+def test_the_comment_above_the_next_table_stays_with_it(rig):
+    rest = '# About b.\n[mcp_servers.b]\ncommand = "cat"\n\n# About tui.\n[tui]\n'
+    rig.configure(tables=f'[mcp_servers.a]\ncommand = "cat"\n\n{rest}')
+    assert mcp(rig, "remove", "a").returncode == mcp(rig, "add", "c", "cat").returncode == 0
+    text = (rig.home / "config.toml").read_text()
+    assert "# About b.\n[mcp_servers.b]" in text and "# About tui.\n[tui]" in text and text.count("# About") == 2
+
+
 def test_a_mistake_is_named_and_changes_nothing(rig):
     before = (path := rig.home / "config.toml").read_text()
     mistakes = {
