@@ -4,7 +4,7 @@ from typing import Literal
 
 from typing_extensions import TypedDict
 
-from appserver.protocol.threads import ThreadParams
+from appserver.protocol.base import ThreadParams
 
 
 class FilesDiffParams(ThreadParams):
