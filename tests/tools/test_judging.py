@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from appserver.config.permissions import from_mode
 from appserver.config.settings import Settings
 from appserver.tools.call import ToolError
+from appserver.tools.shell.actions import command_actions
 from appserver.tools.shell.policy import judge, proposed_rule
 from appserver.tools.shell.rules import parse_rules
-from appserver.tools.shell.script import command_actions, read_script
+from appserver.tools.shell.script import read_script
 from tests.support.tools import granular
 
 RULES = parse_rules("""
@@ -23,10 +24,10 @@ prefix_rule(pattern=["reboot"], decision="forbidden", justification="Others use 
 """)
 
 
-def ruling(script, policy="on-request", sandbox="workspace-write", escalate=False):
+def ruling(script, policy="on-request", sandbox="workspace-write", escalate=False, rules=RULES):
     try:
         settings = Settings("m", "p", "/", policy, "user", from_mode(sandbox))
-        found = judge(["/bin/sh", "-c", script], escalate, settings, RULES, True)
+        found = judge(["/bin/sh", "-c", script], read_script(script), escalate, settings, rules, True)
     except ToolError:
         return "refuse"
     return ("ask" if found.ask else "run") + ("" if found.sandboxed else " bare")
@@ -51,7 +52,7 @@ def test_each_policy_rules_on_each_kind_of_command(policy, sandbox, plain, escal
 
 
 def test_an_allow_rule_covers_only_what_was_read():
-    for tail in ["; ls", " | sh", " & ls", "\nls", " > f", " $(ls)", ' "`ls`"', " $X", " *", " <(ls)", " ~", " {a,b}"]:
+    for tail in ["; ls", " | wc", " & ls", "\nls", " > f", " $(ls)", ' "`ls`"', " $X", " *", " <(ls)", " ~", " {a,b}"]:
         assert ruling("git status" + tail) == "run", tail
     for script in ["X=1 make", "./make", "env make", "git -c a=b status", "git statuses", "make 'a", "make <<E\nE"]:
         assert ruling(script) == "run", script
@@ -87,19 +88,19 @@ PIECES = ["p", "q", "p ", " ", "\t", "'", '"', "\\", ";", "\n", "=", "#", "$", "
 @given(st.lists(st.sampled_from(PIECES), max_size=8).map("".join))
 def test_the_shell_runs_exactly_the_words_of_a_script_that_is_read_as_plain(tail):
     script = read_script(text := "p " + tail)
-    if script.plain and all(words[0] == "p" for words in script.commands):
+    if script.plain and all(words[0] == "p" for words in script.plain):
         recorder = r"""p() { printf '%s\0' p "$@"; printf '\1'; }; """
         ran = subprocess.run(["/bin/bash", "-c", recorder + text], capture_output=True, env={})
-        commands = [command.split("\0")[:-1] for command in ran.stdout.decode().split("\1")[:-1]]
-        assert commands == (script.commands[: len(commands)] if b"syntax error" in ran.stderr else script.commands)
+        commands = [tuple(command.split("\0")[:-1]) for command in ran.stdout.decode().split("\1")[:-1]]
+        assert commands == (script.plain[: len(commands)] if b"syntax error" in ran.stderr else script.plain)
 
 
 def test_commands_that_only_look_are_described():
-    read, listing, search = command_actions("cat a/f && ls d; rg q d", "/w")
+    read, listing, search = command_actions(read_script("cat a/f && ls d; rg q d"), "/w")
     assert read == {"type": "read", "command": "cat a/f", "name": "f", "path": "/w/a/f"}
     assert (listing["type"], listing["path"], search["query"], search["path"]) == ("listFiles", "d", "q", "d")
     for script in ("cat f > g", "cat f; make", "rg --pre=x q"):
-        assert command_actions(script, "/w") == [{"type": "unknown", "command": script}]
+        assert command_actions(read_script(script), "/w") == [{"type": "unknown", "command": script}]
 
 
 @pytest.mark.parametrize(
@@ -117,7 +118,7 @@ def test_commands_that_only_look_are_described():
     ],
 )
 def test_what_a_command_looks_at_is_told_apart_from_its_options_and_filters(script, seen):
-    [action] = command_actions(script, "/w")
+    [action] = command_actions(read_script(script), "/w")
     assert tuple(value for key, value in action.items() if key != "command") == seen
 
 
@@ -133,7 +134,7 @@ def test_what_a_command_looks_at_is_told_apart_from_its_options_and_filters(scri
     ],
 )
 def test_a_proposed_rule_fits_the_command_and_does_not_allow_everything(script, suggested, proposed):
-    assert proposed_rule(["/bin/sh", "-c", script], suggested) == proposed
+    assert proposed_rule(["/bin/sh", "-c", script], read_script(script), suggested) == proposed
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,8 @@ from appserver.config.schema.table import Table
 
 
 class EnvironmentPolicy(Table):
+    """Which variables a command gets."""
+
     inherit: Literal["all", "core", "none"] = "all"
     ignore_default_excludes: bool = True
     exclude: list[str] = []

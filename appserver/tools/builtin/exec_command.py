@@ -1,12 +1,15 @@
 """`exec_command`: run a shell command."""
 
+import dataclasses
 import os
 import shutil
 from collections.abc import Hashable
-from typing import ClassVar, Literal
+from functools import partial
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
+from appserver.config.permissions import Permissions
 from appserver.protocol.items import CommandExecution
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
@@ -19,12 +22,14 @@ from appserver.tools.builtin.apply_patch import ApplyPatch
 from appserver.tools.call import Approval, HookView, Output, Report, ToolCall, ToolError
 from appserver.tools.host import Host
 from appserver.tools.shell import sandbox
-from appserver.tools.shell.environment import command_environment
+from appserver.tools.shell.invocation import launch_script, shell_argv
 from appserver.tools.shell.patches import lone_patch, with_apply_patch
 from appserver.tools.shell.policy import Ruling, judge, looks_denied, offers_rerun, proposed_rule
-from appserver.tools.shell.rules import allow_prefix, load_rules
-from appserver.tools.shell.script import SHELLS, read_script
-from appserver.tools.shell.session import Session, command_item, shell_argv
+from appserver.tools.shell.rules import allow_prefix, current_rules
+from appserver.tools.shell.runners import SHELLS
+from appserver.tools.shell.script import Script, off_loop_if_long, read_script
+from appserver.tools.shell.session import Session, command_item
+from appserver.tools.shell.words import join_words
 from appserver.tools.tool import Action, Tool
 
 MAX_SESSIONS = 64
@@ -34,13 +39,25 @@ SYSTEM_PATH = "/bin:/usr/bin:/usr/local/bin:/opt/homebrew/bin"
 RERUN = Ruling(ask=True, sandboxed=False, reason="The sandbox seems to have stopped this. Run it again, outside?")
 
 
+def _script_of(arguments: Json) -> object:
+    """Models also say `command`, or give a list of words. Hooks, rules and the shell all get this one reading."""
+    given = arguments.get("command") if arguments.get("cmd") is None else arguments["cmd"]
+    if not (isinstance(given, list) and given and all(isinstance(word, str) for word in given)):
+        return given
+    return join_words(given)
+
+
 class ExecCommand(Tool):
     """Run a shell command, and get its exit code and output. If it is still running after `yield_time_ms`, you get a
     session ID to use with write_stdin: start a server that way, not with `&`. Each command gets a fresh shell, and
     those that you call for together run at the same time."""
 
     name: ClassVar[str] = "exec_command"
-    view: ClassVar[HookView | None] = HookView.of_command("Bash", "cmd")
+    view: ClassVar[HookView | None] = HookView(
+        "Bash",
+        shown=lambda arguments: {"command": _script_of(arguments)},
+        rewritten=lambda arguments, updated: arguments | dict.fromkeys(("cmd", "command"), updated.get("command")),
+    )
 
     cmd: str
     workdir: str = Field("", description="Where to run it; relative to the working directory. Prefer this to `cd`.")
@@ -64,13 +81,14 @@ class ExecCommand(Tool):
 
     @classmethod
     def prepare(cls, arguments: Json) -> Action:
-        command = super().prepare(arguments)
+        given = {name: value for name, value in arguments.items() if value != ""}  # Some write "" for what is unused.
+        command = super().prepare(given | {"cmd": _script_of(arguments)})
         assert isinstance(command, cls)
         if found := lone_patch(command.cmd):
             folder, patch = found
             return ApplyPatch.within(os.path.join(command.workdir, folder), patch)
         if command.cmd.lstrip().startswith("*** Begin Patch"):
-            raise ToolError("That is a patch, not a command. Give it to apply_patch.")
+            raise ToolError("That is a patch, not a command. Put `apply_patch <<'EOF'` above it and `EOF` below it.")
         if len(command.cmd.encode()) >= MAX_COMMAND or "\0" in command.cmd + command.workdir + (command.shell or ""):
             raise ToolError(f"A command must be under {MAX_COMMAND >> 10} KiB, and hold no NUL character.")
         return command
@@ -78,9 +96,10 @@ class ExecCommand(Tool):
     async def run(self, host: Host, call: ToolCall) -> Output | Report:
         sessions = host.tool_state.sessions
         workdir = os.path.normpath(os.path.join(host.settings.cwd, self.workdir))
-        item = command_item(call.id, self._argv(host, self.cmd), workdir)
-        ruling = self._judge(host)
-        if offers_rerun(host.settings) and self._grant(item, sandboxed=False) in host.tool_state.grants:
+        script = await off_loop_if_long(self.cmd, partial(read_script, self.cmd))
+        item = command_item(call.id, self._argv(host, self.cmd), workdir, script)
+        ruling = await self._judge(host, script)
+        if offers_rerun(host.settings) and self._grant(script, item, sandboxed=False) in host.tool_state.grants:
             ruling = ruling._replace(sandboxed=False)  # Its rerun is granted, and running it twice could do harm.
         _make_room(sessions)
         session = Session(item, self.cmd, host.stage, host.tool_state.tasks, host.provider, call, self.tty)
@@ -89,10 +108,10 @@ class ExecCommand(Tool):
             item["processId"] = str(session.id)
         host.stage.start(item)
         try:
-            report = await self._attempt(host, call, session, ruling)
+            report = await self._attempt(host, call, script, session, ruling)
             if ruling.sandboxed and offers_rerun(host.settings) and looks_denied(item):
                 try:
-                    return await self._attempt(host, call, session, RERUN)
+                    return await self._attempt(host, call, script, session, RERUN)
                 except Refused as refusal:
                     return report._replace(output=f"{report.output}\nIt was not rerun outside the sandbox. {refusal}")
             return report
@@ -106,15 +125,21 @@ class ExecCommand(Tool):
             if session.exited.is_set():
                 sessions.pop(session.id, None)
 
-    async def _attempt(self, host: Host, call: ToolCall, session: Session, ruling: Ruling) -> Report:
+    async def _attempt(self, host: Host, call: ToolCall, script: Script, session: Session, ruling: Ruling) -> Report:
         settings, item = host.settings, session.item
         if ruling.ask:
-            await self._seek_approval(host, call, item, ruling)
-        env = command_environment(host.config, host.stage.ids["threadId"], host.tool_state.session_id, item["id"])
-        confinement = (settings.permissions, settings.cwd) if ruling.sandboxed else None
-        argv = self._argv(host, with_apply_patch(self.cmd))
-        terminal = TERMINAL if self.tty else None
-        launching = sandbox.launch(argv, item["cwd"], env, confinement, merge=True, terminal=terminal)
+            await self._seek_approval(host, call, script, item, ruling)
+        permissions = _offline(settings.permissions) if ruling.offline else settings.permissions
+        launching = launch_script(
+            host.config,
+            self._argv(host, with_apply_patch(self.cmd)),
+            item["cwd"],
+            stage=host.stage,
+            session_id=host.tool_state.session_id,
+            call_id=item["id"],
+            confinement=(permissions, settings.cwd) if ruling.sandboxed else None,
+            terminal=TERMINAL if self.tty else None,
+        )
         item["source"] = "unifiedExecStartup"
         item["processId"] = str(session.id)
         session.start(launching, escalated=settings.permissions.sandboxed and not ruling.sandboxed)
@@ -134,19 +159,22 @@ class ExecCommand(Tool):
             raise ToolError(f"`shell` must be one of {', '.join(sorted(SHELLS))}. Leave it out to use the user's.")
         return shutil.which(name, path=SYSTEM_PATH) or user_shell()
 
-    def _judge(self, host: Host) -> Ruling:
+    async def _judge(self, host: Host, script: Script) -> Ruling:
         try:
-            rules = load_rules(*host.config.layer_folders)
+            rules = await current_rules(*host.config.rule_folders)
         except ValueError as error:
             raise ToolError(f"No command can run until the user mends their rules: {error}") from None
         permissions = host.settings.permissions
         cwd = host.settings.cwd
         have_sandbox = not permissions.sandboxed or bool(sandbox.find_bwrap(access_rules(permissions, cwd)))
         escalate = self.sandbox_permissions == "require_escalated"
-        return judge(self._argv(host, self.cmd), escalate, host.settings, rules, have_sandbox)
+        judging = partial(judge, self._argv(host, self.cmd), script, escalate, host.settings, rules, have_sandbox)
+        return await off_loop_if_long(self.cmd, judging)
 
-    async def _seek_approval(self, host: Host, call: ToolCall, item: CommandExecution, ruling: Ruling) -> None:
-        prefix = proposed_rule(self._argv(host, self.cmd), self.prefix_rule)
+    async def _seek_approval(
+        self, host: Host, call: ToolCall, script: Script, item: CommandExecution, ruling: Ruling
+    ) -> None:
+        prefix = proposed_rule(self._argv(host, self.cmd), script, self.prefix_rule)
         amendment = {"acceptWithExecpolicyAmendment": {"execpolicy_amendment": prefix}}
         reason = "\n".join(filter(None, (self.justification, ruling.reason))) or None
         params: Json = {
@@ -161,7 +189,7 @@ class ExecCommand(Tool):
             "startedAtMs": now_ms(),
         }
         action = {"type": "command", "source": "unifiedExec", "command": item["command"], "cwd": item["cwd"]}
-        grants = [self._grant(item, ruling.sandboxed)]
+        grants = [self._grant(script, item, ruling.sandboxed)]
         approval = Approval(call, action, reason, grants, "item/commandExecution/requestApproval", params)
         if allowed := await approve(host, approval):
             try:
@@ -169,10 +197,14 @@ class ExecCommand(Tool):
             except OSError as error:  # The command itself was accepted all the same.
                 log("warning", "a rule could not be saved", cause=str(error))
 
-    def _grant(self, item: CommandExecution, sandboxed: bool) -> Hashable:
-        script = read_script(self.cmd)
-        words = tuple(script.commands[0]) if script.plain and len(script.commands) == 1 else self.cmd
+    def _grant(self, script: Script, item: CommandExecution, sandboxed: bool) -> Hashable:
+        words = script.plain[0] if len(script.plain) == 1 else self.cmd
         return words, item["cwd"], sandboxed, self.tty
+
+
+def _offline(permissions: Permissions) -> Permissions:
+    policy: Any = {**permissions.policy, "networkAccess": False}
+    return dataclasses.replace(permissions, policy=policy)
 
 
 def _make_room(sessions: dict[int, Session]) -> None:

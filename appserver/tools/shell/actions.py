@@ -5,6 +5,8 @@ import re
 import shlex
 
 from appserver.protocol.items import CommandAction
+from appserver.tools.shell.script import Script
+from appserver.tools.shell.words import Words
 
 _MATCHING = "-A -B -C -e -f -m --after-context --before-context --context --max-count --regexp"
 # For each program, the options that take the next word as their value.
@@ -23,10 +25,14 @@ _ACTING = ("-exec", "-ok", "-delete", "-fprint", "-fls", "--pre")
 _PRINTS_LINES = r"\d+(,(\d+|\$))?p"
 
 
-def describe(commands: list[list[str]], cwd: str) -> list[CommandAction]:
+def command_actions(script: Script, cwd: str) -> list[CommandAction]:
+    return _describe(script.plain, cwd) or [{"type": "unknown", "command": script.text}]
+
+
+def _describe(commands: list[Words], cwd: str) -> list[CommandAction]:
     """Empty if any of the commands does more than look."""
     actions = []
-    for words in commands:
+    for words in map(list, commands):
         if words[0] == "cd" and len(words) == 2:
             cwd = os.path.normpath(os.path.join(cwd, words[1]))
         elif action := _action(words, cwd):

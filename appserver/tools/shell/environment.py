@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from itertools import takewhile
 
 from appserver import PROTOCOL_VERSION
 from appserver.config.layers import Config
@@ -10,6 +11,8 @@ from appserver.config.schema.shell import EnvironmentPolicy
 
 CORE = ("HOME", "LOGNAME", "PATH", "SHELL", "USER", "USERNAME", "TMPDIR", "TEMP", "TMP", "LANG", "LC_*", "TZ")
 SECRETS = ("*KEY*", "*SECRET*", "*TOKEN*")
+STORE = "APPSERVER_STORE"  # It holds a database's password, and a profile may well export it.
+_SYSTEM_FOLDERS = ("/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin", "/opt/homebrew/bin")
 
 # Nobody is at the keyboard, and colour codes only cost tokens.
 UNATTENDED = {
@@ -23,19 +26,34 @@ UNATTENDED = {
 }
 
 
-def command_environment(config: Config, thread_id: str, session_id: str, call_id: str) -> dict[str, str]:
+def command_environment(
+    config: Config, thread_id: str, session_id: str, call_id: str, snapshot: dict[str, str] | None = None
+) -> dict[str, str]:
+    """`snapshot` is what the user's start-up files left in a shell's environment."""
+    policy = config.values.shell_environment_policy
+    env = inherited(policy, None if snapshot is None else _with_inherited_path(snapshot))
+    chosen = {name: value for name, value in env.items() if policy and name in policy.set}
     ids = {
         "CODEX_THREAD_ID": thread_id,
         "CODEX_SESSION_ID": session_id,
         "CODEX_TOOL_CALL_ID": call_id,
     }
-    return inherited(config.values.shell_environment_policy) | UNATTENDED | ids
+    return env | UNATTENDED | chosen | ids
 
 
-def inherited(policy: EnvironmentPolicy | None) -> dict[str, str]:
+def start_up_environment(policy: EnvironmentPolicy | None) -> dict[str, str]:
+    """For reading the start-up files. They get no excluded secret, which they could copy under another name."""
+    core = {name: os.environ[name] for name in (*CORE, "ZDOTDIR") if name in os.environ}
+    return core | inherited(policy) | UNATTENDED
+
+
+def inherited(policy: EnvironmentPolicy | None, variables: dict[str, str] | None = None) -> dict[str, str]:
+    """What the policy lets through of these variables, which are the server's own by default."""
+    env = dict(os.environ if variables is None else variables)
+    env.pop(STORE, None)
     if policy is None:
-        return dict(os.environ)
-    env = only(dict(os.environ), {"all": ("*",), "core": CORE, "none": ()}[policy.inherit])
+        return env
+    env = only(env, {"all": ("*",), "core": CORE, "none": ()}[policy.inherit])
     dropped = [*policy.exclude, *(() if policy.ignore_default_excludes else SECRETS), *_filters(policy, "exclude")]
     env = {name: value for name, value in env.items() if not _matches(name, dropped)} | policy.set
     return only(env, [*policy.include_only, *_filters(policy, "include")] or ["*"])
@@ -43,6 +61,14 @@ def inherited(policy: EnvironmentPolicy | None) -> dict[str, str]:
 
 def only(env: dict[str, str], patterns: Iterable[str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if _matches(name, patterns)}
+
+
+def _with_inherited_path(snapshot: dict[str, str]) -> dict[str, str]:
+    """What the server has ahead of the system's folders stays first, as a virtual environment must."""
+    own = os.get_exec_path()
+    leading = takewhile(lambda folder: folder not in _SYSTEM_FOLDERS, own)
+    folders = dict.fromkeys([*leading, *os.get_exec_path(snapshot), *own])
+    return snapshot | {"PATH": os.pathsep.join(filter(None, folders))}
 
 
 def _filters(policy: EnvironmentPolicy, action: str) -> list[str]:

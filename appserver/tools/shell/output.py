@@ -1,4 +1,12 @@
-"""A command's output, in bounded memory."""
+"""A command's output, in bounded memory and without the provider's secrets."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from urllib.parse import quote
+
+REDACTED = b"[redacted]"
+_HARMLESS = 3  # So few bytes of a key give nothing away, and holding them back would cut the end off a prompt.
 
 
 class HeadAndTail:
@@ -27,3 +35,42 @@ class HeadAndTail:
         omitted = self.size - len(self._head) - len(self._tail)
         gap = f"\n... {omitted} bytes omitted ...\n".encode() if omitted else b""
         return (self._head + gap + self._tail).decode(errors="replace")
+
+
+class Redactor:
+    """Takes secrets out of output as it arrives, wherever the reads happen to cut them."""
+
+    def __init__(self, secrets: Callable[[], Iterable[str]]) -> None:
+        self._secrets = secrets  # Asked each time, since a key may be renewed while a command runs.
+        self._tail = b""  # The end of the output so far, if a secret starts that way.
+        self._shown = 0  # How much of the tail has been passed on already.
+
+    def feed(self, data: bytes) -> bytes:
+        secrets = self._spellings()
+        text, position, matched = self._tail + data, self._shown, 0
+        pieces = []
+        for found in re.finditer(b"|".join(map(re.escape, secrets)), text) if secrets else ():
+            pieces += [text[position : found.start()], REDACTED]
+            position = matched = found.end()
+        start = min((_opening(text, matched, secret) for secret in secrets), default=len(text))
+        end = len(text) if len(text) - start <= _HARMLESS else max(start, position)
+        self._tail, self._shown = text[start:], end - start
+        return b"".join([*pieces, text[position:end]])
+
+    def close(self) -> bytes:
+        """What was held back, and turned out to be no secret."""
+        rest = self._tail[self._shown :]
+        self._tail, self._shown = b"", 0
+        return rest
+
+    def _spellings(self) -> list[bytes]:
+        forms = {form for key in self._secrets() for form in (key, quote(key, safe=""), key.replace("/", "\\/"))}
+        return sorted(map(os.fsencode, forms), key=len, reverse=True)
+
+
+def _opening(text: bytes, earliest: int, secret: bytes) -> int:
+    """Where the text's end becomes the start of the secret, or else the text's length."""
+    position = text.find(secret[:1], max(earliest, len(text) - len(secret) + 1))
+    while position >= 0 and not secret.startswith(text[position:]):
+        position = text.find(secret[:1], position + 1)
+    return position if position >= 0 else len(text)

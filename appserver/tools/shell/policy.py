@@ -1,82 +1,79 @@
 """Whether a command runs, is asked about or is refused, and whether it is sandboxed. It does no I/O."""
 
-import os
 import re
 from typing import NamedTuple
 
 from appserver.config.settings import Settings
 from appserver.protocol.items import CommandExecution
 from appserver.tools.call import ToolError, may_ask
-from appserver.tools.shell.rules import Rule
+from appserver.tools.shell.rules import HostRule, Rule, RuleSet
+from appserver.tools.shell.runners import runs_arguments
 from appserver.tools.shell.sandbox import REMEDY
-from appserver.tools.shell.script import SHELLS, WRAPPERS, is_destructive, possible_commands, read_script
+from appserver.tools.shell.script import Script, forces_removal
+from appserver.tools.shell.words import mentioned, program_name
 
 _DENIAL = (
     "permission denied|not permitted|read-only file system|network is unreachable|could not resolve|name resolution"
 )
 # A rule that names one of these and no more would allow any command at all.
-_RUN_ANYTHING = {
-    *SHELLS,
-    *WRAPPERS,
-    "git",
-    "python",
-    "pypy",
-    "node",
-    "deno",
-    "perl",
-    "ruby",
-    "php",
-    "lua",
-    "npx",
-    "uvx",
-}
+_RUN_ANYTHING = ("git", "python", "pypy", "node", "deno", "perl", "ruby", "php", "lua", "uvx")
+_UNCLEAR = "It is not clear what this script would run, so it may break the user's rules."
 
 
 class Ruling(NamedTuple):
+    """How a command that is not refused may run."""
+
     ask: bool
     sandboxed: bool
     reason: str | None = None
+    offline: bool = False  # The sandbox must close the network, even if its policy opens it.
 
 
-def judge(argv: list[str], escalate: bool, settings: Settings, rules: list[Rule], have_sandbox: bool) -> Ruling:
-    """`argv` is a shell, its option and the script. Raises ToolError for a refusal."""
-    commands = list(possible_commands(argv[-1]))
-    matched = {rule.decision: rule for rule in reversed(rules) if any(map(rule.covers, commands))}
-    if rule := matched.get("forbidden"):
-        raise ToolError(f"Refused by the user's rules: {rule.justification or 'this command is forbidden'}")
-    prompt = matched.get("prompt")
+def judge(
+    argv: list[str], script: Script, escalate: bool, settings: Settings, rules: RuleSet, have_sandbox: bool
+) -> Ruling:
+    """`argv` is a shell, its option and the script's text. Raises ToolError for a refusal."""
+    # A script that cannot be read word by word is allowed only by a rule that spells all of it out.
+    spelt_out = any(rule.decision == "allow" and _spells_out(rule, argv) for rule in rules.prefixes)
+    allowed = spelt_out or (bool(script.plain) and all(map(rules.allows, script.plain)))
+    sandboxed = settings.permissions.sandboxed
+    leaves_sandbox = allowed or escalate or not (sandboxed and have_sandbox)
+    matched = _restrictions(argv, script, rules)
+    matched += [rule for rule in rules.hosts if leaves_sandbox and rule.named_in(script.text)]
+    if ban := next((rule for rule in matched if rule.decision == "forbidden"), None):
+        raise ToolError(f"Refused by the user's rules: {ban.justification or 'this command is forbidden'}")
+    unclear = not (matched or spelt_out) and _may_be_restricted(script, rules)
+    prompt = bool(matched) or unclear
     if prompt and not may_ask(settings, "rules"):
+        if unclear:
+            raise ToolError(f"Refused: {_UNCLEAR} Use simple syntax, and write out each program and its arguments.")
         raise ToolError("Refused: the user's rules want approval for this command, and approvals are off.")
-    if not prompt and _allowed(argv, [rule for rule in rules if rule.decision == "allow"]):
+    if allowed and not prompt:
         return Ruling(ask=False, sandboxed=False)
 
-    sandboxed = settings.permissions.sandboxed
-    destructive = any(map(is_destructive, commands))
+    destructive = forces_removal(script)
     if not may_ask(settings, "sandbox_approval"):
         if escalate:
             raise ToolError("Refused: approvals are off, so `require_escalated` is not available. Run it without.")
-        if destructive and not prompt:
+        if destructive and not matched:
             raise ToolError("Refused: a forced `rm` needs approval, and approvals are off. Remove files without `-f`.")
         if sandboxed and not have_sandbox:
             raise ToolError(f"Refused: this command must run in a sandbox, and there is none. Tell the user: {REMEDY}")
     if sandboxed and not have_sandbox:
         return Ruling(ask=True, sandboxed=False, reason=f"This will run with NO sandbox, as there is none. {REMEDY}")
-    ask = bool(prompt) or destructive or (escalate and sandboxed) or settings.approval_policy == "untrusted"
-    return Ruling(ask, sandboxed and not escalate, prompt.justification if prompt else None)
+    ask = prompt or destructive or (escalate and sandboxed) or settings.approval_policy == "untrusted"
+    reason = matched[0].justification if matched else _UNCLEAR if unclear else None
+    return Ruling(ask, sandboxed and not escalate, reason, offline=bool(rules.hosts))
 
 
-def proposed_rule(argv: list[str], suggested: list[str] | None) -> list[str]:
+def proposed_rule(argv: list[str], script: Script, suggested: list[str] | None) -> list[str]:
     """The words that the user is offered to allow for good. The model's suggestion must fit all that it would run."""
-    script = read_script(argv[-1])
-    if not (script.plain and script.commands):
+    if not script.plain:
         return argv
-    if (
-        suggested
-        and not _too_broad(suggested)
-        and all(words[: len(suggested)] == suggested for words in script.commands)
-    ):
+    fits = suggested and all(list(words[: len(suggested)]) == suggested for words in script.plain)
+    if suggested and fits and not _too_broad(suggested):
         return suggested
-    return script.commands[0]
+    return list(script.plain[0])
 
 
 def offers_rerun(settings: Settings) -> bool:
@@ -90,14 +87,27 @@ def looks_denied(item: CommandExecution) -> bool:
     return (item["exitCode"] or 0) > 0 and bool(re.search(_DENIAL, (item["aggregatedOutput"] or "").lower()))
 
 
-def _allowed(argv: list[str], rules: list[Rule]) -> bool:
-    """A script that cannot be read word by word is allowed only by a rule that spells all of it out."""
-    script = read_script(argv[-1])
-    if script.plain and script.commands:
-        return all(any(rule.covers(words) for rule in rules) for words in script.commands)
-    return any(len(rule.pattern) == len(argv) and rule.covers(argv) for rule in rules)
+def _restrictions(argv: list[str], script: Script, rules: RuleSet) -> list[Rule | HostRule]:
+    """The `prompt` and `forbidden` rules that apply. In a script that is not understood, any word may be a program."""
+    commands = list(script.possible)
+    restrictive = [rule for rule in rules.prefixes if rule.decision != "allow"]
+    if restrictive and not script.understood:
+        words = mentioned(script.text)
+        longest = max(len(rule.pattern) for rule in restrictive)
+        commands += {words[start : start + longest] for start in range(len(words))}
+    return [rule for rule in restrictive if any(map(rule.names, commands)) or _spells_out(rule, argv)]
+
+
+def _may_be_restricted(script: Script, rules: RuleSet) -> bool:
+    restrictive = (rule for rule in rules.prefixes if rule.decision != "allow")
+    return any(not script.understood or any(map(rule.may_name, script.possible)) for rule in restrictive)
+
+
+def _spells_out(rule: Rule, argv: list[str]) -> bool:
+    return len(rule.pattern) == len(argv) and rule.names(argv)
 
 
 def _too_broad(prefix: list[str]) -> bool:
-    program = os.path.basename(prefix[0]).rstrip("0123456789.")
-    return program in _RUN_ANYTHING and all(word.startswith("-") for word in prefix[1:])
+    program = program_name(prefix[0]).rstrip("0123456789.")
+    command = " ".join([program, *(word for word in prefix[1:] if not word.startswith("-"))])
+    return command in _RUN_ANYTHING or runs_arguments(command)

@@ -1,145 +1,109 @@
 """Reading a shell script well enough to judge it. It does no I/O.
 
 What may run unasked must be read exactly, so anything but literal words and `&& || ; |` makes a script not plain.
-What must be asked about is looked for generously: inside substitutions, behind `sudo`, and in `sh -c`.
+What must be asked about is looked for everywhere: in substitutions and functions, behind `sudo`, and in `sh -c`.
 """
 
-import itertools
-import os
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+import time
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
-from appserver.protocol.items import CommandAction
-from appserver.tools.shell.actions import describe
+import anyio.to_thread
 
-_TOKEN = re.compile(
-    r"""(?P<space>[ \t]+)
-    | (?P<joint>&&|\|\||[;|\n])
-    | (?P<word>[\w%+,./:=@-]+)
-    | '(?P<single>[^']*)'
-    | "(?P<double>(?:[^"\\]|\\.)*)"
-    | \\(?P<escaped>.)
-    | (?<![^\s;])(?P<comment>\#[^\n]*)
-    | (?<!<)<<-?[ \t]*['"\\]?(?P<heredoc>[A-Za-z_][\w-]*)['"]?
-    | (?P<other>.)""",
-    re.VERBOSE | re.DOTALL,
-)
-_LINE = re.compile(r".*\n")
-_SUBSTITUTION = re.compile(r"\$\([^()]*\)|`[^`]*`")
-WRAPPERS = {"sudo", "doas", "env", "command", "exec", "eval", "nohup", "nice", "time", "timeout", "xargs", "find"}
-_KEYWORDS = frozenset({"if", "then", "elif", "else", "while", "until", "do", "!", "{"})
-SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh"})
-_MAX_NESTING = 4
-_MAX_WRAPPED = 32  # How many words after a wrapper may start the command that it runs.
+from appserver.tools.shell.runners import Inner, Source, behind
+from appserver.tools.shell.words import UNKNOWN, Words, mentioned, program_name
+
+SHORT = 1024  # A script up to this long is read in about a millisecond, which a worker thread would only add to.
+READING_SECONDS = 2
+MAX_NESTING = 16
+
+T = TypeVar("T")
+
+_FORCE = re.compile(r"-[a-zA-Z]*f|--f(o(r(ce?)?)?)?$")
 
 
 class Script(NamedTuple):
-    commands: list[list[str]]
-    plain: bool  # The shell will run exactly these words.
-    documents: list[str]  # Its here-documents.
+    """What a script can be seen to run."""
+
+    text: str
+    plain: list[Words]  # Its commands, if the shell will run exactly these words. Otherwise empty.
+    possible: list[Words]  # Every command that it may run, at any depth.
+    assigned: list[str]  # The values that it gives to variables.
+    understood: bool  # False if it may also run something that is not in `possible`.
+
+
+async def off_loop_if_long(text: str, work: Callable[[], T]) -> T:
+    """Do work that grows with a script's length, without holding up the event loop."""
+    return work() if len(text) <= SHORT else await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
 
 
 def read_script(text: str) -> Script:
-    commands: list[list[str]] = [[]]
-    word: list[str] = []
-    documents: list[str] = []
-    plain = True
-    for kind, part in _tokens(text + "\n"):
-        if kind == "other" or (kind == "double" and re.search(r"[$`\\!]", part)):
-            plain = False
-        if kind == "document":
-            documents.append(part)
-        if kind in ("comment", "heredoc", "document") or (kind, part) == ("escaped", "\n"):
-            plain = False
-            continue
-        if kind == "word" and not word and (part.startswith("=") or ("=" in part and not commands[-1])):
-            plain = False  # An assignment, or zsh's `=name`.
-        ends_command = kind == "joint" or (kind == "other" and part in "&()`")
-        if ends_command or kind == "space" or (kind == "other" and part in "<>"):
-            if word:
-                commands[-1].append("".join(word))
-            word = []
-            if ends_command:
-                commands.append([])
+    reader = _Reader(has_input=bool(re.search("[|<]|coproc", text)))
+    try:
+        plain = reader.read(text, depth=0)
+    except (TimeoutError, RecursionError):
+        plain, reader.understood = [], False
+    return Script(text, plain, list(reader.commands), reader.assigned, reader.understood)
+
+
+def forces_removal(script: Script) -> bool:
+    """Whether it may run `rm -f`."""
+    for program, *arguments in script.possible:
+        if program_name(program) == "rm":
+            options = arguments[: arguments.index("--")] if "--" in arguments else arguments
+            if any(UNKNOWN in option for option in options):
+                options += [word for value in script.assigned for word in value.split()]
+            if any(_FORCE.match(option) or re.match(f"-[a-zA-Z]*{UNKNOWN}", option) for option in options):
+                return True
+    if script.understood:
+        return False
+    names = [program_name(word) for word in mentioned(script.text)]
+    return "rm" in names and any(map(_FORCE.match, names[names.index("rm") :]))
+
+
+class _Reader:
+    """Gathers the commands of a script, and of the scripts inside it."""
+
+    def __init__(self, has_input: bool) -> None:
+        self.commands: dict[Words, None] = {}
+        self.assigned: list[str] = []
+        self.understood = True
+        self._has_input = has_input  # Without a pipe or a redirection, a shell can read only what is typed.
+        self._seen: set[Inner] = set()
+        self._deadline = time.thread_time() + READING_SECONDS
+
+    def read(self, text: str, depth: int) -> list[Words]:
+        """Returns the commands, if the text is plain."""
+        from appserver.tools.shell.syntax import parse
+
+        syntax = parse(text.replace(UNKNOWN, "${_}"), self._deadline)
+        self.understood &= syntax.exact and UNKNOWN not in text  # What is spliced into a script may be any command.
+        self.assigned += syntax.assigned
+        for substitution in syntax.substitutions:
+            self._follow(substitution, [], depth + 1)
+        for words, fed in syntax.commands:
+            self._follow(words, syntax.documents if fed else [], depth)
+        return [words for words, _ in syntax.commands] if syntax.plain else []
+
+    def _follow(self, inner: Inner, documents: list[str], depth: int) -> None:
+        """`documents` are those that may be its input."""
+        if time.thread_time() > self._deadline:
+            raise TimeoutError
+        if not inner or (not documents and inner in self._seen):
+            return
+        if not documents:
+            self._seen.add(inner)
+        if depth > MAX_NESTING:
+            self.understood = False
+        elif isinstance(inner, Source):
+            self.understood &= bool(documents) or not self._has_input
+            for document in documents:
+                self._follow(document, [], depth + 1)
+        elif isinstance(inner, str):
+            self.read(inner, depth)
         else:
-            word.append(part)
-    return Script([words for words in commands if words], plain and not word, documents)
-
-
-def _tokens(text: str) -> Iterator[tuple[str, str]]:
-    """Each one's kind and text. A here-document is one token, after the line that opens it."""
-    position, openers = 0, []
-    while token := _TOKEN.match(text, position):
-        kind = token.lastgroup or ""
-        position = token.end()
-        yield kind, token[kind]
-        if kind == "heredoc":
-            openers.append(token)
-        while token[0] == "\n" and openers:
-            opener = openers.pop(0)
-            document, position = _document(text, position, opener["heredoc"])
-            yield "document", document
-            if not re.search(r"""['"\\]""", opener[0]):  # With its end unquoted, the shell runs its substitutions.
-                for substitution in _SUBSTITUTION.findall(document):
-                    yield "double", substitution
-                    yield "joint", ";"
-
-
-def _document(text: str, start: int, last_line: str) -> tuple[str, int]:
-    """A here-document, and the position after it."""
-    for line in _LINE.finditer(text, start):
-        if line[0].strip() == last_line:
-            return text[start : line.start()], line.end()
-    return text[start:], len(text)
-
-
-def possible_commands(text: str, depth: int = _MAX_NESTING) -> Iterator[list[str]]:
-    """Every command that the script can be seen to run, as written and with its program's folder taken off."""
-    script = read_script(text)
-    for words in script.commands:
-        for program, *arguments in _unwrapped(words):
-            yield [program, *arguments]
-            yield [os.path.basename(program), *arguments]
-    if depth:
-        for inner in _inner_scripts(script):
-            yield from possible_commands(inner, depth - 1)
-
-
-def _unwrapped(words: list[str]) -> list[list[str]]:
-    """The command itself and, behind a wrapper such as `sudo`, each place where the real one may start."""
-    words = _from_program(words)
-    starts = _MAX_WRAPPED if words and os.path.basename(words[0]) in WRAPPERS else 1
-    return [words[start:] for start in range(min(starts, len(words)))]
-
-
-def _inner_scripts(script: Script) -> Iterator[str]:
-    """Words with a substitution in them, and whatever is handed to a shell."""
-    for words in script.commands:
-        to_shell = _runs_text(words)
-        for before, word in itertools.pairwise(["", *words]):
-            if "$(" in word or "`" in word or (to_shell and (" " in word or before in ("-c", "-lc"))):
-                yield word
-    if any(map(_runs_text, script.commands)):
-        yield from script.documents
-
-
-def _runs_text(words: list[str]) -> bool:
-    return any(os.path.basename(word) in (*SHELLS, "eval") for word in _from_program(words)[:_MAX_WRAPPED])
-
-
-def _from_program(words: list[str]) -> list[str]:
-    """Without the keywords and assignments that lead up to the program."""
-    return list(itertools.dropwhile(lambda word: word in _KEYWORDS or re.match(r"\w+=", word), words))
-
-
-def is_destructive(words: list[str]) -> bool:
-    options = words[1 : words.index("--")] if "--" in words else words[1:]
-    return words[0] == "rm" and any(re.match(r"-[a-zA-Z]*f|--force", option) for option in options)
-
-
-def command_actions(text: str, cwd: str) -> list[CommandAction]:
-    """What clients show in place of the script, if all that it does is look."""
-    script = read_script(text)
-    actions = describe(script.commands, cwd) if script.plain else []
-    return actions or [{"type": "unknown", "command": text}]
+            self.commands[inner] = None
+            self.understood &= UNKNOWN not in program_name(inner[0])
+            for deeper in behind(inner):
+                self._follow(deeper, documents, depth + 1)

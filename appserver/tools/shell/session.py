@@ -11,7 +11,6 @@ from contextlib import AbstractAsyncContextManager
 import anyio
 from anyio.abc import TaskGroup
 
-from appserver.config.layers import Config
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import CommandExecution
 from appserver.providers.provider import Provider
@@ -20,8 +19,10 @@ from appserver.support.process import Process, StreamName
 from appserver.support.text import tokens
 from appserver.tools.budget import Budget
 from appserver.tools.call import Report, Stage, ToolCall
-from appserver.tools.shell.output import HeadAndTail
-from appserver.tools.shell.script import command_actions
+from appserver.tools.shell.actions import command_actions
+from appserver.tools.shell.invocation import shell_argv as shell_argv
+from appserver.tools.shell.output import HeadAndTail, Redactor
+from appserver.tools.shell.script import SHORT, Script, read_script
 
 KEPT = 1 << 20
 STREAMED = 8 << 20
@@ -30,11 +31,10 @@ STREAMED = 8 << 20
 _ids = itertools.count(1000 + int.from_bytes(os.urandom(2)))
 
 
-def shell_argv(config: Config, shell: str, script: str, login: bool = True) -> list[str]:
-    return [shell, "-lc" if login and config.values.allow_login_shell else "-c", script]
-
-
-def command_item(call_id: str, argv: list[str], workdir: str) -> CommandExecution:
+def command_item(call_id: str, argv: list[str], workdir: str, script: Script | None = None) -> CommandExecution:
+    """`script` is the reading of the last word of `argv`, if the caller has it."""
+    text = argv[-1]
+    script = script or (read_script(text) if len(text) <= SHORT else Script(text, [], [], [], understood=False))
     return {
         "type": "commandExecution",
         "id": call_id,
@@ -43,7 +43,7 @@ def command_item(call_id: str, argv: list[str], workdir: str) -> CommandExecutio
         "processId": None,
         "source": "agent",
         "status": "inProgress",
-        "commandActions": command_actions(argv[-1], workdir),
+        "commandActions": command_actions(script, workdir),
         "aggregatedOutput": None,
         "exitCode": None,
         "durationMs": None,
@@ -51,7 +51,7 @@ def command_item(call_id: str, argv: list[str], workdir: str) -> CommandExecutio
 
 
 class Session:
-    """Its item completes once the command has exited and the call that started it has let go."""
+    """One command's process and output. Its item completes once the command has exited and its call has let go."""
 
     def __init__(
         self,
@@ -75,7 +75,8 @@ class Session:
         self._held = True
         self._stage = stage
         self._tasks = tasks
-        self._provider = provider
+        self._launched = self.exited
+        self._redactor = Redactor(provider.secrets)
         self._whole = HeadAndTail(KEPT)
         self._unread = HeadAndTail(KEPT)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -84,6 +85,7 @@ class Session:
     def start(self, launching: AbstractAsyncContextManager[Process], escalated: bool) -> None:
         self.escalated = escalated
         self.exited = anyio.Event()
+        self._launched = anyio.Event()
         self._scope = anyio.CancelScope()
         self._tasks.start_soon(self._live, launching, self.exited)
 
@@ -98,12 +100,13 @@ class Session:
 
     async def collect(self, milliseconds: float, budget: Budget) -> Report:
         """What the model has not yet read, once the command exits or the time is up."""
+        await self._launched.wait()  # Reading the user's start-up files is not the command's time.
         began = now_ms()
         with anyio.move_on_after(milliseconds / 1000):
             await self.exited.wait()
         unread = self._unread
         self._unread = HeadAndTail(KEPT)
-        text = budget.fit(self._provider.without_key(unread.text()), unread.size, unread.lines)
+        text = budget.fit(unread.text(), unread.size, unread.lines)
         over = self.exited.is_set()
         state = f"exited with code {self.item['exitCode']}" if over else f"running with session ID {self.id}"
         lines = (
@@ -121,7 +124,10 @@ class Session:
             with self._scope:
                 async with launching as process:
                     self.process = process
+                    self._launched.set()
+                    began = now_ms()
                     code = await process.run(self._hear)
+                    await self._show(self._redactor.close())
                     if rest := self._decoder.decode(b"", final=True):
                         await self._stage.output(self.item["id"], rest)
                     # What it left in the background lives until the thread ends, and must not block on a full pipe.
@@ -131,11 +137,14 @@ class Session:
                         await process.run(_discard)
         except OSError as error:
             code = -1
-            await self._hear("stderr", f"failed to start the command: {error}".encode(errors="replace"))
+            await self._show(f"failed to start the command: {error}".encode(errors="replace"))
         finally:
             self._finish(exited, code, began)
 
     async def _hear(self, _: StreamName, data: bytes) -> None:
+        await self._show(self._redactor.feed(data))
+
+    async def _show(self, data: bytes) -> None:
         room = STREAMED - self._whole.size
         self._whole.add(data)
         self._unread.add(data)
@@ -145,10 +154,11 @@ class Session:
     def _finish(self, exited: anyio.Event, code: int, began: int) -> None:
         if not exited.is_set():
             exited.set()
+            self._launched.set()
             item = self.item
             item["status"] = "failed" if code else "completed"
             item["exitCode"] = code
-            item["aggregatedOutput"] = self._provider.without_key(self._whole.text()) or None
+            item["aggregatedOutput"] = self._whole.text() or None
             item["durationMs"] = now_ms() - began
             self._complete()
 
