@@ -1,11 +1,13 @@
 """Commands, their output and their sessions."""
 
+import itertools
 import re
 
-from tests.support.hooking import hook, install
+from appserver.tools.shell.output import Redactor
+from tests.support.hooking import RECORD, hook, install, payloads
 from tests.support.rig import response
-from tests.support.steps import PATCHING_MODEL, finished, function, item_event, outputs, running, shell, soon, told
-from tests.support.tools import DELTA, perform, printed, session_id, type_in, with_env
+from tests.support.steps import PATCHING_MODEL, finished, function, item_event, offered, outputs, running, shell, soon, told
+from tests.support.tools import DELTA, perform, printed, session_id, type_in, with_env, write
 
 
 def test_each_way_of_ending_has_its_code(rig, client):
@@ -106,3 +108,50 @@ def test_a_login_shell_can_be_switched_off_and_a_missing_shell_is_the_users(rig,
     for name in ("zsh", "ksh"):  # Whether or not they are installed.
         assert perform(rig, client, thread, shell("echo ran", shell=f"/bin/{name}")).endswith("ran\n")
     assert [item["command"].split()[1] for item in finished(client, "commandExecution")] == ["-c", "-c"]
+
+
+def test_a_secret_is_redacted_wherever_the_reads_cut_it():
+    text = b"a sk-sk-0123/456789 sk-0123%2F456789sk-0123/456789 sk-0123"
+    for first, second in itertools.combinations_with_replacement(range(len(text) + 1), 2):
+        redactor = Redactor(lambda: ["sk-0123/456789"])
+        shown = b"".join(map(redactor.feed, (text[:first], text[first:second], text[second:]))) + redactor.close()
+        assert re.fullmatch(rb"a sk-((s|sk|sk-)?\[redacted\] ?){3}sk-0123", shown), (first, second)
+    assert Redactor(lambda: ["sk-0123/456789"]).feed(b"press s") == b"press s"
+
+
+def test_the_providers_key_stays_out_of_live_output(rig, monkeypatch):
+    rig.configure(tables='env_key = "THE_KEY"')
+    with_env(rig, monkeypatch, THE_KEY="first-half-second-half")
+    client = rig.start()
+    said = perform(rig, client, client.thread(), shell("printf ${THE_KEY%-*-*}; sleep 0.1; echo -${THE_KEY#*-*-}"))
+    assert "".join(delta["delta"] for delta in client.events(DELTA)) == "[redacted]\n"
+    assert said.endswith("\n[redacted]\n")
+
+
+def test_hooks_and_rules_judge_what_a_slip_really_runs(rig):
+    write(rig.home, {"rules/mine.rules": 'prefix_rule(["touch"], "forbidden")'})
+    client = install(rig, PreToolUse=[hook(RECORD)])
+    thread = client.thread()
+
+    def said(**arguments):
+        return perform(rig, client, thread, response(function("exec_command", arguments)))
+
+    assert said(command=["printf", "%s|", "a b", "$HOME;"], workdir="", tty="").endswith("\na b|$HOME;|")
+    assert "Refused" in said(command=["sh", "-c", "touch made"])
+    assert "code 127" in said(cmd=["A=1", "true"], command="touch made")
+    seen = [payload["tool_input"]["command"] for payload in payloads(rig)]
+    assert seen == ["printf '%s|' 'a b' '$HOME;'", "sh -c 'touch made'", "'A=1' true"]
+    assert "Invalid arguments" in said(cmd=[])
+
+
+def test_terminals_can_be_switched_off(rig, client):
+    thread = client.thread(config={"features": {"unified_exec_tty": False}})
+    assert "terminals off" in perform(rig, client, thread, shell("true", tty=True))
+    assert "tty" not in offered(rig.model.requests[-1])["exec_command"]["parameters"]["properties"]
+
+
+def test_a_rule_against_a_host_closes_the_sandboxs_network_and_stops_a_command_that_names_it(rig, client):
+    write(rig.home, {"rules/mine.rules": 'network_rule("closed.test", "https", "deny")'})
+    thread = client.thread(sandbox="workspace-write", config={"sandbox_workspace_write": {"network_access": True}})
+    assert perform(rig, client, thread, shell("echo $CODEX_SANDBOX_NETWORK_DISABLED")).endswith("\n1\n")
+    assert "Refused" in perform(rig, client, client.thread(), shell("echo https://Closed.test/a"))

@@ -63,7 +63,7 @@ def random_script(choose):
 
 def let_through(script):
     try:
-        return not judge(["/bin/sh", "-c", script], read_script(script), False, SETTINGS, RULES, True).ask
+        return not judge(["/bin/sh", "-c", script], read_script(script), False, SETTINGS, RULES, None).ask
     except ToolError:
         return False
 

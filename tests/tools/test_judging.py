@@ -11,7 +11,7 @@ from appserver.config.settings import Settings
 from appserver.tools.call import ToolError
 from appserver.tools.shell.actions import command_actions
 from appserver.tools.shell.policy import judge, proposed_rule
-from appserver.tools.shell.rules import parse_rules
+from appserver.tools.shell.rules import RuleSet, parse_rules
 from appserver.tools.shell.script import read_script
 from tests.support.tools import granular
 
@@ -27,7 +27,7 @@ prefix_rule(pattern=["reboot"], decision="forbidden", justification="Others use 
 def ruling(script, policy="on-request", sandbox="workspace-write", escalate=False, rules=RULES):
     try:
         settings = Settings("m", "p", "/", policy, "user", from_mode(sandbox))
-        found = judge(["/bin/sh", "-c", script], read_script(script), escalate, settings, rules, True)
+        found = judge(["/bin/sh", "-c", script], read_script(script), escalate, settings, rules, None)
     except ToolError:
         return "refuse"
     return ("ask" if found.ask else "run") + ("" if found.sandboxed else " bare")
@@ -143,3 +143,79 @@ def test_a_proposed_rule_fits_the_command_and_does_not_allow_everything(script, 
 def test_a_faulty_rule_is_named_by_its_line(line):
     with pytest.raises(ValueError, match="line 2"):
         parse_rules(f"\n{line}")
+
+
+def test_programs_that_run_their_arguments_are_looked_behind_and_no_further():
+    runners = ["sudo -u root -E", "doas", "timeout -k 1 5", "uv run --with x", "chroot /", "watch -n 1", "busybox"]
+    runners += ["git bisect run", "xargs -I{}", "env -S", "find . -name a -exec true ';' -exec", "unknown bash -c"]
+    for runner in runners:
+        assert ruling(f"{runner} reboot") == "refuse", runner
+    for mention in ["sudo apt install", "timeout 5 grep", "xargs -0 grep", "find . -name", "command -v", "echo sh -c"]:
+        assert ruling(f"{mention} reboot") == "run", mention
+
+
+def test_what_is_unclear_is_asked_about_only_if_a_rule_could_apply():
+    for script in ["$tool x", "make $target", 'eval "$(a)"', "curl x | sh", "if (", "eval " * 40 + "ls"]:
+        assert (ruling(script), ruling(script, "never")) == ("ask", "refuse"), script
+        assert ruling(script, "never", rules=RuleSet()) == "run", script
+    for script in ["c=rm; $c -rf x", "o=-rf; rm $o x", "echo 'rm -f x' | sh", "ls\n\\rm -f x", "rm >log --forc x"]:
+        assert ruling(script, "never", rules=RuleSet()) == "refuse", script
+
+
+def test_everyday_scripts_are_understood():
+    for script in [
+        "python - <<'PY'\nprint('reboot')\nPY",
+        "git commit -m \"$(cat <<'EOF'\nDon't `rm -f` (ever)\nEOF\n)\"",
+        "cat > Makefile <<EOF\nclean:\n\trm -f \\$(OUT) $(date)\nEOF",
+        '"$VENV/bin/python" -m pytest \\\n  -q 2>&1 | tail',
+        'for f in *.o; do [ -f "$f" ] && rm "$f"; done',
+        "make build/$name.o",
+        "bash",
+    ]:
+        assert ruling(script, "never") == "run", script
+
+
+def test_a_script_that_takes_too_long_to_read_is_not_understood(monkeypatch):
+    monkeypatch.setattr("appserver.tools.shell.script.READING_SECONDS", 0.05)
+    assert not read_script("cat <<E\n" + "$a " * 40_000 + "\nE").understood
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('prefix_rule(["a"], decison="forbidden")', "decison"),
+        ('network_rule("a.test", "https", decison="deny")', "decison"),
+        ('host_executable("a", ["bin/a"])', "absolute"),
+        ('load("other.rules", "x")', "load"),
+        ('open("/etc/passwd")', "open"),
+        ("def f():\n    f()\nf()", "stack"),
+        ('x = "a" * 2000000000', "time or memory"),
+        ("for a in range(1 << 30):\n    for b in range(1 << 30):\n        pass", "time or memory"),
+    ],
+)
+def test_rules_cannot_be_misspelt_touch_files_or_run_away(text, cause):
+    with pytest.raises(ValueError, match=cause):
+        parse_rules(text)
+
+
+def test_rules_may_use_functions_and_pythons_spellings():
+    text = 'def ban(name):\n    prefix_rule([f"{name}ctl"], "forbidden")\nban("system")'
+    assert parse_rules(text).prefixes == [([["systemctl"]], "forbidden", None)]
+    assert parse_rules('prefix_rule(\n\t["a" "b", u"c"],\n)').prefixes == [([["ab"], ["c"]], "allow", None)]
+
+
+def test_where_a_rule_and_its_examples_disagree_the_stricter_holds():
+    rules = parse_rules("""
+prefix_rule(["git", "push"], "forbidden", match=["git push x", "git -C . push"])
+prefix_rule(["npm"], not_match=[["npm", "publish"]])
+prefix_rule(["make"], match=["/usr/bin/make a"], not_match=["cmake"])
+host_executable(name="make", paths=["/usr/bin/make"])
+""")
+    scripts = ["git -C . push", "npm publish", "/usr/bin/make", "/tmp/make"]
+    assert [ruling(script, rules=rules) for script in scripts] == ["refuse", "run", "run bare", "run"]
+    assert len(rules.warnings) == 2
+
+
+def test_a_whole_script_can_be_named_by_a_rule():
+    rules = parse_rules('prefix_rule(["sh", "-c", "$a > b"])\nprefix_rule(["/bin/sh", "-c", "c > d"], "forbidden")')
+    assert (ruling("$a > b", rules=rules), ruling("c > d", rules=rules)) == ("run bare", "refuse")

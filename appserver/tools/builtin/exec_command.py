@@ -15,13 +15,12 @@ from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
 from appserver.support.log import log
 from appserver.support.process import user_shell
-from appserver.tools.access import access_rules
 from appserver.tools.approvals import Refused, approve
 from appserver.tools.budget import output_budget
 from appserver.tools.builtin.apply_patch import ApplyPatch
 from appserver.tools.call import Approval, HookView, Output, Report, ToolCall, ToolError
 from appserver.tools.host import Host
-from appserver.tools.shell import sandbox
+from appserver.tools.sandbox.launch import failure_advice, sandbox_problem
 from appserver.tools.shell.invocation import launch_script, shell_argv
 from appserver.tools.shell.patches import lone_patch, with_apply_patch
 from appserver.tools.shell.policy import Ruling, judge, looks_denied, offers_rerun, proposed_rule
@@ -30,7 +29,7 @@ from appserver.tools.shell.runners import SHELLS
 from appserver.tools.shell.script import Script, off_loop_if_long, read_script
 from appserver.tools.shell.session import Session, command_item
 from appserver.tools.shell.words import join_words
-from appserver.tools.tool import Action, Tool
+from appserver.tools.tool import Action, Offer, Tool
 
 MAX_SESSIONS = 64
 MAX_COMMAND = 120 << 10  # Linux takes no argument over 128 KiB, and we may add to it.
@@ -80,6 +79,15 @@ class ExecCommand(Tool):
         return host.config.values.feature("shell_tool")
 
     @classmethod
+    def offer(cls, host: Host) -> Offer | None:
+        offer = super().offer(host)
+        if not offer or host.config.values.feature("unified_exec_tty"):
+            return offer
+        parameters = offer.spec["parameters"]
+        properties = {name: schema for name, schema in parameters["properties"].items() if name != "tty"}
+        return offer._replace(spec=offer.spec | {"parameters": parameters | {"properties": properties}})
+
+    @classmethod
     def prepare(cls, arguments: Json) -> Action:
         given = {name: value for name, value in arguments.items() if value != ""}  # Some write "" for what is unused.
         command = super().prepare(given | {"cmd": _script_of(arguments)})
@@ -94,6 +102,8 @@ class ExecCommand(Tool):
         return command
 
     async def run(self, host: Host, call: ToolCall) -> Output | Report:
+        if self.tty and not host.config.values.feature("unified_exec_tty"):
+            raise ToolError("Refused: the user has switched terminals off. Run it without `tty`.")
         sessions = host.tool_state.sessions
         workdir = os.path.normpath(os.path.join(host.settings.cwd, self.workdir))
         script = await off_loop_if_long(self.cmd, partial(read_script, self.cmd))
@@ -145,7 +155,10 @@ class ExecCommand(Tool):
         session.start(launching, escalated=settings.permissions.sandboxed and not ruling.sandboxed)
         host.tool_state.sessions[session.id] = session
         waiting = max(250, min(self.yield_time_ms, 30_000))
-        return await session.collect(waiting, output_budget(host, self.max_output_tokens))
+        report = await session.collect(waiting, output_budget(host, self.max_output_tokens))
+        if ruling.sandboxed and (advice := failure_advice(permissions, item["aggregatedOutput"] or "")):
+            return report._replace(output=f"{report.output}\n{advice}")
+        return report
 
     def _argv(self, host: Host, script: str) -> list[str]:
         return shell_argv(host.config, self._shell(), script, self.login)
@@ -164,11 +177,9 @@ class ExecCommand(Tool):
             rules = await current_rules(*host.config.rule_folders)
         except ValueError as error:
             raise ToolError(f"No command can run until the user mends their rules: {error}") from None
-        permissions = host.settings.permissions
-        cwd = host.settings.cwd
-        have_sandbox = not permissions.sandboxed or bool(sandbox.find_bwrap(access_rules(permissions, cwd)))
+        problem = await sandbox_problem(host.settings.permissions, host.settings.cwd, host.stage.warn)
         escalate = self.sandbox_permissions == "require_escalated"
-        judging = partial(judge, self._argv(host, self.cmd), script, escalate, host.settings, rules, have_sandbox)
+        judging = partial(judge, self._argv(host, self.cmd), script, escalate, host.settings, rules, problem)
         return await off_loop_if_long(self.cmd, judging)
 
     async def _seek_approval(

@@ -49,7 +49,10 @@ class WriteStdin(Tool):
 
     async def _type(self, host: Host, call: ToolCall, session: Session) -> None:
         if not session.tty and self.chars != CTRL_C:
-            raise ToolError("This session has no stdin. Start the command again with `tty: true` to type into it.")
+            remedy = "Start the command again with `tty: true` to type into it."
+            if not host.config.values.feature("unified_exec_tty"):
+                remedy = "Start the command again, and pipe its input to it."
+            raise ToolError(f"This session has no stdin. {remedy}")
         if session.escalated and self.chars != CTRL_C:
             await self._seek_approval(host, call, session)
         assert session.process

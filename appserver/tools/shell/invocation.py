@@ -10,7 +10,7 @@ from appserver.config.permissions import Permissions
 from appserver.support.process import Process
 from appserver.tools.call import Stage
 from appserver.tools.shell.environment import command_environment, start_up_environment
-from appserver.tools.shell.sandbox import launch
+from appserver.tools.sandbox.launch import launch
 
 # Even with `-c`, zsh reads .zshenv, and bash reads .bashrc under ssh. Either could undo the environment policy.
 _NO_START_UP = {"bash": ["--norc"], "zsh": ["-f"]}

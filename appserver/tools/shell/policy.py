@@ -8,7 +8,6 @@ from appserver.protocol.items import CommandExecution
 from appserver.tools.call import ToolError, may_ask
 from appserver.tools.shell.rules import HostRule, Rule, RuleSet
 from appserver.tools.shell.runners import runs_arguments
-from appserver.tools.shell.sandbox import REMEDY
 from appserver.tools.shell.script import Script, forces_removal
 from appserver.tools.shell.words import mentioned, program_name
 
@@ -30,14 +29,17 @@ class Ruling(NamedTuple):
 
 
 def judge(
-    argv: list[str], script: Script, escalate: bool, settings: Settings, rules: RuleSet, have_sandbox: bool
+    argv: list[str], script: Script, escalate: bool, settings: Settings, rules: RuleSet, problem: str | None
 ) -> Ruling:
-    """`argv` is a shell, its option and the script's text. Raises ToolError for a refusal."""
+    """`argv` is a shell, its option and the script's text. `problem` is why there is no sandbox, if there is none.
+
+    Raises ToolError for a refusal.
+    """
     # A script that cannot be read word by word is allowed only by a rule that spells all of it out.
     spelt_out = any(rule.decision == "allow" and _spells_out(rule, argv) for rule in rules.prefixes)
     allowed = spelt_out or (bool(script.plain) and all(map(rules.allows, script.plain)))
     sandboxed = settings.permissions.sandboxed
-    leaves_sandbox = allowed or escalate or not (sandboxed and have_sandbox)
+    leaves_sandbox = allowed or escalate or not sandboxed or bool(problem)
     matched = _restrictions(argv, script, rules)
     matched += [rule for rule in rules.hosts if leaves_sandbox and rule.named_in(script.text)]
     if ban := next((rule for rule in matched if rule.decision == "forbidden"), None):
@@ -57,10 +59,10 @@ def judge(
             raise ToolError("Refused: approvals are off, so `require_escalated` is not available. Run it without.")
         if destructive and not matched:
             raise ToolError("Refused: a forced `rm` needs approval, and approvals are off. Remove files without `-f`.")
-        if sandboxed and not have_sandbox:
-            raise ToolError(f"Refused: this command must run in a sandbox, and there is none. Tell the user: {REMEDY}")
-    if sandboxed and not have_sandbox:
-        return Ruling(ask=True, sandboxed=False, reason=f"This will run with NO sandbox, as there is none. {REMEDY}")
+        if sandboxed and problem:
+            raise ToolError(f"Refused: this command must run in a sandbox, and there is none. Tell the user: {problem}")
+    if sandboxed and problem:
+        return Ruling(ask=True, sandboxed=False, reason=f"This will run with NO sandbox, as there is none: {problem}")
     ask = prompt or destructive or (escalate and sandboxed) or settings.approval_policy == "untrusted"
     reason = matched[0].justification if matched else _UNCLEAR if unclear else None
     return Ruling(ask, sandboxed and not escalate, reason, offline=bool(rules.hosts))

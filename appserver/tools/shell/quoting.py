@@ -7,7 +7,7 @@ from tree_sitter import Node
 from appserver.tools.shell.words import UNKNOWN
 
 _ANSI_ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{1,4}|[0-7]{1,3}|.)", re.DOTALL)
-_ZSH_PATH = re.compile(rb"(?<![^\s;&|(])=[a-zA-Z]")  # To zsh, `=ls` is the path of `ls`.
+_ZSH_PATH = re.compile(rb"(?<![^\s;&|(])=[^\s=~]")  # To zsh, `=ls` is the path of `ls`.
 _ANSI_LETTERS = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", "'": "'", '"': '"'}
 
 

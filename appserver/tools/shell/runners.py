@@ -126,7 +126,7 @@ def _command_starts(runner: Runner, arguments: Words) -> Iterator[int]:
                 reachable |= {(position + width, operands) for width in _widths(word, runner.options)}
             elif operands:
                 reachable.add((position + 1, operands - 1))
-            elif re.match(r"\w+=", word) and not runner.joins:
+            elif "=" in word.partition(UNKNOWN)[0] and not runner.joins:
                 reachable.add((position + 1, 0))
             else:
                 yield position
@@ -180,9 +180,9 @@ def _behind_shell(arguments: Words) -> Iterator[Inner]:
             return
         elif "s" in letters or _is_stream(word):
             break
-        else:  # A script in a file, unless the word turns out to be `-c`.
-            if word == UNKNOWN:
-                yield from list(remaining)[:1]
+        elif word == UNKNOWN:  # It may turn out to be `-c`, or nothing.
+            yield from list(remaining)[:1]
+        else:  # A script in a file.
             return
     yield Source.STDIN
 

@@ -9,7 +9,7 @@ import anyio
 from appserver.config.permissions import Permissions
 from appserver.support.process import StreamName
 from appserver.tools.access import access, access_rules, writable_link
-from appserver.tools.shell.sandbox import launch
+from appserver.tools.sandbox.launch import launch
 
 TERMINAL_SECONDS = 8
 PROFILE_SECONDS = 3

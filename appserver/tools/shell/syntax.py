@@ -89,7 +89,7 @@ class _Walk:
             self._found.plain &= node.type in _PLAIN_NODES
             children = self._visit(node, quoted)
             if node.type == "string" or not children:
-                self._account_for(node)
+                self._account_for(node.start_byte, node.start_byte if children else node.end_byte, quoted)
             quoted = node.type == "string" or (quoted and node.type != "command_substitution")
             stack += [(child, quoted) for child in reversed(children)]
         self._require(not self._gap(self._position, len(self._source)).strip(b" \t\n"))
@@ -143,8 +143,9 @@ class _Walk:
                 words.append(part)
         starts = {redirect.start_byte for redirect in redirects}
         words = [word for word in words if not (word.end_byte in starts and self._text(word).isdigit())]  # `0<file`
-        for before, after in pairwise(words):
-            self._require(before.end_byte < after.start_byte)  # Or else they are one word.
+        for word in words:  # With no blank before it, it is the rest of another word.
+            self._require(word == parts[0] or self._source[word.start_byte - 1] in b" \t\n")
+        self._require(all(word.type != "regex" for word in words))  # After `=~`, it reads on past blanks and `;`.
         for redirect in redirects:  # To a plain `sh`, `&>` ends the command, and the next word starts another.
             self._require(not (self._text(redirect).startswith("&>") and _overflow(redirect)))
         self._found.plain &= all(_PLAIN_WORD.fullmatch(self._text(word)) for word in words)
@@ -209,12 +210,12 @@ class _Walk:
         self._found.exact = False
         return len(text)
 
-    def _account_for(self, node: Node) -> None:
+    def _account_for(self, start: int, end: int, quoted: bool) -> None:
         """The grammar skips a carriage return or an escaped blank as if it were a space. The shell does not."""
-        gap = self._gap(self._position, node.start_byte)
-        self._require(not gap.strip(b" \t\n") or self._position in self._dashes)
-        self._require(not _SPLIT.match(self._source, self._position))
-        self._position = max(self._position, node.end_byte)
+        if not quoted:
+            self._require(not self._gap(self._position, start).strip(b" \t\n") or self._position in self._dashes)
+            self._require(not _SPLIT.match(self._source, self._position))
+        self._position = end
 
     def _gap(self, start: int, end: int) -> bytes:
         gap = self._source[start:end]
