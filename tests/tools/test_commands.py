@@ -6,7 +6,18 @@ import re
 from appserver.tools.shell.output import Redactor
 from tests.support.hooking import RECORD, hook, install, payloads
 from tests.support.rig import response
-from tests.support.steps import PATCHING_MODEL, finished, function, item_event, offered, outputs, running, shell, soon, told
+from tests.support.steps import (
+    PATCHING_MODEL,
+    finished,
+    function,
+    item_event,
+    offered,
+    outputs,
+    running,
+    shell,
+    soon,
+    told,
+)
 from tests.support.tools import DELTA, perform, printed, session_id, type_in, with_env, write
 
 

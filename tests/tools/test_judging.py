@@ -54,7 +54,7 @@ def test_each_policy_rules_on_each_kind_of_command(policy, sandbox, plain, escal
 def test_an_allow_rule_covers_only_what_was_read():
     for tail in ["; ls", " | wc", " & ls", "\nls", " > f", " $(ls)", ' "`ls`"', " $X", " *", " <(ls)", " ~", " {a,b}"]:
         assert ruling("git status" + tail) == "run", tail
-    for script in ["X=1 make", "./make", "env make", "git -c a=b status", "git statuses", "make 'a", "make <<E\nE"]:
+    for script in ["X=1 make", "./make", "env make", "git -c a=b status", "git statuses", "make <<E\nE"]:
         assert ruling(script) == "run", script
     assert ruling("""'git' "status" a\\ b ';'""") == "run bare"
 
@@ -155,7 +155,7 @@ def test_programs_that_run_their_arguments_are_looked_behind_and_no_further():
 
 
 def test_what_is_unclear_is_asked_about_only_if_a_rule_could_apply():
-    for script in ["$tool x", "make $target", 'eval "$(a)"', "curl x | sh", "if (", "eval " * 40 + "ls"]:
+    for script in ["$tool x", "make $target", 'eval "$(a)"', "curl x | sh", "if (", "make 'a", "eval " * 40 + "ls"]:
         assert (ruling(script), ruling(script, "never")) == ("ask", "refuse"), script
         assert ruling(script, "never", rules=RuleSet()) == "run", script
     for script in ["c=rm; $c -rf x", "o=-rf; rm $o x", "echo 'rm -f x' | sh", "ls\n\\rm -f x", "rm >log --forc x"]:

@@ -96,5 +96,6 @@ async def test_files_that_never_end_are_given_up_on(tmp_path, monkeypatch, anyio
     monkeypatch.setattr(snapshot, "PROFILE_SECONDS", 0.1)
     write(tmp_path, {".profile": "sleep 600"})
     env = {"HOME": str(tmp_path), "PATH": os.defpath}
-    found, _ = await snapshot.snapshot_for("thread", "/bin/bash", env, None)
-    assert found.variables == env and "without them" in found.warning
+    warnings = []
+    found = await snapshot.snapshot_for("thread", "/bin/bash", env, None, warnings.append)
+    assert found.variables == env and "without them" in warnings[0]

@@ -9,8 +9,8 @@ from appserver.config.layers import Config
 from appserver.config.permissions import Permissions
 from appserver.support.process import Process
 from appserver.tools.call import Stage
-from appserver.tools.shell.environment import command_environment, start_up_environment
 from appserver.tools.sandbox.launch import launch
+from appserver.tools.shell.environment import command_environment, start_up_environment
 
 # Even with `-c`, zsh reads .zshenv, and bash reads .bashrc under ssh. Either could undo the environment policy.
 _NO_START_UP = {"bash": ["--norc"], "zsh": ["-f"]}
@@ -41,9 +41,7 @@ async def launch_script(
         from appserver.tools.shell.snapshot import snapshot_for
 
         before = start_up_environment(config.values.shell_environment_policy)
-        snapshot, new = await snapshot_for(session_id, shell, before, confinement)
-        if new and snapshot.warning:
-            stage.warn(snapshot.warning)
+        snapshot = await snapshot_for(session_id, shell, before, confinement, stage.warn)
         env = command_environment(config, *ids, snapshot.variables)
         if definitions := snapshot.needed_by(script):
             script, carried = _with_definitions(shell, script, definitions)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import anyio
@@ -81,27 +82,31 @@ class _Slot:
     lock: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
     snapshot: Snapshot | None = None
     versions: list[float] = field(default_factory=list)  # When each start-up file had last changed.
-    users: set[str] = field(default_factory=set)
 
 
-_slots: dict[tuple[str, frozenset[tuple[str, str]], str], _Slot] = {}
+_Key = tuple[str, int, str]  # A shell, its environment's hash and its sandbox.
+_slots: dict[_Key, _Slot] = {}
+_in_use: dict[tuple[str, _Key], Snapshot] = {}  # By thread: each keeps the snapshot that it began with.
 
 
-async def snapshot_for(user: str, shell: str, env: dict[str, str], confinement: Confinement) -> tuple[Snapshot, bool]:
-    """The snapshot, and whether it is new to `user`, a thread. A new thread sees edits to the start-up files."""
+async def snapshot_for(
+    thread_id: str, shell: str, env: dict[str, str], confinement: Confinement, warn: Callable[[str], None]
+) -> Snapshot:
+    key = (shell, hash(frozenset(env.items())), repr(confinement))
+    if found := _in_use.get((thread_id, key)):
+        return found
     files = _start_up_files(shell, env)
     if confinement and not _must_confine(confinement, files, env):
         confinement = None
-    slot = _slots.setdefault((shell, frozenset(env.items()), repr(confinement)), _Slot())
+    slot = _slots.setdefault((*key[:2], repr(confinement)), _Slot())
     async with slot.lock:
-        if slot.snapshot and user in slot.users:
-            return slot.snapshot, False
         versions = [os.path.getmtime(path) if os.path.exists(path) else 0 for path in files]
         if not slot.snapshot or versions != slot.versions:
             slot.snapshot = await _take(shell, env, confinement)
             slot.versions = versions
-        slot.users.add(user)
-        return slot.snapshot, True
+    if slot.snapshot.warning and (thread_id, key) not in _in_use:
+        warn(slot.snapshot.warning)
+    return _in_use.setdefault((thread_id, key), slot.snapshot)
 
 
 def _start_up_files(shell: str, env: dict[str, str]) -> list[str]:
@@ -115,7 +120,7 @@ def _must_confine(confinement: tuple[Permissions, str], files: list[str], env: d
     rules = access_rules(*confinement)
     paths = [*files, *filter(os.path.isabs, os.get_exec_path(env))]
     changeable = (access(rules, os.path.realpath(path)) == "write" or writable_link(rules, path) for path in paths)
-    return bool(confinement[0].with_access("deny")) or any(changeable)
+    return bool(confinement[0].with_access("deny") or confinement[0].denied_globs) or any(changeable)
 
 
 async def _take(shell: str, env: dict[str, str], confinement: Confinement) -> Snapshot:
