@@ -156,7 +156,7 @@ class AcpAgent:
             opened = await backend.ask(method, params | place.to_thread_params())
             thread_id = opened["thread"]["id"]
             try:
-                options = await SessionOptions.load(backend, config, opened)
+                options = await SessionOptions.load(backend, config, opened, place.additional_directories)
                 skills = await backend.skills(place.cwd)
                 session = EditorSession(self._editor, backend, place, opened, options, skills)
                 if replay:

@@ -21,7 +21,7 @@ class SessionMode(NamedTuple):
     settings: Json
 
 
-def session_modes(config: Config, opened: Json) -> tuple[dict[str, SessionMode], str]:
+def session_modes(config: Config, opened: Json, added: list[str]) -> tuple[dict[str, SessionMode], str]:
     """The modes on offer by id, and the one that a thread which has just been opened is in."""
 
     def settings(sandbox: SandboxMode, approval: str = "on-request", reviewer: str = "user") -> Json:
@@ -43,10 +43,13 @@ def session_modes(config: Config, opened: Json) -> tuple[dict[str, SessionMode],
             "agent-full-access", "Full access", "No sandbox, and never asks", settings("danger-full-access", "never")
         ),
     ]
-    current = _settings_of(opened | {"sandboxPolicy": opened["sandbox"]})
+    policy = opened["sandbox"]
+    if "writableRoots" in policy:  # Added folders must not become part of a mode, which would store them for good.
+        policy = policy | {"writableRoots": [root for root in policy["writableRoots"] if root not in added]}
+    current = _settings_of(opened | {"sandboxPolicy": policy})
     # A thread that left the configured policy in an earlier life can still go back to it.
     usual = _settings_of(dict(opening_settings(config, OpenParams(), {}).to_wire()))
-    if other := next((policy for policy in (current, usual) if not _find(modes, policy)), None):
+    if other := next((own for own in (current, usual) if not _find(modes, own)), None):
         modes.append(SessionMode(CONFIGURED, "Configured", "Your own sandbox and approval policy", other))
     return {mode.id: mode for mode in modes}, _find(modes, current) or CONFIGURED
 

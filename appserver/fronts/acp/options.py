@@ -14,10 +14,10 @@ from appserver.support.jsons import Json, without_nulls
 class SessionOptions:
     """The choices on offer and those in force. The core stores a change with the thread."""
 
-    def __init__(self, backend: Backend, config: Config, opened: Json, models: list[Json]) -> None:
+    def __init__(self, backend: Backend, config: Config, opened: Json, added: list[str], models: list[Json]) -> None:
         self._backend = backend
         self._thread_id = opened["thread"]["id"]
-        self._modes, self.mode = session_modes(config, opened)
+        self._modes, self.mode = session_modes(config, opened, added)
         self._collaboration = opened.get("collaborationMode") or {"mode": "default", "settings": {}}
         self._changing = anyio.Lock(fast_acquire=True)
         self.model: str = opened["model"]
@@ -28,11 +28,12 @@ class SessionOptions:
         self._models.setdefault(self.model, {"displayName": self.model, "supportedReasoningEfforts": []})
 
     @classmethod
-    async def load(cls, backend: Backend, config: Config, opened: Json) -> Self:
+    async def load(cls, backend: Backend, config: Config, opened: Json, added: list[str]) -> Self:
+        """`opened` is the response that opened the thread, and `added` the session's additional folders."""
         models = []
         if opened["modelProvider"] == config.values.model_provider:  # The core lists no other provider's.
             models = [model async for model in backend.each("model/list", {})]
-        return cls(backend, config, opened, models)
+        return cls(backend, config, opened, added, models)
 
     def to_wire(self) -> Json:
         """With `modes`, which mirrors the option `mode` for older editors."""

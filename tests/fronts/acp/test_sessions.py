@@ -79,6 +79,23 @@ def test_options_are_mirrored_and_stored_and_the_configured_policy_stays_on_offe
     assert (rig.home / "config.toml").read_text() == before
 
 
+def test_an_additional_folder_is_writable_beside_the_configured_ones_until_it_is_left_out(rig, launch):
+    editor = launch({}, "-csandbox_mode=workspace-write", "-csandbox_workspace_write.writable_roots=['../usual']")
+    for name in ("usual", "added"):
+        (rig.root / name).mkdir()
+    session = editor.open("new", additionalDirectories=[str(rig.root / "added")])["sessionId"]
+    rig.model.will(shell("touch ../usual/1 ../added/1"), say("ok"), shell("touch ../usual/2 ../added/2"))
+    editor.prompt(session)
+    editor.ask("session/set_mode", sessionId=session, modeId="configured")
+    editor.open("resume", sessionId=session)
+    editor.prompt(session)
+    assert sorted(str(path.relative_to(rig.root)) for path in rig.root.glob("*/[12]")) == [
+        "added/1",
+        "usual/1",
+        "usual/2",
+    ]
+
+
 def test_a_model_without_efforts_is_not_sent_the_last_models(rig, launch):
     editor = launch({}, "-c", "model=plain")
     opened = editor.open("new")
