@@ -52,7 +52,7 @@ async def serve(source: ConfigSource, handover: Handover, abilities: Abilities) 
     stdio = EditorStdio(handover)
     connection = Connection(stdio, hung_up=stdio.hung_up)
     editor = Editor(connection, abilities)
-    core = InProcess(source, room=connection.room)
+    core = InProcess(source, room=partial(_room, connection, stdio))
     with stdio.non_blocking(), anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         async with task_group() as background:
             background.start_soon(_stop_at_signal, signals, connection, core)
@@ -80,6 +80,20 @@ async def _converse(editor: Editor, stdio: EditorStdio, core: InProcess, source:
         finally:
             stdio.ended.set()
             core.close()
+
+
+async def _room(connection: Connection, stdio: EditorStdio) -> None:
+    """Hold the core back while the editor is behind, but not once its input has ended: the core must then stop."""
+    if not connection.outbox.full:
+        return
+
+    async def wait(until: Callable[[], Awaitable[None]]) -> None:
+        await until()
+        first.cancel_scope.cancel()
+
+    async with anyio.create_task_group() as first:
+        first.start_soon(wait, connection.room)
+        first.start_soon(wait, stdio.ended.wait)
 
 
 async def _stop_at_signal(signals: AsyncIterator[int], connection: Connection, core: InProcess) -> None:
