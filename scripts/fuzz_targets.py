@@ -15,10 +15,11 @@ with atheris.instrument_imports(include=["appserver"]):
     from appserver.providers.sse import EventSplitter
     from appserver.rollout.format.header import Header
     from appserver.rollout.format.records import MALFORMED
+    from appserver.rollout.log import MemoryLog
     from appserver.rollout.rollout import Rollout
+    from appserver.rollout.shown import shown_turn
     from appserver.rollout.summary import summarize
     from appserver.rpc.messages import Invalid, Request, decode, encode
-    from appserver.store.files.storage import MemoryStorage
     from appserver.support.lines import LineSplitter
     from appserver.tools.call import ToolError
     from appserver.tools.patch.matching import patched
@@ -76,9 +77,9 @@ def rollout(data):
     header = Header("id", 0, "id")
     with contextlib.suppress(*MALFORMED):
         header = Header.parse(orjson.loads(lines[0])["payload"], "id")
-    opened = Rollout(header, MemoryStorage(b"\n".join(lines)))
+    opened = Rollout(header, MemoryLog(b"\n".join(lines)))
     opened.recover()
-    encode([tuple(summarize(opened)), [opened.turn(turn, "full") for turn in opened.fold.history.turns]])
+    encode([tuple(summarize(opened)), [shown_turn(opened, turn, "full") for turn in opened.fold.history.turns]])
     opened.context("scripted")
 
 

@@ -16,8 +16,8 @@ from appserver.config.permissions import from_mode
 from appserver.hooks.discovery import Declared
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import OpenParams
+from appserver.store.files.file_rollout import FileRollout
 from appserver.store.files.layout import RolloutFile, current_files, find_files
-from appserver.store.files.stored_rollout import StoredRollout
 from appserver.support.process import StreamName
 from appserver.threads.setup import Setup, set_up
 from appserver.tools.shell import sandbox
@@ -139,7 +139,7 @@ def _threads(home: Path) -> Iterator[Finding]:
 
 def _fault_in(home: Path, file: RolloutFile) -> Finding | None:
     try:
-        rollout = StoredRollout(home, file, cached=False)
+        rollout = FileRollout(home, file, cached=False)
     except (OSError, RpcError) as error:
         return Finding(
             "threads", "fault", f"{file.path}: {error}", "Mend its permissions, or restore it from a backup."

@@ -8,7 +8,7 @@ from pathlib import Path
 from appserver.cli.prompts import from_argument
 from appserver.client.transcript import Transcript
 from appserver.protocol.errors import RpcError
-from appserver.store.files.layout import is_thread_id
+from appserver.support.clock import is_thread_id
 from appserver.support.jsons import Json, loads
 from appserver.support.text import printable
 

@@ -14,7 +14,7 @@ from appserver.protocol.account import (
 )
 from appserver.protocol.base import Empty, Params
 from appserver.protocol.errors import RpcError
-from appserver.store.files.layout import is_thread_id
+from appserver.support.clock import is_thread_id
 from appserver.threads.setup import open_provider
 
 

@@ -10,6 +10,7 @@ import anyio
 from appserver.config.layers import Config
 from appserver.config.settings import absolute_cwd
 from appserver.rpc.connection import Connection
+from appserver.rpc.messages import RequestId
 from appserver.threads.manager import Manager
 
 if TYPE_CHECKING:
@@ -25,11 +26,15 @@ class Owned:
     searches: dict[str, "SearchSession"] = field(default_factory=dict)
     search_tokens: dict[str, anyio.CancelScope] = field(default_factory=dict)
     watches: dict[str, anyio.CancelScope] = field(default_factory=dict)
+    samples: dict[RequestId, anyio.CancelScope] = field(default_factory=dict)
     logins: dict[str, anyio.CancelScope] = field(default_factory=dict)
 
 
 class Call:
-    def __init__(self, manager: Manager, connection: Connection, owned: Owned) -> None:
+    """One request as it is being handled: its connection, its place in the order, and what follows its response."""
+
+    def __init__(self, manager: Manager, connection: Connection, owned: Owned, request_id: RequestId) -> None:
+        self.request_id = request_id
         self.manager = manager
         self.connection = connection
         self.owned = owned

@@ -72,7 +72,7 @@ async def hooks(call: Call, params: HooksListParams) -> HooksListResponse:
     if params.thread_id and params.cwds:
         raise RpcError("`threadId` cannot be combined with `cwds`")
     if params.thread_id:
-        return {"data": [call.manager.get(params.thread_id).hooks.declared.to_wire()]}
+        return {"data": [call.manager.get(params.thread_id).state.hooks.declared.to_wire()]}
     return {"data": [entry(absolute_cwd(cwd)) for cwd in params.cwds or [server_folder()]]}
 
 

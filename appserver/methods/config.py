@@ -70,11 +70,8 @@ async def write_batch(call: Call, params: BatchWriteParams) -> ConfigWriteRespon
 
 
 async def reload(call: Call, params: Params) -> Empty:
-    for thread in call.manager.loaded.values():
-        try:
-            thread.reload()
-        except ConfigError as error:
-            thread.warn(error.message)
+    for thread in list(call.manager.loaded.values()):
+        await thread.reload(call.manager.source)
     return {}
 
 

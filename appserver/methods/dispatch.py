@@ -7,6 +7,7 @@ from appserver.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 from appserver.rpc.handshake import Peer, greeting
 from appserver.rpc.messages import Request
 from appserver.support.log import bind, log
+from appserver.support.text import encodable
 
 
 async def answer(call: Call, request: Request) -> None:
@@ -14,18 +15,21 @@ async def answer(call: Call, request: Request) -> None:
     try:
         connection.respond(request.id, await _handle(call, request))
     except RpcError as error:
-        connection.respond(request.id, error)
+        connection.respond(request.id, RpcError(encodable(error.message), error.code, error.data))
     except Exception as error:
         if not isinstance(error, OSError):
             log("error", "a request failed", method=request.method, exc_info=True)
-        cause = str(error).encode(errors="replace").decode()
+        cause = encodable(str(error))
         connection.respond(request.id, RpcError(f"{request.method} failed: {cause}", INTERNAL_ERROR))
     except BaseException:
         connection.respond(request.id, RpcError(f"{request.method} was cut off: the connection ended", INTERNAL_ERROR))
         raise
     else:
         for action in call.afterwards:
-            action()
+            try:
+                action()
+            except Exception:  # The request has been answered, and its fault must not end the server.
+                log("error", "what follows a response failed", method=request.method, exc_info=True)
     finally:
         call.release()
 
@@ -47,6 +51,7 @@ async def _handle(call: Call, request: Request) -> object:
         bind(thread_id=thread_id[:80])
         if not (name == "turn/interrupt" and _is_next(call, thread_id)):
             await call.queue(thread_id)
+            await call.manager.drop_if_taken(thread_id)
     elif name.startswith(SHARE_THE_HOME):
         await call.queue("home")
     return await method.handler(call, params)

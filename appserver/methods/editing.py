@@ -7,18 +7,16 @@ from appserver.protocol.errors import RpcError
 from appserver.protocol.history import InjectItemsParams, RevertParams, RevertResponse, RollbackParams
 from appserver.protocol.responses import checked_items
 from appserver.protocol.threads import ThreadResponse
-from appserver.rollout.reverts import revert_records
 from appserver.threads.state.inputs import Input
-from appserver.threads.thread import Thread
 
 
 async def revert(call: Call, params: RevertParams) -> RevertResponse:
     thread = call.manager.get(params.thread_id)
-    if not thread.path:
+    if thread.rollout.ephemeral:
         raise RpcError("ephemeral threads do not support thread/revert")
     if (position := thread.rollout.fold.history.position(params.before_turn_id)) is None:
         raise RpcError(f"turn not found: {params.before_turn_id}")
-    await _drop_from(thread, position)
+    await thread.revert(position)
     call.then_broadcast("thread/reverted", threadId=thread.id)
     return {"thread": call.manager.describe(thread.rollout), **backwards_cursors(thread.rollout)}
 
@@ -28,22 +26,13 @@ async def rollback(call: Call, params: RollbackParams) -> ThreadResponse:
     if not params.num_turns:
         raise RpcError("numTurns must be >= 1")
     if turns := thread.rollout.fold.history.turns:
-        await _drop_from(thread, max(0, len(turns) - params.num_turns))
+        await thread.revert(max(0, len(turns) - params.num_turns))
     call.release()
-    shown = await all_turns(call.manager, thread.rollout)
+    shown = await all_turns(thread.rollout)
     return {"thread": call.manager.describe(thread.rollout) | {"turns": shown}}
 
 
 async def inject_items(call: Call, params: InjectItemsParams) -> Empty:
     thread = call.manager.get(params.thread_id)
-    thread.inject(Input(checked_items("items", params.items)))
-    await thread.rollout.sync()
+    await thread.inject(Input(checked_items("items", params.items)))
     return {}
-
-
-async def _drop_from(thread: Thread, position: int) -> None:
-    await thread.interrupt()
-    await thread.rollout.commit(*revert_records(thread.rollout, position))
-    thread.restart_session("resume")
-    thread.failed = False
-    thread.announce_status()

@@ -1,10 +1,12 @@
 """A thread's goal. These work on a thread that is not loaded too, and then start nothing."""
 
+from appserver.config.schema.values import ConfigValues
 from appserver.methods.call import Call
 from appserver.protocol.base import ThreadParams
 from appserver.protocol.errors import RpcError
 from appserver.protocol.goals import Goal, GoalClearResponse, GoalResponse, GoalSetParams
-from appserver.threads.state.goals import changed, goal_record, reminder
+from appserver.threads.next_turn import go_on, goal_changed
+from appserver.threads.state.goals import changed, goal_record
 
 
 async def get_goal(call: Call, params: ThreadParams) -> GoalResponse:
@@ -13,33 +15,34 @@ async def get_goal(call: Call, params: ThreadParams) -> GoalResponse:
 
 async def set_goal(call: Call, params: GoalSetParams) -> GoalResponse:
     await _current(call, params.thread_id)
-    thread = call.manager.loaded.get(params.thread_id)
-    async with call.manager.borrow(params.thread_id) as rollout:
-        before = rollout.fold.goal
-        goal = changed(before, params)
-        await rollout.commit(*(thread.unsaved_settings() if thread else ()), goal_record(goal))
+    async with call.manager.writing(params.thread_id) as writer:
+        before = writer.rollout.fold.goal
+        goal = changed(before, params, _values(call, params.thread_id))
+        await writer.commit(goal_record(goal))
     call.then_broadcast("thread/goal/updated", threadId=params.thread_id, turnId=None, goal=goal)
-    if thread:
-        thread.goals.held = False
-        working = thread.turn and thread.turn.accepting and thread.goals.goes_on
-        if working and goal["objective"] != (before and before["objective"]):
-            thread.inject(reminder(goal))
-        call.then(thread.goals.pursue)
+    if thread := writer.loaded:
+        goal_changed(thread, before)
+        call.then(lambda: go_on(thread))
     return {"goal": goal}
 
 
 async def clear_goal(call: Call, params: ThreadParams) -> GoalClearResponse:
     if cleared := await _current(call, params.thread_id) is not None:
-        async with call.manager.borrow(params.thread_id) as rollout:
-            await rollout.commit(goal_record(None))
+        async with call.manager.writing(params.thread_id) as writer:
+            await writer.commit(goal_record(None))
         call.then_broadcast("thread/goal/cleared", threadId=params.thread_id)
     return {"cleared": cleared}
 
 
 async def _current(call: Call, thread_id: str) -> Goal | None:
-    thread = call.manager.loaded.get(thread_id)
-    if not (thread.config if thread else call.config()).values.feature("goals"):
+    if not _values(call, thread_id).feature("goals"):
         raise RpcError("goals feature is disabled")
-    if thread and not thread.path:
+    rollout = await call.manager.view(thread_id, missing=RpcError(f"thread not found: {thread_id}"))
+    if rollout.ephemeral:
         raise RpcError(f"ephemeral thread does not support goals: {thread_id}")
-    return (await call.manager.view(thread_id, missing=RpcError(f"thread not found: {thread_id}"))).fold.goal
+    return rollout.fold.goal
+
+
+def _values(call: Call, thread_id: str) -> ConfigValues:
+    thread = call.manager.loaded.get(thread_id)
+    return (thread.config if thread else call.config()).values

@@ -11,34 +11,35 @@ from appserver.threads.manager import check_id
 
 async def read(call: Call, params: ThreadReadParams) -> ThreadReadResponse:
     rollout = await call.manager.view(params.thread_id)
+    await call.manager.refresh_name(rollout)
     turns = []
     call.release()
     if params.include_turns:
         check_stored(rollout, "includeTurns")
-        turns = await all_turns(call.manager, rollout)
+        turns = await all_turns(rollout)
     thread = call.manager.describe(rollout) | {"turns": turns}
-    return {"thread": thread, "readState": rollout.fold.read_state if rollout.on_disk else None}
+    return {"thread": thread, "readState": rollout.fold.read_state if rollout.stored else None}
 
 
 async def list_turns(call: Call, params: TurnsListParams) -> TurnsPage:
     rollout = await call.manager.view(params.thread_id)
     check_stored(rollout, "thread/turns/list")
-    return turns_page(rollout, call.manager.running(params.thread_id), params, params.cursor)
+    return turns_page(rollout, params, params.cursor)
 
 
 async def list_items(call: Call, params: ItemsListParams) -> ItemsPage:
     # Clients take this error as their cue to page by turns instead.
     unsupported = RpcError("thread/items/list is not supported yet", METHOD_NOT_FOUND)
     rollout = await call.manager.view(check_id(params.thread_id), missing=unsupported)
-    if rollout.header.mode == "legacy" or not rollout.on_disk:
+    if rollout.header.mode == "legacy" or not rollout.stored:
         raise unsupported
     return items_page(rollout, params)
 
 
 def check_stored(rollout: Rollout, feature: str) -> None:
-    if rollout.storage.path is None:
+    if rollout.ephemeral:
         raise RpcError(f"ephemeral threads do not support {feature}")
-    if not rollout.materialized:
+    if not rollout.stored:
         thread_id = rollout.header.id
         raise RpcError(
             f"thread {thread_id} is not materialized yet; {feature} is unavailable before first user message"

@@ -13,7 +13,7 @@ from appserver.protocol.threads import BackwardsCursors, TurnsPage, TurnsPagePar
 from appserver.protocol.turns import WireTurn
 from appserver.rollout.fold.turns import StoredTurn
 from appserver.rollout.rollout import Rollout
-from appserver.threads.manager import Manager
+from appserver.rollout.shown import shown_items, shown_turn
 
 TURNS_AT_ONCE = 16
 
@@ -26,17 +26,17 @@ class Start(NamedTuple):
     after: bool = False
 
 
-async def all_turns(manager: Manager, rollout: Rollout) -> list[WireTurn]:
+async def all_turns(rollout: Rollout) -> list[WireTurn]:
     """Other threads go on meanwhile. The newest turn is read last and without waiting, so it is up to date."""
     shown = []
     for position, turn in enumerate(rollout.fold.history.turns.snapshot(), 1):
         if position % TURNS_AT_ONCE == 0:
             await anyio.lowlevel.checkpoint()
-        shown.append(rollout.turn(turn, "full", manager.running(rollout.header.id)))
+        shown.append(shown_turn(rollout, turn, "full"))
     return shown
 
 
-def turns_page(rollout: Rollout, running: str | None, params: TurnsPageParams, cursor: str | None = None) -> TurnsPage:
+def turns_page(rollout: Rollout, params: TurnsPageParams, cursor: str | None = None) -> TurnsPage:
     history = rollout.fold.history
     scope = rollout.header.id
     step = 1 if params.sort_direction == "asc" else -1
@@ -46,7 +46,7 @@ def turns_page(rollout: Rollout, running: str | None, params: TurnsPageParams, c
     size = page_size(params.limit)
     turns = list(itertools.islice(history.turns.walk(start, step), size + 1))
     return {
-        "data": [rollout.turn(turn, params.items_view, running) for turn in turns[:size]],
+        "data": [shown_turn(rollout, turn, params.items_view) for turn in turns[:size]],
         "nextCursor": make_cursor(scope, turns[size].id) if len(turns) > size else None,
         "backwardsCursor": make_cursor(scope, turns[0].id) if turns else None,
     }
@@ -64,7 +64,7 @@ def items_page(rollout: Rollout, params: ItemsListParams) -> ItemsPage:
             "completedAtMs": item.get("completedAtMs"),
         }
         for turn, item_id in places[:size]
-        for item in rollout.items(turn, [item_id])
+        for item in shown_items(rollout, turn, [item_id])
     ]
 
     def cursor_at(position: int) -> str | None:

@@ -1,24 +1,34 @@
-"""Lists of threads."""
+"""Listing and searching threads."""
 
-import heapq
 import itertools
-from collections.abc import Callable, Iterator
-
-import anyio.to_thread
+from collections.abc import Iterator
+from dataclasses import replace
 
 from appserver.config.settings import absolute_cwd
 from appserver.methods.call import Call
 from appserver.methods.paging import bad_cursor, make_cursor, page_size, read_cursor
 from appserver.protocol.base import PageParams
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
-from appserver.protocol.history import ThreadListParams, ThreadListResponse
-from appserver.protocol.threads import LoadedListResponse, WireThread
+from appserver.protocol.history import (
+    Occurrence,
+    OccurrencesParams,
+    OccurrencesResponse,
+    ThreadListParams,
+    ThreadListResponse,
+    ThreadSearchParams,
+    ThreadSearchResponse,
+)
+from appserver.protocol.threads import LoadedListResponse
+from appserver.rollout.rollout import Rollout
+from appserver.rollout.said import snippets, utterances
 from appserver.rollout.summary import Summary
-from appserver.store.files.layout import is_thread_id
-from appserver.store.files.names import give_name
-from appserver.store.files.store import Store
-from appserver.store.files.tables import Scan, SortKey
-from appserver.support.jsons import Json
+from appserver.store.query import Query, SortKey
+from appserver.support.clock import is_thread_id
+from appserver.support.tasks import in_worker
+from appserver.support.text import fingerprint
+
+INTERACTIVE = ("cli", "vscode")  # The sources that a list shows unless it is asked for others.
+MAX_TERM = 1000
 
 
 async def loaded(call: Call, params: PageParams) -> LoadedListResponse:
@@ -34,79 +44,89 @@ async def stored(call: Call, params: ThreadListParams) -> ThreadListResponse:
         raise RpcError("originator filtering is not supported by the local app-server", INVALID_PARAMS)
     if params.section_id or params.project_id or params.attached_to_thread_id:  # No thread of ours is in any of them.
         return {"data": [], "nextCursor": None, "backwardsCursor": None, "readStates": {}}
+    of_a_parent = params.parent_thread_id or params.ancestor_thread_id
+    query = replace(
+        _query(params),
+        cwds={absolute_cwd(cwd) for cwd in ([params.cwd] if isinstance(params.cwd, str) else params.cwd or ())},
+        providers=params.model_providers or (),
+        source_kinds=params.source_kinds or (() if of_a_parent else INTERACTIVE),
+        excluded_ids=set(params.excluded_thread_ids or ()),
+        title_part=params.search_term,
+        parent_id=params.parent_thread_id,
+        ancestor_id=params.ancestor_thread_id,
+    )
+    page, following, first = await _page(call, query)
+    return {
+        "data": [call.manager.as_loaded(summary.thread) for summary in page],
+        "nextCursor": following,
+        "backwardsCursor": first,
+        "readStates": {summary.thread["id"]: summary.read_state for summary in page},
+    }
+
+
+async def search(call: Call, params: ThreadSearchParams) -> ThreadSearchResponse:
+    page, following, first = await _page(call, replace(_query(params), said=_term(params.search_term, "thread/search")))
+    return {
+        "data": [{"thread": call.manager.as_loaded(found.thread), "snippet": found.snippet or ""} for found in page],
+        "nextCursor": following,
+        "backwardsCursor": first,
+    }
+
+
+async def search_occurrences(call: Call, params: OccurrencesParams) -> OccurrencesResponse:
+    term = _term(params.search_term, "thread/searchOccurrences")
+    scope = f"{params.thread_id} {fingerprint(term)}"
+    [skipped] = read_cursor(params.cursor, scope, int) if params.cursor else [0]
+    if not 0 <= skipped < 1 << 32:
+        raise bad_cursor(params.cursor or "")
+    rollout = await call.manager.view(params.thread_id)
+    call.release()
+    end = skipped + page_size(params.limit)
+    found = await in_worker(lambda: list(itertools.islice(_occurrences(rollout, term), skipped, end + 1)))
+    return {"data": found[: end - skipped], "nextCursor": make_cursor(scope, end) if found[end - skipped :] else None}
+
+
+def _query(params: ThreadListParams | ThreadSearchParams) -> Query:
+    """It asks for one more than a page, to know where the next begins."""
     key: SortKey = "created_at" if params.sort_key == "section_position" else params.sort_key
-    manager = call.manager
-    size = page_size(params.limit)
     start = None
     if params.cursor:
         time, thread_id = read_cursor(params.cursor, key, int, str)
         start = min(time, 1 << 62), thread_id
-    scan = Scan(params.archived, key, params.sort_direction == "desc", start)
-    live = [manager.summarize(t.rollout) for t in manager.loaded.values() if t.rollout.on_disk]
-    found = await anyio.to_thread.run_sync(_find, manager.store, scan, live, params, size + 1)
-    return {
-        "data": [summary.thread for summary in found[:size]],
-        "nextCursor": make_cursor(key, *_place(scan, found[size])) if len(found) > size else None,
-        "backwardsCursor": make_cursor(key, *_place(scan, found[0])) if found else None,
-        "readStates": {summary.thread["id"]: summary.read_state for summary in found[:size]},
-    }
-
-
-def _find(store: Store, scan: Scan, live: list[Summary], params: ThreadListParams, count: int) -> list[Summary]:
-    """Loaded threads are as their owner has them, and the rest as the index does."""
-    names = store.names.all()
-    loaded_ids = {summary.thread["id"] for summary in live}
-    wanted = _filter(params, set(store.index.descendants(ancestor) if (ancestor := params.ancestor_thread_id) else ()))
-    ahead = [s for s in live if not scan.archived and (not scan.start or _reached(scan, s))]
-    ahead.sort(key=lambda summary: _place(scan, summary), reverse=scan.descending)
-
-    def take(indexed: Iterator[Summary]) -> list[Summary]:
-        merged = heapq.merge(ahead, indexed, key=lambda summary: _place(scan, summary), reverse=scan.descending)
-        return list(itertools.islice(filter(keep, merged), count))
-
-    def keep(summary: Summary) -> bool:
-        thread = summary.thread
-        give_name(thread, names)
-        return summary.listed and wanted(thread)
-
-    return store.index.scan(scan, loaded_ids, take)
-
-
-def _place(scan: Scan, summary: Summary) -> tuple[int, str]:
-    return getattr(summary, scan.key), summary.thread["id"]
-
-
-def _reached(scan: Scan, summary: Summary) -> bool:
-    assert scan.start
-    return _place(scan, summary) <= scan.start if scan.descending else _place(scan, summary) >= scan.start
-
-
-def _filter(params: ThreadListParams, descendants: set[str]) -> Callable[[WireThread], bool]:
-    cwds = {absolute_cwd(cwd) for cwd in ([params.cwd] if isinstance(params.cwd, str) else params.cwd or ())}
-    parent = params.parent_thread_id
-    ancestor = params.ancestor_thread_id
-    term = params.search_term
-    kinds = set(params.source_kinds or (() if parent or ancestor else ("cli", "vscode")))
-    excluded = set(params.excluded_thread_ids or ())
-    return lambda thread: (
-        thread["id"] not in excluded
-        and (not cwds or thread["cwd"] in cwds)
-        and (not term or term in thread["preview"] or term in (thread["name"] or ""))
-        and (not params.model_providers or thread["modelProvider"] in params.model_providers)
-        and (not kinds or not kinds.isdisjoint(_source_kinds(thread["source"])))
-        and (not parent or thread["parentThreadId"] == parent)
-        and (not ancestor or thread["id"] in descendants)
+    kinds = params.source_kinds or INTERACTIVE
+    return Query(
+        page_size(params.limit) + 1, params.archived, key, params.sort_direction == "desc", start, source_kinds=kinds
     )
 
 
-def _source_kinds(source: str | Json) -> tuple[str, ...]:
-    match source:
-        case str():
-            return (source,)
-        case {"subAgent": "review" | "compact" as kind}:
-            return "subAgent", f"subAgent{kind.capitalize()}"
-        case {"subAgent": {"thread_spawn": _}}:
-            return "subAgent", "subAgentThreadSpawn"
-        case {"subAgent": _}:
-            return "subAgent", "subAgentOther"
-    return ("unknown",)
+async def _page(call: Call, query: Query) -> tuple[list[Summary], str | None, str | None]:
+    """With the cursors of the next page and of this one."""
+    found = await call.manager.store.select(query)
+    size = query.count - 1
+
+    def cursor_at(position: int) -> str | None:
+        return make_cursor(query.key, *query.position(found[position])) if position < len(found) else None
+
+    return found[:size], cursor_at(size), cursor_at(0)
+
+
+def _term(given: str, method: str) -> str:
+    if not (term := given.strip()):
+        raise RpcError(f"{method} requires a non-empty searchTerm")
+    if len(term) > MAX_TERM:
+        raise RpcError(f"searchTerm must not be over {MAX_TERM} characters")
+    return term
+
+
+def _occurrences(rollout: Rollout, term: str) -> Iterator[Occurrence]:
+    for said in utterances(rollout):
+        for snippet in snippets(said.text, term):
+            # Clients count as JavaScript does, in UTF-16 code units.
+            start, end = (len(snippet.text[:at].encode("utf-16-le")) // 2 for at in (snippet.start, snippet.end))
+            yield {
+                "turnId": said.turn_id,
+                "itemId": said.item_id,
+                "snippet": snippet.text,
+                "snippetMatchRange": {"start": start, "end": end},
+                "turnCursor": make_cursor(rollout.header.id, said.turn_id),
+            }

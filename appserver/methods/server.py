@@ -1,7 +1,6 @@
 """The server's life: serving connections, and stopping in bounded time."""
 
 import contextlib
-import gc
 import signal
 import socket
 from collections.abc import AsyncIterator
@@ -12,9 +11,11 @@ import anyio
 from appserver.config.layers import ConfigSource
 from appserver.methods.call import Call, Owned
 from appserver.methods.dispatch import answer
+from appserver.methods.skill_watch import watch_skills
 from appserver.rpc.connection import Connection
 from appserver.rpc.handover import Handover
 from appserver.rpc.stdio import Stdio
+from appserver.store.choice import open_store
 from appserver.support.log import log
 from appserver.support.tasks import task_group
 from appserver.threads.manager import Manager
@@ -22,7 +23,6 @@ from appserver.threads.manager import Manager
 # Seconds for hooks and for unread output, once told to stop. Turns are stored however long that takes.
 AFTER_EOF = 4.0
 AFTER_SIGNAL = 1.2
-IMPORTING = 0.5  # Seconds in which a first turn imports what it needs, spared the garbage collector.
 
 
 async def serve_stdio(source: ConfigSource, handover: Handover) -> None:
@@ -54,12 +54,14 @@ async def serve_sockets(source: ConfigSource, listening: socket.socket, token: b
 @contextlib.asynccontextmanager
 async def running(source: ConfigSource, origin: str = "vscode") -> AsyncIterator[Manager]:
     """The core. `origin` is the `source` of the threads that it starts. Afterwards every thread is closed."""
-    async with task_group() as tasks:
-        manager = Manager(source, tasks, origin)
+    async with open_store(source) as store, task_group() as tasks, task_group() as chores:
+        manager = Manager(source, store, tasks, origin)
+        chores.start_soon(watch_skills, manager)
         try:
             yield manager
         finally:
-            await manager.close()
+            chores.cancel_scope.cancel()
+            tasks.start_soon(manager.close)
 
 
 @contextlib.asynccontextmanager
@@ -80,14 +82,8 @@ async def _until_signalled(source: ConfigSource) -> AsyncIterator[tuple[Manager,
         async with task_group() as watcher:
             async with running(source) as manager:
                 watcher.start_soon(watch_signals)
-                watcher.start_soon(_start_collecting)
                 yield manager, serving
             watcher.cancel_scope.cancel()
-
-
-async def _start_collecting() -> None:
-    await anyio.sleep(IMPORTING)
-    gc.enable()
 
 
 def hurry(manager: Manager, deadline: float) -> None:
@@ -100,11 +96,12 @@ async def serve(manager: Manager, connection: Connection) -> None:
     manager.clients.connections.add(connection)
     try:
         await connection.read(
-            lambda request: answer(Call(manager, connection, owned), request), partial(manager.clients.hear, connection)
+            lambda request: answer(Call(manager, connection, owned, request.id), request),
+            partial(manager.clients.hear, connection),
         )
     finally:
         manager.clients.connections.remove(connection)
         for scope in (*owned.watches.values(), *owned.logins.values()):
             scope.cancel()
-        for thread in manager.loaded.values():
+        for thread in list(manager.loaded.values()):
             manager.unsubscribe(connection, thread)

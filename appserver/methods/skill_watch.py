@@ -22,12 +22,12 @@ async def watch_skills(manager: Manager) -> None:
     while True:
         await anyio.sleep(pause)
         began = anyio.current_time()
-        if await _forget_changed(manager):
+        if await _take_up_changes(manager):
             manager.clients.broadcast("skills/changed", {})
         pause = max(MIN_PAUSE, (anyio.current_time() - began) / MAX_SHARE)
 
 
-async def _forget_changed(manager: Manager) -> bool:
+async def _take_up_changes(manager: Manager) -> bool:
     changed = False
     found: dict[str, list[Skill]] = {}  # Most threads share their folder and switches, and so one search.
     for thread in list(manager.loaded.values()):
@@ -38,7 +38,7 @@ async def _forget_changed(manager: Manager) -> bool:
                 found[key] = (await anyio.to_thread.run_sync(find_skills, config, abandon_on_cancel=True))["skills"]
             except (OSError, ConfigError):
                 continue
-        if thread.skills != found[key]:
-            thread.forget_skills()
+        if thread.state.skills != found[key]:
+            thread.state.skills = found[key]
             changed = True
     return changed

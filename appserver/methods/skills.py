@@ -58,7 +58,7 @@ async def write_switch(call: Call, params: SkillSwitchParams) -> SkillSwitchResp
 
 def _forget_skills(manager: Manager) -> None:
     for thread in manager.loaded.values():
-        thread.forget_skills()
+        thread.state.skills_are_stale = True
 
 
 def _absolute(path: str, param: str) -> Path:

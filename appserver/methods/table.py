@@ -15,6 +15,8 @@ METHODS = {
     "thread/unsubscribe": "threads.unsubscribe",
     "thread/loaded/list": "listing.loaded",
     "thread/list": "listing.stored",
+    "thread/search": "listing.search",
+    "thread/searchOccurrences": "listing.search_occurrences",
     "thread/read": "history.read",
     "thread/turns/list": "history.list_turns",
     "thread/items/list": "history.list_items",
@@ -25,10 +27,19 @@ METHODS = {
     "thread/unarchive": "keeping.unarchive",
     "thread/delete": "keeping.delete",
     "thread/name/set": "keeping.set_name",
+    "thread/metadata/update": "keeping.update_metadata",
     "thread/readState/update": "keeping.update_read_state",
     "thread/goal/set": "goals.set_goal",
     "thread/goal/get": "goals.get_goal",
     "thread/goal/clear": "goals.clear_goal",
+    "thread/queue/add": "queue.add",
+    "thread/queue/list": "queue.list_entries",
+    "thread/queue/update": "queue.update",
+    "thread/queue/delete": "queue.delete",
+    "thread/queue/reorder": "queue.reorder",
+    "thread/queue/start": "queue.start",
+    "thread/sample": "samples.sample",
+    "thread/sample/cancel": "samples.cancel",
     "thread/shellCommand": "terminals.shell_command",
     "thread/backgroundTerminals/list": "terminals.list_terminals",
     "thread/backgroundTerminals/terminate": "terminals.terminate",
@@ -51,10 +62,14 @@ METHODS = {
     "experimentalFeature/list": "catalogues.features",
     "permissionProfile/list": "catalogues.profiles",
     "collaborationMode/list": "catalogues.modes",
-    "skills/list": "catalogues.skills",
+    "skills/list": "skills.list_skills",
+    "skills/extraRoots/set": "skills.set_extra_roots",
+    "skills/config/write": "skills.write_switch",
     "hooks/list": "catalogues.hooks",
     "app/list": "catalogues.apps",
     "plugin/list": "catalogues.plugins",
+    "app/installed": "catalogues.installed_apps",
+    "plugin/installed": "catalogues.installed_plugins",
     "model/list": "models.list_models",
     "modelProvider/capabilities/read": "models.read_capabilities",
     "account/read": "account.read",
@@ -65,6 +80,16 @@ METHODS = {
     "mcpServerStatus/list": "mcp.list_statuses",
     "mcpServer/tool/call": "mcp.call_tool",
     "mcpServer/resource/read": "mcp.read_resource",
+    "mcpServer/oauth/login": "mcp.log_in",
+    "fs/readFile": "fs.read_file",
+    "fs/writeFile": "fs.write_file",
+    "fs/getMetadata": "fs.get_metadata",
+    "fs/readDirectory": "fs.read_directory",
+    "fs/createDirectory": "fs.create_directory",
+    "fs/remove": "fs.remove",
+    "fs/copy": "fs.copy",
+    "fs/watch": "fs.watch",
+    "fs/unwatch": "fs.unwatch",
     "fuzzyFileSearch": "search.search",
     "fuzzyFileSearch/sessionStart": "search.start_session",
     "fuzzyFileSearch/sessionUpdate": "search.update_session",
@@ -81,10 +106,12 @@ EXPERIMENTAL = (
 )
 
 # These read and write files of the home, so they take effect in the order sent, as those of one thread do.
-SHARE_THE_HOME = ("config/", "account/")
+SHARE_THE_HOME = ("config/", "account/", "skills/")
 
 
 class Method(NamedTuple):
+    """A handler, and the types of its params and result."""
+
     handler: Callable[[Call, Any], Awaitable[object]]
     params: type[Params]
     result: Any

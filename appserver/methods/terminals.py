@@ -48,5 +48,5 @@ async def clean(call: Call, params: ThreadParams) -> Empty:
 
 
 def _live(call: Call, params: ThreadParams) -> dict[str, Session]:
-    sessions = call.manager.get(params.thread_id).tool_state.sessions
+    sessions = call.manager.get(params.thread_id).state.tool_state.sessions
     return {str(key): session for key, session in sorted(sessions.items()) if not session.exited.is_set()}

@@ -66,6 +66,47 @@ class ThreadListResponse(TypedDict):
     readStates: dict[str, ReadState]
 
 
+class ThreadSearchParams(PageParams):
+    search_term: str
+    sort_key: Literal["created_at", "updated_at", "recency_at"] = "created_at"
+    sort_direction: SortDirection = "desc"
+    archived: bool = False
+    source_kinds: list[SourceKind] | None = None
+
+
+class SearchHit(TypedDict):
+    thread: WireThread
+    snippet: str
+
+
+class ThreadSearchResponse(TypedDict):
+    data: list[SearchHit]
+    nextCursor: str | None
+    backwardsCursor: str | None
+
+
+class OccurrencesParams(ThreadParams, PageParams):
+    search_term: str
+
+
+class MatchRange(TypedDict):
+    start: int
+    end: int
+
+
+class Occurrence(TypedDict):
+    turnId: str
+    itemId: str
+    snippet: str
+    snippetMatchRange: MatchRange
+    turnCursor: str
+
+
+class OccurrencesResponse(TypedDict):
+    data: list[Occurrence]
+    nextCursor: str | None
+
+
 class TurnsListParams(ThreadParams, TurnsPageParams):
     cursor: str | None = None
 
@@ -109,6 +150,20 @@ class RollbackParams(ThreadParams):
 
 class NameParams(ThreadParams):
     name: str
+
+
+class GitChanges(TypedDict, total=False):
+    """Null clears a member."""
+
+    sha: str | None
+    branch: str | None
+    originUrl: str | None
+
+
+class MetadataParams(ThreadParams):
+    git_info: GitChanges | None = None
+    project_id: str | None = None
+    daybreak_enabled: bool | None = None
 
 
 class InjectItemsParams(ThreadParams):

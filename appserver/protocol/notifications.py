@@ -48,6 +48,8 @@ NOTIFICATIONS: dict[str, Members] = {
     "thread/readState/changed": OF_THREAD | {"readState": ReadState},
     "thread/goal/updated": OF_THREAD | {"turnId": str | None, "goal": Goal},
     "thread/goal/cleared": OF_THREAD,
+    "thread/queue/changed": OF_THREAD,
+    "skills/changed": {},
     "thread/reverted": OF_THREAD,
     "thread/archived": OF_THREAD,
     "thread/unarchived": OF_THREAD,

@@ -7,10 +7,12 @@ from typing_extensions import TypedDict
 
 from appserver.protocol.base import Count, Params, SortDirection, ThreadParams
 from appserver.protocol.policies import (
+    AbsolutePath,
     ActivePermissionProfile,
     ApprovalPolicy,
     ApprovalsReviewer,
     CollaborationMode,
+    EnvironmentParams,
     Personality,
     ReasoningSummary,
     SandboxMode,
@@ -99,18 +101,20 @@ class OpenParams(Params):
     approvals_reviewer: ApprovalsReviewer | None = None
     sandbox: SandboxMode | None = None
     permissions: str | None = None
+    runtime_workspace_roots: list[AbsolutePath] | None = None
     config: Json | None = None
     base_instructions: str | None = None
     developer_instructions: str | None = None
 
 
 class ThreadStartParams(OpenParams):
-    experimental = ("historyMode", "dynamicTools", "permissions")
+    experimental = ("historyMode", "dynamicTools", "environments", "permissions", "runtimeWorkspaceRoots")
 
     ephemeral: bool = False
     history_mode: HistoryMode = "paginated"
     persist_extended_history: bool = False
     dynamic_tools: list[DynamicTool] | None = None
+    environments: list[EnvironmentParams] | None = None
     session_start_source: Literal["startup", "clear"] = "startup"
     thread_source: str | None = None
 
@@ -122,7 +126,7 @@ class TurnsPageParams(Params):
 
 
 class ThreadResumeParams(OpenParams, ThreadParams):
-    experimental = ("path", "history", "initialTurnsPage", "permissions")
+    experimental = ("path", "history", "initialTurnsPage", "permissions", "runtimeWorkspaceRoots")
 
     path: str | None = None
     history: list[Any] | None = None
@@ -133,7 +137,7 @@ class ThreadResumeParams(OpenParams, ThreadParams):
 
 
 class ThreadForkParams(OpenParams, ThreadParams):
-    experimental = ("path", "beforeTurnId", "permissions")
+    experimental = ("path", "beforeTurnId", "permissions", "runtimeWorkspaceRoots")
 
     path: str | None = None
     last_turn_id: str | None = None
@@ -154,6 +158,7 @@ class ThreadStartResponse(ThreadResponse):
     reasoningEffort: str | None
     serviceTier: str | None
     cwd: str
+    runtimeWorkspaceRoots: list[str]
     instructionSources: list[str]
     approvalPolicy: ApprovalPolicy
     approvalsReviewer: ApprovalsReviewer

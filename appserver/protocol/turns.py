@@ -2,15 +2,17 @@
 
 from typing import Annotated, ClassVar, Literal, NotRequired
 
-from pydantic import Discriminator
+from pydantic import Discriminator, Field
 from typing_extensions import TypedDict
 
-from appserver.protocol.base import ThreadParams
+from appserver.protocol.base import Params, ThreadParams
 from appserver.protocol.items import ThreadItem, UserInput
 from appserver.protocol.policies import (
+    AbsolutePath,
     ApprovalPolicy,
     ApprovalsReviewer,
     CollaborationMode,
+    EnvironmentParams,
     Personality,
     ReasoningSummary,
     SandboxPolicy,
@@ -27,6 +29,24 @@ class TurnError(TypedDict):
     additionalDetails: str | None
 
 
+class TokenCounts(TypedDict):
+    totalTokens: int
+    inputTokens: int
+    cachedInputTokens: int
+    cacheWriteInputTokens: int
+    outputTokens: int
+    reasoningOutputTokens: int
+
+
+class ModelUsage(TokenCounts):
+    """What a turn spent on one model, with its sub-agents, reviews and compactions."""
+
+    provider: str
+    model: str
+    requests: int
+    costUsd: float | None
+
+
 class WireTurn(TypedDict):
     id: str
     rootTurnId: str | None
@@ -37,15 +57,7 @@ class WireTurn(TypedDict):
     startedAt: int | None
     completedAt: int | None
     durationMs: int | None
-
-
-class TokenCounts(TypedDict):
-    totalTokens: int
-    inputTokens: int
-    cachedInputTokens: int
-    cacheWriteInputTokens: int
-    outputTokens: int
-    reasoningOutputTokens: int
+    usage: NotRequired[list[ModelUsage]]  # Ours. A turn has it once it has ended, if it asked a model.
 
 
 class TokenUsage(TypedDict):
@@ -88,15 +100,31 @@ class InputParams(ThreadParams):
     responsesapi_client_metadata: dict[str, str] | None = None
 
 
-class TurnStartParams(InputParams, SettingsUpdateParams):
-    experimental = (*InputParams.experimental, "collaborationMode", "permissions")
+class TurnLimits(TypedDict, total=False):
+    """Ours: the most that a turn and its sub-agents may spend."""
 
+    requests: Annotated[int, Field(gt=0)] | None
+    tokens: Annotated[int, Field(gt=0)] | None
+
+
+class TurnStartParams(InputParams, SettingsUpdateParams):
+    experimental = (
+        *InputParams.experimental,
+        "collaborationMode",
+        "permissions",
+        "environments",
+        "runtimeWorkspaceRoots",
+    )
+
+    environments: list[EnvironmentParams] | None = None
+    runtime_workspace_roots: list[AbsolutePath] | None = None
     tool_output: ToolOutput | None = None
     output_schema: Json | None = None
     service_tier_for_turn: str | None = None
     parent_turn_id: str | None = None
     root_turn_id: str | None = None
     turn_trigger: str | None = None
+    limits: TurnLimits | None = None
 
 
 class TurnStartResponse(TypedDict):
@@ -146,3 +174,23 @@ class ReviewStartParams(ThreadParams):
 class ReviewStartResponse(TypedDict):
     turn: WireTurn
     reviewThreadId: str
+
+
+class SampleParams(ThreadParams):
+    expected_turn_id: str
+    prompt: str
+    effort: str | None = None
+    responsesapi_client_metadata: dict[str, str] | None = None
+
+
+class SampleResponse(TypedDict):
+    sourceTurnId: str
+    responseId: str
+    text: str | None
+    inputTokens: int
+    cachedInputTokens: int
+    outputTokens: int
+
+
+class SampleCancelParams(Params):
+    request_id: str | int

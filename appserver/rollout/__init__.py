@@ -1,1 +1,1 @@
-"""Rollouts: the append-only files that threads are stored in, and the folds that read them."""
+"""Rollouts: the append-only records that a thread is stored as, and the folds that read them. A `Log` does the I/O."""

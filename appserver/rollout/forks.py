@@ -6,14 +6,22 @@ from collections.abc import Iterator
 from appserver.rollout.fold.fold import TURN_ENDS
 from appserver.rollout.format.header import Header
 from appserver.rollout.format.records import Record, decode, encode
+from appserver.rollout.log import lines
 from appserver.rollout.rollout import Rollout
-from appserver.store.files.storage import lines
 from appserver.support.clock import iso
 from appserver.support.jsons import Json
 
 # These belong to the source alone.
-_LEFT_BEHIND = ("session_meta", "appserver_goal", "appserver_read_state", "thread_goal_updated", "thread_rolled_back")
-_OUTLAST_REVERTS = ("appserver_instructions", "appserver_extended", "thread_settings_applied")
+_LEFT_BEHIND = (
+    "session_meta",
+    "appserver_goal",
+    "appserver_queue",
+    "appserver_git",
+    "appserver_read_state",
+    "thread_goal_updated",
+    "thread_rolled_back",
+)
+_OUTLAST_REVERTS = ("appserver_instructions", "appserver_extended", "appserver_restore", "thread_settings_applied")
 # A command may end during a later turn, and still belongs to its own.
 _MAY_COME_LATE = ("item_completed", "exec_command_end")
 
@@ -24,8 +32,8 @@ class Cut:
     def __init__(self, source: Rollout, turns: int, last_turn_id: str | None) -> None:
         """The first so many turns. With `last_turn_id`, not even what was injected after the last of them."""
         history = source.fold.history
-        self._records = decode(lines(source.storage))
-        self._end = history.turns[turns].offset if turns < len(history.turns) else source.storage.size
+        self._records = decode(lines(source.log))
+        self._end = history.turns[turns].offset if turns < len(history.turns) else source.log.size
         self._last_turn_id = last_turn_id
         self._kept = {turn.id for turn in itertools.islice(history.turns, turns)}
         self._reverted = set(history.reverted)

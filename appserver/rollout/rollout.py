@@ -1,29 +1,37 @@
-"""A rollout: its storage, and the fold of what is in it."""
+"""A rollout: its log, and the fold of what is in it."""
 
+import contextlib
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
+import anyio
+
 from appserver.protocol.errors import INTERNAL_ERROR, RpcError
-from appserver.protocol.items import ThreadItem
 from appserver.protocol.responses import ContextItem
-from appserver.protocol.turns import ItemsView, WireTurn
 from appserver.rollout.fold.fold import Fold
-from appserver.rollout.fold.turns import StoredTurn
-from appserver.rollout.format import legacy_items
 from appserver.rollout.format.header import Header
-from appserver.rollout.format.policy import Level, level_of
+from appserver.rollout.format.policy import Level, kind_of, level_of
 from appserver.rollout.format.records import MALFORMED, Place, Record, Span, decode, encode
-from appserver.rollout.format.shapes import number_or_none
-from appserver.rollout.format.stored_items import load_item
-from appserver.store.files.storage import Storage, lines
+from appserver.rollout.log import Log, MemoryLog, lines
 from appserver.support.clock import iso, now_ms
 from appserver.support.jsons import Json, loads
+from appserver.support.tasks import in_worker
+
+QUICK_TO_READ = 256 << 10  # The context of a longer rollout is read by a worker.
+CUT_SECONDS = 0.5  # For making a cut durable, on a store that has just failed.
 
 
 class StorageError(RpcError):
+    """Records could not be stored."""
+
     def __init__(self, cause: OSError) -> None:
         super().__init__(f"failed to store the thread: {cause}", INTERNAL_ERROR)
+        self.cause = cause
+
+
+class CommitError(StorageError):
+    """Records were written but not made durable, which puts in doubt all that came since the last commit."""
 
 
 class Folded(NamedTuple):
@@ -35,44 +43,45 @@ class Folded(NamedTuple):
 
 
 class Rollout:
-    def __init__(self, header: Header, storage: Storage, known: Folded | None = None) -> None:
-        """Folds whatever the storage holds beyond what is known, which may be work for a worker thread."""
+    """One thread's records and what they add up to. Only the thread's writer may append."""
+
+    # What a store knows of a thread beyond its records.
+    name: str | None = None  # It is newer than any name in the records.
+    archived = False
+    own_offset = 0  # In a fork that the reference made, where the inherited bytes end.
+    running: str | None = None  # The turn that is under way, here or in another server.
+
+    def __init__(self, header: Header, log: Log, known: Folded | None = None) -> None:
+        """Folds whatever the log holds beyond what is known, which may be work for a worker thread."""
         self.header = header
-        self.storage = storage
-        self._owed = [] if storage.size else [header.to_record()]  # The file is made by the first append.
-        self._disturbed = False  # Another program has written to the file while we held it.
-        if not (known and self._fold_from(known)):
-            self._fold_from(Folded(Fold(header)))
-
-    def _fold_from(self, known: Folded) -> bool:
-        """False if a line may be the double of one that is folded already."""
-        self.fold, self.checkpointed, self._number = known
-        for span, line in decode(lines(self.storage, known.size), known.size):
-            if line is None:
-                self.fold.damaged.append(span[0])
-                continue
-            record = Record(line["type"], line["payload"], line.get("settles"))
-            if not self.fold.apply(record, span, line.get("timestamp")):
-                self.fold.damaged.append(span[0])
-            if type(number := line.get("ordinal", line.get("line"))) is int and 0 <= number < 1 << 62:
-                if number < known.number:
-                    return False
-                self._number = max(self._number, number + 1)
-        return True
+        self.log = log
+        self.opened_ms = now_ms()
+        folded = (known and _fold(log, known, log.size)) or _fold(log, Folded(Fold(header)), log.size)
+        assert folded
+        self.fold, _, self._number = folded
+        self._unwritten = [] if log.size else [header.to_record()]  # Nothing is stored until there is more to store.
+        self._disturbed = False  # Another program has written to the log while we held it.
+        self._committing = anyio.Lock(fast_acquire=True)
+        self._meanwhile: list[Record] | None = None  # What has been appended since the commit under way began.
 
     @property
-    def materialized(self) -> bool:
-        """A thread's file appears with its first record."""
-        return self.storage.size > 0
+    def ephemeral(self) -> bool:
+        return isinstance(self.log, MemoryLog)
 
     @property
-    def on_disk(self) -> bool:
-        return self.storage.path is not None and self.materialized
+    def stored(self) -> bool:
+        """A thread is in its store from its first record on."""
+        return self.log.size > 0 and not self.ephemeral
+
+    @property
+    def warning(self) -> str | None:
+        """What to tell whoever is shown this thread, if it may not be whole."""
+        return f"Damaged records of thread {self.header.id} were skipped." if self.fold.damaged else None
 
     @property
     def folded(self) -> Folded | None:
-        """None unless the fold is that of just what the storage holds."""
-        return None if self._owed or self._disturbed else Folded(self.fold, self.storage.size, self._number)
+        """None unless the fold is that of just what the log holds."""
+        return None if self._unwritten or self._disturbed else Folded(self.fold, self.log.size, self._number)
 
     def append(self, *records: Record) -> None:
         """Write and fold all of the records that this thread's level keeps, or raise StorageError and do neither."""
@@ -80,100 +89,130 @@ class Rollout:
         timestamp = iso(now_ms())
         for record, span in zip(kept, self._write(kept, timestamp), strict=True):
             self.fold.apply(record, span, timestamp)
+        if self._meanwhile is not None:
+            self._meanwhile += kept
 
-    def append_or_owe(self, *records: Record) -> None:
+    def append_or_keep(self, *records: Record) -> None:
         """For what has happened whether or not there is room to say so. It raises StorageError all the same."""
         try:
             self.append(*records)
         except StorageError:
-            self._owe(self._kept(records))
+            self._keep(self._kept(records))
             raise
 
     def recover(self) -> None:
         """Make ordinary what a crash left provisional."""
-        self._owe(self.fold.unsettled())
+        self._keep(self.fold.unsettled())
 
     def flush(self) -> None:
-        """Write what is owed, or raise StorageError. It gives no file to a thread that has none."""
-        if self.materialized:
+        """Write what is unwritten, or raise StorageError. A thread that is not stored yet stays so."""
+        if self.log.size:
             self._write([], iso(now_ms()))
 
-    def _owe(self, records: list[Record]) -> None:
+    async def confirm(self) -> None:
+        """Return once all that was appended would outlive this server, or raise StorageError."""
+        async with self._committing:
+            try:
+                await self.log.confirm()
+            except OSError as error:
+                raise StorageError(error) from None
+
+    async def commit(self, *records: Record) -> None:
+        """Append the records and make them durable, or raise StorageError and leave no trace of them.
+
+        It cannot be cancelled, as its caller would not know which of the two had happened.
+        """
+        with anyio.CancelScope(shield=True):
+            async with self._committing:
+                start, unwritten = self.log.size, list(self._unwritten)
+                self.append(*records)
+                self._meanwhile = []
+                try:
+                    await self.log.commit()
+                except OSError as error:
+                    await self._take_back(start, unwritten, {kind_of(record) for record in records})
+                    raise CommitError(error) from None
+                finally:
+                    self._meanwhile = None
+
+    def payload_at(self, place: Place) -> Json:
+        if isinstance(place, dict):
+            return place
+        try:
+            return dict(loads(self.log.read(*place))["payload"])
+        except MALFORMED:  # Another program has rewritten the file under us.
+            return {}
+
+    async def context(self, provider: str) -> list[ContextItem]:
+        """What to send to this provider. It is read once, and then kept up as records are appended."""
+        while (items := (context := self.fold.context).kept_for(provider)) is None:
+            version = context.version
+            if self.log.size < QUICK_TO_READ:
+                items = context.read(self.payload_at, provider)
+            else:
+                items = await in_worker(context.read, self.payload_at, provider)
+            if context.version == version:
+                context.keep(items, provider)
+        return items
+
+    async def _take_back(self, start: int, unwritten: list[Record], refused: set[str]) -> None:
+        """Cut the log back, and store again what a running turn has added since, but for changes to a refused goal."""
+        folded = await in_worker(_fold, self.log, Folded(Fold(self.header)), start, urgent=True)
+        assert folded and self._meanwhile is not None
+        built_on_refused = refused & {"appserver_goal"}
+        others = [record for record in self._meanwhile if kind_of(record) not in built_on_refused]
+        self._meanwhile = None
+        self.log.cut(start)
+        self.fold, _, self._number = folded
+        self._unwritten = []
+        self._keep([*unwritten, *others])
+        with contextlib.suppress(StorageError, OSError), anyio.move_on_after(CUT_SECONDS):
+            self.flush()
+            await self.log.commit()
+
+    def _keep(self, records: list[Record]) -> None:
         """They are folded now, and written ahead of the next records."""
         for record in records:
-            self.fold.apply(record, record.payload)
-        self._owed += records
+            self.fold.apply_stored(record, record.payload)
+        self._unwritten += records
+        if self._meanwhile is not None:
+            self._meanwhile += records
 
     def _kept(self, records: Iterable[Record]) -> list[Record]:
         level = Level.EXTENDED if self.fold.extended else Level.LIMITED
         return [record for record in records if level_of(record) <= level]
 
     def _write(self, records: list[Record], timestamp: str) -> list[Span]:
-        """One write, of what is owed and then these. Returns where these are."""
-        numbered = enumerate([*self._owed, *records], self._number)
+        """One write, of what is unwritten and then these. Returns where these are."""
+        numbered = enumerate([*self._unwritten, *records], self._number)
         paginated = self.header.mode == "paginated"
         if not (encoded := [encode(record, timestamp, number, paginated) for number, record in numbered]):
             return []
-        end = self.storage.size
+        end = self.log.size
         try:
-            start = self.storage.append(b"".join(encoded))
+            start = self.log.append(b"".join(encoded))
         except OSError as error:
             raise StorageError(error) from None
         self._disturbed |= start not in (end, end + 1)  # One more if a torn line had to be ended.
         sizes = list(map(len, encoded))
-        spans = list(zip(itertools.accumulate(sizes, initial=start), sizes, strict=False))[len(self._owed) :]
-        self._owed = []
+        spans = list(zip(itertools.accumulate(sizes, initial=start), sizes, strict=False))[len(self._unwritten) :]
+        self._unwritten = []
         self._number += len(encoded)
         return spans
 
-    async def sync(self) -> None:
-        try:
-            await self.storage.sync()
-        except OSError as error:
-            raise StorageError(error) from None
 
-    async def commit(self, *records: Record) -> None:
-        self.append(*records)
-        await self.sync()
-
-    def payload_at(self, place: Place) -> Json:
-        if isinstance(place, dict):
-            return place
-        try:
-            return dict(loads(self.storage.read(*place))["payload"])
-        except MALFORMED:  # Another program has rewritten the file under us.
-            return {}
-
-    def context(self, provider: str) -> list[ContextItem]:
-        return self.fold.context.items(self.payload_at, provider)
-
-    def items(self, turn: StoredTurn, ids: Iterable[str]) -> Iterator[ThreadItem]:
-        for item_id in ids:
-            payloads = [self.payload_at(place) for place in turn.items[item_id].places]
-            first = payloads[0]
-            try:
-                legacy = first["type"] != "item_completed"
-                item = load_item(legacy_items.from_events(payloads, item_id) if legacy else first["item"])
-            except MALFORMED:
-                continue
-            item["startedAtMs"] = number_or_none(first.get("started_at_ms"))
-            item["completedAtMs"] = number_or_none(first.get("completed_at_ms")) or None
-            yield item
-
-    def turn(self, turn: StoredTurn, view: ItemsView, running: str | None = None) -> WireTurn:
-        """`running` is the id of the turn that is under way. Any other without an end was cut off."""
-        ids = [] if view == "notLoaded" else list(turn.items)
-        if view == "summary":
-            ids = turn.ids_of("userMessage")[:1] + turn.ids_of("agentMessage")[-1:]
-        ended = "interrupted" if turn.status == "inProgress" else turn.status
-        return {
-            "id": turn.id,
-            "rootTurnId": turn.root_id,
-            "items": list(self.items(turn, ids)),
-            "itemsView": view,
-            "status": "inProgress" if turn.id == running else ended,
-            "error": turn.error,
-            "startedAt": turn.started_at,
-            "completedAt": turn.completed_at,
-            "durationMs": turn.duration_ms,
-        }
+def _fold(log: Log, known: Folded, end: int) -> Folded | None:
+    """Go on from what is known. None if a line may be the double of one that is folded already."""
+    fold, _, next_number = known
+    for span, line in decode(lines(log, known.size, end), known.size):
+        if line is None:
+            fold.damaged.append(span[0])
+            continue
+        record = Record(line["type"], line["payload"], line.get("settles"))
+        if not fold.apply_stored(record, span, line.get("timestamp")):
+            fold.damaged.append(span[0])
+        if type(number := line.get("ordinal", line.get("line"))) is int and 0 <= number < 1 << 62:
+            if number < known.number:
+                return None
+            next_number = max(next_number, number + 1)
+    return Folded(fold, end, next_number)

@@ -1,9 +1,12 @@
 """Wall-clock times, and ids that sort by them."""
 
 import os
+import re
 import time
 import uuid
 from datetime import UTC, datetime
+
+UUID = "[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}"
 
 _last_tick = 0
 
@@ -26,3 +29,7 @@ def new_id() -> str:
     _last_tick = max(now_ms() << 12, _last_tick + 1)
     ms, count = divmod(_last_tick, 1 << 12)
     return str(uuid.UUID(int=ms << 80 | 7 << 76 | count << 64 | 2 << 62 | int.from_bytes(os.urandom(8)) >> 2))
+
+
+def is_thread_id(text: str) -> bool:
+    return re.fullmatch(UUID, text) is not None

@@ -1,14 +1,20 @@
-"""Task groups that are no business of their callers."""
+"""Task groups that are no business of their callers, and work that must stay off the event loop."""
 
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 import anyio
+import anyio.to_thread
 from anyio.abc import TaskGroup
+from anyio.lowlevel import RunVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+Arguments = TypeVarTuple("Arguments")
+
+URGENT_WORKERS = 40
+_urgent: RunVar[anyio.CapacityLimiter] = RunVar("urgent")
 
 
 @contextlib.asynccontextmanager
@@ -34,3 +40,14 @@ async def gather(work: Callable[[T], Awaitable[R]], subjects: Iterable[T]) -> li
         for entry in enumerate(subjects):
             tasks.start_soon(run, *entry)
     return [results[position] for position in sorted(results)]
+
+
+async def in_worker(work: Callable[[*Arguments], R], *arguments: *Arguments, urgent: bool = False) -> R:
+    """Call a function that blocks. A caller that is cancelled does not wait for it, so nor does a shutdown.
+
+    Urgent work, such as the sync that a turn waits for, has workers of its own, which slow requests cannot use up.
+    """
+    limiter = None
+    if urgent and not (limiter := _urgent.get(None)):
+        _urgent.set(limiter := anyio.CapacityLimiter(URGENT_WORKERS))
+    return await anyio.to_thread.run_sync(work, *arguments, abandon_on_cancel=True, limiter=limiter)

@@ -45,3 +45,8 @@ def truncation_notice(size: int, lines: int) -> str:
 def printable(text: str) -> str:
     """Text for a terminal: control characters other than tab and newline are spelled out, so none acts."""
     return re.sub(_CONTROLS, lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def encodable(text: str) -> str:
+    """A file name that is not UTF-8 comes from the system as half a surrogate pair, which no JSON can carry."""
+    return text.encode(errors="backslashreplace").decode()

@@ -1,35 +1,35 @@
 """Sub-agents: threads that a turn starts. Their turns name that turn as parent, and keep its root."""
 
-import contextlib
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import anyio
 
 from appserver.config.roles import PLAIN_ROLES, Role, find_roles
 from appserver.config.schema.values import AgentsConfig
-from appserver.protocol.agents import agent_status, is_final
+from appserver.protocol.agents import is_final
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import AgentState, UserInput
-from appserver.protocol.responses import message
-from appserver.store.files.layout import is_thread_id
-from appserver.support.jsons import Json, to_text
+from appserver.rollout.shown import shown_turn
+from appserver.support.clock import is_thread_id
+from appserver.support.jsons import Json
+from appserver.support.tasks import in_worker
+from appserver.threads.manager import Manager
+from appserver.threads.spawning import reopen_child, spawn_thread
 from appserver.threads.state import inputs
+from appserver.threads.thread import LoadedThread
+from appserver.threads.turn.turn import Options, Turn
 from appserver.tools.host import Child
-
-if TYPE_CHECKING:
-    from appserver.threads.thread import Thread
-    from appserver.threads.turn.turn import Turn
 
 NICKNAMES = ("Alder", "Birch", "Cedar", "Elm", "Fir", "Hazel", "Larch", "Maple", "Oak", "Rowan", "Willow", "Yew")
 
 
-class Agents:
-    def __init__(self, turn: "Turn") -> None:
+class SubAgents:
+    """The sub-agents of one thread, as one of its turns drives them."""
+
+    def __init__(self, manager: Manager, turn: Turn) -> None:
+        self._manager = manager
         self._turn = turn
-        self._thread = turn.thread
-        self._manager = turn.thread.manager
-        self._header = turn.thread.rollout.header
+        self._header = turn.state.rollout.header
         self._limits = turn.config.values.agents or AgentsConfig.model_construct()
         self._depth: int = self._header.spawn.get("depth", 0)
 
@@ -40,39 +40,38 @@ class Agents:
     async def spawn(
         self, prompt: list[UserInput], fork: bool, role: str | None, model: str | None, effort: str | None
     ) -> Child:
-        from appserver.threads.opening import spawn_thread
-
-        roles = find_roles(self._turn.config)
+        roles = await in_worker(find_roles, self._turn.config)
         if role and role not in (*PLAIN_ROLES, *roles):
             raise RpcError(f"There is no role `{role}`. The roles are: {', '.join(['default', *roles])}.")
         chosen = roles.get(role or "default", Role())
         own = self._turn.settings
         settings = replace(own, model=model or chosen.model or own.model, effort=effort or chosen.effort or own.effort)
-        given = inputs.prompt(self._thread, prompt)
+        given = await inputs.prompt(self._turn.state, own.cwd, prompt)
         async with self._manager.order(f"agents of {self._header.session_id}"):
             taken = {thread.rollout.header.spawn.get("agent_nickname") for thread in self._require_room()}
             nickname = next((name for name in NICKNAMES if name not in taken), f"Agent {len(taken) + 1}")
             origin: Json = {
-                "parent_thread_id": self._thread.id,
+                "parent_thread_id": self._header.id,
                 "depth": self._depth + 1,
                 "agent_path": None,
                 "agent_nickname": nickname,
                 "agent_role": role if role and role != "default" else None,
             }
             with anyio.CancelScope(shield=True):  # A child that the model never hears of could not be closed.
-                child = await spawn_thread(self._turn, settings, origin, chosen.instructions, fork)
-                await self._submit(child, given)
+                child = await spawn_thread(self._manager, self._turn, settings, origin, chosen.instructions, fork)
+                async with child.lock:
+                    await self._submit(child, given)
         return Child(child.id, nickname)
 
     async def send(self, thread_id: str, prompt: list[UserInput], interrupt: bool) -> str:
         async with self._manager.order(thread_id):
             child = self._find(thread_id)
             if interrupt:
-                await child.interrupt()
-            return await self._submit(child, inputs.prompt(child, prompt))
+                await child.stop_turn()
+            return await self._submit(child, await inputs.prompt(child.state, child.state.settings.cwd, prompt))
 
     async def wait(self, thread_ids: list[str]) -> None:
-        async def watch(turn: "Turn") -> None:
+        async def watch(turn: Turn) -> None:
             await turn.ended.wait()
             watchers.cancel_scope.cancel()
 
@@ -83,20 +82,17 @@ class Agents:
 
     async def close(self, thread_id: str) -> None:
         child = self._find(thread_id)
-        descendants = [thread for thread in self._manager.loaded.values() if _is_below(thread, child)]
-        for thread in (child, *descendants):
+        for thread in (child, *self._manager.below(child.id)):
             async with self._manager.order(thread.id):
                 await thread.close()
 
     async def resume(self, thread_id: str) -> None:
-        from appserver.threads.opening import reopen_child
-
-        if not is_thread_id(thread_id) or (await self._manager.view(thread_id)).header.parent_id != self._thread.id:
+        if not is_thread_id(thread_id) or (await self._manager.view(thread_id)).header.parent_id != self._header.id:
             raise RpcError(f"{thread_id} is not one of your agents.")
         async with self._manager.order(f"agents of {self._header.session_id}"), self._manager.order(thread_id):
             if thread_id not in self._manager.loaded:
                 self._require_room()
-                await reopen_child(self._turn, thread_id)
+                await reopen_child(self._manager, self._turn, thread_id)
 
     def state(self, thread_id: str) -> AgentState:
         try:
@@ -104,47 +100,35 @@ class Agents:
         except RpcError:
             return {"status": "notFound", "message": None}
 
-    def _find(self, thread_id: str) -> "Thread":
+    def _find(self, thread_id: str) -> LoadedThread:
         """Only a descendant: a model has no say over the user's other threads."""
         thread = self._manager.loaded.get(thread_id)
-        if not thread or not _is_below(thread, self._thread):
+        if not thread or self._turn.state.audience not in thread.state.audience.lineage[1:]:
             raise RpcError(f"You have no open agent {thread_id}. If it was closed, use resume_agent.")
         return thread
 
-    def _require_room(self) -> list["Thread"]:
+    def _require_room(self) -> list[LoadedThread]:
         """Returns the open agents under the same root."""
         headers = ((thread, thread.rollout.header) for thread in self._manager.loaded.values())
         others = [t for t, header in headers if header.parent_id and header.session_id == self._header.session_id]
-        if len(others) >= self._limits.max_threads:
-            raise RpcError(f"The limit of {self._limits.max_threads} open agents is reached. Close one first.")
+        most = self._turn.config.values.max_open_agents
+        if len(others) >= most:
+            raise RpcError(f"The limit of {most} open agents is reached. Close one first.")
         return others
 
-    async def _submit(self, child: "Thread", given: inputs.Input) -> str:
-        from appserver.threads.turn.turn import Options
-
-        return (await child.submit(given, Options(self._turn.root_id, self._turn.id))).id
-
-
-def _is_below(thread: "Thread", ancestor: "Thread") -> bool:
-    return ancestor.audience in thread.audience.lineage[1:]
+    async def _submit(self, child: LoadedThread, given: inputs.Input) -> str:
+        options = Options(self._turn.root_id, self._turn.id, payer=self._turn.account)
+        return (await child.submit(given, options)).id
 
 
-def agent_state(thread: "Thread") -> AgentState:
+def agent_state(thread: LoadedThread) -> AgentState:
     turns = thread.rollout.fold.history.turns
     if thread.turn or not turns:
         return {"status": "running" if thread.turn else "pendingInit", "message": None}
-    last = thread.rollout.turn(turns[-1], "summary")
+    last = shown_turn(thread.rollout, turns[-1], "summary")
     if last["error"]:
         return {"status": "errored", "message": last["error"]["message"]}
     if last["status"] != "completed":
         return {"status": "interrupted", "message": None}
     texts = [item["text"] for item in last["items"] if item["type"] == "agentMessage"]
     return {"status": "completed", "message": texts[-1] if texts else None}
-
-
-def report_to_parent(child: "Thread") -> None:
-    parent = child.manager.loaded.get(child.rollout.header.parent_id or "")
-    if parent and not parent.closing and (state := agent_state(child))["status"] != "interrupted":
-        news = to_text({"agent_path": child.id, "status": agent_status(state)})
-        with contextlib.suppress(RpcError):  # Without room to store it, wait_agent still has the news.
-            parent.inject(inputs.Input([message("user", f"<subagent_notification>\n{news}\n</subagent_notification>")]))

@@ -1,29 +1,30 @@
 """The loaded threads, and the way to the stored ones."""
 
+import asyncio
 import contextlib
-from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import anyio
-import anyio.to_thread
-from anyio.abc import TaskGroup
+from anyio.abc import TaskGroup, TaskStatus
 
 from appserver.config.layers import ConfigSource
-from appserver.protocol import threads as wire
 from appserver.protocol.errors import RpcError
-from appserver.rollout.rollout import Rollout
-from appserver.rollout.summary import Summary, summarize
+from appserver.protocol.threads import WireThread
+from appserver.rollout.format.records import Record
+from appserver.rollout.log import TakenOver
+from appserver.rollout.rollout import Rollout, StorageError
+from appserver.rollout.summary import summarize
 from appserver.rpc.connection import Connection
-from appserver.store.files.layout import is_thread_id
-from appserver.store.files.names import give_name
-from appserver.store.files.store import Store
-from appserver.support.log import log
+from appserver.store.store import NotStored, Store
+from appserver.support.clock import is_thread_id
 from appserver.support.tasks import gather
-from appserver.threads.audience.clients import Clients
-
-if TYPE_CHECKING:
-    from appserver.threads.thread import Thread
+from appserver.threads.audience.audience import Clients
+from appserver.threads.setup import Setup
+from appserver.threads.state.state import ThreadState
+from appserver.threads.thread import Family, LoadedThread
 
 
 def check_id(thread_id: str, noun: str = "thread") -> str:
@@ -32,132 +33,199 @@ def check_id(thread_id: str, noun: str = "thread") -> str:
     return thread_id
 
 
+class Writer(NamedTuple):
+    """The right to change one thread, whether or not it is loaded."""
+
+    rollout: Rollout
+    commit: Callable[..., Awaitable[None]]  # Takes records.
+    loaded: LoadedThread | None
+
+
 class Manager:
-    def __init__(self, source: ConfigSource, tasks: TaskGroup, origin: str) -> None:
-        self.origin = origin  # The `source` of new threads.
+    """Loads threads, orders the requests for each, and unloads those that nobody wants."""
+
+    def __init__(self, source: ConfigSource, store: Store, tasks: TaskGroup, origin: str) -> None:
         self.source = source
+        self.store = store
         self.tasks = tasks
-        self.store = Store(source.home)
+        self.origin = origin  # The `source` of new threads.
         self.clients = Clients()
-        self.loaded: dict[str, Thread] = {}
+        self.loaded: dict[str, LoadedThread] = {}
+        self.draining = False  # Running turns may end, but no other starts.
+        self._children: defaultdict[str, set[str]] = defaultdict(set)  # The loaded ones, by parent.
+        self._countdowns: dict[str, asyncio.TimerHandle] = {}
         self._locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
 
     def order(self, key: str) -> anyio.Lock:
-        """Whatever changes a thread, loaded or not, holds the lock of its id. It is granted in the order asked."""
+        """A request that changes a thread, loaded or not, holds its id's lock. It is granted in the order asked."""
         if (lock := self._locks.get(key)) is None:
             lock = self._locks[key] = anyio.Lock(fast_acquire=True)
         return lock
 
-    def get(self, thread_id: str) -> "Thread":
+    def get(self, thread_id: str) -> LoadedThread:
         if not (thread := self.loaded.get(thread_id)):
             raise RpcError(f"thread not found: {check_id(thread_id)}")
         return thread
 
+    def below(self, thread_id: str) -> Iterator[LoadedThread]:
+        """Its loaded sub-agents and theirs, each after its parent."""
+        found = [thread_id]
+        for parent_id in found:
+            found += [child for child in sorted(self._children.get(parent_id, ())) if child not in found]
+        return (self.loaded[child] for child in found[1:])
+
+    def at_work(self, thread: LoadedThread) -> list[LoadedThread]:
+        """Those that are running a turn, of this thread and the sub-agents that will report to it."""
+        return [member for member in (thread, *self.below(thread.id)) if member.turn]
+
+    def is_abandoned(self, thread: LoadedThread) -> bool:
+        return not thread.state.audience.listeners and not self.at_work(thread)
+
     async def view(self, thread_id: str, missing: RpcError | None = None) -> Rollout:
-        """A thread's rollout to read, whether or not it is loaded, archived or another process's."""
+        """A thread's rollout to read, whether or not it is loaded, archived or another server's."""
         if thread := self.loaded.get(thread_id):
             return thread.rollout
-
-        def read() -> Rollout:
-            if not (file := self.store.find(check_id(thread_id))):
-                raise missing or RpcError(f"thread not loaded: {thread_id}")
-            return self.store.read(file)
-
-        with contextlib.suppress(FileNotFoundError):  # Another process has just archived it, or the reverse.
-            return await anyio.to_thread.run_sync(read)
-        return await anyio.to_thread.run_sync(read)
+        try:
+            return await self.store.view(check_id(thread_id))
+        except NotStored:
+            raise missing or RpcError(f"thread not loaded: {thread_id}") from None
 
     @contextlib.asynccontextmanager
-    async def borrow(self, thread_id: str) -> AsyncIterator[Rollout]:
-        """A thread's rollout to append to, without loading the thread."""
+    async def writing(self, thread_id: str) -> AsyncIterator[Writer]:
+        """It does not load a thread that is not loaded."""
         if thread := self.loaded.get(thread_id):
-            yield thread.rollout
-        else:
-            rollout, lock = await anyio.to_thread.run_sync(self.store.open, thread_id)
-            with lock:
-                yield rollout
+            yield Writer(thread.rollout, thread.commit, thread)
+            return
+        rollout = await self.store.open(check_id(thread_id))
+        try:
+            yield Writer(rollout, rollout.commit, None)
+        finally:
+            with anyio.CancelScope(shield=True):
+                await rollout.log.close()
+            self.tasks.start_soon(self.store.tidy)
 
-    def running(self, thread_id: str) -> str | None:
-        thread = self.loaded.get(thread_id)
-        return thread.turn.id if thread and thread.turn else None
+    async def refresh_name(self, rollout: Rollout) -> None:
+        """Another server may have renamed a thread that is loaded here."""
+        if rollout.header.id in self.loaded and rollout.stored:
+            rollout.name = await self.store.name(rollout.header.id)
 
-    def summarize(self, rollout: Rollout) -> Summary:
-        summary = summarize(rollout)
-        shown = summary.thread
-        give_name(shown, self.store.names.all())
+    def describe(self, rollout: Rollout) -> WireThread:
+        return self.as_loaded(summarize(rollout).thread)
+
+    def as_loaded(self, shown: WireThread) -> WireThread:
+        """Add what is known of a thread only while it is loaded."""
         if thread := self.loaded.get(shown["id"]):
-            settings = thread.settings
-            shown["status"] = thread.status
+            settings = thread.state.settings
+            shown["status"] = thread.state.status
             shown["cwd"] = settings.cwd
             shown["modelProvider"] = settings.provider
             shown["model"] = settings.model
             shown["reasoningEffort"] = settings.effort
-        return summary
+        return shown
 
-    def describe(self, rollout: Rollout) -> wire.WireThread:
-        return self.summarize(rollout).thread
+    async def load(
+        self, rollout: Rollout, setup: Setup, family: Family, start_source: str, records: list[Record] | None
+    ) -> LoadedThread:
+        """Take over a rollout that is open for writing. Unless `records` is None, commit them with the settings."""
+        state = ThreadState(rollout, setup, self.clients, start_source)
+        thread = LoadedThread(state, family, self.order(state.id))
+        with anyio.CancelScope(shield=True):
+            await self.tasks.start(self._keep, thread)
+        try:
+            if not rollout.header.parent_id:
+                await thread.servers.require()
+            if records is not None:
+                await thread.commit(*records)
+            else:
+                with contextlib.suppress(StorageError):  # A thread can be read on a full disk.
+                    rollout.flush()  # What a crash left provisional.
+        except BaseException:
+            await thread.close(farewell=False)
+            raise
+        self.reconsider(thread)
+        return thread
 
-    def admit(self, thread: "Thread") -> None:
-        self.loaded[thread.id] = thread
-        self.clients.audiences[thread.id] = thread.audience
+    def subscribe(self, connection: Connection, thread: LoadedThread, replay: bool) -> None:
+        if connection in self.clients.connections:
+            thread.state.audience.join(connection, replay)
+        self.reconsider(thread)
 
-    def dismiss(self, thread: "Thread") -> None:
-        del self.loaded[thread.id], self.clients.audiences[thread.id]
-        thread.broadcast("thread/status/changed", status={"type": "notLoaded"})
-        self._reconsider_children(thread)
-
-    def subscribe(self, connection: Connection, thread: "Thread", replay: bool) -> None:
-        thread.audience.join(connection, replay)
-        thread.reconsider()
-        self._reconsider_children(thread)
-
-    def unsubscribe(self, connection: Connection, thread: "Thread") -> bool:
-        if subscribed := connection in thread.audience.subscribers:
-            thread.audience.subscribers.remove(connection)
-            thread.reconsider()
-            self._reconsider_children(thread)
+    def unsubscribe(self, connection: Connection, thread: LoadedThread) -> bool:
+        if subscribed := connection in thread.state.audience.subscribers:
+            thread.state.audience.subscribers.remove(connection)
+            self.reconsider(thread)
         return subscribed
 
-    async def offer_to_unload(self, thread: "Thread") -> None:
-        """Called from inside the thread, which cannot wait for its own end."""
+    def reconsider(self, thread: LoadedThread) -> None:
+        """Start or stop the countdown to unloading, for a thread and its sub-agents."""
+        for member in (thread, *self.below(thread.id)):
+            if countdown := self._countdowns.pop(member.id, None):
+                countdown.cancel()
+            if self.is_abandoned(member) and not member.state.closing:
+                delay = member.state.config.values.thread_unload_delay_secs
+                loop = asyncio.get_running_loop()
+                self._countdowns[member.id] = loop.call_later(delay, self.tasks.start_soon, self._unload, member)
 
-        async def unload() -> None:
-            async with self.order(thread.id):
-                if thread.abandoned and not thread.closing:
-                    await thread.close()
-                    thread.broadcast("thread/closed")
-            decided.set()
-            if thread.closing:  # Outside the lock, as no turn may wait for the index.
-                await self._cache([thread])
+    async def drop_if_taken(self, thread_id: str) -> None:
+        """In a shared store, another server may have taken an idle thread since this one last wrote to it."""
+        if thread := self.loaded.get(thread_id):
+            try:
+                await thread.rollout.log.confirm()
+            except TakenOver as error:
+                await self.give_up(thread, error)
+            except OSError as error:
+                raise StorageError(error) from None
 
-        decided = anyio.Event()
-        self.tasks.start_soon(unload)
-        await decided.wait()
+    async def give_up(self, thread: LoadedThread, cause: OSError) -> None:
+        """Unload a thread that another server has taken."""
+        if thread.turn:
+            thread.turn.interrupt(StorageError(cause))
+        first = not thread.state.closing
+        await thread.close(farewell=False)
+        if first:
+            thread.state.broadcast("thread/closed")
 
-    async def close_with_sub_agents(self, thread: "Thread") -> None:
+    async def close_with_sub_agents(self, thread: LoadedThread) -> None:
         """Their turns end first, as their events reach clients through this thread."""
-        while working := thread.at_work:
-            await working[0].interrupt()
+        while working := self.at_work(thread):
+            await working[0].stop_turn()
         await thread.close()
 
     def interrupt_all(self) -> None:
+        """The server is stopping."""
         for thread in self.loaded.values():
-            thread.goals.held = True
+            thread.state.closing = True
             if thread.turn:
                 thread.turn.interrupt()
 
     async def close(self) -> None:
         self.interrupt_all()
-        await gather(lambda thread: thread.close(), threads := list(self.loaded.values()))
-        await self._cache(threads)
+        await gather(LoadedThread.close, list(self.loaded.values()))
+        await self.store.tidy()
 
-    async def _cache(self, unloaded: list["Thread"]) -> None:
+    async def _keep(self, thread: LoadedThread, task_status: TaskStatus[None]) -> None:
+        parent_id = thread.rollout.header.parent_id
+        self.loaded[thread.id] = thread
+        self.clients.audiences[thread.id] = thread.state.audience
+        if parent_id:
+            self._children[parent_id].add(thread.id)
         try:
-            await anyio.to_thread.run_sync(self.store.cache, [thread.rollout for thread in unloaded])
-        except Exception:  # No cache is worth the other threads.
-            log("error", "the caches could not be brought up to date", exc_info=True)
+            await thread.live(task_status)
+        finally:
+            self.reconsider(thread)  # It stops the countdown, as the thread is closing.
+            del self.loaded[thread.id], self.clients.audiences[thread.id]
+            if parent_id:
+                self._children[parent_id].discard(thread.id)
+                if not self._children[parent_id]:
+                    del self._children[parent_id]
+            thread.state.broadcast("thread/status/changed", status={"type": "notLoaded"})
+            for child in list(self.below(thread.id)):
+                self.reconsider(child)
 
-    def _reconsider_children(self, parent: "Thread") -> None:
-        for thread in self.loaded.values():
-            if thread.rollout.header.parent_id and thread.rollout.header.session_id == parent.rollout.header.session_id:
-                thread.reconsider()
+    async def _unload(self, thread: LoadedThread) -> None:
+        async with thread.lock:
+            if thread.state.closing or not self.is_abandoned(thread):
+                return
+            await thread.close()
+            thread.state.broadcast("thread/closed")
+        await self.store.tidy()  # Outside the lock, as no turn may wait for a cache.

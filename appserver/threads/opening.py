@@ -1,30 +1,28 @@
-"""The ways in which a thread comes to be loaded: started, resumed, forked or spawned."""
+"""The ways in which a client has a thread loaded: by starting, resuming or forking it."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import anyio
-import anyio.to_thread
 
+from appserver.config.agents_md import base_instructions
 from appserver.config.git import git_info
-from appserver.config.settings import Settings
-from appserver.protocol.responses import UNANSWERED
+from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import OpenParams, ThreadForkParams, ThreadResumeParams, ThreadStartParams
 from appserver.rollout.format.header import Header
 from appserver.rollout.format.records import Record, response_item
-from appserver.rollout.rollout import Rollout, StorageError
-from appserver.store.files.locks import WriterLock
+from appserver.rollout.rollout import Rollout
+from appserver.store.store import Archived, NotStored
 from appserver.support.clock import new_id, now_ms
 from appserver.support.jsons import Json
+from appserver.support.tasks import in_worker
+from appserver.threads.family import Relations
 from appserver.threads.manager import Manager
+from appserver.threads.rollouts import closed_on_failure, new_rollout
 from appserver.threads.setup import Setup, set_up
-from appserver.threads.thread import Thread
+from appserver.threads.thread import LoadedThread
 from appserver.tools.builtin.dynamic import checked
-
-if TYPE_CHECKING:
-    from appserver.threads.turn.turn import Turn
 
 # Takes the lock of a new thread's id, so that it is not unloaded before its maker is subscribed.
 Claim = Callable[[str], Awaitable[None]]
@@ -32,47 +30,66 @@ Claim = Callable[[str], Awaitable[None]]
 
 async def start_thread(
     manager: Manager, params: ThreadStartParams, originator: str, claim: Claim, context: Iterable[Json] = ()
-) -> Thread:
-    setup = set_up(manager.source, params, {})
-    thread_id = new_id()
-    await claim(thread_id)
-    config = setup.config
-    base = params.base_instructions
-    developer = params.developer_instructions
-    header = Header(
-        id=thread_id,
-        created_ms=now_ms(),
-        session_id=thread_id,
-        cwd=setup.settings.cwd,
-        provider=setup.settings.provider,
-        originator=originator,
-        mode=params.history_mode,
-        extended=params.persist_extended_history,
-        source=manager.origin,
-        thread_source=params.thread_source,
-        git=git_info(config.folders[0]),
-        base_instructions=config.file_text("model_instructions_file") if base is None else base,
-        developer_instructions=config.values.developer_instructions if developer is None else developer,
-        dynamic_tools=checked(params.dynamic_tools or []),
-    )
-    rollout, lock = manager.store.create(header, params.ephemeral, None)
-    return await _load(manager, rollout, lock, setup, params.session_start_source, list(map(response_item, context)))
+) -> LoadedThread:
+    await claim(thread_id := new_id())
+
+    def prepare() -> tuple[Setup, Header]:
+        setup = set_up(manager.source, params, {})
+        config, base, developer = setup.config, params.base_instructions, params.developer_instructions
+        return setup, Header(
+            id=thread_id,
+            created_ms=now_ms(),
+            session_id=thread_id,
+            cwd=setup.settings.cwd,
+            provider=setup.settings.provider,
+            originator=originator,
+            mode=params.history_mode,
+            extended=params.persist_extended_history,
+            source=manager.origin,
+            thread_source=params.thread_source,
+            git=git_info(config.folders[0]),
+            base_instructions=base_instructions(config) if base is None else base,
+            developer_instructions=config.values.developer_instructions if developer is None else developer,
+            dynamic_tools=checked(params.dynamic_tools or []),
+        )
+
+    setup, header = await in_worker(prepare)
+    rollout = await new_rollout(manager.store, header, params.ephemeral)
+    records = list(map(response_item, context)) or None
+    return await manager.load(rollout, setup, Relations(manager), params.session_start_source, records)
 
 
-async def resume_thread(manager: Manager, thread_id: str, params: ThreadResumeParams) -> Thread:
-    rollout, lock = await anyio.to_thread.run_sync(manager.store.open, thread_id)
-    with _released_on_failure(lock):
-        setup = set_up(manager.source, params, stored_settings(rollout))
-        records = amendments(rollout, params)
-    return await _load(manager, rollout, lock, setup, "resume", records, save=overrides_anything(params))
+async def resume_thread(manager: Manager, thread_id: str, params: ThreadResumeParams) -> tuple[LoadedThread, bool]:
+    """The thread, and whether it was loaded for this request."""
+    if thread := manager.loaded.get(thread_id):
+        if not thread.rollout.stored:
+            raise NotStored(thread_id)
+        if await _rejoin(manager, thread, params):
+            return thread, False
+        await thread.close(farewell=False)
+    rollout = await manager.store.open(thread_id)
+    async with closed_on_failure(rollout):
+        setup = await in_worker(set_up, manager.source, params, _stored_settings(rollout))
+    records = _amendments(rollout, params)
+    to_commit = records if records or _overrides_anything(params) else None
+    return await manager.load(rollout, setup, Relations(manager), "resume", to_commit), True
 
 
-async def fork_thread(manager: Manager, source: Rollout, turns: int, params: ThreadForkParams, claim: Claim) -> Thread:
-    """`claim` is called once what is to be copied is fixed, and the source may change again."""
+async def fork_thread(
+    manager: Manager, source_id: str, params: ThreadForkParams, claim: Claim
+) -> tuple[LoadedThread, Rollout]:
+    """The fork, and its source. `claim` is called once the copy is fixed, and the source may change again."""
     from appserver.rollout.forks import Cut
 
-    loaded = manager.loaded.get(source.header.id)
-    setup = set_up(manager.source, params, vars(loaded.settings) if loaded else stored_settings(source))
+    source = await manager.view(source_id, missing=NotStored(source_id))
+    if not source.stored or source.archived:
+        raise Archived(source_id) if source.archived else NotStored(source_id)
+    if params.ephemeral and source.header.mode == "paginated" and not params.exclude_turns:
+        raise RpcError("ephemeral paginated thread/fork requires `excludeTurns: true`")
+    await manager.refresh_name(source)
+    loaded = manager.loaded.get(source_id)
+    inherited = vars(loaded.state.settings) if loaded else _stored_settings(source)
+    setup = await in_worker(set_up, manager.source, params, inherited)
     thread_id = new_id()
     header = replace(
         source.header,
@@ -82,73 +99,66 @@ async def fork_thread(manager: Manager, source: Rollout, turns: int, params: Thr
         cwd=setup.settings.cwd,
         source=manager.origin,
         thread_source=params.thread_source,
-        forked_from=source.header.id,
+        forked_from=source_id,
         parent_id=None,
+        git=source.fold.git,
         developer_instructions=source.fold.opening_instructions,
         history_base=None,
         ours=True,
     )
     if loaded:
         source.flush()
-    lines = Cut(source, turns, params.last_turn_id).lines(header)
+    lines = Cut(source, _turns_to_copy(source, params), params.last_turn_id).lines(header)
     await claim(thread_id)
-    rollout, lock = await anyio.to_thread.run_sync(manager.store.create, header, params.ephemeral, lines)
+    rollout = await new_rollout(manager.store, header, params.ephemeral, lines)
     try:
-        return await _load(manager, rollout, lock, setup, "fork", amendments(rollout, params), save=True)
+        async with closed_on_failure(rollout):
+            if (name := source.name or source.fold.name) and not params.ephemeral:
+                await manager.store.rename(thread_id, name)
+                rollout.name = name
+        return await manager.load(rollout, setup, Relations(manager), "fork", _amendments(rollout, params)), source
     except BaseException:
-        if path := rollout.storage.path:  # The client is told that there is no fork.
-            path.unlink(missing_ok=True)
+        with anyio.CancelScope(shield=True), contextlib.suppress(RpcError, OSError):
+            await manager.store.delete(thread_id)  # The client is told that there is no fork.
         raise
 
 
-async def spawn_thread(turn: "Turn", settings: Settings, origin: Json, instructions: str | None, fork: bool) -> Thread:
-    parent = turn.thread
-    fold = turn.thread.rollout.fold
-    header = replace(
-        fold.header,
-        id=new_id(),
-        created_ms=now_ms(),
-        cwd=settings.cwd,
-        provider=settings.provider,
-        source={"subagent": {"thread_spawn": origin}},
-        thread_source="subagent",
-        forked_from=parent.id if fork else None,
-        parent_id=parent.id,
-        base_instructions=fold.base_instructions,
-        developer_instructions=fold.opening_instructions,
-        dynamic_tools=[],
-        history_base=None,
-        ours=True,
-    )
-    later = "\n\n".join(filter(None, (fold.later_instructions, instructions)))
-    records = [Record("appserver_instructions", {"developer": later})] if later else []
-    if fork:
-        items = [item.decode() for item in turn.context_rollout.context(settings.provider)]
-        unanswered = {item.get("call_id") for item in items if item.get("output") == UNANSWERED} - {None}
-        records += [response_item(item) for item in items if item.get("call_id") not in unanswered]
-        records.append(Record("appserver_briefing", fold.context.briefing))
-    rollout, lock = parent.manager.store.create(header, parent.path is None, None)
-    return await _load(parent.manager, rollout, lock, _inherited(turn, settings), "startup", records)
+async def _rejoin(manager: Manager, thread: LoadedThread, params: ThreadResumeParams) -> bool:
+    """Apply a resume to a thread that is loaded. False if it has to be loaded afresh instead."""
+    state = thread.state
+    await manager.refresh_name(thread.rollout)
+    records = _amendments(thread.rollout, params)
+    if _overrides_anything(params):
+        setup = await in_worker(set_up, manager.source, params, vars(state.settings))  # A refusal must not unload it.
+        if manager.is_abandoned(thread):
+            return False
+        if _must_apply(setup, thread):
+            if thread.turn:
+                raise RpcError(f"thread {thread.id} is running a turn, so its provider and permissions cannot change")
+            await thread.commit(*records, settings=setup.settings)
+            thread.take_up(setup)
+            state.broadcast("thread/settings/updated", threadSettings=state.settings.to_wire())
+            return True
+    if records:
+        await thread.commit(*records)
+    return True
 
 
-async def reopen_child(turn: "Turn", thread_id: str) -> Thread:
-    """It keeps its model, and takes the rest from its parent as that is now."""
-    manager = turn.thread.manager
-    rollout, lock = await anyio.to_thread.run_sync(manager.store.open, thread_id)
-    stored = rollout.fold.settings if rollout.fold.settings.get("provider") == turn.settings.provider else {}
-    settings = replace(turn.settings, **{key: stored[key] for key in ("model", "effort") if key in stored})
-    return await _load(manager, rollout, lock, _inherited(turn, settings), "resume", [])
+def _must_apply(setup: Setup, thread: LoadedThread) -> bool:
+    """Whoever joins a thread that is in use takes it as it is, unless that would drop a restriction or a provider."""
+    own, asked = thread.state.settings, setup.settings
+    return any(getattr(own, name) != getattr(asked, name) for name in ("provider", "permissions", "approval_policy"))
 
 
-def stored_settings(rollout: Rollout) -> Json:
+def _stored_settings(rollout: Rollout) -> Json:
     return {"cwd": rollout.header.cwd} | rollout.fold.settings
 
 
-def overrides_anything(params: OpenParams) -> bool:
+def _overrides_anything(params: OpenParams) -> bool:
     return any(getattr(params, name) is not None for name in OpenParams.model_fields)
 
 
-def amendments(rollout: Rollout, params: ThreadResumeParams | ThreadForkParams) -> list[Record]:
+def _amendments(rollout: Rollout, params: ThreadResumeParams | ThreadForkParams) -> list[Record]:
     """What the request changes of what the header fixed.
 
     New developer instructions never replace the opening ones, which may hold a host's seeded history.
@@ -166,43 +176,17 @@ def amendments(rollout: Rollout, params: ThreadResumeParams | ThreadForkParams) 
     return records
 
 
-def _inherited(turn: "Turn", settings: Settings) -> Setup:
-    own = replace(settings, mode="default", mode_instructions=None) if settings.mode != "plan" else settings
-    return Setup(turn.config, own, turn.provider, turn.thread.hooks.declared)
-
-
-async def _load(
-    manager: Manager,
-    rollout: Rollout,
-    lock: WriterLock | None,
-    setup: Setup,
-    start_source: str,
-    records: list[Record],
-    save: bool = False,
-) -> Thread:
-    with _released_on_failure(lock):
-        thread = Thread(manager, rollout, lock, setup, start_source)
-    with anyio.CancelScope(shield=True):
-        await manager.tasks.start(thread.live)
-    try:
-        if not rollout.header.parent_id:
-            await thread.servers.require()
-        if records := [*(thread.unsaved_settings() if save else ()), *records]:
-            await rollout.commit(*records)
-        else:
-            with contextlib.suppress(StorageError):  # A thread can be read on a full disk.
-                rollout.flush()  # What a crash left provisional.
-    except BaseException:
-        await thread.close(farewell=False)
-        raise
-    return thread
-
-
-@contextlib.contextmanager
-def _released_on_failure(lock: WriterLock | None) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        if lock:
-            lock.release()
-        raise
+def _turns_to_copy(source: Rollout, params: ThreadForkParams) -> int:
+    history = source.fold.history
+    last = params.last_turn_id
+    before = params.before_turn_id
+    if last and before:
+        raise RpcError("`beforeTurnId` cannot be combined with `lastTurnId`")
+    if not (last or before):
+        return len(history.turns)
+    if (position := history.position(last or before)) is None:
+        legacy = f"{'lastTurnId' if last else 'beforeTurnId'} '{last or before}' was not found in the source thread"
+        raise RpcError(legacy if source.header.mode == "legacy" else f"turn not found: {last or before}")
+    if last and last == source.running:
+        raise RpcError(f"lastTurnId '{last}' identifies an in-progress turn")
+    return position + bool(last)

@@ -1,34 +1,65 @@
-"""What a thread is opened with, worked out and checked before anything is stored."""
+"""What a thread is opened with, worked out and checked before anything is stored. It reads files, and so blocks."""
 
-from typing import NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
+from appserver.config.agents_md import project_instructions
 from appserver.config.layers import Config, ConfigError, ConfigSource
+from appserver.config.notices import opening_warnings
 from appserver.config.providers import find_provider
-from appserver.config.settings import Settings, absolute_cwd, opening_settings
+from appserver.config.settings import Settings, absolute_cwd, opening_settings, requested_cwd
+from appserver.config.skills import find_skills
 from appserver.hooks.discovery import Declared
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import OpenParams
 from appserver.providers.provider import Provider, make_provider
 from appserver.support.jsons import Json
+from appserver.tools.shell.rules import load_rules
+
+if TYPE_CHECKING:
+    from appserver.protocol.config import Skill
+
+TRUST_BYPASSED = "Hooks run without being trusted, as `bypass_hook_trust` is set."
 
 
 class Setup(NamedTuple):
+    """All that a thread takes from its request and from files."""
+
     config: Config
     settings: Settings
     provider: Provider
     hooks: Declared
+    project_instructions: dict[Path, str]
+    skills: list["Skill"]
+    config_warnings: list[str]  # For the client that opens the thread.
 
 
 def set_up(source: ConfigSource, params: OpenParams, stored: Json) -> Setup:
     """`stored` holds the fields of `Settings` that the thread already has."""
-    config = source.load(absolute_cwd(params.cwd or stored.get("cwd") or "."), params.config)
+    config = source.load(absolute_cwd(requested_cwd(params) or stored.get("cwd") or "."), params.config)
     settings = opening_settings(config, params, stored)
     if settings.provider == stored.get("provider") and not find_provider(config.values, settings.provider):
         raise RpcError(
             f"This chat uses model provider “{settings.provider}”, which is no longer configured. "
             "Add it to config.toml, or resume with another `modelProvider`."
         )
-    return Setup(config, settings, open_provider(config, settings.provider), Declared(config))
+    return complete_setup(config, settings, open_provider(config, settings.provider), Declared(config))
+
+
+def reloaded(source: ConfigSource, config: Config, settings: Settings, provider: Provider) -> Setup:
+    """What the config files now say of hooks, servers, tools and skills. The settings and the provider stay."""
+    fresh = source.load(str(config.cwd), config.overrides)
+    return complete_setup(fresh, settings, provider, Declared(fresh))
+
+
+def complete_setup(config: Config, settings: Settings, provider: Provider, hooks: Declared) -> Setup:
+    found = find_skills(config)
+    warnings = [*opening_warnings(config, found), *([TRUST_BYPASSED] if config.values.bypass_hook_trust else [])]
+    try:
+        load_rules(*config.rule_folders)
+    except ValueError as error:
+        warnings.append(f"No command can run until this is mended: {error}")
+    return Setup(config, settings, provider, hooks, project_instructions(config), found["skills"], warnings)
 
 
 def open_provider(config: Config, provider_id: str) -> Provider:

@@ -1,232 +1,274 @@
-"""A loaded thread: the one owner of its rollout, its turn and its processes."""
+"""A loaded thread and its rules. Whoever calls a method that changes it holds its lock."""
 
 import contextlib
-import math
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import Protocol
 
 import anyio
 from anyio.abc import TaskStatus
 
-from appserver.config.agents_md import project_instructions
+from appserver.config.layers import Config, ConfigError, ConfigSource
 from appserver.config.settings import Settings
-from appserver.config.skills import find_skills
-from appserver.hooks.discovery import Declared
-from appserver.hooks.runner import Hooks, Verdict
-from appserver.protocol import turns as wire
-from appserver.protocol.errors import INTERNAL_ERROR, RpcError
-from appserver.protocol.threads import ThreadStatus
-from appserver.rollout.format.records import Record, event, response_item
-from appserver.rollout.format.stored_settings import load_settings, settings_record, turn_context_record
-from appserver.rollout.rollout import Rollout, StorageError
-from appserver.store.files.locks import WriterLock
-from appserver.support.jsons import Json
+from appserver.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError
+from appserver.protocol.turns import WireTurn
+from appserver.rollout.format.records import Record, response_item
+from appserver.rollout.rollout import CommitError, Rollout, StorageError
+from appserver.rollout.shown import shown_turn
 from appserver.support.log import log
-from appserver.threads.agents import report_to_parent
-from appserver.threads.audience.audience import Audience
-from appserver.threads.setup import Setup
+from appserver.support.tasks import in_worker
+from appserver.threads.setup import Setup, reloaded
+from appserver.threads.state import queue
 from appserver.threads.state.goals import Goals
 from appserver.threads.state.inputs import Input
 from appserver.threads.state.servers import Servers
-from appserver.threads.turn.ending import opening_record
-from appserver.threads.turn.hook_points import common_fields
-from appserver.threads.turn.loop import converse
-from appserver.threads.turn.turn import Options, Turn
-from appserver.tools.host import ToolState
-
-if TYPE_CHECKING:
-    from appserver.protocol.config import Skill
-    from appserver.threads.manager import Manager
-
-OPENING_SECONDS = 300  # For whoever loads a thread to subscribe to it, however short the usual delay before unloading.
+from appserver.threads.state.state import ThreadState
+from appserver.threads.turn import run
+from appserver.threads.turn.loop import RegularTurn
+from appserver.threads.turn.turn import Options, Parts, Turn
+from appserver.tools.host import Agents
 
 
-class Thread:
-    def __init__(
-        self, manager: "Manager", rollout: Rollout, lock: WriterLock | None, setup: Setup, start_source: str
-    ) -> None:
-        header = rollout.header
-        self.id = header.id
-        self.manager = manager
-        self.rollout = rollout
-        self.path = str(rollout.storage.path) if rollout.storage.path else None
-        self.config, self.settings, self.provider, declared = setup
-        self.project_instructions = project_instructions(self.config)
-        self._skills: list[Skill] | None = None
-        self.start_sources = [start_source]  # Why the context is new, until SessionStart hooks have been told.
+class Family(Protocol):
+    """All that a thread may ask of other threads, and of the server that holds them."""
+
+    def agents(self, turn: Turn) -> Agents:
+        """The sub-agents that a turn may spawn and steer."""
+
+    def root_rollout(self, state: ThreadState) -> Rollout | None:
+        """For a sub-agent, that of the thread that the user talks to."""
+
+    def check_open(self, state: ThreadState) -> None:
+        """Raise RpcError if the thread may start no turn, as while the server drains."""
+
+    def turn_ended(self, turn: Turn) -> None:
+        """Set going whatever follows from it."""
+
+    def taken_over(self, state: ThreadState) -> None:
+        """Another server has become the thread's writer."""
+
+
+class LoadedThread:
+    """The one owner of a thread's rollout, its turn and its processes.
+
+    Every change is committed before it takes effect, so one that is refused leaves no trace.
+    """
+
+    def __init__(self, state: ThreadState, family: Family, lock: anyio.Lock) -> None:
+        self.id = state.id
+        self.state = state
+        self.rollout = state.rollout
+        self.goals = Goals(state)
+        self.servers = Servers(state)
+        self.parts = Parts(state, self.goals, self.servers)
+        self.family = family
         self.turn: Turn | None = None
-        self.failed = False
-        self.closing = False
-        self.tasks = anyio.create_task_group()
-        self.audience = Audience(manager.clients, self.id, header.parent_id, self.announce_status)
-        self.tool_state = ToolState(header.session_id, self.tasks, header.dynamic_tools)
-        self.servers = Servers(self)
-        self.hooks = Hooks(declared, self.id, self.tasks, self.audience.notify, self.servers.call)
-        self.goals = Goals(self)
-        self._lock = lock
-        self._stored_settings: Settings | None = None  # Those that the last turn began with, and so stored.
-        self._unwatched = anyio.move_on_after(OPENING_SECONDS)
+        self.lock = lock
+        self._outlasting: dict[anyio.CancelScope, str] = {}  # Work that may outlast its turn, and that turn's id.
+        self._farewell_due = not state.rollout.header.parent_id
         self._gone = anyio.Event()
+
+    @property
+    def config(self) -> Config:
+        return self.state.config
 
     async def live(self, task_status: TaskStatus[None]) -> None:
         """Everything that the thread starts runs inside this, and ends with it."""
         try:
-            async with self.tasks:
-                self.manager.admit(self)
+            async with self.state.tasks:
                 self.servers.start()
                 task_status.started()
-                while True:
-                    with self._unwatched:
-                        await anyio.sleep_forever()
-                    self._unwatched = anyio.CancelScope()
-                    await self.manager.offer_to_unload(self)
+                await self.rollout.log.lost()
+                self.family.taken_over(self.state)
+                await anyio.sleep_forever()
         except Exception:  # One thread's fault must not end the others.
             log("error", "a thread failed", thread_id=self.id, exc_info=True)
         finally:
+            self.state.closing = True
             with contextlib.suppress(StorageError):
                 self.rollout.flush()
-            self.rollout.storage.close()
-            if self._lock:
-                self._lock.release()
-            self.manager.dismiss(self)
+            with anyio.CancelScope(shield=True):
+                await self.rollout.log.close()
             self._gone.set()
 
     async def close(self, farewell: bool = True) -> None:
-        first, self.closing = not self.closing, True
+        farewell, self._farewell_due = farewell and self._farewell_due, False
+        self.state.closing = True
         try:
-            await self.interrupt()
-            if first and farewell and not self.rollout.header.parent_id:
-                await self.hook("SessionEnd", None, None, {"reason": "other"})
+            await self.stop_turn()
+            if farewell:
+                await self.state.hook("SessionEnd", self.state.settings, {"reason": "other"})
         finally:
-            self.tasks.cancel_scope.cancel()
+            self.state.tasks.cancel_scope.cancel()
             with anyio.CancelScope(shield=True):
                 await self._gone.wait()
 
-    def reload(self) -> None:
-        """Take up what the config files now say of hooks, servers and tools. The settings stay."""
-        config = self.manager.source.load(str(self.config.cwd), self.config.overrides)
-        self.hooks.declared = Declared(config)
-        self.config = config
-        self.forget_skills()
+    async def commit(self, *records: Record, settings: Settings | None = None) -> None:
+        """Store the records, with any new settings, which hold from the next turn."""
+        with self._failing_the_turn_too():
+            await self.rollout.commit(*self.state.unsaved_settings(settings), *records)
+        self.state.settings = settings or self.state.settings
+
+    async def update_settings(self, settings: Settings) -> None:
+        if self.rollout.log.size:  # Settings alone are no reason to store a thread.
+            await self.commit(settings=settings)
+        self.state.settings = settings
+
+    def take_up(self, setup: Setup) -> None:
+        """Go on with another configuration. Its settings must be the thread's already."""
+        self.state.take_up(setup)
         self.servers.start()
 
-    @property
-    def skills(self) -> list["Skill"]:
-        if self._skills is None:
-            self._skills = find_skills(self.config)["skills"]
-        return self._skills
-
-    def forget_skills(self) -> None:
-        self._skills = None
-
-    @property
-    def at_work(self) -> list["Thread"]:
-        """Those that are running a turn, of this thread and the sub-agents that will report to it."""
-        loaded = self.manager.loaded.values()
-        return [other for other in loaded if other.turn and self.audience in other.audience.lineage]
-
-    @property
-    def abandoned(self) -> bool:
-        return not self.audience.listeners and not self.at_work
-
-    def reconsider(self) -> None:
-        """Start or stop the countdown to unloading."""
-        delay = self.config.values.thread_unload_delay_secs if self.abandoned else math.inf
-        self._unwatched.deadline = anyio.current_time() + delay
-
-    @property
-    def status(self) -> ThreadStatus:
-        if self.turn:
-            return {"type": "active", "activeFlags": self.audience.flags}
-        return {"type": "systemError" if self.failed else "idle"}
-
-    def announce_status(self) -> None:
-        self.broadcast("thread/status/changed", status=self.status)
-
-    def broadcast(self, method: str, **params: object) -> None:
-        self.manager.clients.broadcast(method, {"threadId": self.id, **params})
-
-    def warn(self, text: str) -> None:
-        self.audience.notify("warning", {"message": text})
-
-    async def submit(self, given: Input, options: Options | None = None) -> Turn:
-        """Steer the running turn, or else start one. Either way the input is on disk when this returns."""
-        if (turn := self.turn) and turn.accepting:
-            refuse_unsteerable(turn, INTERNAL_ERROR)
-            await turn.steer(given)
-            return turn
-        await self.interrupt()
-        return await self.begin(Turn(self, converse, options=options), given)
-
-    async def begin(self, turn: Turn, given: Input | None = None) -> Turn:
-        """The turn runs once the caller next waits, so the caller's response comes before its events."""
-        if self.closing:
-            raise RpcError(f"thread not found: {self.id}")
-        context = turn_context_record(turn.id, turn.root_id, self.settings)
-        turn.inbox.accept_first(given, [opening_record(turn), *self.unsaved_settings(), context])
-        self.goals.held = False
-        self.turn = turn
-        self._stored_settings = self.settings
+    async def reload(self, source: ConfigSource) -> None:
+        """Take up what the config files now say. It needs no lock, as the settings stay."""
+        state = self.state
         try:
-            with anyio.CancelScope(shield=True):
-                await self.rollout.sync()
-        except StorageError:  # The client is told that it failed, so it must not turn up later.
-            self.turn = None
-            turn.ended.set()
-            self.rollout.append_or_owe(
-                event("thread_rolled_back", turn_id=turn.id, num_turns=int(bool(given and given.message)))
-            )
-            raise
-        self.reconsider()
-        self.tasks.start_soon(turn.run)
+            setup = await in_worker(reloaded, source, before := state.config, state.settings, state.provider)
+        except ConfigError as error:
+            state.warn(error.message)
+            return
+        if state.config is before and not state.closing:
+            self.take_up(setup._replace(settings=state.settings))
+
+    async def submit(self, given: Input, options: Options | None = None, settings: Settings | None = None) -> Turn:
+        """Steer the running turn, or else start one. Either way the input is durable when this returns."""
+        if not ((turn := self.turn) and turn.accepting):
+            return await self.begin(RegularTurn(self.parts, options, settings), given, settings)
+        await self._steer(turn, given, settings, INTERNAL_ERROR)
+        if options:
+            turn.account.tighten(options.max_requests, options.max_tokens)
         return turn
 
-    def turn_ended(self, shown: wire.WireTurn) -> None:
-        """Announce the end of the running turn, which is stored, and set going what follows from it."""
-        self.turn = None
-        self.failed = shown["error"] is not None
-        self.audience.replay = None
-        self.announce_status()
-        if shown["error"]:
-            self.audience.notify("error", {"turnId": shown["id"], "error": shown["error"], "willRetry": False})
-        self.audience.notify("turn/completed", {"turn": shown})
-        report_to_parent(self)
-        for audience in self.audience.lineage:
-            self.manager.loaded[audience.thread_id].reconsider()
-        if shown["status"] == "completed":
-            self.goals.pursue()
+    async def steer(self, turn_id: str, given: Input) -> None:
+        if not (turn := self.turn) or not turn.accepting:
+            raise RpcError("no active turn to steer")
+        if turn.id != turn_id:
+            raise RpcError(f"expected active turn id `{turn_id}` but found `{turn.id}`")
+        await self._steer(turn, given, None, INVALID_REQUEST)
 
-    async def interrupt(self) -> None:
+    async def begin(
+        self, turn: Turn, given: Input | None = None, settings: Settings | None = None, *also: Record
+    ) -> Turn:
+        """End any running turn, and start this one. It runs once the caller next waits, so after their response."""
+        self.family.check_open(self.state)
+        await self.stop_turn()
+        if self.state.skills:  # Their list is sized to the model's window, and stored with the opening.
+            await turn.provider.learn(turn.settings.model)
+        if self.state.closing:
+            raise RpcError(f"thread not found: {self.id}")
+        self.turn, self.rollout.running = turn, turn.id
+        try:
+            await run.begin(turn, given, settings or self.state.settings, list(also))
+        except BaseException:
+            self.turn = self.rollout.running = None
+            turn.ended.set()
+            raise
+        self.state.settings = settings or self.state.settings
+        self.goals.held = False
+        self.state.tasks.start_soon(self._run, turn)
+        return turn
+
+    def interrupt(self, turn_id: str) -> None:
+        """A client's interrupt, which does not wait. An empty id stands for whichever turn is running, if any."""
+        turn = self.turn
+        if turn_id and not turn:
+            raise RpcError("no active turn to interrupt")
+        if turn and turn_id not in ("", turn.id):
+            raise RpcError(f"expected active turn id {turn_id} but found {turn.id}")
+        # No turn follows by itself, even if this one is too far gone to stop, or the next has not begun.
+        self.goals.held = True
+        with contextlib.suppress(StorageError):
+            self.rollout.append_or_keep(*queue.holding(self.rollout))
+        if turn:
+            turn.interrupt()
+
+    async def stop_turn(self) -> None:
         """Return once no turn is running."""
         while turn := self.turn:
             turn.interrupt()
             await turn.ended.wait()
 
-    def inject(self, given: Input) -> None:
+    async def delivered(self, client_id: str | None) -> WireTurn | None:
+        """The turn that already has this message, if the client is sending it again."""
+        if not client_id:
+            return None
+        history, running = self.rollout.fold.history, self.turn
+        turn = history.find(running.id) if running and running.inbox.holds(client_id) else None
+        if not (turn := turn or history.turn_of_client_id(client_id)):
+            return None
+        await self.commit()  # A server that was killed may have written it and not synced it.
+        return shown_turn(self.rollout, self.rollout.fold.history.find(turn.id) or turn, "notLoaded")
+
+    @property
+    def told(self) -> dict[str, str]:
+        """The fingerprints of what the model has been told, or is about to be."""
+        told = self.rollout.fold.context.briefing
+        for waiting in self.turn.inbox.waiting if self.turn else ():
+            told = told | waiting.given.told
+        return told
+
+    async def inject(self, given: Input) -> None:
         """Add to the context, behind the reply and the calls that are under way."""
         if self.turn and self.turn.inbox.open:
-            self.turn.inbox.accept(given)
+            with self._failing_the_turn_too():
+                await self.turn.inbox.accept(given, [])
         else:
-            self.rollout.append(*self.unsaved_settings(), *map(response_item, given.context))
+            await self.commit(*map(response_item, given.context))
 
-    def restart_session(self, source: str) -> None:
-        """The context may have lost what SessionStart hooks gave it."""
-        if source not in self.start_sources and not self.rollout.header.parent_id:
-            self.start_sources.append(source)
+    def tell(self, given: Input) -> None:
+        """Like `inject`, for news that no client waits to hear of. It needs no lock, and the next commit covers it."""
+        if self.turn and self.turn.inbox.open:
+            self.turn.inbox.add(given)
+        else:
+            self.rollout.append(*self.state.unsaved_settings(), *map(response_item, given.context))
 
-    def unsaved_settings(self) -> list[Record]:
-        if self._stored_settings is self.settings:
-            return []
-        record = settings_record(self.id, self.settings)
-        return [] if load_settings(record.payload["thread_settings"]) == self.rollout.fold.settings else [record]
+    async def revert(self, position: int, *also: Record) -> None:
+        """Drop the turn at this position, and all after it."""
+        from appserver.rollout.reverts import revert_records
 
-    async def hook(self, name: str, turn: Turn | None, call_id: str | None, fields: Json) -> Verdict:
-        if not self.hooks.any_for(name):
-            return Verdict()
-        return await self.hooks.fire(name, common_fields(self, turn) | fields, call_id)
+        await self.stop_turn()
+        await self.commit(*await in_worker(revert_records, self.rollout, position), *also)
+        for scope, turn_id in self._outlasting.items():
+            if turn_id in self.rollout.fold.history.reverted:
+                scope.cancel()
+        self.state.restart_session("resume")
+        self.state.failed = self.state.cramped = False
+        self.state.announce_status()
 
+    @contextlib.contextmanager
+    def until_reverted(self, turn_id: str) -> Iterator[None]:
+        """A revert of the turn ends this block."""
+        with anyio.CancelScope() as scope:
+            self._outlasting[scope] = turn_id
+            try:
+                yield
+            finally:
+                del self._outlasting[scope]
 
-def refuse_unsteerable(turn: Turn, code: int) -> None:
-    if turn.kind != "regular":
-        text = f"cannot steer a {turn.kind} turn"
-        info = {"activeTurnNotSteerable": {"turnKind": turn.kind}}
-        raise RpcError(text, code, {"message": text, "codexErrorInfo": info, "additionalDetails": None})
+    async def _steer(self, turn: Turn, given: Input, settings: Settings | None, refusal_code: int) -> None:
+        if turn.kind != "regular":
+            text = f"cannot steer a {turn.kind} turn"
+            info = {"activeTurnNotSteerable": {"turnKind": turn.kind}}
+            raise RpcError(text, refusal_code, {"message": text, "codexErrorInfo": info, "additionalDetails": None})
+        with self._failing_the_turn_too():
+            entry = await turn.inbox.accept(given, self.state.unsaved_settings(settings))
+        self.state.settings = settings or self.state.settings
+        if given.message and entry in turn.inbox.waiting and turn.config.values.feature("instant_interrupt"):
+            turn.abandon_response()
+
+    async def _run(self, turn: Turn) -> None:
+        try:
+            await run.run(turn, self.family.agents(turn), self.family.root_rollout(self.state))
+        finally:
+            self.turn = self.rollout.running = None
+            turn.ended.set()
+        self.family.turn_ended(turn)
+
+    @contextlib.contextmanager
+    def _failing_the_turn_too(self) -> Iterator[None]:
+        """After a failed sync, nobody can say that the running turn's records so far are safe."""
+        try:
+            yield
+        except CommitError as error:
+            if self.turn:
+                self.turn.interrupt(error)
+            raise

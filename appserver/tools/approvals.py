@@ -9,6 +9,8 @@ from appserver.tools.host import Host
 
 
 class Refused(ToolError):
+    """Approval was not given. `status` is what the call's item ends as."""
+
     def __init__(self, message: str, status: Literal["declined", "failed"] = "declined") -> None:
         super().__init__(message)
         self.status = status

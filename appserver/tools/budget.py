@@ -9,6 +9,8 @@ from appserver.tools.call import Configured
 
 
 class Budget(NamedTuple):
+    """The most output that the model gets from one call."""
+
     size: int  # In bytes.
     in_chars: bool = False  # How what is cut is counted.
 
@@ -22,11 +24,11 @@ class Budget(NamedTuple):
 
 
 def output_budget(host: Configured, asked_tokens: int | None = None) -> Budget:
-    """A model that we do not know may have a small window."""
+    """No one output may take much of the window."""
     known = is_known(host.settings.model)
     cap = host.config.values.tool_output_token_limit
     if cap is None:
-        cap = 10_000 if known else 2_500
+        cap = min(10_000 if known else 2_500, host.provider.abilities(host.settings.model).window // 6)
     if asked_tokens is not None and asked_tokens < cap:
         return Budget(BYTES_PER_TOKEN * max(0, asked_tokens))
     return Budget(BYTES_PER_TOKEN * cap, in_chars=not known)

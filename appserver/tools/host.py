@@ -14,7 +14,7 @@ from appserver.providers.provider import Provider
 from appserver.tools.call import Approval, Judgement, Stage
 
 if TYPE_CHECKING:  # Most turns use none of these, and never import them.
-    from appserver.tools.mcp.server import Server
+    from appserver.tools.mcp.server import McpServer
     from appserver.tools.patch.changes import Change
     from appserver.tools.shell.session import Session
 
@@ -27,7 +27,7 @@ class ToolState:
     tasks: TaskGroup  # It ends with the thread, and so does every process in it.
     dynamic_tools: list[Any]  # As the client declared them.
     sessions: dict[int, "Session"] = field(default_factory=dict)
-    servers: dict[str, "Server"] = field(default_factory=dict)
+    servers: dict[str, "McpServer"] = field(default_factory=dict)
     grants: set[Hashable] = field(default_factory=set)  # What was accepted for the session.
 
 

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from appserver.protocol.base import explain
 from appserver.support.jsons import Json
 from appserver.tools.call import HookView, Output, Report, ToolCall, ToolError
+from appserver.tools.fit import is_short
 from appserver.tools.host import Host
 
 _SCALARS = {str: "string", bool: "boolean", int: "integer", float: "number"}
@@ -34,6 +35,8 @@ class Offer(NamedTuple):
     namespace: tuple[str, str] | None = None  # Its name and description.
     view: HookView | None = None  # Unless hooks are to see it under its own name, with its own arguments.
     hooked: bool = True
+    polls: bool = False
+    listed: bool = True  # If not, the model is not told of it, but a call of it still works.
 
     def call(self, call_id: str, arguments: Json) -> ToolCall:
         namespace, name = self.namespace and self.namespace[0], self.spec["name"]
@@ -58,21 +61,43 @@ class Tool(Arguments):
     exclusive: ClassVar[bool] = False
     view: ClassVar[HookView | None] = None
     hooked: ClassVar[bool] = True  # Whether PreToolUse hooks are asked about its calls.
+    polls: ClassVar[bool] = False  # Whether calling it again and again is how it is used.
+    short: ClassVar[str | None] = None  # What a small model reads in place of the docstring.
 
     @classmethod
     def offer(cls, host: Host) -> Offer | None:
-        return _offer(cls) if cls.available(host) else None
+        if not cls.available(host):
+            return None
+        offer = _offer(cls, is_short(host), cls.left_out(host))
+        return offer if cls.suits(host) else offer._replace(listed=False)
 
     @classmethod
     def available(cls, host: Host) -> bool:
+        """Whether this thread may use it at all."""
         return True
+
+    @classmethod
+    def suits(cls, host: Host) -> bool:
+        """Whether it is worth its tokens to this model."""
+        return True
+
+    @classmethod
+    def left_out(cls, host: Host) -> tuple[str, ...]:
+        """The parameters that the model is not told of. A call that passes one is still read."""
+        return ()
 
     @classmethod
     def prepare(cls, arguments: Json) -> Action:
         try:
-            return cls.model_validate({key: value for key, value in arguments.items() if value is not None})
+            return cls.model_validate({key: value for key, value in arguments.items() if cls._is_given(key, value)})
         except ValidationError as error:
             raise ToolError(f"Invalid arguments for {cls.name}: {explain(error, arguments)}") from None
+
+    @classmethod
+    def _is_given(cls, name: str, value: object) -> bool:
+        """Models fill an option that they do not use with null, or with "" whatever its type."""
+        field = cls.model_fields.get(name)
+        return value is not None and not (value == "" and field and not field.is_required())
 
     async def run(self, host: Host, call: ToolCall) -> Output | Report:
         raise NotImplementedError
@@ -83,9 +108,11 @@ def function_spec(name: str, description: str, parameters: object) -> Json:
 
 
 @cache
-def _offer(tool: type[Tool]) -> Offer:
-    spec = function_spec(tool.name, inspect.cleandoc(tool.__doc__ or ""), _schema(tool))
-    return Offer(spec, tool.prepare, tool.namespace, tool.view, tool.hooked)
+def _offer(tool: type[Tool], short: bool, left_out: tuple[str, ...]) -> Offer:
+    schema = _schema(tool)
+    schema["properties"] = {name: kind for name, kind in schema["properties"].items() if name not in left_out}
+    spec = function_spec(tool.name, (short and tool.short) or inspect.cleandoc(tool.__doc__ or ""), schema)
+    return Offer(spec, tool.prepare, tool.namespace, tool.view, tool.hooked, tool.polls)
 
 
 def _schema(kind: Any) -> Json:

@@ -16,14 +16,9 @@ from appserver.tools.call import ToolError
 from appserver.tools.host import Host
 from appserver.tools.tool import Offer, Tool
 
-TOOLS: tuple[type[Tool], ...] = (
-    ExecCommand,
-    WriteStdin,
-    ApplyPatch,
-    EditFile,
-    WriteFile,
+ON_THIS_MACHINE: tuple[type[Tool], ...] = (ExecCommand, WriteStdin, ApplyPatch, EditFile, WriteFile, ViewImage)
+ANYWHERE: tuple[type[Tool], ...] = (
     UpdatePlan,
-    ViewImage,
     RequestUserInput,
     goals.GetGoal,
     goals.CreateGoal,
@@ -37,18 +32,20 @@ TOOLS: tuple[type[Tool], ...] = (
 
 
 class Toolbox:
-    def __init__(self, host: Host, web_search: bool) -> None:
+    """The tools that a turn's model may call, and the list of them that it is sent."""
+
+    def __init__(self, host: Host) -> None:
         self._offers = {(offer.namespace and offer.namespace[0], offer.spec["name"]): offer for offer in _offers(host)}
-        self.specs = _grouped(self._offers.values())
-        mode = host.config.values.web_search
-        if web_search and mode != "disabled" and (mode or host.provider.hosts_web_search):
+        self.specs = _grouped(offer for offer in self._offers.values() if offer.listed)
+        mode, options = host.config.values.web_search, host.config.values.web_search_options
+        if options is not None and mode != "disabled" and (mode or host.provider.hosts_web_search):
             live = mode == "live" if mode else not host.settings.permissions.sandboxed
-            self.specs.append({"type": "web_search", "external_web_access": live})
+            self.specs.append({"type": "web_search", "external_web_access": live, **options})
 
     def find(self, namespace: str | None, name: str) -> Offer:
         if offer := self._offers.get((namespace, name)):
             return offer
-        known = ", ".join(".".join(filter(None, key)) for key in self._offers)
+        known = ", ".join(".".join(filter(None, key)) for key, offer in self._offers.items() if offer.listed)
         raise ToolError(f"There is no tool `{'.'.join(filter(None, (namespace, name)))}`. The tools are: {known}.")
 
 
@@ -70,7 +67,8 @@ def _grouped(offers: Iterable[Offer]) -> list[Json]:
 
 def _offers(host: Host) -> Iterator[Offer]:
     """A later offer replaces an earlier one of the same name."""
-    yield from filter(None, (tool.offer(host) for tool in TOOLS))
+    tools = (*(ON_THIS_MACHINE if host.settings.has_environment else ()), *ANYWHERE)
+    yield from filter(None, (tool.offer(host) for tool in tools))
     if host.tool_state.servers:
         from appserver.tools.builtin.mcp import mcp_offers
 

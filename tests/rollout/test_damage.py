@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
 from appserver.protocol.threads import WireThread
+from appserver.rollout.shown import shown_turn
 from appserver.rollout.summary import summarize
+from appserver.store.files.file_rollout import FileRollout
 from appserver.store.files.layout import RolloutFile
-from appserver.store.files.stored_rollout import StoredRollout
 from tests.rollout.story import FROZEN, context, marks, thaw
 from tests.support.steps import install, listed
 
@@ -31,10 +32,12 @@ def opened(tmp_path_factory):
     def open_as(name, lines):
         path = home / EXPECTED[name]["thread"]["path"].rpartition("/")[2]
         path.write_bytes(b"".join(lines))
-        rollout = StoredRollout(home, RolloutFile.at(str(path)))
-        thread = summarize(rollout).thread | {"turns": [rollout.turn(t, "full") for t in rollout.fold.history.turns]}
+        rollout = FileRollout(home, RolloutFile.at(str(path)))
+        thread = summarize(rollout).thread | {
+            "turns": [shown_turn(rollout, t, "full") for t in rollout.fold.history.turns]
+        }
         wire.validate_python(thread | {"turns": [turn | {"items": []} for turn in thread["turns"]]}, strict=True)
-        told = [item.decode() for item in rollout.context("scripted")]
+        told = [item.decode() for item in rollout.fold.context.read(rollout.payload_at, "scripted")]
         calls = [item["call_id"] for item in told if item["type"] in ("function_call", "custom_tool_call")]
         assert calls == [item["call_id"] for item in told if item["type"].endswith("_output") and item.get("call_id")]
         return thread, told

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from appserver.rollout.fold.fold import Fold
 from appserver.rollout.format.header import Header
+from appserver.rollout.log import MemoryLog
 from appserver.rollout.rollout import Folded, Rollout
-from appserver.store.files.storage import MemoryStorage
+from appserver.rollout.shown import shown_turn
 from appserver.support.jsons import dumps
 from tests.rollout.story import FROZEN, compact, steered
 from tests.support.steps import SAMPLES, fork, hold, shell
@@ -69,17 +70,27 @@ def test_a_live_thread_equals_the_fold_of_its_file(rig, client):
 
 def everything_in(rollout):
     fold = rollout.fold
-    plain = {name: value for name, value in vars(fold).items() if name not in ("history", "context", "_unsettled")}
-    turns = [rollout.turn(turn, "full") for turn in fold.history.turns]
-    return plain, turns, rollout.context("scripted"), fold.unsettled(), json.loads(dumps(fold.state()))
+    plain = {
+        name: value
+        for name, value in vars(fold).items()
+        if name not in ("history", "context", "queue", "snapshots", "_unsettled")
+    }
+    turns = [shown_turn(rollout, turn, "full") for turn in fold.history.turns]
+    return (
+        plain,
+        turns,
+        rollout.fold.context.read(rollout.payload_at, "scripted"),
+        fold.unsettled(),
+        json.loads(dumps(fold.state())),
+    )
 
 
 @pytest.mark.parametrize("path", ROLLOUTS, ids=lambda path: path.stem[-12:])
 def test_going_on_from_a_checkpoint_equals_folding_from_the_start(path):
     lines = path.read_bytes().splitlines(keepends=True)
-    header, storage = Header.parse(json.loads(lines[0])["payload"], path.stem[-36:]), MemoryStorage(b"".join(lines))
+    header, storage = Header.parse(json.loads(lines[0])["payload"], path.stem[-36:]), MemoryLog(b"".join(lines))
     expected = everything_in(Rollout(header, storage))
     for count in (*range(1, len(lines), 5), len(lines)):
-        part = Rollout(header, MemoryStorage(b"".join(lines[:count])))
+        part = Rollout(header, MemoryLog(b"".join(lines[:count])))
         restored = Fold.restored(header, json.loads(dumps(part.fold.state())))
-        assert everything_in(Rollout(header, storage, Folded(restored, part.storage.size))) == expected
+        assert everything_in(Rollout(header, storage, Folded(restored, part.log.size))) == expected

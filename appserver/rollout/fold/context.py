@@ -37,7 +37,10 @@ class Mark(NamedTuple):
 
 
 class Context:
+    """Where each item of the context is, how full it is, and what the model has been told."""
+
     def __init__(self) -> None:
+        self.version = 0  # Rises with every change to the items.
         self.used = 0  # The last count of tokens that the provider gave, plus an estimate for what came since.
         self.prefix = 0  # The input tokens of the first response since the last compaction.
         self._briefings: list[dict[str, str]] = [{}]
@@ -57,7 +60,7 @@ class Context:
 
     @property
     def newest_offset(self) -> int | None:
-        """Where its last record is in the storage."""
+        """Where its last record is in the log."""
         place = self._entries[len(self._entries) - 1].place if self._entries else None
         return None if place is None or isinstance(place, dict) else place[0]
 
@@ -73,6 +76,7 @@ class Context:
     def add(self, place: Place, item: Json, provider: str) -> None:
         if not _usable(item):
             return
+        self.version += 1
         self._entries.append(place, provider)
         self.used += ContextItem.of(item).tokens if isinstance(place, dict) else estimate(item, place[1])
         if self._items is None:
@@ -90,6 +94,7 @@ class Context:
         if (replacement := _replacement(compacted)) is None and not text_or_none(compacted.get("message")):
             raise ValueError("a compaction that leaves nothing")
         self.used = sum(ContextItem.of(item).tokens for item in replacement or ())
+        self.version += 1
         self._entries.append(place, provider, compacts=True)
         self._briefings.append({})
         self.prefix, self._items = 0, None
@@ -98,17 +103,23 @@ class Context:
         return Mark(max(0, len(self._entries) - back), self.used, len(self._briefings))
 
     def rewind(self, mark: Mark) -> None:
+        self.version += 1
         self._entries.truncate(mark.length)
         del self._briefings[mark.briefings :]
         self.used, self._items = mark.used, None
 
-    def items(self, read: Reader, provider: str) -> list[ContextItem]:
-        """What to send to this provider. It is read and encoded once, and then kept up by `add`."""
-        if self._items is None or self._unanswered or provider != self._provider:
-            self._items = _paired(_contents(self._entries, read, provider))
-            self._provider = provider
-            self._unanswered.clear()
-        return self._items
+    def kept_for(self, provider: str) -> list[ContextItem] | None:
+        """What to send to this provider, or None if it has to be read first."""
+        return self._items if provider == self._provider and not self._unanswered else None
+
+    def read(self, read: Reader, provider: str) -> list[ContextItem]:
+        """It changes nothing, so a worker may call it. The result holds if `version` is still the same."""
+        return _paired(_contents(self._entries.copy(), read, provider))
+
+    def keep(self, items: list[ContextItem], provider: str) -> None:
+        """From now on `add` keeps them up."""
+        self._items, self._provider = items, provider
+        self._unanswered.clear()
 
     def everything(self, read: Reader, start: int = 0) -> Iterator[Json]:
         """Every item that was ever added and not reverted, compacted or not."""

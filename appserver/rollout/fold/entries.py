@@ -9,6 +9,8 @@ from appserver.support.jsons import Json
 
 
 class Entry(NamedTuple):
+    """One record of a context."""
+
     place: Place
     provider: str  # The one in use at the time.
     compacts: bool = False  # It is a `compacted` record, and not an item.
@@ -20,7 +22,7 @@ class Entries:
     def __init__(self, numbers: Iterable[int] = (), providers: Iterable[str] = (), inline: Iterable[Json] = ()) -> None:
         self._numbers = array("q", numbers)
         self._providers = list(providers)
-        self._inline = list(inline)  # Places that are not in the storage.
+        self._inline = list(inline)  # Places that are not in the log.
 
     def __len__(self) -> int:
         return len(self._numbers) // 3
@@ -36,6 +38,9 @@ class Entries:
         if provider not in self._providers:
             self._providers.append(provider)
         self._numbers.extend((*place, self._providers.index(provider) << 1 | compacts))
+
+    def copy(self) -> "Entries":
+        return Entries(self._numbers, self._providers, self._inline)
 
     def truncate(self, length: int) -> None:
         del self._numbers[length * 3 :]

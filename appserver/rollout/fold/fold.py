@@ -9,15 +9,19 @@ from appserver.config.permissions import Permissions
 from appserver.protocol.goals import Goal
 from appserver.protocol.history import ReadState
 from appserver.protocol.items import ThreadItem
+from appserver.protocol.threads import GitInfo
 from appserver.protocol.turns import TokenUsage
 from appserver.rollout.fold.context import Context
 from appserver.rollout.fold.history import History
+from appserver.rollout.fold.queue import Queue
 from appserver.rollout.fold.recovery import Unsettled
+from appserver.rollout.fold.snapshots import Snapshots
+from appserver.rollout.fold.spending import Spent, add_spent
 from appserver.rollout.fold.turns import StoredTurn
 from appserver.rollout.format import legacy_items, tags
 from appserver.rollout.format.header import Header
-from appserver.rollout.format.records import MALFORMED, Place, Record, event
-from appserver.rollout.format.shapes import conforming, number_or_none
+from appserver.rollout.format.records import MALFORMED, Place, Record, event, is_own_fault
+from appserver.rollout.format.shapes import conforming, number_or_none, text_or_none
 from appserver.rollout.format.stored_items import store_item
 from appserver.rollout.format.stored_settings import load_settings, load_turn_context
 from appserver.rollout.format.stored_turns import load_counts, load_error
@@ -30,12 +34,14 @@ TURN_ENDS = ("task_complete", "turn_complete", "turn_aborted")
 # The members of a fold that are JSON as they are.
 _PLAIN = (
     "base_instructions", "opening_instructions", "later_instructions",
-    "usage", "goal", "read_state", "name", "extended",
+    "usage", "goal", "read_state", "name", "git", "extended",
     "updated_ms", "recency_ms", "damaged", "_offset", "_explicit_turns",
 )  # fmt: skip
 
 
 class Fold:
+    """What a thread's records add up to: its history, its model's context, its settings and the rest."""
+
     def __init__(self, header: Header) -> None:
         self.header = header
         self.extended = header.extended or header.mode == "paginated"  # The level at which it is stored.
@@ -46,6 +52,10 @@ class Fold:
         self.goal: Goal | None = None
         self.read_state: ReadState = {"firstUnread": None, "revision": header.id}
         self.name: str | None = None
+        self.git = header.git
+        self.queue = Queue()
+        self.snapshots = Snapshots()
+        self.spending: list[Spent] = []
         self.base_instructions = header.base_instructions
         self.opening_instructions = header.developer_instructions
         self.later_instructions: str | None = None  # Developer instructions given after the opening ones.
@@ -56,18 +66,24 @@ class Fold:
         self._offset = 0
         self._explicit_turns = header.mode == "paginated"
 
-    def apply(self, record: Record, place: Place, timestamp: str | None = None) -> bool:
-        """False if the record is malformed."""
+    def apply(self, record: Record, place: Place, timestamp: str | None = None) -> None:
+        """For a record that this server made. If that raises, the fault is ours, and must not pass for damage."""
         if not isinstance(place, dict):
             self._offset = place[0]
+        if record.settles:
+            self._unsettled.settle(record.settles)
+        if record.type == "event_msg":
+            self._apply_event(record.payload, place, timestamp)
+        else:
+            self._apply_record(record.type, record.payload, place)
+
+    def apply_stored(self, record: Record, place: Place, timestamp: str | None = None) -> bool:
+        """For a record that was read back, and may have any shape. False if it is malformed."""
         try:
-            if record.settles:
-                self._unsettled.settle(record.settles)
-            if record.type == "event_msg":
-                self._apply_event(record.payload, place, timestamp)
-            else:
-                self._apply_record(record.type, record.payload, place)
-        except MALFORMED:
+            self.apply(record, place, timestamp)
+        except MALFORMED as error:
+            if is_own_fault(error):
+                raise
             return False
         return True
 
@@ -77,7 +93,7 @@ class Fold:
 
     def _settle(self) -> None:
         for record in self.unsettled():
-            self.apply(record, record.payload)
+            self.apply_stored(record, record.payload)
 
     def item_records(self, turn_id: str, item: ThreadItem) -> list[Record]:
         """How this thread's history mode stores a completed item."""
@@ -95,6 +111,9 @@ class Fold:
             "context": self.context.state(),
             "history": self.history.state(),
             "unsettled": self._unsettled.state(),
+            "snapshots": self.snapshots.state(),
+            "queue": self.queue.state(),
+            "spending": list(map(list, self.spending)),
         }
 
     @classmethod
@@ -107,6 +126,9 @@ class Fold:
         fold.context.restore(state["context"])
         fold.history.restore(state["history"])
         fold._unsettled.restore(state["unsettled"])
+        fold.snapshots.restore(state["snapshots"])
+        fold.queue = Queue(*state["queue"])
+        fold.spending = [Spent(*spent) for spent in state["spending"]]
         return fold
 
     def _apply_record(self, kind: str, payload: Json, place: Place) -> None:
@@ -139,6 +161,12 @@ class Fold:
                 self.goal = _goal(payload["goal"])
             case "appserver_read_state":
                 self.read_state = _read_state(payload)
+            case "appserver_queue":
+                self.queue.apply(payload)
+            case "appserver_snapshot" | "appserver_restore":
+                self.snapshots.apply(kind, payload, self._offset)
+            case "appserver_git":
+                self.git = payload["git"] and conforming(GitInfo, payload["git"])
 
     def _apply_event(self, payload: Json, place: Place, timestamp: str | None) -> None:
         match kind := payload["type"]:
@@ -151,15 +179,10 @@ class Fold:
                 self._touch(timestamp, starts=True)
             case _ if kind in TURN_ENDS:
                 if turn := self._turn(payload):
-                    self.history.close(turn, payload)
+                    self.history.close(turn, payload, place)
                 self._touch(timestamp, starts=False)
             case "token_count" if info := payload.get("info"):
-                last = load_counts(info["last_token_usage"])
-                total = load_counts(info["total_token_usage"])
-                window = number_or_none(info.get("model_context_window"))
-                self.usage = {"last": last, "total": total, "modelContextWindow": window}
-                self.context.used = last["totalTokens"]
-                self.context.prefix = self.context.prefix or last["inputTokens"]
+                self._count(info, payload.get("request") or {}, timestamp)
             case _ if kind in legacy_items.ITEM_OF:
                 if kind == "user_message" and not self._explicit_turns:
                     self._open_implicit_turn(timestamp)
@@ -178,6 +201,19 @@ class Fold:
             case "thread_goal_updated" if payload["threadId"] == self.header.id:
                 # The reference does not record that a goal was finished, so this one must start no turn.
                 self.goal = _goal(payload["goal"] | {"status": "paused"})
+
+    def _count(self, info: Json, request: Json, timestamp: str | None) -> None:
+        last = load_counts(info["last_token_usage"])
+        total = load_counts(info["total_token_usage"])
+        ms = from_iso(timestamp) if timestamp else self.updated_ms
+        if ms >= self.header.created_ms or not self.header.forked_from:  # A fork did not spend what it copied.
+            before = self.usage["total"] if self.usage else load_counts({})
+            model = text_or_none(request.get("model")) or self.settings.get("model", "")
+            add_spent(self.spending, before, total, ms, self.settings.get("provider", ""), model, request.get("cost"))
+        window = number_or_none(info.get("model_context_window"))
+        self.usage = {"last": last, "total": total, "modelContextWindow": window}
+        self.context.used = last["totalTokens"]
+        self.context.prefix = self.context.prefix or last["inputTokens"]
 
     def _turn(self, payload: Json) -> StoredTurn | None:
         """The turn that a record names, or else the newest. One whose opening record was lost is opened here."""
@@ -214,7 +250,7 @@ class Fold:
 
     def _touch(self, timestamp: str | None, starts: bool) -> None:
         if timestamp:
-            self.updated_ms = max(self.updated_ms, from_iso(timestamp))
+            self.updated_ms = from_iso(timestamp)  # Even if it is earlier: the clock may have been wrong before.
             self.recency_ms = self.updated_ms if starts else self.recency_ms
 
     def _roll_back(self, payload: Json) -> None:

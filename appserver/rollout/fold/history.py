@@ -1,4 +1,4 @@
-"""The turns that a client sees, as a fold over a rollout's records. Items stay in the storage until asked for."""
+"""The turns that a client sees, as a fold over a rollout's records. Items stay in the log until asked for."""
 
 from typing import Any
 
@@ -15,6 +15,8 @@ _WIRE_TYPES = {kind[0].upper() + kind[1:]: kind for kind in PLAIN}
 
 
 class History:
+    """A thread's turns, and which of them each of the client's message ids went to."""
+
     def __init__(self) -> None:
         self.turns = Turns()
         self.reverted: set[str] = set()
@@ -44,7 +46,8 @@ class History:
         turn.parent_id = turn.parent_id or text_or_none(attribution.get("parent_turn_id"))
         turn.started_at = turn.started_at or number_or_none(payload.get("started_at"))
 
-    def close(self, turn: StoredTurn, payload: Json) -> None:
+    def close(self, turn: StoredTurn, payload: Json, place: Place) -> None:
+        turn.usage_at = place if "usage" in payload else None
         turn.error = load_error(payload["error"]) if payload.get("error") else turn.error
         turn.status = "interrupted" if payload["type"] == "turn_aborted" else "failed" if turn.error else "completed"
         turn.completed_at = number_or_none(payload.get("completed_at"))

@@ -33,6 +33,8 @@ def streamed_text(turn_id: str, item_id: str, text: str | None) -> Record:
 
 
 class Unsettled:
+    """The provisional records that no ordinary one has replaced yet."""
+
     def __init__(self) -> None:
         self._waiting: dict[str, Record] = {}
         self._texts: dict[str, tuple[str, str, list[str]]] = {}

@@ -11,12 +11,16 @@ from appserver.support import jsons
 
 
 class StoredItem(NamedTuple):
+    """Where an item is. Only legacy reasoning takes more than one record."""
+
     type: str
     places: Sequence[Place]
 
 
 @dataclass
 class StoredTurn:
+    """What is known of a turn without reading its items."""
+
     id: str
     offset: int  # Where its first record is.
     mark: Mark  # The context before it.
@@ -28,6 +32,7 @@ class StoredTurn:
     started_at: int | None = None
     completed_at: int | None = None
     duration_ms: int | None = None
+    usage_at: Place | None = None  # Its closing record, if that says what it spent.
     items: dict[str, StoredItem] = field(default_factory=dict)
 
     def ids_of(self, kind: str) -> list[str]:
@@ -69,11 +74,11 @@ class Turns:
             yield self[position]
             position += step
 
-    def snapshot(self) -> Iterator[StoredTurn]:
+    def snapshot(self, start: int = 0) -> Iterator[StoredTurn]:
         """The turns that there are now, whatever is added or reverted later. An open one stays up to date."""
         copied = Turns()
         copied._packed, copied._open = list(self._packed), dict(self._open)
-        return copied.walk()
+        return copied.walk(start)
 
     def position(self, turn_id: str) -> int | None:
         return self._positions.get(turn_id)

@@ -15,6 +15,8 @@ FORMAT = 1
 
 @dataclass
 class Header:
+    """What a thread is, where it came from, and the instructions and tools that it began with."""
+
     id: str
     created_ms: int
     session_id: str

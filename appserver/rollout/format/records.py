@@ -10,14 +10,21 @@ import orjson
 from appserver.support.jsons import Json, dumps, loads
 
 Span = tuple[int, int]  # Offset and size.
-# Where a record is: a span of the storage or, for one that recovery supplied, right here as its payload.
+# Where a record is: a span of the log or, for one that recovery supplied, right here as its payload.
 Place = Sequence[int] | Json
 
 # What a record of the wrong shape raises as it is read. It then costs that record alone.
 MALFORMED = (KeyError, TypeError, AttributeError, ValueError, IndexError, OverflowError)
 
 
+def is_own_fault(error: Exception) -> bool:
+    """Whether it speaks of one of our own objects. A record is plain JSON, so no damage to one could cause that."""
+    return isinstance(error, AttributeError) and not isinstance(error.obj, dict | list | str | int | float | None)
+
+
 class Record(NamedTuple):
+    """One line of a rollout."""
+
     type: str
     payload: Json
     settles: str | None = None  # The key of the provisional record that this one stands in for.

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import cast
 
-from appserver.protocol.turns import TokenCounts, TurnError
-from appserver.rollout.format.casing import camel, snake, snake_keys
+from appserver.protocol.turns import ModelUsage, TokenCounts, TurnError
+from appserver.rollout.format.casing import camel, camel_keys, snake, snake_keys
+from appserver.rollout.format.records import MALFORMED
+from appserver.rollout.format.shapes import conforming
 from appserver.support.jsons import Json
 
 # The reference stores a few causes that its own protocol cannot name.
@@ -37,3 +39,17 @@ def _respell(info: str | Json | None, spell: Callable[[str], str]) -> str | Json
     if isinstance(info, dict):
         return {spell(cause): {spell(key): value for key, value in detail.items()} for cause, detail in info.items()}
     return info and spell(info)
+
+
+def store_usage(usage: list[ModelUsage]) -> list[Json]:
+    """Counts of nothing are left out, as most are."""
+    return [{snake(key): value for key, value in row.items() if value != 0 or key == "costUsd"} for row in usage]
+
+
+def load_usage(stored: object) -> list[ModelUsage]:
+    """Empty if it is damaged."""
+    zeros = {**load_counts({}), "requests": 0}
+    try:
+        return [conforming(ModelUsage, cast(ModelUsage, zeros | camel_keys(row))) for row in cast(list[Json], stored)]
+    except MALFORMED:
+        return []

@@ -16,7 +16,7 @@ CHUNK = 64 << 10
 
 def plain_copy(file: RolloutFile) -> IO[bytes]:
     """A file without a name, for reading."""
-    _decompress(file, plain := tempfile.TemporaryFile())  # noqa: SIM115  It lives as long as its storage.
+    _decompress(file, plain := tempfile.TemporaryFile())  # noqa: SIM115  It lives as long as its log.
     return plain
 
 

@@ -9,14 +9,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-_UUID = "[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}"
-_NAME = re.compile(rf"rollout-([0-9-]{{10}}T[0-9-]{{8}})-({_UUID})(?:_({_UUID}))?\.jsonl(?:\.zst)?")
+from appserver.support.clock import UUID
+
+_NAME = re.compile(rf"rollout-([0-9-]{{10}}T[0-9-]{{8}})-({UUID})(?:_({UUID}))?\.jsonl(?:\.zst)?")
 
 SESSIONS = "sessions"
 ARCHIVED = "archived_sessions"
 
 
 class RolloutFile(NamedTuple):
+    """A rollout's path, and what its name says."""
+
     path: str
     stamp: str  # Local time.
     thread_id: str
@@ -45,10 +48,6 @@ class RolloutFile(NamedTuple):
     def moved(self, home: Path, archived: bool) -> Path:
         folder = home / ARCHIVED if archived else home / SESSIONS / self.stamp[:10].replace("-", "/")
         return folder / os.path.basename(self.path)
-
-
-def is_thread_id(text: str) -> bool:
-    return re.fullmatch(_UUID, text) is not None
 
 
 def new_path(home: Path, thread_id: str, created_ms: int) -> Path:
@@ -89,3 +88,12 @@ def names_in(folder: str) -> list[str]:
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
         return os.listdir(folder)
     return []
+
+
+def file_stamp(path: str) -> str:
+    """It changes whenever the file does."""
+    try:
+        stat = os.stat(path)
+    except OSError:
+        return "gone"
+    return f"{stat.st_size} {stat.st_mtime_ns}"

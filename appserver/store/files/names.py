@@ -3,14 +3,13 @@
 import contextlib
 from pathlib import Path
 
-from appserver.protocol.threads import WireThread
 from appserver.support.clock import iso, now_ms
 from appserver.support.files import append_line, locked, replacing
 from appserver.support.jsons import dumps, loads
 
 
 class Names:
-    """The last line for an id wins."""
+    """The name of each thread that has one. The last line for an id wins."""
 
     def __init__(self, home: Path) -> None:
         self._path = home / "session_index.jsonl"
@@ -35,11 +34,6 @@ class Names:
             with locked(self._lock), replacing(self._path) as file:
                 lines = self._path.read_bytes().splitlines(keepends=True)
                 file.writelines(line for line in lines if (_entry(line) or ("",))[0] != thread_id)
-
-
-def give_name(thread: WireThread, names: dict[str, str]) -> None:
-    """A name in the shared file is newer than any in the rollout."""
-    thread["name"] = names.get(thread["id"], thread["name"])
 
 
 def _entry(line: bytes) -> tuple[str, str] | None:

@@ -1,4 +1,4 @@
-"""The threads stored in one home. Every method blocks, and is meant for a worker thread."""
+"""The store of one home. Each method hands its work to a worker thread."""
 
 import contextlib
 import os
@@ -7,136 +7,207 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import anyio.lowlevel
+
 from appserver.protocol.errors import RpcError
 from appserver.rollout.format.header import Header
 from appserver.rollout.rollout import Rollout
-from appserver.store.files.checkpoints import AT_UNLOAD, Checkpoint
+from appserver.rollout.summary import Summary, summarize
+from appserver.store.files.checkpoints import Checkpoint
+from appserver.store.files.file_rollout import FileRollout
 from appserver.store.files.layout import RolloutFile, current_files, displaced, find_files, new_path
-from appserver.store.files.locks import WriterLock
+from appserver.store.files.locks import WriterLock, writing_since
+from appserver.store.files.log import FileLog, open_to_append
 from appserver.store.files.names import Names
-from appserver.store.files.storage import FileStorage, MemoryStorage, open_to_append
-from appserver.store.files.stored_rollout import StoredRollout
+from appserver.store.query import Query
+from appserver.store.store import Archived, NotStored
 from appserver.support.files import make_folder, replacing, sync_folder
+from appserver.support.log import log
+from appserver.support.tasks import in_worker
 
 if TYPE_CHECKING:
-    from appserver.store.files.index import Index
+    from appserver.store.files.caches import Caches
+
+SUMMARIES_AT_ONCE = 32
 
 
-def no_rollout(thread_id: str) -> RpcError:
-    return RpcError(f"no rollout found for thread id {thread_id}")
+class FileStore:
+    """Threads as rollout files, laid out, locked and named as the reference does, so that a home can be shared."""
 
-
-class Store:
     def __init__(self, home: Path) -> None:
-        self.home = home
-        self.names = Names(home)
+        self._home = home
+        self._names = Names(home)
+        self._writing: dict[str, Rollout] = {}
+        self._closed: list[Rollout] = []  # Until `tidy` has taken what is known of them.
+
+    async def create(self, header: Header, lines: Iterable[bytes] | None = None) -> Rollout:
+        return self._adopt(*await in_worker(self._create, header, lines))
+
+    async def open(self, thread_id: str) -> Rollout:
+        return self._adopt(*await in_worker(self._open, thread_id))
+
+    async def view(self, thread_id: str) -> Rollout:
+        with contextlib.suppress(FileNotFoundError):  # Another process has just archived it, or the reverse.
+            return await in_worker(self._view, thread_id)
+        return await in_worker(self._view, thread_id)
+
+    async def name(self, thread_id: str) -> str | None:
+        return (await in_worker(self._names.all)).get(thread_id)
+
+    async def id_at(self, path: str) -> str:
+        if not (file := RolloutFile.at(path)) or not os.path.exists(path):
+            raise RpcError(f"no rollout found at {path}")
+        current = await in_worker(self._find, file.thread_id)
+        if not os.path.samefile(current.path, file.path):
+            raise RpcError(f"{file.path} is a stale path of thread {file.thread_id}, which is now in {current.path}")
+        return file.thread_id
+
+    async def select(self, query: Query) -> list[Summary]:
+        live = []
+        for count, rollout in enumerate([rollout for rollout in self._writing.values() if rollout.stored], 1):
+            live.append(summarize(rollout))
+            if count % SUMMARIES_AT_ONCE == 0:
+                await anyio.lowlevel.checkpoint()
+        return await in_worker(lambda: self._caches.select(query, live, self._names.all()))
+
+    async def descendants(self, thread_id: str) -> list[str]:
+        return await in_worker(lambda: self._caches.index.descendants(thread_id))
+
+    async def rename(self, thread_id: str, name: str) -> None:
+        if not ((rollout := self._writing.get(thread_id)) and rollout.stored):
+            await in_worker(self._find, thread_id)
+        await in_worker(self._names.set, thread_id, name)
+
+    async def set_archived(self, thread_id: str, archived: bool) -> None:
+        await in_worker(self._set_archived, thread_id, archived)
+
+    async def check_deletable(self, thread_id: str) -> None:
+        def is_needed() -> bool:
+            own = {file.rollout_id for file in self._files(thread_id)}
+            return self._caches.index.needed_by_others(thread_id, own)
+
+        if await in_worker(is_needed):
+            raise RpcError(f"cannot delete thread {thread_id}: forked history still references it")
+
+    async def delete(self, thread_id: str) -> None:
+        await in_worker(self._delete, thread_id)
+
+    async def check(self) -> None:
+        nearest = next(folder for folder in (self._home, *self._home.parents) if folder.exists())
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            raise OSError(f"{nearest} is not a folder that can be written")
+
+    async def tidy(self) -> None:
+        closed, self._closed = self._closed, []
+        try:
+            if closed:
+                await in_worker(lambda: self._caches.learn(closed))
+        except Exception:  # No cache is worth a failure.
+            log("error", "the caches could not be brought up to date", exc_info=True)
 
     @cached_property
-    def index(self) -> "Index":
-        from appserver.store.files.index import Index
+    def _caches(self) -> "Caches":
+        from appserver.store.files.caches import Caches
 
-        return Index(self.home)
+        return Caches(self._home)
 
-    def find(self, thread_id: str) -> RolloutFile | None:
-        return current_files(find_files(self.home, thread_id)).get(thread_id)
-
-    def find_active(self, thread_id: str) -> RolloutFile:
-        if not (file := self.find(thread_id)):
-            raise no_rollout(thread_id)
-        if file.archived:
-            raise RpcError(f"session {thread_id} is archived. Call `thread/unarchive` to unarchive it first.")
-        return file
-
-    def read(self, file: RolloutFile) -> StoredRollout:
-        """A view to read and not change. The last few are kept, as a client pages through one thread."""
-        stat = os.stat(file.path)
-        view = _view(self.home, file, (stat.st_ino, stat.st_size, stat.st_mtime_ns))
-        if view.missing_base:  # That may come back while this file stays as it is.
-            _view.cache_clear()
-        return view
-
-    def open(self, thread_id: str) -> tuple[StoredRollout, WriterLock]:
-        self.find_active(thread_id)
-        lock = WriterLock(self.home, thread_id)
-        try:
-            return StoredRollout(self.home, self.find_active(thread_id), writable=True), lock
-        except BaseException:
+    def _adopt(self, rollout: Rollout, lock: WriterLock) -> Rollout:
+        def release() -> None:
             lock.release()
-            raise
+            del self._writing[rollout.header.id]
+            if rollout.stored:
+                self._closed.append(rollout)
 
-    def create(
-        self, header: Header, ephemeral: bool, lines: Iterable[bytes] | None
-    ) -> tuple[Rollout, WriterLock | None]:
-        """A new thread: a copy of `lines`, or empty and as yet without a file."""
-        if ephemeral:
-            rollout = Rollout(header, MemoryStorage(b"".join(lines or ())))
-            lock = None
-        else:
-            path = new_path(self.home, header.id, header.created_ms)
-            lock = WriterLock(self.home, header.id)
-            try:
-                if lines:
-                    with replacing(path) as file:
-                        file.writelines(lines)
-                rollout = Rollout(header, FileStorage(path, open_to_append(path) if lines else None))
-            except BaseException:
-                lock.release()
-                raise
-        rollout.recover()
+        assert isinstance(rollout.log, FileLog)
+        rollout.log.on_close = release
+        self._writing[rollout.header.id] = rollout
+        return rollout
+
+    def _create(self, header: Header, lines: Iterable[bytes] | None) -> tuple[Rollout, WriterLock]:
+        path = new_path(self._home, header.id, header.created_ms)
+        with contextlib.ExitStack() as on_failure:
+            lock = on_failure.enter_context(WriterLock(self._home, header.id))
+            if lines:
+                with replacing(path) as file:
+                    file.writelines(lines)
+            rollout = Rollout(header, FileLog(path, open_to_append(path) if lines else None))
+            rollout.recover()
+            lock.note_start(rollout.log.size)
+            on_failure.pop_all()
         return rollout, lock
 
-    def cache(self, unloaded: list[Rollout]) -> None:
-        """Keep what is known of these, so that the next list or resume need not read them again."""
-        current = list(filter(_is_its_file, unloaded))
-        for rollout in current:
-            (checkpoint := Checkpoint(self.home, rollout.header.id)).save(rollout, AT_UNLOAD)
-            if not _is_its_file(rollout):  # It may have been deleted just now.
-                checkpoint.remove()
-        if current:
-            self.index.learn(current)
+    def _open(self, thread_id: str) -> tuple[Rollout, WriterLock]:
+        self._find_active(thread_id)
+        with contextlib.ExitStack() as on_failure:
+            lock = on_failure.enter_context(WriterLock(self._home, thread_id))
+            rollout = FileRollout(self._home, self._find_active(thread_id), writable=True)
+            rollout.name = self._names.all().get(thread_id)
+            lock.note_start(rollout.log.size)
+            on_failure.pop_all()
+        return rollout, lock
 
-    def set_archived(self, thread_id: str, archived: bool) -> None:
-        with WriterLock(self.home, thread_id):
-            for file in self._files(thread_id):
-                target = file.moved(self.home, archived)
-                if file.archived != archived:
-                    make_folder(target.parent)
-                    if target.exists():
-                        os.rename(target, displaced(target))
-                    os.rename(file.path, target)
-                    sync_folder(target.parent)
-                    sync_folder(Path(file.path).parent)
+    def _view(self, thread_id: str) -> Rollout:
+        file = self._find(thread_id)
+        stat = os.stat(file.path)
+        view = _recent_view(self._home, file, (stat.st_ino, stat.st_size, stat.st_mtime_ns))
+        if view.missing_base:  # That may come back while this file stays as it is.
+            _recent_view.cache_clear()
+        view.name = self._names.all().get(thread_id)
+        turns = view.fold.history.turns
+        unended = turns[-1] if turns and turns[-1].status == "inProgress" else None
+        since = writing_since(self._home, thread_id) if unended else None
+        view.running = unended.id if unended and since is not None and unended.offset >= since else None
+        return view
 
-    def check_deletable(self, thread_id: str) -> None:
-        from appserver.store.files.tables import Scan
+    def _set_archived(self, thread_id: str, archived: bool) -> None:
+        if self._find(thread_id).archived == archived:
+            raise NotStored(thread_id)
+        with WriterLock(self._home, thread_id):
+            files = [file for file in self._files(thread_id) if file.archived != archived]
+            _move_all({Path(file.path): file.moved(self._home, archived) for file in files})
 
-        own = {file.rollout_id for file in self._files(thread_id)}
-        for archived in (False, True):
-            if self.index.scan(Scan(archived), [thread_id], lambda rest: any(own & set(s.base_ids) for s in rest)):
-                raise RpcError(f"cannot delete thread {thread_id}: forked history still references it")
+    def _delete(self, thread_id: str) -> None:
+        self._find(thread_id)
+        with WriterLock(self._home, thread_id):
+            paths = [Path(file.path) for file in self._files(thread_id)]
+            _move_all(doomed := {path: path.with_name(f".{path.name}.tmp") for path in paths})
+            for path in doomed.values():
+                path.unlink()
+        _recent_view.cache_clear()
+        Checkpoint(self._home, thread_id).remove()
+        for forget in (self._names.remove, self._caches.forget):
+            with contextlib.suppress(OSError):  # The thread is gone, so it is too late to refuse.
+                forget(thread_id)
 
-    def delete(self, thread_id: str) -> None:
-        with WriterLock(self.home, thread_id):
-            for file in self._files(thread_id):
-                os.unlink(file.path)
-                sync_folder(Path(file.path).parent)
-        Checkpoint(self.home, thread_id).remove()
-        self.names.remove(thread_id)
-        _view.cache_clear()
-        self.index.refresh()  # The index holds its first prompt, which must go too.
+    def _find(self, thread_id: str) -> RolloutFile:
+        if not (file := current_files(find_files(self._home, thread_id)).get(thread_id)):
+            raise NotStored(thread_id)
+        return file
+
+    def _find_active(self, thread_id: str) -> RolloutFile:
+        if (file := self._find(thread_id)).archived:
+            raise Archived(thread_id)
+        return file
 
     def _files(self, thread_id: str) -> list[RolloutFile]:
-        return [file for file in find_files(self.home, thread_id) if file.thread_id == thread_id]
+        return [file for file in find_files(self._home, thread_id) if file.thread_id == thread_id]
 
 
-def _is_its_file(rollout: Rollout) -> bool:
-    """Whether the file holds all that was folded, and nothing else."""
-    with contextlib.suppress(OSError):
-        if rollout.storage.path and rollout.folded and not rollout.header.history_base:
-            return rollout.storage.path.stat().st_size == rollout.storage.size
-    return False
+def _move_all(targets: dict[Path, Path]) -> None:
+    """Durably, or not at all."""
+    with contextlib.ExitStack() as on_failure:
+        for source, target in targets.items():
+            make_folder(target.parent)
+            if target.exists():
+                os.rename(target, displaced(target))
+            os.rename(source, target)
+            on_failure.callback(os.rename, target, source)
+            for folder in {target.parent, source.parent}:
+                sync_folder(folder)
+        on_failure.pop_all()
 
 
 @lru_cache(4)
-def _view(home: Path, file: RolloutFile, signature: object) -> StoredRollout:
-    return StoredRollout(home, file)
+def _recent_view(home: Path, file: RolloutFile, signature: object) -> FileRollout:
+    """The last few are kept, as a client pages through one thread."""
+    return FileRollout(home, file)

@@ -11,6 +11,8 @@ MAX_BYTES = 8 << 20
 
 
 class Sent(NamedTuple):
+    """A notification or request, as it went out."""
+
     method: str
     message: bytes
     request_id: int | None = None
@@ -21,7 +23,7 @@ class Sent(NamedTuple):
 
 
 class ReplayBuffer:
-    """Past any bound the oldest events go, of whatever kind."""
+    """One turn's events. Past any bound the oldest events go, of whatever kind."""
 
     def __init__(self) -> None:
         self.events: deque[Sent | Deltas] = deque()

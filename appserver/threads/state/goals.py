@@ -1,27 +1,22 @@
-"""A thread's goal: changing it, charging it, and starting turns for it."""
+"""A thread's goal: changing it, and charging it for turns."""
 
-import contextlib
-from typing import TYPE_CHECKING
-
-from appserver.protocol import turns as wire
+from appserver.config.schema.values import ConfigValues
 from appserver.protocol.errors import RpcError
 from appserver.protocol.goals import Goal, GoalSetParams
 from appserver.protocol.responses import message
+from appserver.protocol.turns import WireTurn
 from appserver.providers.events import Usage
 from appserver.rollout.format.records import Record
 from appserver.support.clock import now_ms
 from appserver.threads.state import prompts
 from appserver.threads.state.inputs import Input
-
-if TYPE_CHECKING:
-    from appserver.threads.thread import Thread
-    from appserver.threads.turn.turn import Turn
+from appserver.threads.state.state import ThreadState
 
 MAX_OBJECTIVE = 4000
 MAX_EMPTY_TURNS = 3
 
 
-def changed(current: Goal | None, params: GoalSetParams) -> Goal:
+def changed(current: Goal | None, params: GoalSetParams, values: ConfigValues) -> Goal:
     """What is not given stays as it is."""
     now = now_ms() // 1000
     if params.objective is None and not current:
@@ -46,8 +41,8 @@ def changed(current: Goal | None, params: GoalSetParams) -> Goal:
     )
     goal["objective"] = (params.objective or goal["objective"]).strip()
     goal["status"] = params.status or goal["status"]
-    if "token_budget" in params.model_fields_set:
-        goal["tokenBudget"] = params.token_budget
+    if "token_budget" in params.model_fields_set or not current:
+        goal["tokenBudget"] = values.goal_budget(params.token_budget)
     return _checked(goal)
 
 
@@ -60,73 +55,66 @@ def reminder(goal: Goal) -> Input:
 
 
 class Goals:
-    def __init__(self, thread: "Thread") -> None:
+    """Keeps the accounts of a loaded thread's goal, and says whether it wants another turn."""
+
+    def __init__(self, state: ThreadState) -> None:
         self.held = False  # By an interrupt, until the next turn, resume or change of goal.
-        self._thread = thread
+        self._state = state
         self._charged: str | None = None  # The last turn that worked while the goal was active.
         self._paid_up = False  # That turn has ended the goal, and is charged no more tokens.
         self._empty_turns = 0
 
     @property
     def available(self) -> bool:
-        return self._thread.path is not None and self._thread.config.values.feature("goals")
+        return not self._state.rollout.ephemeral and self._state.config.values.feature("goals")
 
     @property
     def current(self) -> Goal | None:
-        return self._thread.rollout.fold.goal
+        return self._state.rollout.fold.goal
 
     @property
     def goes_on(self) -> bool:
         active = self.current is not None and self.current["status"] == "active"
-        return active and self.available and self._thread.settings.mode != "plan" and not self._thread.closing
+        return active and self.available and self._state.settings.mode != "plan" and not self._state.closing
 
     def change(self, params: GoalSetParams, fresh: bool = False) -> Goal:
-        if self.goes_on and self._thread.turn:
-            self._charge(self._thread.turn)
-        return self._store(changed(None if fresh else self.current, params))
+        """For the model, during its turn."""
+        if self.goes_on and (turn_id := self._state.rollout.running):
+            self._charge(turn_id)
+        return self._store(changed(None if fresh else self.current, params, self._state.config.values))
 
-    def spend(self, turn: "Turn", usage: Usage) -> None:
-        """The turn that passes the budget is charged to its end, and one that ends the goal up to that response."""
+    def spend(self, turn_id: str, usage: Usage) -> bool:
+        """True if this has used up the budget.
+
+        The turn that passes the budget is charged to its end, and one that ends the goal up to that response.
+        """
         if self.goes_on:
-            self._charge(turn)
-        if (goal := self.current) and self._charged == turn.id and goal["status"] != "paused" and not self._paid_up:
-            spent = max(0, usage.input - usage.cached) + usage.output
-            after = self._store(_checked({**goal, "tokensUsed": goal["tokensUsed"] + spent}))
-            if (goal["status"], after["status"]) == ("active", "budgetLimited"):
-                turn.brief([prompts.GOAL_SPENT])
-            self._paid_up = goal["status"] not in ("active", "budgetLimited")
+            self._charge(turn_id)
+        if not (goal := self.current) or self._charged != turn_id or goal["status"] == "paused" or self._paid_up:
+            return False
+        spent = max(0, usage.input - usage.cached) + usage.output
+        after = self._store(_checked({**goal, "tokensUsed": goal["tokensUsed"] + spent}))
+        self._paid_up = goal["status"] not in ("active", "budgetLimited")
+        return (goal["status"], after["status"]) == ("active", "budgetLimited")
 
-    def conclude(self, turn: "Turn", ended: wire.WireTurn) -> None:
-        if not self.current or turn.kind != "regular" or not (self.goes_on or self._charged == turn.id):
+    def conclude(self, ended: WireTurn, worked: bool) -> None:
+        if not self.current or not (self.goes_on or self._charged == ended["id"]):
             return
         goal = self.current.copy()
         goal["timeUsedSeconds"] += round((ended["durationMs"] or 0) / 1000)
-        self._empty_turns = 0 if turn.worked or ended["status"] != "completed" else self._empty_turns + 1
+        self._empty_turns = 0 if worked or ended["status"] != "completed" else self._empty_turns + 1
         if goal["status"] == "active" and (ended["error"] or self._empty_turns >= MAX_EMPTY_TURNS):
             quota = ended["error"] and ended["error"]["codexErrorInfo"] == "usageLimitExceeded"
             goal["status"] = "usageLimited" if quota else "blocked"
             self._empty_turns = 0
         self._store(_checked(goal))
 
-    def pursue(self) -> None:
-        """Start a turn soon, if the goal is active and no request for this thread has started one by then."""
-
-        async def proceed() -> None:
-            async with self._thread.manager.order(self._thread.id):
-                if self.current and self.goes_on and not (self.held or self._thread.turn):
-                    with contextlib.suppress(RpcError):  # There is no room to store it.
-                        await self._thread.submit(reminder(self.current))
-
-        if self.goes_on:
-            self._thread.tasks.start_soon(proceed)
-
-    def _charge(self, turn: "Turn") -> None:
-        self._charged, self._paid_up = turn.id, False
+    def _charge(self, turn_id: str) -> None:
+        self._charged, self._paid_up = turn_id, False
 
     def _store(self, goal: Goal) -> Goal:
-        thread = self._thread
-        thread.rollout.append(goal_record(goal))
-        thread.broadcast("thread/goal/updated", turnId=thread.turn and thread.turn.id, goal=goal)
+        self._state.rollout.append(goal_record(goal))
+        self._state.broadcast("thread/goal/updated", turnId=self._state.rollout.running, goal=goal)
         return goal
 
 

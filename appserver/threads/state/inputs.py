@@ -1,33 +1,31 @@
 """What a client sends, as an item to show and as context for the model."""
 
 import os
-import re
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
+from appserver.config.skill_prompts import named_skills, skill_text
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.protocol.items import FunctionCallOutput, UserInput, UserMessage, prompt_text
 from appserver.protocol.responses import fault_in_given, message, text_of
 from appserver.protocol.turns import AdditionalContext, ToolOutput
 from appserver.support.clock import new_id
-from appserver.support.files import read_text
-from appserver.support.images import data_url
+from appserver.support.images import data_url, image_part
 from appserver.support.jsons import Json, without_nulls
+from appserver.support.tasks import in_worker
 from appserver.support.text import cut_middle, fingerprint
+from appserver.threads.state.state import ThreadState
 from appserver.tools.budget import fitted, output_budget
-
-if TYPE_CHECKING:
-    from appserver.threads.thread import Thread
 
 MAX_CHARS = 1 << 20
 MAX_ADDITIONAL = 4000
-MAX_SKILL = 256 << 10
 ADDITIONAL = "+"  # Starts the name of an entry among the fingerprints of a briefing.
 
 
 @dataclass
 class Input:
+    """Something for a turn to take in: a prompt, a tool's output, or items that are only for the context."""
+
     context: list[Json]
     item: UserMessage | FunctionCallOutput | None = None
     told: dict[str, str] = field(default_factory=dict)  # Fingerprints of the additional context in it.
@@ -38,23 +36,38 @@ class Input:
 
 
 def user_message(content: list[UserInput], client_id: str | None = None) -> UserMessage:
+    check_prompt(content)
+    return {"type": "userMessage", "id": new_id(), "clientId": client_id, "content": content}
+
+
+def check_prompt(content: list[UserInput]) -> None:
     _check_size(sum(len(part["text"]) for part in content if part["type"] == "text"))
     for part in content:
         if part["type"] == "text":
             part.setdefault("text_elements", [])
-    return {"type": "userMessage", "id": new_id(), "clientId": client_id, "content": content}
+        # A provider would refuse any other address, on this turn and on every later one.
+        elif part["type"] == "image" and not part["url"].startswith(("data:image/", "https://", "http://")):
+            raise RpcError("Invalid request: an image's `url` must be a data:image or http(s) URL")
 
 
-def prompt(thread: "Thread", content: list[UserInput], client_id: str | None = None) -> Input:
+async def prompt(state: ThreadState, cwd: str, content: list[UserInput], client_id: str | None = None) -> Input:
+    """Images and skills are read by a worker. Plain text does not wait at all."""
     if not content:
         return Input([])
     item = user_message(content, client_id)
-    parts = [_part(part, thread.settings.cwd) for part in content if part["type"] != "skill"]
-    said = [{"type": "message", "role": "user", "content": parts}] if parts else []
-    return Input([*said, *(_skill(name, path) for path, name in _skills(thread, content).items())], item)
+    await state.refresh_skills()
+    skills = _skills(state, content)
+
+    def context() -> list[Json]:
+        parts = [_part(part, cwd) for part in content if part["type"] != "skill"]
+        said = [{"type": "message", "role": "user", "content": parts}] if parts else []
+        return [*said, *(message("user", skill_text(name, path)) for path, name in skills.items())]
+
+    plain = not skills and all(part["type"] == "text" for part in content)
+    return Input(context() if plain else await in_worker(context), item)
 
 
-def tool_output(thread: "Thread", given: ToolOutput) -> Input:
+def tool_output(state: ThreadState, given: ToolOutput) -> Input:
     fields = {"name": given["name"], "namespace": given.get("namespace"), "output": given["output"]}
     stored = {"type": "function_call_output", **without_nulls(fields)}
     if not given["name"].strip():
@@ -62,17 +75,13 @@ def tool_output(thread: "Thread", given: ToolOutput) -> Input:
     if fault := fault_in_given(stored):
         raise RpcError(f"invalid `toolOutput`: {fault}")
     _check_size(len(text := text_of(output := stored["output"])))
-    if len(text.encode()) > output_budget(thread).size:
-        stored["output"] = fitted(thread, [{"text": text}] if isinstance(output, str) else output)
+    if len(text.encode()) > output_budget(state).size:
+        stored["output"] = fitted(state, [{"text": text}] if isinstance(output, str) else output)
     return Input([stored], cast(FunctionCallOutput, {"type": "functionCallOutput", "id": new_id(), **fields}))
 
 
-def with_additional(given: Input, thread: "Thread", entries: dict[str, AdditionalContext] | None) -> Input:
-    """Put ahead of the input each entry that the input before it did not have, or had otherwise."""
-    before = thread.rollout.fold.context.briefing
-    if thread.turn:
-        for waiting in thread.turn.inbox.waiting:
-            before = before | waiting.given.told
+def with_additional(given: Input, before: dict[str, str], entries: dict[str, AdditionalContext] | None) -> Input:
+    """Put ahead of the input each entry that the model has not been told `before`, or was told otherwise."""
     now, ahead = {name: "" for name in before if name.startswith(ADDITIONAL)}, []
     for key, entry in sorted((entries or {}).items()):
         role, tag = ("developer", key) if entry["kind"] == "application" else ("user", f"external_{key}")
@@ -95,10 +104,9 @@ def _part(part: UserInput, cwd: str) -> Json:
     if part["type"] == "text":
         return {"type": "input_text", "text": part["text"]}
     if part["type"] == "image":
-        # A provider would refuse any other address, on this turn and on every later one.
-        if not part["url"].startswith(("data:image/", "https://", "http://")):
-            raise RpcError("Invalid request: an image's `url` must be a data:image or http(s) URL")
-        return without_nulls({"type": "input_image", "image_url": part["url"], "detail": part.get("detail")})
+        image = {"type": "input_image", "image_url": part["url"]}
+        image = image_part(part["url"]) if part["url"].startswith("data:") else image
+        return without_nulls(image | {"detail": part.get("detail")}) if "image_url" in image else image
     if part["type"] != "localImage":
         return {"type": "input_text", "text": f"[{part['name']}]({part['path']})"}
     try:
@@ -108,17 +116,6 @@ def _part(part: UserInput, cwd: str) -> Json:
     return without_nulls({"type": "input_image", "image_url": url, "detail": part.get("detail")})
 
 
-def _skills(thread: "Thread", content: list[UserInput]) -> dict[str, str]:
-    words = set(re.findall(r"\$([\w:-]+)", prompt_text(content))) if thread.skills else set()
-    named = {skill["path"]: skill["name"] for skill in thread.skills if skill["name"] in words}
+def _skills(state: ThreadState, content: list[UserInput]) -> dict[str, str]:
+    named = {skill["path"]: skill["name"] for skill in named_skills(state.skills, prompt_text(content))}
     return named | {part["path"]: part["name"] for part in content if part["type"] == "skill"}
-
-
-def _skill(name: str, path: str) -> Json:
-    try:
-        if not os.path.isfile(path) or os.path.getsize(path) > MAX_SKILL:
-            raise OSError(f"it is not a file of at most {MAX_SKILL >> 10} KiB")
-        body = read_text(Path(path))
-    except OSError as error:
-        body = f"(This skill could not be read: {error})"
-    return message("user", f"<skill>\n<name>{name}</name>\n<path>{path}</path>\n{body}\n</skill>")

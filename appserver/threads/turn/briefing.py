@@ -3,31 +3,28 @@
 import os
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from appserver.config.agents_md import home_instructions
 from appserver.config.settings import Settings
+from appserver.config.skill_prompts import skill_listing
 from appserver.protocol.responses import message
 from appserver.rollout.format.records import Record, response_item
 from appserver.support.jsons import Json
 from appserver.support.process import user_shell
 from appserver.support.text import fingerprint
 from appserver.threads.state import prompts
+from appserver.threads.turn.turn import Turn
 from appserver.tools.call import may_ask
-
-if TYPE_CHECKING:
-    from appserver.threads.turn.turn import Turn
-
-MAX_DESCRIPTION = 1024  # Of a skill.
+from appserver.tools.names import ESCALATING
 
 
-def news(turn: "Turn") -> list[Record]:
+def news(turn: Turn) -> list[Record]:
     """Whatever the model has not been told yet."""
-    messages, told = briefing(turn, turn.context_rollout.fold.context.briefing)
+    messages, told = briefing(turn, turn.context.fold.context.briefing)
     return [*map(response_item, messages), Record("appserver_briefing", told)] if told else []
 
 
-def briefing(turn: "Turn", told: dict[str, str] | None = None) -> tuple[list[Json], dict[str, str]]:
+def briefing(turn: Turn, told: dict[str, str] | None = None) -> tuple[list[Json], dict[str, str]]:
     """Messages and their fingerprints. Without `told`, they are for a context that starts afresh."""
     parts: dict[str, list[str]] = {"developer": [], "user": []}
     fingerprints = {}
@@ -38,30 +35,32 @@ def briefing(turn: "Turn", told: dict[str, str] | None = None) -> tuple[list[Jso
     return [message(role, *texts) for role, texts in parts.items() if texts], fingerprints
 
 
-def _sections(turn: "Turn", told: dict[str, str] | None) -> Iterator[tuple[str, str, str | None]]:
+def _sections(turn: Turn, told: dict[str, str] | None) -> Iterator[tuple[str, str, str | None]]:
     """Each one's key, role and text."""
-    thread = turn.thread
+    state = turn.state
     settings = turn.settings
     values = turn.config.values
-    fold, known = thread.rollout.fold, told or {}
+    fold, known = state.rollout.fold, told or {}
     yield "opening", "developer", fold.opening_instructions
     yield "later", "developer", fold.later_instructions
-    if thread.skills:
-        listing = "".join(f"- {s['name']}: {s['description'][:MAX_DESCRIPTION]} ({s['path']})\n" for s in thread.skills)
-        advice = "When a task fits one of these skills, read its file and follow it."
-        yield "skills", "developer", f"<skills>\n{advice}\n{listing}</skills>"
-    if values.include_permissions_instructions:
+    if state.skills:
+        listing = skill_listing(turn.config, state.skills, turn.provider.abilities(settings.model).window)
+        if listing.warning and listing.warning not in state.warned:
+            state.warned.add(listing.warning)
+            state.warn(listing.warning)
+        yield "skills", "developer", listing.text
+    if values.include_permissions_instructions and settings.has_environment:
         yield "permissions", "developer", f"<permissions>\n{_sandbox(settings)} {_approvals(settings)}\n</permissions>"
     usual = prompts.PLAN_MODE if settings.mode == "plan" else prompts.DEFAULT_MODE if "mode" in known else None
     if mode := settings.mode_instructions or usual:
         yield "mode", "developer", f"<collaboration_mode>{mode}</collaboration_mode>"
     if settings.personality in ("friendly", "pragmatic"):
         yield "personality", "developer", f"<personality>Keep a {settings.personality} tone.</personality>"
-    project = {} if "project" in known else thread.project_instructions
+    project = {} if "project" in known else state.project_instructions
     for key, files in (("home", home_instructions(turn.config)), ("project", project)):
         tagged = (f'<agents_md path="{path}">\n{text.strip()}\n</agents_md>' for path, text in files.items())
         yield key, "user", "\n\n".join(tagged)
-    if told is None and thread.goals.goes_on and (goal := thread.goals.current):
+    if told is None and turn.goals.goes_on and (goal := turn.goals.current):
         yield "goal", "user", prompts.GOAL.format(objective=goal["objective"])
     if values.include_environment_context:
         yield "environment", "user", _environment(settings)
@@ -69,8 +68,7 @@ def _sections(turn: "Turn", told: dict[str, str] | None) -> Iterator[tuple[str, 
 
 def _environment(settings: Settings) -> str:
     facts = {
-        "cwd": settings.cwd,
-        "shell": os.path.basename(user_shell()),
+        **({"cwd": settings.cwd, "shell": os.path.basename(user_shell())} if settings.has_environment else {}),
         "current_date": time.strftime("%Y-%m-%d"),
         "timezone": time.strftime("%Z"),
     }
@@ -90,9 +88,7 @@ def _sandbox(settings: Settings) -> str:
 
 def _approvals(settings: Settings) -> str:
     if not may_ask(settings, "sandbox_approval"):
-        return "Approvals are off: `require_escalated` and `rm -f` are refused."
+        return f"Approvals are off: `{ESCALATING}` and `rm -f` are refused."
     if settings.approval_policy == "untrusted":
         return "The user is asked before every command and edit."
-    return (
-        "If a command needs more than that, run it with `require_escalated` and a justification, and the user is asked."
-    )
+    return f"If a command needs more than that, run it with `{ESCALATING}` and a justification, and the user is asked."

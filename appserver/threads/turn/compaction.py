@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import anyio.lowlevel
 
 from appserver.protocol.items import ContextCompaction
 from appserver.protocol.responses import COMPACTIONS, REQUIRED, ContextItem, fault_in, message, text_of
-from appserver.providers.events import ModelError, Request, Usage
+from appserver.providers.events import ModelError, Request
 from appserver.rollout.format.records import Record
 from appserver.support.clock import new_id
 from appserver.support.jsons import Json, dumps
@@ -16,52 +16,74 @@ from appserver.support.text import tokens
 from appserver.threads.state import prompts
 from appserver.threads.turn import usage
 from appserver.threads.turn.briefing import briefing
+from appserver.threads.turn.request import build_request
 from appserver.threads.turn.retention import is_prompt, kept_prompts, with_briefing, without_oldest
-from appserver.threads.turn.sampling import Answer, consult
-
-if TYPE_CHECKING:
-    from appserver.threads.turn.turn import Turn
+from appserver.threads.turn.sampling import consult, count_aside
+from appserver.threads.turn.turn import Turn
 
 LOCAL_PROMPT_TOKENS = 20_000
 REMOTE_PROMPT_TOKENS = 64_000
 LEAST_PROMPT_TOKENS = 300
 REMOTE_RETRIES = 2
+CRAMPED = 0.8  # Of the window. A compaction that leaves more is not repeated until the context has grown.
 TOO_LONG = "This output was dropped, as it did not fit in the context."
 
 Trigger = Literal["manual", "auto"]
 
 
-async def compact(turn: "Turn", trigger: Trigger = "manual", overflowed: bool = False) -> None:
+class CompactionTurn(Turn):
+    """A compaction that a client asked for."""
+
+    kind = "compact"
+
+    async def work(self) -> None:
+        await compact(self)
+
+
+async def compact(turn: Turn, trigger: Trigger = "manual", overflowed: bool = False) -> None:
     """Raises ModelError. The item then stays open, because clients read its completion as success."""
+    turn.account.check()
     await _consult_hooks(turn, "PreCompact", trigger)
     item: ContextCompaction = {"type": "contextCompaction", "id": new_id()}
     turn.stage.start(item)
-    request = turn.request()
+    request = await build_request(turn)
     room = _room_for_prompts(turn, request, overflowed)
     summary = ""
     if not turn.provider.remote_compaction:
-        history, spent = await _summarise(turn, request)
+        history = await _summarise(turn, request)
         summary = text_of(history[0]["content"])
         history[:0] = kept_prompts(request.context, min(LOCAL_PROMPT_TOKENS, room), whole=False)
     else:
         history = await _compact_remotely(turn, request, min(REMOTE_PROMPT_TOKENS, room))
-        spent = Usage()
 
     messages, told = briefing(turn)
     history = with_briefing(history, messages)
     # With a `window_number`, the reference would not rewind past this record at a revert of ours.
     compacted = Record("compacted", {"message": summary, "replacement_history": history})
-    turn.context_rollout.append(compacted, Record("appserver_briefing", told))
-    held = turn.context_rollout.fold.context.used + tokens(len(request.instructions))
-    usage.count(turn, spent, last=Usage(total=held))
+    turn.context.append(compacted, Record("appserver_briefing", told))
+    held = turn.context.fold.context.used + tokens(len(request.instructions))
+    usage.count_context(turn, held)
     usage.announce_usage(turn)
     turn.stage.complete(item)
-    if turn.context_rollout is turn.thread.rollout:
-        turn.thread.restart_session("compact")
+    if turn.context is turn.state.rollout:
+        turn.state.restart_session("compact")
+        _note_if_cramped(turn, held + tokens(len(dumps(request.tools))))
     await _consult_hooks(turn, "PostCompact", trigger)
 
 
-def _room_for_prompts(turn: "Turn", request: Request, overflowed: bool) -> int:
+def _note_if_cramped(turn: Turn, held: int) -> None:
+    """`held` is all that the next request will carry."""
+    items = turn.context.fold.context.used - tokens(len(turn.instructions))
+    cramped = held >= usage.usable_window(turn) * CRAMPED or items >= usage.token_limit(turn)
+    if cramped and not turn.state.cramped:
+        turn.stage.warn(
+            f"Compaction freed little: instructions, tools and the summary alone take about {held} tokens of the "
+            "context. Shorten AGENTS.md, switch off tools or skills, or use a larger context window."
+        )
+    turn.state.cramped = cramped
+
+
+def _room_for_prompts(turn: Turn, request: Request, overflowed: bool) -> int:
     """Half of what the instructions and tools leave, or a small window would be full again at once."""
     room = usage.token_limit(turn) - tokens(len(request.instructions) + len(dumps(request.tools)))
     if overflowed:  # The window is smaller than what was refused, whatever we took it to be.
@@ -69,13 +91,13 @@ def _room_for_prompts(turn: "Turn", request: Request, overflowed: bool) -> int:
     return max(room // 2, LEAST_PROMPT_TOKENS)
 
 
-async def _consult_hooks(turn: "Turn", event: str, trigger: Trigger) -> None:
+async def _consult_hooks(turn: Turn, event: str, trigger: Trigger) -> None:
     if (await turn.hook(event, trigger=trigger)).stopped:
         turn.interrupt()
         await anyio.lowlevel.checkpoint()
 
 
-async def _summarise(turn: "Turn", request: Request) -> Answer:
+async def _summarise(turn: Turn, request: Request) -> list[Json]:
     own = turn.config.values.compact_prompt or turn.config.file_text("experimental_compact_prompt_file") or ""
     asking = ContextItem.of(message("user", own.strip() or prompts.SUMMARISE))
     context = request.context
@@ -90,10 +112,10 @@ async def _summarise(turn: "Turn", request: Request) -> Answer:
     texts = [text_of(item["content"]) for item in answer.items if item["type"] == "message"]
     if not (texts and texts[-1].strip()):
         raise ModelError("Compaction failed: the model gave an empty summary. The context is unchanged.")
-    return Answer([message("user", f"{prompts.SUMMARY_PREAMBLE}\n{texts[-1]}")], answer.usage)
+    return [message("user", f"{prompts.SUMMARY_PREAMBLE}\n{texts[-1]}")]
 
 
-async def _compact_remotely(turn: "Turn", request: Request, budget: int) -> list[Json]:
+async def _compact_remotely(turn: Turn, request: Request, budget: int) -> list[Json]:
     context = list(request.context)
     for position in reversed(range(len(context))):
         if _size(context) <= usage.usable_window(turn) or not context[position].type.endswith("call_output"):
@@ -101,7 +123,10 @@ async def _compact_remotely(turn: "Turn", request: Request, budget: int) -> list
         context[position] = ContextItem.of(context[position].decode() | {"output": TOO_LONG})
     try:
         if not turn.config.values.feature("remote_compaction_v2"):
-            return _new_history(await turn.provider.compact(replace(request, context=context)))
+            turn.account.begin_request(turn.settings.provider, turn.settings.model)
+            output, spent = await turn.provider.compacted(replace(request, context=context))
+            count_aside(turn, spent)
+            return _new_history(output)
         context.append(ContextItem.of({"type": "compaction_trigger"}))
         answer = await consult(turn, replace(request, context=context, output_schema=None), REMOTE_RETRIES)
         found = [item for item in answer.items if item["type"] in COMPACTIONS]

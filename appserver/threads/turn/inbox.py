@@ -5,135 +5,155 @@ one. The exception is a prompt that a hook has yet to let in, since that hook ma
 """
 
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import TYPE_CHECKING
 
 import anyio
 
 from appserver.hooks.runner import Verdict
 from appserver.protocol.items import prompt_text
+from appserver.protocol.responses import message
 from appserver.rollout.fold.recovery import settling, waiting, withdrawn
 from appserver.rollout.format.records import Record, response_item
 from appserver.support.clock import new_id, now_ms
 from appserver.threads.state.inputs import Input
-from appserver.threads.turn import briefing, usage
+from appserver.threads.state.state import ThreadState
+from appserver.threads.turn.stage import TurnStage
 
-if TYPE_CHECKING:
-    from appserver.threads.turn.turn import Turn
+Screen = Callable[[str], Awaitable[Verdict]]  # Shows a prompt's text to the hooks.
 
 
 class Stored(Enum):
+    """How input is stored when it is accepted."""
+
     IN_PLACE = auto()
     PROVISIONALLY = auto()
     NOT_YET = auto()
 
 
 @dataclass(eq=False)
-class Entry:
+class Accepted:
+    """One input, and the records that give it its place."""
+
     given: Input
     records: list[Record]
     stored: Stored
+    decided: anyio.Event = field(default_factory=anyio.Event)  # Its commit has succeeded, or it has left the inbox.
+
+    @property
+    def to_store_now(self) -> list[Record]:
+        if self.stored is Stored.NOT_YET:
+            return []
+        return self.records if self.stored is Stored.IN_PLACE else [waiting(self.records)]
 
 
 class Inbox:
-    def __init__(self, turn: "Turn") -> None:
-        self.waiting: deque[Entry] = deque()
+    """One turn's waiting input. The model gets none of it before it is durable."""
+
+    def __init__(self, state: ThreadState, stage: TurnStage, screen: Screen | None) -> None:
+        self.waiting: deque[Accepted] = deque()
         self.open = True
-        self.opened_in_place = False
-        self._turn = turn
-        self._rollout = turn.thread.rollout
+        self._state = state
+        self._rollout = state.rollout
+        self._stage = stage
+        self._screen = screen
 
-    def accept_first(self, given: Input | None, opening: list[Record]) -> None:
-        """Store the turn's opening and its input in one write, or raise StorageError and store neither."""
-        turn = self._turn
-        self.opened_in_place = turn.kind == "regular" and not (
-            usage.is_full(turn) or turn.thread.hooks.may_precede_prompt
-        )
-        if self.opened_in_place:
-            opening = [*opening, *briefing.news(turn)]
-        if given:
-            self._accept(given, opening, self.opened_in_place)
-        else:
-            self._rollout.append(*opening)
+    async def accept(self, given: Input, ahead: list[Record], in_place: bool = False) -> Accepted:
+        """Commit the input behind other records, or raise StorageError and keep nothing of either."""
+        # It waits from now on, so that the turn does not end without it.
+        self.waiting.append(entry := self._prepare(given, in_place))
+        try:
+            await self._rollout.commit(*ahead, *entry.to_store_now)
+        except BaseException:
+            self.waiting.remove(entry)
+            raise
+        finally:
+            entry.decided.set()
+        return entry
 
-    def accept(self, given: Input) -> Entry:
-        return self._accept(given, [], in_place=False)
+    def add(self, given: Input) -> None:
+        """For input that no client is waiting to hear of, and that the turn's own commit will do for."""
+        entry = self._prepare(given, in_place=False)
+        self._rollout.append(*entry.to_store_now)
+        entry.decided.set()
+        self.waiting.append(entry)
 
     def holds(self, client_id: str) -> bool:
         return any(entry.given.message and entry.given.message["clientId"] == client_id for entry in self.waiting)
 
-    async def admit(self) -> bool:
-        """Give the model everything that waits, and say whether any of it got past the hooks."""
-        admitted = False
-        while self.waiting:
-            verdict = await self._screen(entry := self.waiting[0])
+    async def admit(self) -> list[Input]:
+        """Give the model everything that waits, and return what got past the hooks."""
+        admitted = []
+        while await self._next_is_ready():
+            verdict = await self._verdict(entry := self.waiting[0])
             self.waiting.popleft()
             if (verdict.blocked or verdict.stopped) and entry.stored is not Stored.IN_PLACE:
                 self._withdraw(entry)
             else:
                 self._place(entry)
-                admitted = True
-            self._turn.brief(verdict.context)
+                admitted.append(entry.given)
+            self._rollout.append(*(response_item(message("developer", text)) for text in verdict.context))
             if entry.stored is Stored.NOT_YET:
-                await self._rollout.sync()
+                await self._rollout.commit()
         return admitted
 
-    def drop_prompts(self) -> None:
+    async def drop_prompts(self) -> None:
+        await self._settle()
         for entry in [entry for entry in self.waiting if entry.given.message]:
             self.waiting.remove(entry)
             self._withdraw(entry)
 
-    def close(self) -> None:
+    async def close(self) -> None:
         """The turn is over. What it accepted stays in the thread, even though the model has not seen it."""
         self.open = False
-        while self.waiting:
+        while await self._next_is_ready():
             self._give_up_on(self.waiting.popleft())
 
-    async def _screen(self, entry: Entry) -> Verdict:
-        if not (entry.given.message and self._is_screened(entry.given)):
+    async def _next_is_ready(self) -> bool:
+        """False if nothing waits."""
+        await self._settle()
+        return bool(self.waiting)
+
+    async def _settle(self) -> None:
+        while undecided := next((entry for entry in self.waiting if not entry.decided.is_set()), None):
+            await undecided.decided.wait()
+
+    async def _verdict(self, entry: Accepted) -> Verdict:
+        if not (entry.given.message and self._screen):
             return Verdict()
         try:
-            return await self._turn.hook("UserPromptSubmit", prompt=prompt_text(entry.given.message["content"]))
+            return await self._screen(prompt_text(entry.given.message["content"]))
         except anyio.get_cancelled_exc_class():  # A hook that was interrupted is not run again.
             self._give_up_on(self.waiting.popleft())
             raise
 
-    def _give_up_on(self, entry: Entry) -> None:
+    def _give_up_on(self, entry: Accepted) -> None:
         if entry.stored is Stored.NOT_YET:
-            self._turn.thread.warn("A message was dropped: the turn ended before its UserPromptSubmit hook did.")
+            self._state.warn("A message was dropped: the turn ended before its UserPromptSubmit hook did.")
         else:
             self._place(entry)
 
-    def _accept(self, given: Input, ahead: list[Record], in_place: bool) -> Entry:
+    def _prepare(self, given: Input, in_place: bool) -> Accepted:
         records = list(map(response_item, given.context))
         if given.told:
             records.append(Record("appserver_briefing", given.told))
         if given.item:
             given.item["startedAtMs"] = given.item["completedAtMs"] = now_ms()
-            records += self._rollout.fold.item_records(self._turn.id, given.item)
+            records += self._rollout.fold.item_records(self._stage.ids["turnId"], given.item)
         if in_place:
-            entry = Entry(given, records, Stored.IN_PLACE)
-            self._rollout.append(*ahead, *records)
-        elif self._is_screened(given) and self._turn.thread.hooks.awaited_at("UserPromptSubmit"):
-            entry = Entry(given, records, Stored.NOT_YET)
-            self._rollout.append(*ahead)
-        else:
-            entry = Entry(given, settling(new_id(), records), Stored.PROVISIONALLY)
-            self._rollout.append(*ahead, waiting(entry.records))
-        self.waiting.append(entry)
-        return entry
+            return Accepted(given, records, Stored.IN_PLACE)
+        if given.message and self._screen and self._state.hooks.awaited_at("UserPromptSubmit"):
+            return Accepted(given, records, Stored.NOT_YET)
+        return Accepted(given, settling(new_id(), records), Stored.PROVISIONALLY)
 
-    def _is_screened(self, given: Input) -> bool:
-        return given.message is not None and self._turn.kind == "regular"
-
-    def _place(self, entry: Entry) -> None:
+    def _place(self, entry: Accepted) -> None:
         if entry.stored is not Stored.IN_PLACE:
-            self._rollout.append_or_owe(*entry.records)
+            self._rollout.append_or_keep(*entry.records)
         if item := entry.given.item:
-            self._turn.stage.start(item)
-            self._turn.stage.announce_end(item)
+            self._stage.start(item)
+            self._stage.announce_end(item)
 
-    def _withdraw(self, entry: Entry) -> None:
+    def _withdraw(self, entry: Accepted) -> None:
         if entry.stored is Stored.PROVISIONALLY:
-            self._rollout.append_or_owe(*withdrawn(entry.records))
+            self._rollout.append_or_keep(*withdrawn(entry.records))

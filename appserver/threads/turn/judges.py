@@ -2,20 +2,19 @@
 
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from appserver.protocol.responses import ContextItem, message, text_of
 from appserver.providers.events import ModelError
 from appserver.rollout.format.records import Record
+from appserver.rollout.rollout import Rollout
 from appserver.support.clock import new_id, now_ms
 from appserver.support.jsons import loads, to_text
 from appserver.threads.state import prompts
+from appserver.threads.turn.request import build_request
 from appserver.threads.turn.retention import kept_prompts
 from appserver.threads.turn.sampling import consult
+from appserver.threads.turn.turn import Turn
 from appserver.tools.call import Approval, Judgement
-
-if TYPE_CHECKING:
-    from appserver.threads.turn.turn import Turn
 
 PROMPT_TOKENS = 4000
 SCHEMA = {
@@ -26,25 +25,27 @@ SCHEMA = {
 }
 
 
-async def prejudge(turn: "Turn", approval: Approval) -> Judgement | None:
+async def prejudge(turn: Turn, users: Rollout, approval: Approval) -> Judgement | None:
+    """`users` holds the user's own words. A sub-agent's rollout does not: a model wrote its prompts."""
     fields = approval.call.hook_fields()
     if approval.reason:
         fields["tool_input"] = fields["tool_input"] | {"description": approval.reason}
     verdict = await turn.hook("PermissionRequest", approval.call.id, **fields)
     if verdict.blocked or verdict.allowed:
         return Judgement(not verdict.blocked, "\n".join(reason["text"] for reason in verdict.reasons))
-    return None if turn.settings.reviewer == "user" else await _review(turn, approval)
+    automatic = turn.settings.reviewer != "user" and turn.config.values.feature("guardian_approval")
+    return await _review(turn, users, approval) if automatic else None
 
 
-async def _review(turn: "Turn", approval: Approval) -> Judgement:
+async def _review(turn: Turn, users: Rollout, approval: Approval) -> Judgement:
     told = {"reviewId": new_id(), "targetItemId": approval.call.id, "action": approval.action, "startedAtMs": now_ms()}
     turn.stage.notify("item/autoApprovalReview/started", **told, review={"status": "inProgress", "rationale": None})
     review: dict[str, str | None] = {"status": "aborted", "rationale": None}
     try:
-        judgement = await _ask_reviewer(turn, approval)
+        judgement = await _ask_reviewer(turn, users, approval)
         review = {"status": "approved" if judgement.allow else "denied", "rationale": judgement.reason}
         stored = {"turn_id": turn.id, "call_id": approval.call.id, "action": approval.action, **review}
-        turn.thread.rollout.append(Record("appserver_approval_review", stored))
+        turn.state.rollout.append(Record("appserver_approval_review", stored))
         return judgement
     finally:
         turn.stage.notify(
@@ -52,11 +53,9 @@ async def _review(turn: "Turn", approval: Approval) -> Judgement:
         )
 
 
-async def _ask_reviewer(turn: "Turn", approval: Approval) -> Judgement:
+async def _ask_reviewer(turn: Turn, users: Rollout, approval: Approval) -> Judgement:
     """Anything but an explicit allow is a denial."""
-    # A sub-agent's prompts were written by a model, so the user's words are in the thread at the root.
-    root = turn.thread.manager.loaded.get(turn.tool_state.session_id) if turn.thread.rollout.header.parent_id else None
-    context = (root.rollout if root else turn.context_rollout).context(turn.settings.provider)
+    context = await users.context(turn.settings.provider)
     evidence = {
         "user_messages": [text_of(item["content"]) for item in kept_prompts(context, PROMPT_TOKENS, whole=False)],
         "action": approval.action,
@@ -64,8 +63,9 @@ async def _ask_reviewer(turn: "Turn", approval: Approval) -> Judgement:
         "reason_for_asking": approval.reason,
     }
     question = [ContextItem.of(message("user", to_text(evidence)))]
+    instructions = "\n\n".join(filter(None, (prompts.AUTO_REVIEW, turn.config.values.review_policy)))
     request = replace(
-        turn.request(), instructions=prompts.AUTO_REVIEW, context=question, tools=(), output_schema=SCHEMA
+        await build_request(turn), instructions=instructions, context=question, tools=(), output_schema=SCHEMA
     )
     try:
         texts = [text_of(item["content"]) for item in (await consult(turn, request)).items if item["type"] == "message"]

@@ -1,72 +1,131 @@
 """The turn loop: ask the model and run its tools, until neither it nor the user has more."""
 
 import contextlib
-from typing import TYPE_CHECKING
 
+from appserver.protocol.items import prompt_text
+from appserver.protocol.responses import message
+from appserver.protocol.turns import WireTurn
 from appserver.providers.events import ModelError
+from appserver.rollout.format.records import Record, response_item
+from appserver.threads.state import prompts
 from appserver.threads.turn import briefing, usage
 from appserver.threads.turn.compaction import compact
 from appserver.threads.turn.hook_points import deliver_background, sent_back_to_work, start_session
+from appserver.threads.turn.inbox import Screen
 from appserver.threads.turn.sampling import sample
-
-if TYPE_CHECKING:
-    from appserver.threads.turn.turn import Turn
-
-
-async def converse(turn: "Turn") -> None:
-    model_is_due = await _open(turn)
-    holding_input = False
-    while model_is_due:
-        model_is_due = await step(turn)
-        model_is_due |= deliver_background(turn)
-        if not (model_is_due or turn.inbox.waiting):
-            model_is_due = await _wind_down(turn)
-        going_on = model_is_due or bool(turn.inbox.waiting)
-        if compacting := going_on and usage.is_full(turn):
-            await compact(turn, "auto")
-        # After a compaction the model gets one request to find its feet. Input is never held back twice running.
-        holding_input = compacting and model_is_due and not holding_input
-        if not holding_input:
-            model_is_due |= await turn.inbox.admit()
+from appserver.threads.turn.slips import correction
+from appserver.threads.turn.turn import Turn
 
 
-async def step(turn: "Turn") -> bool:
+class RegularTurn(Turn):
+    """A turn in the thread's own conversation. It alone can be steered, and works on the thread's goal."""
+
+    kind = "regular"
+    _briefed = False
+    _assumed_window = 0  # When the prompt was put in its place.
+    _prompts: tuple[str, ...] = ()  # The user's messages in it. A goal's turn has none.
+    _corrected = False
+    _stop_blocks = 0
+
+    async def work(self) -> None:
+        model_is_due = await self._open()
+        holding_input = False
+        while model_is_due:
+            model_is_due = await step(self)
+            model_is_due |= deliver_background(self)
+            if not (model_is_due or self.inbox.waiting):
+                model_is_due = await self._wind_down()
+            going_on = model_is_due or bool(self.inbox.waiting)
+            if compacting := going_on and usage.is_full(self):
+                await compact(self, "auto")
+            # After a compaction, send one request without the waiting input, so that the model resumes its work.
+            # Never do so twice in a row.
+            holding_input = compacting and model_is_due and not holding_input
+            if not holding_input:
+                model_is_due |= await self._admit()
+        self._notify()
+
+    def opening(self) -> list[Record] | None:
+        self._assumed_window = usage.usable_window(self)
+        self._briefed = not (usage.is_full(self) or self.state.hooks.may_precede_prompt)
+        return briefing.news(self) if self._briefed else None
+
+    async def may_ask_model(self) -> bool:
+        return await start_session(self)
+
+    def conclude(self, ended: WireTurn) -> list[Record]:
+        self.goals.conclude(ended, self.worked)
+        return [response_item(message("user", prompts.ABORTED))] if ended["status"] == "interrupted" else []
+
+    @property
+    def screen(self) -> Screen:
+        return lambda text: self.hook("UserPromptSubmit", prompt=text)
+
+    async def _open(self) -> bool:
+        """Everything up to and including the prompt. False if a hook has ended the turn."""
+        if not self._briefed:
+            await self.provider.learn(self.settings.model)
+            if usage.is_full(self):
+                await compact(self, "auto")
+            self.context.append(*briefing.news(self))
+        if not await start_session(self):
+            await self.inbox.drop_prompts()
+            return False
+        deliver_background(self)
+        if not await self._admit():
+            return False
+        await self.provider.learn(self.settings.model)
+        if usage.usable_window(self) < self._assumed_window and usage.is_full(
+            self
+        ):  # Or the server might drop history unasked.
+            await compact(self, "auto")
+        await self.servers.wait_briefly()
+        return True
+
+    async def _admit(self) -> bool:
+        admitted = await self.inbox.admit()
+        if messages := [given.message for given in admitted if given.message]:
+            self._prompts += tuple(prompt_text(item["content"]) for item in messages)
+            self.repeats.clear()
+        return bool(admitted)
+
+    def _notify(self) -> None:
+        """Start the user's `notify` program. That comes before `turn/completed`, on which a script may exit."""
+        header = self.state.rollout.header
+        if self.config.values.notify and self.worked and not header.parent_id:
+            from appserver.hooks.notify import start_notify
+
+            place = header.id, self.id, self.settings.cwd, header.originator
+            if warning := start_notify(self.config, *place, list(self._prompts), self.answer and self.answer["text"]):
+                self.stage.warn(warning)
+
+    async def _wind_down(self) -> bool:
+        """The model is done. True if it has slipped, or a hook says otherwise."""
+        if self._prompts and (note := correction(self, tried_before=self._corrected)):
+            self._corrected = True
+            self.brief([note])
+            return True
+        if await sent_back_to_work(self, self._stop_blocks):
+            self._stop_blocks += 1
+            return True
+        if usage.is_nearly_full(self) and not self.inbox.waiting:
+            with contextlib.suppress(ModelError):  # The work is done, and the next turn can try again.
+                await compact(self, "auto")
+        return False
+
+
+async def step(turn: Turn) -> bool:
     """One response and its tools, with a compaction first if the provider says that the context is full."""
-    if not await start_session(turn):
+    if not await turn.may_ask_model():
         return False
     try:
         return await sample(turn)
     except ModelError as refusal:
         if not refusal.context_full:
             raise
+        turn.account.check()
         try:
             await compact(turn, "auto", overflowed=True)
         except ModelError:
             raise refusal from None
-    return await start_session(turn) and await sample(turn)
-
-
-async def _open(turn: "Turn") -> bool:
-    """Everything up to and including the prompt. False if a hook has ended the turn."""
-    if not turn.inbox.opened_in_place:
-        if usage.is_full(turn):
-            await compact(turn, "auto")
-        turn.context_rollout.append(*briefing.news(turn))
-    if not await start_session(turn):
-        turn.inbox.drop_prompts()
-        return False
-    deliver_background(turn)
-    if not await turn.inbox.admit():
-        return False
-    await turn.thread.servers.wait_briefly()
-    return True
-
-
-async def _wind_down(turn: "Turn") -> bool:
-    """The model is done. True if a hook says otherwise."""
-    if await sent_back_to_work(turn):
-        return True
-    if usage.is_nearly_full(turn) and not turn.inbox.waiting:
-        with contextlib.suppress(ModelError):  # The work is done, and the next turn can try again.
-            await compact(turn, "auto")
-    return False
+    return await turn.may_ask_model() and await sample(turn)

@@ -4,6 +4,7 @@ from appserver.protocol.items import AgentMessage, Plan
 from appserver.protocol.responses import message, text_of
 from appserver.rollout.fold.recovery import streamed_text
 from appserver.rollout.format.records import Record, response_item
+from appserver.rollout.rollout import Rollout
 from appserver.support.jsons import Json
 from appserver.threads.turn.plan_text import Piece, PlanSplitter
 from appserver.threads.turn.stage import TurnStage
@@ -12,6 +13,8 @@ PHASES = ("commentary", "final_answer")
 
 
 class Message:
+    """One message of the model's, from its first delta until it is stored."""
+
     def __init__(self, stage: TurnStage, added: Json) -> None:
         self.item: AgentMessage = {
             "type": "agentMessage",
@@ -47,7 +50,7 @@ class Message:
             self.finish(message("assistant", "".join(self._parts)))
             return
         self._withdraw()
-        self._stage.rollout.append_or_owe(*self._unsaving())
+        self._stage.rollout.append_or_keep(*self._unsaving())
 
     def _unsaving(self) -> list[Record]:
         return [streamed_text(self._stage.ids["turnId"], self.item["id"], None)] if self._saved else []
@@ -107,9 +110,29 @@ class PlanMessage(Message):
         if "startedAtMs" in self.item:
             super()._complete(done)
         else:
-            self._stage.rollout.append_or_owe(response_item(done), *self._unsaving())
+            self._stage.rollout.append_or_keep(response_item(done), *self._unsaving())
 
     def _withdraw(self) -> None:
         for item in (self._plan, self.item):
             if "startedAtMs" in item:
                 self._stage.announce_end(item)
+
+
+class HiddenMessage(Message):
+    """A message that only the model's own context gets, such as a reviewer's before its verdict."""
+
+    def __init__(self, stage: TurnStage, added: Json, context: Rollout) -> None:
+        super().__init__(stage, added)
+        self._context = context
+
+    def add(self, text: str) -> None:
+        """Nobody is shown it, so nothing is kept of one that is cut short."""
+
+    def _begin(self) -> None:
+        """No item starts."""
+
+    def _complete(self, done: Json) -> None:
+        self._context.append(response_item(done))
+
+    def _withdraw(self) -> None:
+        """No item has started."""

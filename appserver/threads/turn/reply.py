@@ -1,23 +1,30 @@
 """One response of the model, as it arrives: its events become items, context and tool calls."""
 
 import contextlib
-from typing import TYPE_CHECKING
 
 import anyio
 from pydantic.alias_generators import to_camel
 
 from appserver.protocol.items import Reasoning, WebSearch
 from appserver.protocol.responses import COMPACTIONS, OUTPUT_OF, fault_in, text_of
-from appserver.providers.events import Completed, Delta, Event, ItemAdded, ItemDone, ModelError, SummaryPartAdded
+from appserver.providers.events import (
+    Completed,
+    Delta,
+    Event,
+    ItemAdded,
+    ItemDone,
+    ModelError,
+    Notice,
+    SummaryPartAdded,
+    Usage,
+)
 from appserver.rollout.rollout import StorageError
 from appserver.rpc.messages import too_deep
 from appserver.support.jsons import Json
 from appserver.threads.turn.calls import Calls
-from appserver.threads.turn.message import Message, PlanMessage
+from appserver.threads.turn.message import Message
+from appserver.threads.turn.turn import Turn
 from appserver.threads.turn.usage import count
-
-if TYPE_CHECKING:
-    from appserver.threads.turn.turn import Turn
 
 SAVE_SECONDS = 1
 MAX_CHARS = 32 << 20  # Far past any real answer. A stream that never ends must not fill memory and disk.
@@ -29,8 +36,11 @@ _REASONING = {
 
 
 class Reply:
-    def __init__(self, turn: "Turn", calls: Calls) -> None:
+    """Turns the events of one response into the turn's items."""
+
+    def __init__(self, turn: Turn, calls: Calls) -> None:
         self.completed: Completed | None = None
+        self.spent: Usage | None = None
         self._turn = turn
         self._stage = turn.stage
         self._calls = calls
@@ -38,7 +48,6 @@ class Reply:
         self._message: Message | None = None
         self._reasoning: Reasoning | None = None
         self._thoughts: dict[tuple[str, int], list[str]] = {}
-        self._shown = turn.kind != "review"  # A reviewer's messages are its own until the verdict.
 
     async def hear(self, events: list[Event]) -> None:
         for event in events:
@@ -46,8 +55,7 @@ class Reply:
                 case Delta() if self._overflows(event):
                     raise ModelError(f"The model's response is over {MAX_CHARS >> 20} Mi characters, and was cut off.")
                 case Delta(kind="text"):
-                    if self._shown:
-                        (self._message or self._begin_message({})).add(event.text)
+                    (self._message or self._begin_message({})).add(event.text)
                 case Delta():
                     self._think(event)
                 case SummaryPartAdded():
@@ -55,15 +63,21 @@ class Reply:
                     self._stage.notify("item/reasoning/summaryPartAdded", itemId=item_id, summaryIndex=event.index)
                 case ItemAdded(item={"type": "reasoning"}):
                     self._begin_reasoning(event.item)
-                case ItemAdded() if self._shown:
+                case ItemAdded():
                     self._begin_message(event.item)
                 case ItemDone() if not fault_in(event.item) and not too_deep(event.item):
                     self._finish(event.item)
                 case Completed():
                     self.completed = event
-                    if event.usage:
-                        count(self._turn, event.usage)
+                    self.spend(event.usage)
+                case Notice():
+                    self._stage.warn(event.text)
         await self._stage.audience.room()
+
+    def spend(self, usage: Usage | None) -> None:
+        if usage:
+            self.spent = usage
+            count(self._turn, usage)
 
     def close(self, keep: bool) -> None:
         """Complete what the stream left open. `keep` is false if the request is to be made again."""
@@ -86,14 +100,12 @@ class Reply:
     def _finish(self, item: Json) -> None:
         turn = self._turn
         match item["type"]:
-            case "message" if self._shown:
+            case "message":
                 message = self._message or self._begin_message(item)
                 self._message = None
                 message.finish(item)
                 turn.answered(message.item)
-            case "message":
-                turn.remember(item)
-                turn.answered({"type": "agentMessage", "id": "", "text": text_of(item["content"]), "phase": None})
+                turn.worked |= bool(text_of(item["content"]).strip())  # All of it may have been a plan.
             case "reasoning":
                 shown = self._reasoning or self._begin_reasoning(item)
                 self._reasoning = None
@@ -111,7 +123,7 @@ class Reply:
 
     def _begin_message(self, added: Json) -> Message:
         self._cut_message(keep=True)
-        self._message = (PlanMessage if self._turn.settings.mode == "plan" else Message)(self._stage, added)
+        self._message = self._turn.new_message(added)
         return self._message
 
     def _cut_message(self, keep: bool) -> None:

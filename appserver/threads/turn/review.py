@@ -3,24 +3,23 @@
 import contextlib
 import shlex
 from dataclasses import replace
-from functools import partial
 
-from appserver.config.permissions import from_mode
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import AgentMessage
 from appserver.protocol.responses import message
 from appserver.protocol.reviews import verdict_text
 from appserver.protocol.turns import ReviewTarget
 from appserver.rollout.format.records import MALFORMED, response_item
+from appserver.rollout.log import MemoryLog
 from appserver.rollout.rollout import Rollout
-from appserver.store.files.storage import MemoryStorage
 from appserver.support.clock import new_id
-from appserver.support.jsons import loads
+from appserver.support.jsons import Json, loads
 from appserver.threads.state import prompts
-from appserver.threads.thread import Thread
 from appserver.threads.turn import briefing
 from appserver.threads.turn.loop import step
-from appserver.threads.turn.turn import Turn
+from appserver.threads.turn.message import HiddenMessage, Message
+from appserver.threads.turn.turn import Parts, Turn
+from appserver.tools.sandbox.narrowing import read_only
 
 UNFINISHED = "The review did not finish."
 
@@ -43,33 +42,43 @@ def describe_target(target: ReviewTarget) -> tuple[str, str]:
     return "current changes", "Review the uncommitted changes: staged, unstaged and untracked."
 
 
-def review_turn(thread: Thread, label: str, prompt: str) -> Turn:
-    turn = Turn(thread, partial(_review, label=label, prompt=prompt), "review")
-    own = turn.settings
-    denied = turn.settings.permissions.with_access("deny")
-    read_only = replace(from_mode("read-only"), paths=tuple((path, "deny") for path in denied))
-    model = thread.config.values.review_model or own.model
-    turn.settings = replace(own, model=model, permissions=read_only, mode="default", mode_instructions=None)
-    turn.instructions = prompts.REVIEW
-    turn.context_rollout = Rollout(replace(thread.rollout.header, provider=own.provider), MemoryStorage())
-    return turn
+class ReviewTurn(Turn):
+    """A reviewer with a context of its own, who can change nothing, set no goal, spawn no agent and search no web."""
 
+    kind = "review"
 
-async def _review(turn: Turn, label: str, prompt: str) -> None:
-    turn.stage.show({"type": "enteredReviewMode", "id": new_id(), "review": label})
-    text = UNFINISHED
-    try:
-        await turn.inbox.admit()
-        turn.context_rollout.append(*briefing.news(turn), response_item(message("user", prompt)))
-        while await step(turn):
-            pass
-        text = _verdict(turn.answer["text"]) if turn.answer else "The reviewer said nothing."
-    finally:
-        answer: AgentMessage = {"type": "agentMessage", "id": new_id(), "text": text, "phase": None}
-        asked = message("user", prompts.REVIEWED.format(label=label))
-        turn.stage.show({"type": "exitedReviewMode", "id": new_id(), "review": text})
-        turn.stage.show(answer, response_item(asked), response_item(message("assistant", text)))
-        turn.answered(answer)
+    def __init__(self, parts: Parts, label: str, prompt: str) -> None:
+        own, config = parts.state.settings, parts.state.config
+        model = config.values.review_model or own.model
+        settings = replace(own, model=model, permissions=read_only(own), mode="default", mode_instructions=None)
+        super().__init__(parts, settings=settings)
+        features = config.values.features | {"goals": False, "multi_agent": False}
+        values = config.values.model_copy(update={"features": features, "web_search": "disabled"})
+        self.config = replace(config, values=values)
+        self.instructions = prompts.REVIEW
+        self.context = Rollout(replace(self.state.rollout.header, provider=own.provider), MemoryLog())
+        self._label = label
+        self._prompt = prompt
+
+    async def work(self) -> None:
+        self.stage.show({"type": "enteredReviewMode", "id": new_id(), "review": self._label})
+        text = UNFINISHED
+        try:
+            await self.inbox.admit()
+            await self.provider.learn(self.settings.model)
+            self.context.append(*briefing.news(self), response_item(message("user", self._prompt)))
+            while await step(self):
+                pass
+            text = _verdict(self.answer["text"]) if self.answer else "The reviewer said nothing."
+        finally:
+            answer: AgentMessage = {"type": "agentMessage", "id": new_id(), "text": text, "phase": None}
+            asked = message("user", prompts.REVIEWED.format(label=self._label))
+            self.stage.show({"type": "exitedReviewMode", "id": new_id(), "review": text})
+            self.stage.show(answer, response_item(asked), response_item(message("assistant", text)))
+            self.answered(answer)
+
+    def new_message(self, added: Json) -> Message:
+        return HiddenMessage(self.stage, added, self.context)
 
 
 def _verdict(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import anyio
 
@@ -11,12 +11,12 @@ from appserver.rollout.format.stored_turns import store_counts
 from appserver.support.jsons import Json
 from appserver.support.log import log
 from appserver.support.tasks import task_group
+from appserver.threads.turn.account import wire_counts
 from appserver.threads.turn.calls import Calls
 from appserver.threads.turn.reply import Reply
-from appserver.threads.turn.usage import announce_usage, wire_counts
-
-if TYPE_CHECKING:
-    from appserver.threads.turn.turn import Turn
+from appserver.threads.turn.request import build_request
+from appserver.threads.turn.turn import Turn
+from appserver.threads.turn.usage import announce_usage, charge_goal, count
 
 T = TypeVar("T")
 
@@ -26,17 +26,19 @@ FIRST_WAIT, LONGEST_WAIT = 0.2, 30.0
 
 
 class Answer(NamedTuple):
+    """The response to a request on the side."""
+
     items: list[Json]
     usage: Usage
 
 
-async def sample(turn: "Turn") -> bool:
+async def sample(turn: Turn) -> bool:
     """One response, and its tool calls. True if the model is due another request."""
     return await retrying(turn, lambda last: _exchange(turn, last))
 
 
-async def consult(turn: "Turn", request: Request, retries: int = MAX_RETRIES) -> Answer:
-    """A request on the side. Nothing of it is shown or stored, and no call in its answer is run."""
+async def consult(turn: Turn, request: Request, retries: int = MAX_RETRIES) -> Answer:
+    """A request on the side. Only its tokens are stored, and no call in its answer is run."""
 
     async def attempt(_: bool) -> Answer:
         kept: list[ItemDone | Completed] = []
@@ -44,17 +46,29 @@ async def consult(turn: "Turn", request: Request, retries: int = MAX_RETRIES) ->
         async def hear(events: list[Event]) -> None:
             kept.extend(event for event in events if isinstance(event, ItemDone | Completed))
 
-        await turn.provider.stream(request, hear)
+        try:
+            await turn.provider.stream(request, hear)
+        except ModelError as error:
+            count_aside(turn, error.usage)
+            raise
         usage = next((event.usage for event in kept if isinstance(event, Completed) and event.usage), Usage())
+        count_aside(turn, usage)
         return Answer([event.item for event in kept if isinstance(event, ItemDone)], usage)
 
     return await retrying(turn, attempt, retries)
 
 
-async def retrying(turn: "Turn", attempt: Callable[[bool], Awaitable[T]], most: int = MAX_RETRIES) -> T:
+def count_aside(turn: Turn, spent: Usage | None) -> None:
+    if spent and spent.total:
+        count(turn, spent, in_context=False)
+        charge_goal(turn, spent)
+
+
+async def retrying(turn: Turn, attempt: Callable[[bool], Awaitable[T]], most: int = MAX_RETRIES) -> T:
     """`attempt` is told whether it is the last."""
     retries = min(most, turn.provider.config.stream_max_retries)
     for number in itertools.count(1):
+        turn.account.begin_request(turn.settings.provider, turn.settings.model)
         try:
             return await attempt(number > retries)
         except ModelError as error:
@@ -68,7 +82,7 @@ async def retrying(turn: "Turn", attempt: Callable[[bool], Awaitable[T]], most: 
     raise AssertionError
 
 
-async def _exchange(turn: "Turn", last: bool) -> bool:
+async def _exchange(turn: Turn, last: bool) -> bool:
     await turn.hook("PreModelRequest")
     tasks = anyio.create_task_group()
     calls = Calls(turn, tasks)
@@ -83,36 +97,39 @@ async def _exchange(turn: "Turn", last: bool) -> bool:
         _account(turn, calls, reply)
     if failure:
         raise failure
+    if endless := turn.repeats.end_response():
+        raise ModelError(endless)
     # A reply without its end was abandoned for a steer.
     return bool(calls.made) or reply.completed is None or not reply.completed.end_turn
 
 
-async def _stream(turn: "Turn", reply: Reply, last: bool) -> ModelError | None:
+async def _stream(turn: Turn, reply: Reply, last: bool) -> ModelError | None:
     failure = None
     try:
         with turn.abandonable():
-            await turn.provider.stream(turn.request(), reply.hear)
+            await turn.provider.stream(await build_request(turn), reply.hear)
     except ModelError as error:
         failure = error
+        reply.spend(error.usage)
     finally:
         reply.close(keep=last or not (failure and failure.retryable))
-        if turn.thread.hooks.any_for("PostModelRequest"):
+        if turn.state.hooks.any_for("PostModelRequest"):
             interrupted = not turn.accepting
             with anyio.move_on_after(HOOK_SECONDS if interrupted else None, shield=interrupted):
                 await _report(turn, reply.completed, failure)
     return failure
 
 
-def _account(turn: "Turn", calls: Calls, reply: Reply) -> None:
+def _account(turn: Turn, calls: Calls, reply: Reply) -> None:
     """Every call gets its output and every token is charged, however the response ended."""
     calls.answer()
     turn.worked |= bool(calls.made)
-    if reply.completed and reply.completed.usage:
+    if reply.spent:
         announce_usage(turn)
-        turn.thread.goals.spend(turn, reply.completed.usage)
+        charge_goal(turn, reply.spent)
 
 
-async def _report(turn: "Turn", completed: Completed | None, failure: ModelError | None) -> None:
+async def _report(turn: Turn, completed: Completed | None, failure: ModelError | None) -> None:
     status = "failed" if failure else "completed" if completed else "cancelled"
     usage = store_counts(wire_counts(completed.usage)) if completed and completed.usage else None
     await turn.hook("PostModelRequest", status=status, error=failure and failure.message, token_usage=usage)

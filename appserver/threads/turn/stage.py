@@ -8,14 +8,18 @@ from appserver.rollout.format.records import Record
 from appserver.rollout.rollout import Rollout
 from appserver.rpc.deltas import Stream
 from appserver.support.clock import new_id, now_ms
+from appserver.support.text import encodable
 from appserver.threads.audience.audience import Audience
 
 
 class TurnStage:
+    """Stores each of a turn's items, and then tells the thread's audience."""
+
     def __init__(self, rollout: Rollout, audience: Audience, turn_id: str) -> None:
         self.ids = {"threadId": rollout.header.id, "turnId": turn_id}
         self.rollout = rollout
         self.audience = audience
+        self.started: set[str] = set()  # The ids of the items that clients have been shown.
         self._taken: set[str] = set()
 
     def claim(self, item_id: object) -> str:
@@ -28,12 +32,13 @@ class TurnStage:
         self.audience.notify(method, self.ids | params)
 
     def warn(self, text: str) -> None:
-        self.audience.notify("warning", {"message": text})
+        self.audience.notify("warning", {"message": encodable(text)})
 
     def stream(self, method: str, item_id: str, **params: object) -> Stream:
         return Stream(method, {**self.ids, "itemId": item_id, **params})
 
     def start(self, item: ThreadItem) -> None:
+        self.started.add(item["id"])
         item["startedAtMs"] = item.get("startedAtMs") or now_ms()
         self.notify("item/started", item=item | {"completedAtMs": None}, startedAtMs=item["startedAtMs"])
 
@@ -42,7 +47,7 @@ class TurnStage:
         item["completedAtMs"] = now_ms()
         records = [*self.rollout.fold.item_records(self.ids["turnId"], item), *also]
         try:
-            self.rollout.append_or_owe(*settling(settles, records) if settles else records)
+            self.rollout.append_or_keep(*settling(settles, records) if settles else records)
         finally:
             self.announce_end(item)
 

@@ -1,70 +1,94 @@
 """Counting tokens, and telling when the context is too full."""
 
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from appserver.protocol.turns import TokenCounts
-from appserver.providers.catalog import context_window
 from appserver.providers.events import Usage
-from appserver.rollout.format.records import Record, event
+from appserver.rollout.format.records import event
 from appserver.rollout.format.stored_turns import store_counts
+from appserver.rollout.rollout import Rollout
+from appserver.support.jsons import without_nulls
+from appserver.threads.state import prompts
+from appserver.threads.turn.account import wire_counts
+from appserver.threads.turn.turn import Turn
 
-if TYPE_CHECKING:
-    from appserver.threads.turn.turn import Turn
-
-
-def wire_counts(usage: Usage) -> TokenCounts:
-    return {
-        "totalTokens": usage.total,
-        "inputTokens": usage.input,
-        "cachedInputTokens": usage.cached,
-        "cacheWriteInputTokens": usage.cache_write,
-        "outputTokens": usage.output,
-        "reasoningOutputTokens": usage.reasoning,
-    }
+LEAST_GROWTH = 500  # Tokens that a context must have gained, to be compacted again after that did little good.
 
 
-def count(turn: "Turn", spent: Usage, last: Usage | None = None) -> None:
-    """Add to the thread's total. `last` is what the context now holds, if that is not what was just spent."""
-    stored = turn.thread.rollout
-    earlier = cast(dict[str, int], stored.fold.usage["total"] if stored.fold.usage else {})
-    total = {key: cast(int, value) + earlier.get(key, 0) for key, value in wire_counts(spent).items()}
-
-    def record(held: Usage) -> Record:
-        counts = {"total_token_usage": cast(TokenCounts, total), "last_token_usage": wire_counts(held)}
-        info = {name: store_counts(value) for name, value in counts.items()}
-        return event("token_count", info={**info, "model_context_window": usable_window(turn)})
-
-    turn.context_rollout.append(record(last or spent))
-    if turn.context_rollout is not stored:  # A review costs the thread tokens, but takes up none of its context.
-        stored.append(record(Usage(total=stored.fold.context.used)))
+def count(turn: Turn, spent: Usage, in_context: bool = True) -> None:
+    """Add one response to the turn's and the thread's totals. Unless `in_context`, it was to a request on the side."""
+    turn.account.charge(turn.settings.provider, turn.settings.model, spent)
+    _record(turn, spent, wire_counts(spent) if in_context else _unchanged(turn.context))
 
 
-def announce_usage(turn: "Turn") -> None:
-    if usage := turn.context_rollout.fold.usage:
+def count_context(turn: Turn, held: int) -> None:
+    """Note that the context now holds so many tokens."""
+    _record(turn, Usage(), wire_counts(Usage(total=held)))
+
+
+def charge_goal(turn: Turn, spent: Usage) -> None:
+    if turn.id == turn.state.rollout.running and turn.goals.spend(turn.id, spent):
+        turn.brief([prompts.GOAL_SPENT])
+
+
+def announce_usage(turn: Turn) -> None:
+    if usage := turn.context.fold.usage:
         turn.stage.notify("thread/tokenUsage/updated", tokenUsage=usage)
 
 
-def usable_window(turn: "Turn") -> int:
+def usable_window(turn: Turn) -> int:
     return _window(turn) * 95 // 100
 
 
-def token_limit(turn: "Turn") -> int:
+def token_limit(turn: Turn) -> int:
     given = turn.config.values.model_auto_compact_token_limit
     return min(_window(turn) * 9 // 10, _window(turn) if given is None else given)
 
 
-def is_full(turn: "Turn") -> bool:
-    context = turn.context_rollout.fold.context
+def is_full(turn: Turn) -> bool:
+    context = turn.context.fold.context
     skipped = context.prefix if turn.config.values.model_auto_compact_token_limit_scope == "body_after_prefix" else 0
-    return context.used > 0 and (context.used - skipped >= token_limit(turn) or context.used >= usable_window(turn))
+    full = context.used > 0 and (context.used - skipped >= token_limit(turn) or context.used >= usable_window(turn))
+    return full and _worth_compacting(turn)
 
 
-def is_nearly_full(turn: "Turn") -> bool:
+def is_nearly_full(turn: Turn) -> bool:
     """Whether to compact once the turn's work is done, so that the next prompt need not wait for it."""
     percent = turn.config.values.model_post_turn_compact_threshold_percent
-    used = turn.context_rollout.fold.context.used
-    return percent > 0 and (is_full(turn) or used * 100 >= usable_window(turn) * percent)
+    past_threshold = turn.context.fold.context.used * 100 >= usable_window(turn) * percent
+    return percent > 0 and (is_full(turn) or (past_threshold and _worth_compacting(turn)))
 
 
-def _window(turn: "Turn") -> int:
-    return turn.config.values.model_context_window or context_window(turn.settings.model)
+def _worth_compacting(turn: Turn) -> bool:
+    """What one compaction could not free the next cannot either, so that waits until there is more."""
+    context = turn.context.fold.context
+    growth = context.used - context.prefix if context.prefix else 0
+    return not turn.state.cramped or growth >= max(LEAST_GROWTH, token_limit(turn) // 8)
+
+
+def _record(turn: Turn, spent: Usage, last: TokenCounts) -> None:
+    stored = turn.state.rollout
+    if turn.state.closing and turn.id != stored.running:  # It was asked outside any turn, and the log may be closed.
+        return
+    earlier = cast(dict[str, int], stored.fold.usage["total"] if stored.fold.usage else {})
+    total = {key: cast(int, value) + earlier.get(key, 0) for key, value in wire_counts(spent).items()}
+    info = {"total_token_usage": store_counts(cast(TokenCounts, total)), "model_context_window": usable_window(turn)}
+    other_model = turn.settings.model if turn.settings.model != stored.fold.settings.get("model") else None
+    request = without_nulls({"model": other_model, "cost": spent.cost})
+
+    def note(rollout: Rollout, held: TokenCounts) -> None:
+        counts = info | {"last_token_usage": store_counts(held)}
+        rollout.append(event("token_count", info=counts, **{"request": request} if request else {}))
+
+    note(turn.context, last)
+    if turn.context is not stored:  # A context of the turn's own costs the thread tokens, but none of its room.
+        note(stored, _unchanged(stored))
+
+
+def _unchanged(rollout: Rollout) -> TokenCounts:
+    fold = rollout.fold
+    return {**(fold.usage["last"] if fold.usage else wire_counts(Usage())), "totalTokens": fold.context.used}
+
+
+def _window(turn: Turn) -> int:
+    return turn.provider.abilities(turn.settings.model).window

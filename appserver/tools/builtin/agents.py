@@ -15,6 +15,7 @@ from appserver.protocol.items import CollabAgentToolCall, UserInput, prompt_text
 from appserver.support.jsons import Json, to_text
 from appserver.tools.access import readable
 from appserver.tools.call import HookView, ToolCall, ToolError
+from appserver.tools.fit import is_short
 from appserver.tools.host import Agents, Host
 from appserver.tools.tool import Arguments, Offer, Tool
 
@@ -46,6 +47,10 @@ class AgentTool(Tool):
     def available(cls, host: Host) -> bool:
         return bool(host.agents and host.agents.may_spawn)
 
+    @classmethod
+    def suits(cls, host: Host) -> bool:
+        return not is_short(host)
+
 
 class Prompted(AgentTool):
     message: str | None = Field(None, description="The task, with all that is needed to do it.")
@@ -57,7 +62,7 @@ class Prompted(AgentTool):
         for part in self.items or ():
             part.path = part.path if part.type == "mention" else os.path.join(host.settings.cwd, part.path)
             if part.type in ("local_image", "skill") and not _may_read(host, part.path):
-                raise ToolError(f"The permission profile denies {part.path}.")
+                raise ToolError(f"This thread may not read {part.path}.")
         return [part.to_input() for part in self.items or [Part(type="text", text=self.message or "")]]
 
 
@@ -109,6 +114,7 @@ class WaitAgent(AgentTool):
     """Wait until one of these sub-agents has finished, and get its last message. Do your own work first."""
 
     name: ClassVar[str] = "wait_agent"
+    polls: ClassVar[bool] = True
 
     targets: list[str] = Field(min_length=1, description="Agent ids.")
     timeout_ms: float = Field(30_000, description="From 10000 to 3600000.")
@@ -150,7 +156,11 @@ class ResumeAgent(AgentTool):
 
 
 def _may_read(host: Host, path: str) -> bool:
-    return "\0" not in path and readable(host.settings.permissions, host.settings.cwd, path)
+    return (
+        host.settings.has_environment
+        and "\0" not in path
+        and readable(host.settings.permissions, host.settings.cwd, path)
+    )
 
 
 @contextlib.contextmanager

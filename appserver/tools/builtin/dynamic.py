@@ -10,6 +10,7 @@ from appserver.protocol.threads import DynamicTool
 from appserver.support.clock import now_ms
 from appserver.support.images import image_part
 from appserver.support.jsons import Json
+from appserver.support.tasks import in_worker
 from appserver.tools.budget import fitted
 from appserver.tools.call import Output, ToolCall
 from appserver.tools.host import Host
@@ -52,6 +53,8 @@ def dynamic_offers(tools: list[Any], namespace: tuple[str, str] | None = None) -
 
 
 class AskClient:
+    """The action of every such tool: the client is asked to run it."""
+
     exclusive = False
 
     async def run(self, host: Host, call: ToolCall) -> Output:
@@ -69,18 +72,24 @@ class AskClient:
         host.stage.start(item)
         began, success = now_ms(), False
         content: list[Json] = [{"type": "inputText", "text": "The client gave no valid answer to this call."}]
+        for_model = list(map(_to_model, content))
         try:
             asked = {"namespace": call.namespace, "tool": call.name, "arguments": call.arguments}
             match await host.stage.ask("item/tool/call", callId=call.id, **asked):
-                case {"success": bool(given), "contentItems": list(parts)} if all(map(_to_model, parts)):
-                    success, content = given, parts
+                case {"success": bool(given), "contentItems": list(parts)} if all(told := await _to_models(parts)):
+                    success, content, for_model = given, parts, told
         finally:
             item["status"] = "completed" if success else "failed"
             item["success"] = success
             item["contentItems"] = content
             item["durationMs"] = now_ms() - began
             host.stage.complete(item)
-        return fitted(host, list(map(_to_model, content)))
+        return fitted(host, for_model)
+
+
+async def _to_models(parts: list[Any]) -> list[Json]:
+    """In a worker, as images are decoded."""
+    return await in_worker(lambda: list(map(_to_model, parts)))
 
 
 def _to_model(part: Any) -> Json:

@@ -7,7 +7,9 @@ from pydantic import Field
 from appserver.protocol.errors import RpcError
 from appserver.protocol.goals import Goal, GoalSetParams
 from appserver.support.jsons import to_text
+from appserver.tools import names
 from appserver.tools.call import ToolCall, ToolError
+from appserver.tools.fit import is_short
 from appserver.tools.host import Host
 from appserver.tools.tool import Tool
 
@@ -16,6 +18,10 @@ class GoalTool(Tool):
     @classmethod
     def available(cls, host: Host) -> bool:
         return host.goals is not None
+
+    @classmethod
+    def suits(cls, host: Host) -> bool:
+        return not is_short(host) or bool(host.goals and host.goals.current)  # A goal's turns must be able to end it.
 
 
 class GetGoal(GoalTool):
@@ -46,7 +52,7 @@ class UpdateGoal(GoalTool):
     """End work on the goal: `complete` once you have checked that all of it is done, `blocked` if you cannot go on
     without the user, `paused` if the user asked you to stop for now."""
 
-    name: ClassVar[str] = "update_goal"
+    name: ClassVar[str] = names.ENDING_A_GOAL
 
     status: Literal["complete", "blocked", "paused"]
 

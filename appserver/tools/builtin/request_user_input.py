@@ -5,7 +5,9 @@ from typing import ClassVar
 from pydantic import Field
 
 from appserver.support.jsons import to_text
+from appserver.tools import names
 from appserver.tools.call import ToolCall, ToolError
+from appserver.tools.fit import is_openai
 from appserver.tools.host import Host
 from appserver.tools.tool import Arguments, Offer, Tool
 
@@ -28,13 +30,17 @@ class RequestUserInput(Tool):
     """Ask the user up to three short questions, and wait for the answers. Use it only for a choice that looking at
     the project cannot settle."""
 
-    name: ClassVar[str] = "request_user_input"
+    name: ClassVar[str] = names.ASKING
 
     questions: list[Question] = Field(min_length=1)
 
     @classmethod
     def available(cls, host: Host) -> bool:
         return host.config.values.tool_enabled("experimental_request_user_input", default=True)
+
+    @classmethod
+    def suits(cls, host: Host) -> bool:
+        return is_openai(host) or host.settings.mode == "plan" or host.config.values.feature(IN_ANY_MODE)
 
     @classmethod
     def offer(cls, host: Host) -> Offer | None:

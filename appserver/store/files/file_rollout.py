@@ -10,10 +10,12 @@ from typing import IO, NamedTuple
 
 from appserver.rollout.format.header import Header
 from appserver.rollout.format.records import MALFORMED, decode
+from appserver.rollout.log import lines
 from appserver.rollout.rollout import Rollout
+from appserver.rollout.shown import shown_items
 from appserver.store.files.checkpoints import AT_OPENING, Checkpoint
 from appserver.store.files.layout import RolloutFile, find_files
-from appserver.store.files.storage import FileStorage, lines, open_to_append
+from appserver.store.files.log import FileLog, open_to_append
 from appserver.support.clock import iso
 
 
@@ -25,7 +27,9 @@ class Bases(NamedTuple):
     missing: str | None = None
 
 
-class StoredRollout(Rollout):
+class FileRollout(Rollout):
+    """A rollout that was found in a home, with what opening it showed."""
+
     def __init__(self, home: Path, file: RolloutFile, writable: bool = False, cached: bool = True) -> None:
         """To write, hold the thread's writer lock. Unless `cached`, no checkpoint is read or written."""
         if writable and file.compressed:
@@ -33,16 +37,18 @@ class StoredRollout(Rollout):
 
             file = made_plain(file)
         self.file = file
+        self.archived = file.archived
         own = open_to_append(Path(file.path)) if writable else _open(file)
         header, self.header_damaged = _read_header(file, own)
         parts, self.base_ids, self.missing_base = _open_bases(home, file, header)
-        storage = FileStorage(Path(file.path), own, parts)
-        self._inherited = storage.inherited
+        log = FileLog(Path(file.path), own, parts)
+        self._inherited = log.inherited
         # A fork of the reference's is known by its own first prompt, not by one that it inherited.
-        self.own_offset = storage.inherited if header.forked_from and file.rollout_id == file.thread_id else 0
+        self.own_offset = log.inherited if header.forked_from and file.rollout_id == file.thread_id else 0
 
         checkpoint = Checkpoint(home, file.thread_id)
-        super().__init__(header, storage, checkpoint.load(header, storage) if cached else None)
+        super().__init__(header, log, checkpoint.load(header, log) if cached else None)
+        self.opened_ms = min(self.opened_ms, os.stat(file.path).st_mtime_ns // 1_000_000)
         if cached:
             checkpoint.save(self, AT_OPENING)
         self.recover()
@@ -58,21 +64,21 @@ class StoredRollout(Rollout):
 
     def damaged_lines(self) -> list[int]:
         """The numbers of those in its own file. It reads every item."""
-        offsets = {self._inherited} if self.header_damaged and self.materialized else set()
+        offsets = {self._inherited} if self.header_damaged and self.log.size else set()
         for turn in self.fold.history.turns:
-            shown = {item["id"] for item in self.items(turn, turn.items)}
+            shown = {item["id"] for item in shown_items(self, turn, turn.items)}
             places = (item.places[0] for item_id, item in turn.items.items() if item_id not in shown)
             offsets |= {place[0] for place in places if not isinstance(place, dict)}
         own = [offset - self._inherited for offset in (*offsets, *self.fold.damaged) if offset >= self._inherited]
         if not own:
             return []
-        ends = list(itertools.accumulate(map(len, lines(self.storage, self._inherited))))
+        ends = list(itertools.accumulate(map(len, lines(self.log, self._inherited))))
         return sorted({bisect.bisect(ends, offset) + 1 for offset in own})
 
 
 def _read_header(file: RolloutFile, opened: IO[bytes]) -> tuple[Header, bool]:
     """The header, and whether it had to be made up from the file's name and first records."""
-    records = decode(lines(FileStorage(Path(file.path), opened), chunk=16 << 10))
+    records = decode(lines(FileLog(Path(file.path), opened), chunk=16 << 10))
     first = next((line for _, line in records if line), None)
     stored = first["payload"] if first and first["type"] == "session_meta" else {}
     if stored.get("history_mode") in (None, "legacy", "paginated"):

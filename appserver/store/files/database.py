@@ -1,0 +1,53 @@
+"""A SQLite file that is only a cache."""
+
+import contextlib
+import sqlite3
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from appserver.support.files import make_folder
+from appserver.support.log import log
+
+T = TypeVar("T")
+# What is deleted must not linger in free pages, since it may be a deleted thread's words.
+_SETTINGS = "pragma synchronous = off; pragma secure_delete = on;"
+
+
+class Database:
+    """It is rebuilt if it is damaged, and stands in memory for as long as the file cannot be used."""
+
+    def __init__(self, path: Path, schema: str) -> None:
+        self.path = path
+        self._schema = _SETTINGS + schema
+        self._lock = threading.Lock()
+        self._memory: sqlite3.Connection | None = None
+
+    def use(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """It blocks. `work` may be called again, on another database."""
+        with self._lock:
+            for _ in range(2):
+                try:
+                    with contextlib.closing(self._connect()) as db:
+                        return work(db)
+                except (sqlite3.OperationalError, OSError) as error:  # Locked, read-only or full.
+                    log("info", "an index is unavailable", index=self.path.name, cause=str(error))
+                    break
+                except (sqlite3.DatabaseError, ValueError, TypeError, LookupError) as error:
+                    log("info", "an index is damaged; rebuilding it", index=self.path.name, cause=str(error))
+                    for path in self.path.parent.glob(self.path.name + "*"):
+                        with contextlib.suppress(OSError):
+                            path.unlink()
+            if self._memory is None:
+                self._memory = sqlite3.connect(":memory:", check_same_thread=False)
+                self._memory.executescript(self._schema)
+            return work(self._memory)
+
+    def _connect(self) -> sqlite3.Connection:
+        make_folder(self.path.parent)
+        if not self.path.exists():
+            self.path.touch(0o600)
+        db = sqlite3.connect(self.path, timeout=0.2)
+        db.executescript(self._schema)
+        return db

@@ -1,0 +1,150 @@
+"""An index of what was said in each thread, for searching. It catches up when it is asked, so no turn waits for it."""
+
+import sqlite3
+import time
+import zlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from appserver.protocol.errors import RpcError
+from appserver.rollout.format.records import MALFORMED
+from appserver.rollout.rollout import Rollout
+from appserver.rollout.said import caseless, first_snippet, utterances
+from appserver.store.files.database import Database
+from appserver.store.files.file_rollout import FileRollout
+from appserver.store.files.layout import RolloutFile, current_files, file_stamp, find_files
+from appserver.support.jsons import dumps, loads
+from appserver.support.log import log
+
+T = TypeVar("T")
+CHUNK = 64 << 10  # Characters. Messages are indexed in chunks, so that a common term finds few rows.
+SAVE_SECONDS = 0.1  # The most work that is lost if a first indexing is cut off.
+MAX_TRIGRAMS = 32  # More of a term's would rule out little more.
+TAIL = 256
+
+# `trigrams` holds no text and no positions. It only rules chunks out, and each that is left is then read. `owners`
+# repeats whose each chunk is, so that finding out reads none of their texts.
+SCHEMA = """
+create table if not exists threads_1 (id text primary key, stamp text, size int, mark int);
+create table if not exists chunks_1 (id integer primary key, thread_id text, texts blob);
+create index if not exists chunks_1_thread_id on chunks_1 (thread_id, id);
+create virtual table if not exists trigrams_1 using fts5 (
+    text, content = '', detail = none, columnsize = 0, tokenize = 'trigram case_sensitive 1'
+);
+create table if not exists owners_1 (id integer primary key, thread_id text);
+"""
+
+
+class Indexed(NamedTuple):
+    """How much of a thread the index has."""
+
+    stamp: str
+    size: int
+    mark: int  # It changes if anything in those bytes has changed or been reverted.
+
+
+class Texts:
+    """The messages of every thread in a home. Every method blocks, and is meant for a worker thread."""
+
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._database = Database(home / "appserver" / "texts.sqlite", SCHEMA)
+
+    def search(self, term: str, choose: Callable[[set[str], Callable[[str], str | None]], T]) -> T:
+        """`choose` gets the threads that may have the term, and a function that finds it in one or gives None."""
+
+        def work(db: sqlite3.Connection) -> T:
+            def snippet_of(thread_id: str) -> str | None:
+                rows = db.execute("select texts from chunks_1 where thread_id = ? order by id", (thread_id,))
+                return first_snippet((text for (texts,) in rows for text in loads(texts)), term)
+
+            self._catch_up(db)
+            return choose(_candidates(db, caseless(term)), snippet_of)
+
+        return self._database.use(work)
+
+    def forget(self, thread_id: str) -> None:
+        def work(db: sqlite3.Connection) -> None:
+            with db:
+                _remove(db, thread_id)
+
+        if self._database.path.exists():
+            self._database.use(work)
+
+    def _catch_up(self, db: sqlite3.Connection) -> None:
+        stamps = dict(db.execute("select id, stamp from threads_1"))
+        saved = time.monotonic()
+        with db:
+            for thread_id, file in current_files(find_files(self._home)).items():
+                if stamps.pop(thread_id, None) != (stamp := file_stamp(file.path)):
+                    self._update(db, file, stamp)
+                    if time.monotonic() - saved > SAVE_SECONDS:
+                        db.commit()
+                        saved = time.monotonic()
+            for thread_id in stamps:
+                _remove(db, thread_id)
+
+    def _update(self, db: sqlite3.Connection, file: RolloutFile, stamp: str) -> None:
+        """Add what is new, or start again if what was indexed no longer holds."""
+        query = "select stamp, size, mark from threads_1 where id = ?"
+        known = next((Indexed(*row) for row in db.execute(query, (file.thread_id,))), None)
+        try:
+            rollout = FileRollout(self._home, file)
+            size = rollout.log.size
+            if size and rollout.log.read(size - 1, 1) != b"\n":  # Its writer may be in the middle of this line.
+                size = max(rollout.fold.damaged[-1:], default=size)
+            since = known.size if known and known.size < size and known.mark == _mark(rollout, known.size) else 0
+            texts = [said.text for said in utterances(rollout, since)]
+            # What recovery supplied may yet be withdrawn, so it is not built upon.
+            indexed = Indexed(stamp, size, _mark(rollout, size) if rollout.folded else -1)
+        except (OSError, RpcError, *MALFORMED) as error:
+            log("info", "a rollout cannot be searched", path=file.path, cause=str(error))
+            return
+        if known and not since:
+            _remove(db, file.thread_id)
+        for chunk in _chunks(texts):
+            row = db.execute("insert into chunks_1 values (null, ?, ?)", (file.thread_id, dumps(chunk))).lastrowid
+            db.execute("insert into owners_1 values (?, ?)", (row, file.thread_id))
+            db.execute("insert into trigrams_1 (rowid, text) values (?, ?)", (row, _searchable(chunk)))
+        db.execute("replace into threads_1 values (?, ?, ?, ?)", (file.thread_id, *indexed))
+
+
+def _candidates(db: sqlite3.Connection, term: str) -> set[str]:
+    """Each trigram is quoted, so nothing in a term is taken as syntax. A shorter term rules out no thread."""
+    trigrams = list(dict.fromkeys(term[start : start + 3] for start in range(len(term) - 2)))[:MAX_TRIGRAMS]
+    if not trigrams:
+        return {thread_id for (thread_id,) in db.execute("select id from threads_1")}
+    match = " ".join('"' + trigram.replace('"', '""') + '"' for trigram in trigrams)
+    query = "select thread_id from trigrams_1 join owners_1 on id = trigrams_1.rowid where trigrams_1 match ?"
+    return {thread_id for (thread_id,) in db.execute(query, (match,))}
+
+
+def _remove(db: sqlite3.Connection, thread_id: str) -> None:
+    for row, texts in db.execute("select id, texts from chunks_1 where thread_id = ?", (thread_id,)).fetchall():
+        removal = "insert into trigrams_1 (trigrams_1, rowid, text) values ('delete', ?, ?)"
+        db.execute(removal, (row, _searchable(loads(texts))))
+        db.execute("delete from owners_1 where id = ?", (row,))
+    db.execute("delete from chunks_1 where thread_id = ?", (thread_id,))
+    db.execute("delete from threads_1 where id = ?", (thread_id,))
+
+
+def _mark(rollout: Rollout, size: int) -> int:
+    start = max(0, size - TAIL)
+    return zlib.crc32(rollout.log.read(start, size - start), len(rollout.fold.reverted))
+
+
+def _chunks(texts: Iterable[str]) -> list[list[str]]:
+    chunks: list[list[str]] = []
+    room = 0
+    for text in filter(None, texts):
+        if room <= 0:
+            chunks.append([])
+            room = CHUNK
+        chunks[-1].append(text)
+        room -= len(text)
+    return chunks
+
+
+def _searchable(chunk: list[str]) -> str:
+    return caseless("\n".join(chunk))

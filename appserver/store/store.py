@@ -1,0 +1,78 @@
+"""What every store does. tests/store/test_contract.py holds each of them to it."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+from appserver.protocol.errors import RpcError
+from appserver.rollout.format.header import Header
+from appserver.rollout.rollout import Rollout
+from appserver.rollout.summary import Summary
+from appserver.store.query import Query
+
+
+class NotStored(RpcError):
+    """The store has no such thread."""
+
+    def __init__(self, thread_id: str) -> None:
+        super().__init__(f"no rollout found for thread id {thread_id}")
+
+
+class Archived(RpcError):
+    """The thread can be read, but not written to or forked."""
+
+    def __init__(self, thread_id: str) -> None:
+        super().__init__(f"session {thread_id} is archived. Call `thread/unarchive` to unarchive it first.")
+
+
+class Busy(RpcError):
+    """Another server is writing to the thread."""
+
+    def __init__(self, thread_id: str) -> None:
+        super().__init__(f"thread {thread_id} already has an active writer")
+
+
+class Store(Protocol):
+    """Where threads are kept. No method blocks the event loop, and one that fails changes nothing.
+
+    A refusal is an RpcError, and a store that cannot be reached or written raises OSError. A writer stays one until it
+    closes its rollout's log.
+    """
+
+    async def create(self, header: Header, lines: Iterable[bytes] | None = None) -> Rollout:
+        """A new thread, as its writer: a durable copy of `lines`, or else empty and stored by its first append."""
+
+    async def open(self, thread_id: str) -> Rollout:
+        """A thread, as its writer. Raises NotStored, Archived or Busy."""
+
+    async def view(self, thread_id: str) -> Rollout:
+        """A thread as it is now, to read and not change, whoever is writing to it. Raises NotStored."""
+
+    async def name(self, thread_id: str) -> str | None:
+        """What `rename` last gave it, on any server."""
+
+    async def id_at(self, path: str) -> str:
+        """The thread whose `path` this is."""
+
+    async def select(self, query: Query) -> list[Summary]:
+        """The stored threads that the query admits, in its order."""
+
+    async def descendants(self, thread_id: str) -> list[str]:
+        """The sub-agents that a thread spawned, and theirs, each after its parent."""
+
+    async def rename(self, thread_id: str, name: str) -> None:
+        """Raises NotStored. It need not be the writer who asks."""
+
+    async def set_archived(self, thread_id: str, archived: bool) -> None:
+        """Raises Busy, or NotStored if there is no such thread in the opposite state."""
+
+    async def check_deletable(self, thread_id: str) -> None:
+        """Raise if another thread cannot do without this one."""
+
+    async def delete(self, thread_id: str) -> None:
+        """Raises NotStored or Busy. No word of the thread stays in any index."""
+
+    async def check(self) -> None:
+        """Raise OSError unless the store answers."""
+
+    async def tidy(self) -> None:
+        """Bring any caches up to date with the threads that have been closed. It never raises."""

@@ -1,0 +1,55 @@
+"""What ties a thread to the others: its parent, its sub-agents, and the server that holds them all."""
+
+import contextlib
+
+from appserver.protocol.agents import agent_status
+from appserver.protocol.errors import RpcError
+from appserver.protocol.responses import message
+from appserver.rollout.log import TakenOver
+from appserver.rollout.rollout import Rollout
+from appserver.support.jsons import to_text
+from appserver.threads.agents import SubAgents, agent_state
+from appserver.threads.manager import Manager
+from appserver.threads.next_turn import go_on
+from appserver.threads.state.inputs import Input
+from appserver.threads.state.state import ThreadState
+from appserver.threads.thread import LoadedThread
+from appserver.threads.turn.turn import Turn
+
+
+class Relations:
+    """A `Family` made of the threads that a manager has loaded."""
+
+    def __init__(self, manager: Manager) -> None:
+        self._manager = manager
+
+    def agents(self, turn: Turn) -> SubAgents:
+        return SubAgents(self._manager, turn)
+
+    def root_rollout(self, state: ThreadState) -> Rollout | None:
+        header = state.rollout.header
+        root = self._manager.loaded.get(header.session_id) if header.parent_id else None
+        return root.rollout if root else None
+
+    def check_open(self, state: ThreadState) -> None:
+        parent = self._manager.loaded.get(state.rollout.header.parent_id or "")
+        if self._manager.draining and not (parent and parent.turn):  # A running turn may still need its sub-agents.
+            raise RpcError("the server is shutting down, and starts no new turn")
+
+    def turn_ended(self, turn: Turn) -> None:
+        thread = self._manager.get(turn.state.id)
+        self._report_to_parent(thread)
+        self._manager.reconsider(self._manager.get(turn.state.audience.lineage[-1].thread_id))
+        if not turn.fault:
+            go_on(thread, with_goal=not (turn.state.failed or turn.scope.cancel_called))
+
+    def taken_over(self, state: ThreadState) -> None:
+        cause = TakenOver("another server has taken the thread")
+        self._manager.tasks.start_soon(self._manager.give_up, self._manager.get(state.id), cause)
+
+    def _report_to_parent(self, child: LoadedThread) -> None:
+        parent = self._manager.loaded.get(child.rollout.header.parent_id or "")
+        if parent and not parent.state.closing and (state := agent_state(child))["status"] != "interrupted":
+            news = to_text({"agent_path": child.id, "status": agent_status(state)})
+            with contextlib.suppress(RpcError):  # Without room to store it, the parent can still ask.
+                parent.tell(Input([message("user", f"<subagent_notification>\n{news}\n</subagent_notification>")]))

@@ -1,0 +1,61 @@
+"""The turns that start with no `turn/start`: those of the queue, and those of the goal."""
+
+import contextlib
+
+from appserver.protocol.errors import RpcError
+from appserver.protocol.goals import Goal
+from appserver.rollout.fold.queue import queue_record
+from appserver.rollout.rollout import StorageError
+from appserver.support.log import log
+from appserver.threads.state import inputs, queue
+from appserver.threads.state.goals import reminder
+from appserver.threads.thread import LoadedThread
+from appserver.threads.turn.loop import RegularTurn
+from appserver.threads.turn.turn import Turn
+
+
+def goal_changed(thread: LoadedThread, before: Goal | None) -> None:
+    """A client has set the goal. A turn that is at work hears of a new objective."""
+    thread.goals.held = False
+    goal = thread.goals.current
+    working = thread.turn and thread.turn.accepting and thread.goals.goes_on
+    if working and goal and goal["objective"] != (before and before["objective"]):
+        with contextlib.suppress(StorageError):  # The next turn is reminded in any case.
+            thread.tell(reminder(goal))
+
+
+async def start_queued(thread: LoadedThread, entry_id: str | None) -> Turn:
+    """Make a turn of an entry of the queue, by default the first. The rest then follow by themselves."""
+    if thread.turn and thread.turn.accepting:
+        raise RpcError("thread already has an active or pending turn")
+    await thread.stop_turn()
+    entry = queue.find_entry(thread.rollout, entry_id)
+    given = await inputs.prompt(thread.state, thread.state.settings.cwd, entry["input"], entry["clientUserMessageId"])
+    turn = await thread.begin(RegularTurn(thread.parts), given, None, queue_record(drop=entry["id"], held=False))
+    thread.state.broadcast("thread/queue/changed")
+    return turn
+
+
+def go_on(thread: LoadedThread, with_goal: bool = True) -> None:
+    """Start a turn soon for the queue or else the goal, unless a request has started one by then."""
+
+    async def proceed() -> None:
+        async with thread.lock:
+            try:
+                await _start_next(thread, with_goal)
+            except RpcError as error:
+                log("info", "the next turn could not start", cause=error.message)
+
+    if not thread.state.closing and (thread.rollout.fold.queue.entries or (with_goal and thread.goals.goes_on)):
+        thread.state.tasks.start_soon(proceed)
+
+
+async def _start_next(thread: LoadedThread, with_goal: bool) -> None:
+    while not thread.turn and (waiting := thread.rollout.fold.queue).entries and not waiting.held:
+        if queue.is_delivered(thread.rollout, entry := queue.find_entry(thread.rollout, None)):
+            await thread.commit(queue_record(drop=entry["id"]))
+            thread.state.broadcast("thread/queue/changed")
+        else:
+            await start_queued(thread, None)
+    if with_goal and (goal := thread.goals.current) and thread.goals.goes_on and not (thread.goals.held or thread.turn):
+        await thread.submit(reminder(goal))

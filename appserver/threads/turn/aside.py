@@ -1,0 +1,32 @@
+"""A question about a thread that its model answers on the side. Nothing of it is shown or kept but its tokens."""
+
+from dataclasses import replace
+
+from appserver.config.settings import Settings
+from appserver.protocol.responses import OUTPUT_OF, ContextItem, message, text_of
+from appserver.providers.events import Usage
+from appserver.threads.turn.request import build_request
+from appserver.threads.turn.sampling import consult
+from appserver.threads.turn.turn import Options, Parts, Turn
+
+
+class Aside(Turn):
+    """It is never begun or announced. It is a turn so that its request starts as a turn's would, and is cached."""
+
+    kind = "regular"
+
+    def __init__(self, parts: Parts, options: Options, settings: Settings, prompt: str) -> None:
+        super().__init__(parts, options, settings)
+        self.text: str | None = None  # It stays None if the model calls a tool or says nothing.
+        self.spent = Usage()
+        self._prompt = prompt
+
+    async def prepare(self) -> None:
+        """Take the context as it is now. The thread may change from then on."""
+        request = await build_request(self)
+        self._request = replace(request, context=[*request.context, ContextItem.of(message("user", self._prompt))])
+
+    async def work(self) -> None:
+        items, self.spent = await consult(self, self._request, retries=0)
+        if not any(item["type"] in OUTPUT_OF for item in items):
+            self.text = "".join(text_of(item["content"]) for item in items if item["type"] == "message") or None

@@ -1,0 +1,183 @@
+"""A turn's life, whatever its work does. Its beginning and its end are durable first, and announced second."""
+
+import contextlib
+from functools import partial
+
+import anyio
+
+from appserver.config.settings import Settings
+from appserver.protocol.errors import RpcError
+from appserver.protocol.history import ReadState
+from appserver.protocol.turns import TurnError, WireTurn
+from appserver.providers.events import ModelError
+from appserver.rollout.format.records import Record, event
+from appserver.rollout.format.stored_settings import turn_context_record
+from appserver.rollout.format.stored_turns import store_error, store_usage
+from appserver.rollout.rollout import Rollout, StorageError
+from appserver.support.clock import new_id, now_ms
+from appserver.support.jsons import Json, without_nulls
+from appserver.support.log import bind, log
+from appserver.support.text import encodable
+from appserver.threads.audience.replay import ReplayBuffer
+from appserver.threads.state.inputs import Input
+from appserver.threads.state.queue import holding
+from appserver.threads.turn.judges import prejudge
+from appserver.threads.turn.turn import Turn
+from appserver.tools.host import Agents, Host
+
+SCREENING_SECONDS = 1
+
+
+async def begin(turn: Turn, given: Input | None, settings: Settings, also: list[Record]) -> None:
+    """Commit the turn's opening, the thread's settings and the input in one write, or raise StorageError."""
+    lineage = {"turn_id": turn.id, "root_turn_id": turn.root_id}
+    origin = without_nulls({"parent_turn_id": turn.options.parent_id, "turn_trigger": turn.options.trigger})
+    records = [
+        event("task_started", **lineage, started_at=turn.started_ms // 1000, turn_attribution=lineage | origin),
+        *turn.state.unsaved_settings(settings),
+        turn_context_record(turn.id, turn.root_id, settings),
+        *also,
+    ]
+    opening = turn.opening()
+    if given:
+        await turn.inbox.accept(given, [*records, *(opening or ())], in_place=opening is not None)
+    else:
+        await turn.state.rollout.commit(*records, *(opening or ()))
+
+
+async def run(turn: Turn, agents: Agents | None, root: Rollout | None) -> None:
+    """`root` is the rollout of the thread that the user talks to, if this is a sub-agent's turn."""
+    state = turn.state
+    bind(thread_id=state.id, turn_id=turn.id)
+    log("info", "turn started")
+    turn.host = host_for(turn, agents, root)
+    state.announce_status()
+    state.audience.replay = ReplayBuffer()
+    state.audience.notify("turn/started", {"turn": turn.to_wire() | {"startedAt": turn.started_ms // 1000}})
+    error, interrupted = None, True  # Unless the work returns: a shutdown may cancel it from outside.
+    try:
+        with turn.scope:
+            error = await _attempt(turn)
+        turn.accepting = False
+        interrupted = turn.scope.cancel_called
+        if interrupted and not turn.fault:
+            with anyio.move_on_after(SCREENING_SECONDS), contextlib.suppress(RpcError):
+                await turn.inbox.admit()  # What was accepted is kept, if its hooks are quick to let it in.
+            await turn.hook("Interrupt")
+    finally:
+        turn.accepting = False
+        with anyio.CancelScope(shield=True):
+            _announce_end(turn, await _store_end(turn, error, interrupted))
+
+
+def host_for(turn: Turn, agents: Agents | None, root: Rollout | None) -> Host:
+    values = turn.config.values
+    return Host(
+        config=turn.config,
+        settings=turn.settings,
+        provider=turn.provider,
+        stage=turn.stage,
+        tool_state=turn.state.tool_state,
+        goals=turn.goals if turn.goals.available and values.feature("goals") else None,
+        agents=agents if values.feature("multi_agent") else None,
+        interrupt=turn.interrupt,
+        prejudge=partial(prejudge, turn, root or turn.context),
+        patched=turn.changes.patched,
+    )
+
+
+async def _attempt(turn: Turn) -> TurnError | None:
+    try:
+        try:
+            await turn.work()
+        except ModelError:
+            await turn.inbox.admit()  # What was accepted still goes through its hooks, and into the thread.
+            raise
+    except (ModelError, RpcError) as error:
+        return _error(error.message, error.info if isinstance(error, ModelError) else "other")
+    except Exception as error:
+        log("error", "a turn failed", exc_info=True)
+        return _error(f"internal error: {error!r}")
+    return None
+
+
+async def _store_end(turn: Turn, error: TurnError | None, interrupted: bool) -> WireTurn:
+    rollout = turn.state.rollout
+    try:
+        await turn.inbox.close()
+        ended = _as_ended(turn, error, interrupted)
+        records = _closing_records(turn, ended)
+        if read_state := _read_state(turn, ended):
+            records.append(Record("appserver_read_state", {**read_state}))
+        await rollout.commit(*records)
+    except StorageError as fault:
+        turn.fault = turn.fault or fault
+        while turn.inbox.waiting:
+            with contextlib.suppress(StorageError):
+                await turn.inbox.close()
+        ended = _as_ended(turn, error, interrupted)
+        with contextlib.suppress(StorageError):
+            rollout.append_or_keep(*_end_records(turn, ended))
+    else:
+        if read_state:
+            turn.state.broadcast("thread/readState/changed", readState=read_state)
+    return ended
+
+
+def _announce_end(turn: Turn, ended: WireTurn) -> None:
+    state = turn.state
+    log("info", "turn ended", status=ended["status"])
+    state.rollout.running = None
+    state.failed = ended["error"] is not None
+    state.audience.replay = None
+    state.announce_status()
+    if ended["error"]:
+        state.audience.notify("error", {"turnId": turn.id, "error": ended["error"], "willRetry": False})
+    state.audience.notify("turn/completed", {"turn": ended})
+
+
+def _as_ended(turn: Turn, error: TurnError | None, interrupted: bool) -> WireTurn:
+    ended, now = turn.to_wire(), now_ms()
+    ended["error"] = error or (_error(turn.fault.message) if turn.fault else None)
+    ended["status"] = "failed" if ended["error"] else "interrupted" if interrupted else "completed"
+    ended["startedAt"] = turn.started_ms // 1000
+    ended["completedAt"] = now // 1000
+    ended["durationMs"] = max(0, now - turn.started_ms)
+    if usage := turn.account.usage:
+        ended["usage"] = usage
+    if ended["status"] == "completed" and turn.answer:
+        ended["items"] = [turn.answer]
+        ended["itemsView"] = "summary"
+    return ended
+
+
+def _closing_records(turn: Turn, ended: WireTurn) -> list[Record]:
+    stopped_by_user = ended["status"] == "interrupted" and not turn.state.closing
+    held = holding(turn.state.rollout) if stopped_by_user else []
+    return [*turn.conclude(ended), *held, *_end_records(turn, ended)]
+
+
+def _end_records(turn: Turn, ended: WireTurn) -> list[Record]:
+    fields: Json = {"turn_id": turn.id, "root_turn_id": turn.root_id, "started_at": ended["startedAt"]}
+    fields |= {"completed_at": ended["completedAt"], "duration_ms": ended["durationMs"]}
+    if "usage" in ended:
+        fields["usage"] = store_usage(ended["usage"])
+    if ended["status"] == "interrupted":
+        return [event("turn_aborted", reason="interrupted", **fields)]
+    if ended["error"]:
+        stored = store_error(ended["error"])
+        return [event("error", **stored), event("task_complete", last_agent_message=None, error=stored, **fields)]
+    return [event("task_complete", last_agent_message=turn.answer and turn.answer["text"], **fields)]
+
+
+def _read_state(turn: Turn, ended: WireTurn) -> ReadState | None:
+    """A final answer is something to read, unless a goal is about to go on from it."""
+    rollout = turn.state.rollout
+    if ended["status"] != "completed" or not turn.answer or rollout.ephemeral or turn.goals.goes_on:
+        return None
+    unread = rollout.fold.read_state["firstUnread"]
+    return {"firstUnread": unread or {"type": "turn", "turnId": turn.id}, "revision": new_id()}
+
+
+def _error(text: str, info: str | Json = "other") -> TurnError:
+    return {"message": encodable(text), "codexErrorInfo": info, "additionalDetails": None}

@@ -1,0 +1,9 @@
+"""What the model's instructions call things that belong to tools. Nothing else outside this package names one."""
+
+ASKING = "request_user_input"
+ENDING_A_GOAL = "update_goal"
+ESCALATING = "require_escalated"
+RUNNING = "exec_command"
+PATCHING = "apply_patch"
+EDITING = "edit_file"
+WRITING = "write_file"
