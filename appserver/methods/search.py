@@ -2,12 +2,12 @@
 
 import heapq
 import os
-from dataclasses import dataclass
 
 import anyio.from_thread
 import anyio.to_thread
 
 from appserver.methods.call import Call
+from appserver.methods.search_session import SearchSession as SearchSession
 from appserver.protocol.base import Empty
 from appserver.protocol.errors import RpcError
 from appserver.protocol.search import (
@@ -23,15 +23,6 @@ from appserver.support.unignored import MAX_PATHS, WALK_SECONDS, FolderTree, wal
 
 MAX_MATCHES = 50
 MAX_QUERY = 1000
-
-
-@dataclass
-class SearchSession:
-    """Searches of the same folders as the user types. The folders are walked once."""
-
-    roots: list[str]
-    query: str = ""
-    trees: dict[str, FolderTree] | None = None
 
 
 async def search(call: Call, params: SearchParams) -> SearchResponse:

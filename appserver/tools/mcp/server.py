@@ -8,7 +8,6 @@ from typing import Literal
 
 import anyio
 
-from appserver.config.home import find_home
 from appserver.config.schema.mcp import McpServerConfig
 from appserver.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 from appserver.providers.fields import as_objects
@@ -28,14 +27,14 @@ Elicit = Callable[[str, Json], Awaitable[Json]]  # Puts a named server's form to
 class McpServer:
     """A connection to one configured server, from its start until it fails or is stopped."""
 
-    def __init__(self, name: str, config: McpServerConfig, cwd: str, elicit: Elicit, home: Path | None = None) -> None:
+    def __init__(self, name: str, config: McpServerConfig, cwd: str, elicit: Elicit, home: Path) -> None:
         self.name = name
         self.config = config
         self.status: Literal["starting", "connected", "failed"] = "starting"
         self.error: str | None = None
         self.failure_reason: Literal["reauthenticationRequired"] | None = None
         self.tools: dict[str, Json] = {}
-        self.login = McpLogin(home or find_home(), name, config)
+        self.login = McpLogin(home, name, config)
         self.session = McpSession(config, partial(elicit, name), self._note_new_tools)
         self.startup_over = anyio.Event()
         self.scope = anyio.CancelScope()  # Cancel it to stop the server.
@@ -149,6 +148,3 @@ class McpServer:
 
     def _blame(self, cause: object) -> str:
         return f"MCP server `{self.name}` failed: {cause}"
-
-
-Server = McpServer
