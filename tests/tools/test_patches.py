@@ -125,7 +125,7 @@ def test_a_patch_runs_after_the_calls_before_it_and_before_those_after(rig, clie
     edit = "*** Begin Patch\n*** Update File: f\n-a\n+b\n*** End Patch"
     calls = [("exec_command", {"cmd": "sleep 0.1; echo a > f"}), ("apply_patch", {"input": edit})]
     reply = response(*(function(*one) for one in [*calls, ("exec_command", {"cmd": "cat f"})]))
-    assert perform(rig, client, client.thread(), reply).endswith("Output:\nb\n")
+    assert perform(rig, client, client.thread(config={"edit_tools": "patch"}), reply).endswith("Output:\nb\n")
     assert offered(rig.model.requests[0])["apply_patch"]["parameters"]["required"] == ["input"]
 
 

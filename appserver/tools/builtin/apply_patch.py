@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import anyio.to_thread
@@ -11,7 +10,8 @@ from pydantic import Field, PrivateAttr
 from appserver.protocol.items import FileChange, FileUpdateChange
 from appserver.support.clock import now_ms
 from appserver.support.disk import legible
-from appserver.tools.access import access, access_rules, readable
+from appserver.tools import fit, names
+from appserver.tools.access import access, access_rules, read_check
 from appserver.tools.approvals import Refused, approve
 from appserver.tools.call import Approval, HookView, ToolCall, ToolError, may_ask
 from appserver.tools.host import Host
@@ -44,9 +44,9 @@ class ApplyPatch(Tool):
     line numbers. To rename, put `*** Move to: new/path` under the header. Paths start from the working directory, and
     each may appear once."""
 
-    name: ClassVar[str] = "apply_patch"
+    name: ClassVar[str] = names.PATCHING
     exclusive: ClassVar[bool] = True
-    view: ClassVar[HookView | None] = HookView.of_command("apply_patch", "input", "Edit", "Write")
+    view: ClassVar[HookView | None] = HookView.of_command(names.PATCHING, "input", "Edit", "Write")
 
     input: str = Field(description="The whole patch.")
     _workdir: str = PrivateAttr("")
@@ -56,6 +56,10 @@ class ApplyPatch(Tool):
         action = cls(input=patch)
         action._workdir = workdir
         return action
+
+    @classmethod
+    def suits(cls, host: Host) -> bool:
+        return fit.uses_patches(host)
 
     @classmethod
     def offer(cls, host: Host) -> Offer | None:
@@ -82,7 +86,7 @@ async def apply_changes(host: Host, call: ToolCall, intents: list["Intent"], wor
 
     settings = host.settings
     cwd = os.path.join(settings.cwd, workdir)
-    may_read = partial(readable, settings.permissions, settings.cwd)
+    may_read = read_check(settings.permissions, settings.cwd)
     planned = await anyio.to_thread.run_sync(changes.plan, intents, cwd, may_read, abandon_on_cancel=True)
     paths = [edit.real_path for change in planned for edit in change.edits]
     rules = access_rules(settings.permissions, settings.cwd) if settings.permissions.sandboxed else {"/": "write"}

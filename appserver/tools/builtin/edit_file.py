@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, ClassVar
 from pydantic import AliasChoices, Field, field_validator
 
 from appserver.support.jsons import Json
+from appserver.tools import fit, names
 from appserver.tools.builtin.apply_patch import apply_changes
 from appserver.tools.call import HookView, ToolCall, ToolError
 from appserver.tools.host import Host
@@ -25,7 +26,11 @@ class FileTool(Tool):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls.view = HookView("apply_patch", (cls.name, "Edit", "Write"), cls._shown, cls._rewritten)
+        cls.view = HookView(names.PATCHING, (cls.name, "Edit", "Write"), cls._shown, cls._rewritten)
+
+    @classmethod
+    def suits(cls, host: Host) -> bool:
+        return not fit.uses_patches(host)
 
     @field_validator("path")
     @classmethod
@@ -67,11 +72,16 @@ class FileTool(Tool):
 class EditFile(FileTool):
     """Replace old_text with new_text in a file. old_text must match one place exactly, unless replace_all is true."""
 
-    name: ClassVar[str] = "edit_file"
+    name: ClassVar[str] = names.EDITING
+    short: ClassVar[str | None] = "Replace old_text with new_text in a file. old_text must match one place exactly."
 
     old_text: str = Field(validation_alias=AliasChoices("old_text", "old_string", "old_str"))
     new_text: str = Field(validation_alias=AliasChoices("new_text", "new_string", "new_str"))
     replace_all: bool = False
+
+    @classmethod
+    def left_out(cls, host: Host) -> tuple[str, ...]:
+        return ("replace_all",) if fit.is_short(host) else ()
 
     async def run(self, host: Host, call: ToolCall) -> str:
         from appserver.tools.patch.changes import Intent
@@ -98,7 +108,7 @@ class EditFile(FileTool):
 class WriteFile(FileTool):
     """Create a file, or replace all of its content."""
 
-    name: ClassVar[str] = "write_file"
+    name: ClassVar[str] = names.WRITING
 
     content: str
 
