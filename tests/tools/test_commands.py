@@ -18,7 +18,7 @@ from tests.support.steps import (
     soon,
     told,
 )
-from tests.support.tools import DELTA, perform, printed, session_id, type_in, with_env, write
+from tests.support.tools import CAUTIOUS, DELTA, perform, printed, session_id, type_in, with_env, write
 
 
 def test_each_way_of_ending_has_its_code(rig, client):
@@ -166,3 +166,14 @@ def test_a_rule_against_a_host_closes_the_sandboxs_network_and_stops_a_command_t
     thread = client.thread(sandbox="workspace-write", config={"sandbox_workspace_write": {"network_access": True}})
     assert perform(rig, client, thread, shell("echo $CODEX_SANDBOX_NETWORK_DISABLED")).endswith("\n1\n")
     assert "Refused" in perform(rig, client, client.thread(), shell("echo https://Closed.test/a"))
+
+
+def test_only_parameters_that_can_work_are_offered(rig, client):
+    def parameters(**params):
+        client.turn(client.thread(**params), "go")
+        return set(offered(rig.model.requests[-1])["exec_command"]["parameters"]["properties"])
+
+    escalation = {"sandbox_permissions", "justification", "prefix_rule"}
+    assert parameters(**CAUTIOUS) - parameters() == escalation
+    assert parameters(config={"tool_set": "short"}) == {"cmd"}
+    assert parameters(config={"tool_set": "short"}, **CAUTIOUS) == {"cmd", "sandbox_permissions", "justification"}

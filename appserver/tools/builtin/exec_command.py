@@ -18,7 +18,8 @@ from appserver.support.process import user_shell
 from appserver.tools.approvals import Refused, approve
 from appserver.tools.budget import output_budget
 from appserver.tools.builtin.apply_patch import ApplyPatch
-from appserver.tools.call import Approval, HookView, Output, Report, ToolCall, ToolError
+from appserver.tools.call import Approval, HookView, Output, Report, ToolCall, ToolError, may_ask
+from appserver.tools.fit import is_openai, is_short
 from appserver.tools.host import Host
 from appserver.tools.sandbox.launch import failure_advice, sandbox_problem
 from appserver.tools.shell.invocation import launch_script, shell_argv
@@ -29,7 +30,7 @@ from appserver.tools.shell.runners import SHELLS
 from appserver.tools.shell.script import Script, off_loop_if_long, read_script
 from appserver.tools.shell.session import Session, command_item
 from appserver.tools.shell.words import join_words
-from appserver.tools.tool import Action, Offer, Tool
+from appserver.tools.tool import Action, Tool
 
 MAX_SESSIONS = 64
 MAX_COMMAND = 120 << 10  # Linux takes no argument over 128 KiB, and we may add to it.
@@ -52,6 +53,7 @@ class ExecCommand(Tool):
     those that you call for together run at the same time."""
 
     name: ClassVar[str] = "exec_command"
+    short: ClassVar[str | None] = "Run a shell command, and get its exit code and output."
     view: ClassVar[HookView | None] = HookView(
         "Bash",
         shown=lambda arguments: {"command": _script_of(arguments)},
@@ -79,18 +81,18 @@ class ExecCommand(Tool):
         return host.config.values.feature("shell_tool")
 
     @classmethod
-    def offer(cls, host: Host) -> Offer | None:
-        offer = super().offer(host)
-        if not offer or host.config.values.feature("unified_exec_tty"):
-            return offer
-        parameters = offer.spec["parameters"]
-        properties = {name: schema for name, schema in parameters["properties"].items() if name != "tty"}
-        return offer._replace(spec=offer.spec | {"parameters": parameters | {"properties": properties}})
+    def left_out(cls, host: Host) -> tuple[str, ...]:
+        names = [] if host.config.values.feature("unified_exec_tty") else ["tty"]
+        may_escalate = host.settings.permissions.sandboxed and may_ask(host.settings, "sandbox_approval")
+        if not (may_escalate or is_openai(host)):
+            names += ["sandbox_permissions", "justification", "prefix_rule"]
+        if is_short(host):
+            names += ["workdir", "shell", "login", "tty", "yield_time_ms", "max_output_tokens", "prefix_rule"]
+        return tuple(dict.fromkeys(names))
 
     @classmethod
     def prepare(cls, arguments: Json) -> Action:
-        given = {name: value for name, value in arguments.items() if value != ""}  # Some write "" for what is unused.
-        command = super().prepare(given | {"cmd": _script_of(arguments)})
+        command = super().prepare(arguments | {"cmd": _script_of(arguments)})
         assert isinstance(command, cls)
         if found := lone_patch(command.cmd):
             folder, patch = found

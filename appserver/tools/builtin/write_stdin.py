@@ -11,6 +11,7 @@ from appserver.support.jsons import Json
 from appserver.tools.approvals import approve
 from appserver.tools.budget import output_budget
 from appserver.tools.call import Approval, Report, ToolCall, ToolError, may_ask
+from appserver.tools.fit import is_short
 from appserver.tools.host import Host
 from appserver.tools.shell.session import Session
 from appserver.tools.tool import Tool
@@ -25,6 +26,8 @@ class WriteStdin(Tool):
 
     name: ClassVar[str] = "write_stdin"
     hooked: ClassVar[bool] = False  # The command that it types into has been through those hooks.
+    polls: ClassVar[bool] = True
+    short: ClassVar[str | None] = "Wait for more output of a command that is still running, or type into it."
 
     session_id: int
     chars: str = Field("", description="End a line with \\n. The command must have been started with `tty`.")
@@ -34,6 +37,10 @@ class WriteStdin(Tool):
     @classmethod
     def available(cls, host: Host) -> bool:
         return host.config.values.feature("shell_tool")
+
+    @classmethod
+    def left_out(cls, host: Host) -> tuple[str, ...]:
+        return ("yield_time_ms", "max_output_tokens") if is_short(host) else ()
 
     async def run(self, host: Host, call: ToolCall) -> Report:
         if not (session := host.tool_state.sessions.get(self.session_id)):
@@ -50,7 +57,7 @@ class WriteStdin(Tool):
     async def _type(self, host: Host, call: ToolCall, session: Session) -> None:
         if not session.tty and self.chars != CTRL_C:
             remedy = "Start the command again with `tty: true` to type into it."
-            if not host.config.values.feature("unified_exec_tty"):
+            if is_short(host) or not host.config.values.feature("unified_exec_tty"):
                 remedy = "Start the command again, and pipe its input to it."
             raise ToolError(f"This session has no stdin. {remedy}")
         if session.escalated and self.chars != CTRL_C:

@@ -39,7 +39,7 @@ def judge(
     spelt_out = any(rule.decision == "allow" and _spells_out(rule, argv) for rule in rules.prefixes)
     allowed = spelt_out or (bool(script.plain) and all(map(rules.allows, script.plain)))
     sandboxed = settings.permissions.sandboxed
-    leaves_sandbox = allowed or escalate or not sandboxed or bool(problem)
+    leaves_sandbox = allowed or escalate or not sandboxed or bool(problem) or offers_rerun(settings)
     matched = _restrictions(argv, script, rules)
     matched += [rule for rule in rules.hosts if leaves_sandbox and rule.named_in(script.text)]
     if ban := next((rule for rule in matched if rule.decision == "forbidden"), None):
