@@ -22,10 +22,13 @@ _DEFAULT_MODELS = {"openai": "gpt-6.1-sol", "anthropic": "claude-sonnet-5-6", "o
 
 
 def find_provider(values: ConfigValues, provider_id: str) -> ProviderConfig | None:
-    """The user's table of that name, which replaces a built-in one whole, or else the built-in one."""
+    """A table with the id of a built-in provider adds to that provider, or with a `base_url` replaces it whole."""
     config = values.model_providers.get(provider_id)
-    if not config and provider_id in BUILT_IN:
-        config = BUILT_IN[provider_id]()
+    if provider_id in BUILT_IN and not (config and (config.base_url or config.wire_api == "scripted")):
+        given = {key: getattr(config, key) for key in config.model_fields_set} if config else {}
+        if given.keys() & {"experimental_bearer_token", "auth"}:  # The usual variable would come before these.
+            given.setdefault("env_key", None)
+        config = BUILT_IN[provider_id]().model_copy(update=given)
     if config and not config.base_url and (config.name == "OpenAI" or config.requires_openai_auth):
         return config.model_copy(update={"base_url": values.openai_base_url or "https://api.openai.com/v1"})
     return config

@@ -3,9 +3,10 @@
 from appserver.config.providers import default_model
 from appserver.methods.call import Call
 from appserver.methods.paging import by_offset
-from appserver.protocol.account import Model, ModelListResponse, ProviderCapabilities
+from appserver.protocol.account import Model, ModelListResponse, ProviderCapabilities, ServiceTier
 from appserver.protocol.base import PageParams, Params
 from appserver.providers.catalog import OPENAI_MODELS, ModelInfo
+from appserver.providers.provider import Provider
 from appserver.threads.setup import open_provider
 
 EFFORTS = {
@@ -15,6 +16,7 @@ EFFORTS = {
     "xhigh": "Thinks at great length",
     "max": "Thinks as long as it can",
 }
+FAST: ServiceTier = {"id": "priority", "name": "Fast", "description": "Answers sooner, at a higher price"}
 
 
 async def list_models(call: Call, params: PageParams) -> ModelListResponse:
@@ -25,8 +27,9 @@ async def list_models(call: Call, params: PageParams) -> ModelListResponse:
     if chosen and all(model.id != chosen for model in models):
         models.insert(0, OPENAI_MODELS.get(chosen) or ModelInfo(chosen, chosen))
     page, cursor = by_offset(models, params)
+    sighted = await provider.sighted(page)
     return {
-        "data": [_to_wire(model, provider.config.name or provider.id, chosen) for model in page],
+        "data": [_to_wire(model, provider, chosen, sees) for model, sees in zip(page, sighted, strict=True)],
         "nextCursor": cursor,
     }
 
@@ -39,17 +42,20 @@ async def read_capabilities(call: Call, params: Params) -> ProviderCapabilities:
     return {"imageGeneration": False, "webSearch": searches}
 
 
-def _to_wire(model: ModelInfo, provider: str, chosen: str | None) -> Model:
+def _to_wire(model: ModelInfo, provider: Provider, chosen: str | None, sees: bool) -> Model:
+    fast = model.id in OPENAI_MODELS and provider.config.wire_api in ("responses", "chat")
     return {
         "id": model.id,
         "model": model.id,
         "displayName": model.display_name,
-        "description": f"Served by {provider}.",
+        "description": f"Served by {provider.config.name or provider.id}.",
         "hidden": False,
         "isDefault": model.id == chosen,
         "defaultReasoningEffort": model.default_effort,
         "supportedReasoningEfforts": [
             {"reasoningEffort": effort, "description": EFFORTS[effort]} for effort in model.efforts
         ],
-        "inputModalities": ["text", "image"],
+        "inputModalities": ["text", "image"] if sees else ["text"],
+        "serviceTiers": [FAST] if fast else [],
+        "additionalSpeedTiers": ["fast"] if fast else [],
     }

@@ -34,6 +34,12 @@ class EffortOption(TypedDict):
     description: str
 
 
+class ServiceTier(TypedDict):
+    id: str
+    name: str
+    description: str
+
+
 class Model(TypedDict):
     id: str
     model: str
@@ -44,6 +50,8 @@ class Model(TypedDict):
     defaultReasoningEffort: str
     supportedReasoningEfforts: list[EffortOption]
     inputModalities: list[str]
+    serviceTiers: list[ServiceTier]
+    additionalSpeedTiers: list[str]
 
 
 class ModelListResponse(TypedDict):

@@ -1,9 +1,10 @@
 """What a model can do: what its server has said of it, with the user's settings above that and guesses below."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 
 from appserver.config.schema.values import ConfigValues
+from appserver.support.jsons import without_nulls
 
 SMALL_WINDOW = 16_000
 SMALL_PARAMETERS = 10e9
@@ -12,16 +13,24 @@ _OPENAI_NAME = re.compile(r"(?i)(^|/)(gpt-\d|o\d($|-)|codex-)")  # The open-weig
 _SIZE = re.compile(r"(?i)(?<![a-z\d.])(?:(\d+)x|e)?(\d+(?:\.\d+)?)([bm])(?![a-z\d])")
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Facts:
     """What a server has said of one model, in a description or in a refusal. None is unknown."""
 
     window: int | None = None
+    ceiling: int | None = None  # The most that the server can be made to take. It overrules even the configured window.
+    native_window: int | None = None  # If Ollama's own API is there, the window to ask it for.
     max_output: int | None = None
     vision: bool | None = None
     tools: bool | None = None
     parameters: float | None = None
-    ceiling: int | None = None  # A window that a refusal has shown. It overrules even the configured one.
+    server: str | None = None  # The kind of server, if its pages showed it.
+
+    def with_news(self, news: "Facts") -> "Facts":
+        return replace(self, **without_nulls(asdict(news)))
+
+
+UNKNOWN = Facts()
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,12 +43,14 @@ class Abilities:
     tools: bool
     openai: bool  # One of OpenAI's models, which are trained on `apply_patch`.
     small: bool  # It does better with a short prompt and few tools.
+    guessed: bool = False  # Neither the settings nor the server's pages gave the window.
 
 
 def abilities_of(model: str, facts: Facts, values: ConfigValues) -> Abilities:
     # Too high a guess costs one refused request, after which the thread is compacted.
     guess = 200_000 if "claude-" in model else 272_000
-    window = values.model_context_window or facts.window or guess
+    given = values.model_context_window or facts.native_window or facts.window
+    window = given or guess
     window = min(window, facts.ceiling or window)
     parameters = facts.parameters or parameter_count(model)
     return Abilities(
@@ -49,6 +60,7 @@ def abilities_of(model: str, facts: Facts, values: ConfigValues) -> Abilities:
         tools=facts.tools is not False,
         openai=is_openai_model(model),
         small=window < SMALL_WINDOW or 0 < parameters < SMALL_PARAMETERS,
+        guessed=not given,
     )
 
 

@@ -1,25 +1,45 @@
 """What every API's adapter has in common. An adapter does no I/O."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import ClassVar
 
-from appserver.config.schema.values import ConfigValues
+from appserver.providers import failures
 from appserver.providers.events import Completed, Event, Request, Usage
-from appserver.support.jsons import Json, loads
+from appserver.providers.sse import EventSplitter
+from appserver.providers.vendors import Quirks
+from appserver.support.jsons import Json, dumps, loads, without_nulls
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """What the settings, and what is known of the model, add to a request."""
+
+    provider_id: str
+    quirks: Quirks
+    window: int
+    max_output: int | None  # The user's limit.
+    listed_max_output: int | None  # The model's.
+    temperature: float | None
+    verbosity: str | None
+    extra_body: Json
 
 
 class Adapter(ABC):
     """One request and its answer: it encodes the first, and turns the second into events."""
 
     path: ClassVar[str]
+    at_root: ClassVar[bool] = False  # Whether `path` replaces the `/v1` of the base URL, instead of following it.
+    splitter: ClassVar[type[EventSplitter]] = EventSplitter
     models_query: ClassVar[dict[str, str]] = {}
 
-    def __init__(self, request: Request, values: ConfigValues) -> None:
+    def __init__(self, request: Request, terms: Terms) -> None:
         self.request = request
-        self.values = values
+        self.terms = terms
         self.events: list[Event] = []  # Decoded, and not yet delivered.
         self.stop_reason = ""  # Once the API has given one, only usage and the closing marker are still to come.
         self.completed = False
+        self._size = 0
 
     @property
     def effort(self) -> str | None:
@@ -52,6 +72,13 @@ class Adapter(ABC):
     def end(self) -> None:
         """The stream is over, and has not completed. Complete it if the API allows that."""
 
+    @abstractmethod
+    def usage(self) -> Usage | None:
+        """The tokens reported so far, even if the answer has failed."""
+
+    def encoded(self, body: Json) -> bytes:
+        return dumps(_merged(without_nulls(body), self.terms.extra_body))
+
     def feed(self, payloads: list[bytes]) -> None:
         for payload in payloads:
             if self.completed:
@@ -59,16 +86,35 @@ class Adapter(ABC):
             try:
                 event = loads(payload)
             except ValueError:
-                if payload.strip() == b"[DONE]":
-                    self.closed()
-                continue
+                event = None
             if type(event) is dict:
+                self.count(self.weight(event, len(payload)))
                 self.decode(event)
+            elif payload.strip() == b"[DONE]":
+                self.closed()
+            else:
+                self.count(len(payload) + 1)
+
+    def weight(self, event: Json, size: int) -> int:
+        """How much of an event's size counts toward the limit on a response."""
+        return size
+
+    def count(self, size: int) -> None:
+        self._size += size
+        if self._size > failures.MAX_RESPONSE:
+            raise failures.too_large()
 
     def closed(self) -> None:
         """The closing marker came."""
         self.end()
 
-    def complete(self, usage: Usage | None, end_turn: bool = True) -> None:
-        self.events.append(Completed(usage, end_turn))
+    def complete(self, end_turn: bool = True) -> None:
+        self.events.append(Completed(self.usage(), end_turn))
         self.completed = True
+
+
+def _merged(body: Json, extra: Json) -> Json:
+    for key, value in extra.items():
+        own = body.get(key)
+        body = body | {key: _merged(own, value) if isinstance(own, dict) and isinstance(value, dict) else value}
+    return body

@@ -4,17 +4,19 @@ import re
 from collections.abc import Iterator
 from typing import ClassVar
 
-from appserver.config.schema.values import ConfigValues
 from appserver.providers import failures
-from appserver.providers.conversation import Content, Conversation, Image, PastCall, Reasoning, Round
+from appserver.providers.adapter import Terms
+from appserver.providers.conversation import Content, Conversation, Image, PastCall, PastReasoning, Round
 from appserver.providers.events import ModelError, Request, Usage
 from appserver.providers.fields import as_count, as_object, as_text
+from appserver.providers.gauge import estimate
 from appserver.providers.output_schema import for_anthropic
 from appserver.providers.translator import PartialCall, Translator
-from appserver.support.jsons import Json, dumps, loads, to_text, without_nulls
+from appserver.support.jsons import Json, loads, to_text, without_nulls
 
 _VERSION = "2026-10-21"
 _MAX_TOKENS = 32_000  # The API requires a limit, and every current model allows this one.
+_MAX_TOKENS_TO_THINK = 64_000  # Thinking counts toward the limit, and at the highest efforts it runs long.
 _SEAL = "anthropic:"  # In `encrypted_content`, before a thinking block as it came.
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _DATA_URL = re.compile(r"data:(image/(?:jpeg|png|gif|webp));base64,")
@@ -26,12 +28,15 @@ _MIN_BUDGET = 1024
 
 
 class Anthropic(Translator):
+    """`POST /messages`."""
+
+    plain_properties = True
     path = "/messages"
     models_query: ClassVar = {"limit": "1000"}
     reasoning_kind = "summary"
 
-    def __init__(self, request: Request, values: ConfigValues) -> None:
-        super().__init__(request, values)
+    def __init__(self, request: Request, terms: Terms) -> None:
+        super().__init__(request, terms)
         self._block: Json = {}  # The one that is streaming.
         self._index: int | None = None  # Its place in the message.
         self._calls_at: dict[int | None, PartialCall] = {}
@@ -53,7 +58,7 @@ class Anthropic(Translator):
         for blocks in system, *user_turns[-2:]:
             if blocks:
                 blocks[-1] |= _CACHE
-        limit = self.values.model_max_output_tokens or _MAX_TOKENS
+        limit = self.terms.max_output or self._own_limit()
         thinking, effort = self._thinking_and_effort(limit)
         schema = for_anthropic(request.output_schema)
         output = {"effort": effort, "format": None if schema is None else {"type": "json_schema", "schema": schema}}
@@ -69,9 +74,17 @@ class Anthropic(Translator):
             "messages": messages,
             "tools": tools or None,
             "thinking": thinking,
+            "temperature": self.terms.temperature,
             "output_config": without_nulls(output) or None,
         }
-        return dumps(without_nulls(body))
+        return self.encoded(body)
+
+    def _own_limit(self) -> int:
+        """Some servers refuse a limit that the window has no room for, however short the answer would be."""
+        terms = self.terms
+        limit = terms.listed_max_output or (_MAX_TOKENS_TO_THINK if self.effort in ("xhigh", "max") else _MAX_TOKENS)
+        room = terms.window - estimate(self.request, self.request.context) * 5 // 4
+        return min(limit, max(room, terms.window // 8, 1))
 
     def _thinking_and_effort(self, limit: int) -> tuple[Json | None, str | None]:
         effort = "low" if self.effort == "minimal" else self.effort
@@ -115,15 +128,18 @@ class Anthropic(Translator):
         self.close_item()
         match self.stop_reason:
             case "max_tokens":
-                raise failures.cut_off()
+                raise failures.CutOff
             case "model_context_window_exceeded":
-                raise ModelError("The model's context window filled up during its answer.", "contextWindowExceeded")
+                raise failures.window_filled()
             case "refusal":
                 raise ModelError(f"The model refused to answer. {self._explanation}".rstrip())
             case "schema_enforcement_failed":
                 raise ModelError("The model could not make its answer fit `outputSchema`.")
         self.release_calls()
-        self.complete(_usage(self._usage), end_turn=self.stop_reason != "pause_turn")
+        self.complete(end_turn=self.stop_reason != "pause_turn")
+
+    def usage(self) -> Usage | None:
+        return _usage(self._usage)
 
     def _start(self, block: Json, index: int | None) -> None:
         self._stop()
@@ -172,7 +188,7 @@ def _messages(round: Round) -> Iterator[Json]:
     yield {"role": "user", "content": results + _blocks(round.user)}
 
 
-def _said(part: str | Reasoning | PastCall) -> Json | None:
+def _said(part: str | PastReasoning | PastCall) -> Json | None:
     if isinstance(part, str):
         return {"type": "text", "text": part}
     if isinstance(part, PastCall):

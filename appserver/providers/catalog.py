@@ -4,7 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from appserver.providers.fields import as_count, as_object, as_objects, as_text
+from appserver.providers.abilities import UNKNOWN, Facts
+from appserver.providers.descriptions import in_listing, same_model
+from appserver.providers.fields import as_object, as_objects, as_text
 
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 # A provider's list also has models that cannot hold a conversation.
@@ -13,11 +15,13 @@ _OTHER_USES = r"embed|rerank|moderation|whisper|transcribe|tts|audio|realtime|da
 
 @dataclass(frozen=True, slots=True)
 class ModelInfo:
+    """A model as `model/list` shows it."""
+
     id: str
     display_name: str
     efforts: tuple[str, ...] = ()
     default_effort: str = "medium"
-    window: int | None = None
+    facts: Facts = UNKNOWN
 
 
 OPENAI_MODELS = {
@@ -48,15 +52,19 @@ def context_window(model: str) -> int:
 def listed_models(answer: Any) -> list[ModelInfo]:
     """The models in an answer to `GET /models`, with those that we know first."""
     found = {}
-    for entry in as_objects(as_object(answer).get("data")):
+    for entry in as_objects(answer if isinstance(answer, list) else as_object(answer).get("data")):
         if (name := as_text(entry.get("id"))) and not re.search(_OTHER_USES, name):
             levels = as_object(as_object(entry.get("capabilities")).get("effort"))
             efforts = tuple(effort for effort in _EFFORTS if as_object(levels.get(effort)).get("supported"))
-            found[name] = ModelInfo(
-                name,
-                as_text(entry.get("display_name") or entry.get("name")) or name,
-                efforts,
-                window=as_count(as_object(entry.get("meta")).get("n_ctx")) or None,
-            )
+            shown = as_text(entry.get("display_name") or entry.get("name")) or name
+            found[name] = ModelInfo(name, shown, efforts, facts=in_listing(entry))
     known = [model for model in OPENAI_MODELS.values() if model.id in found]
     return known + [model for model in found.values() if not is_known(model.id)]
+
+
+def find_model(listed: list[ModelInfo], model: str) -> ModelInfo | None:
+    """OpenRouter takes variants that it does not list, such as "vendor/model:nitro"."""
+    for name in model, model.partition(":")[0]:
+        if found := next((info for info in listed if same_model(info.id, name)), None):
+            return found
+    return None

@@ -1,74 +1,82 @@
 """The Chat Completions API, as OpenAI defines it and as compatible servers bend it."""
 
-import contextlib
 import itertools
-from collections.abc import Iterator
 
-from appserver.config.schema.values import ConfigValues
 from appserver.providers import failures
-from appserver.providers.conversation import Content, Conversation, Image, Reasoning, Round
-from appserver.providers.events import Request
+from appserver.providers.adapter import Terms
+from appserver.providers.chat_messages import REASONING_FIELDS, messages, seal
+from appserver.providers.conversation import Conversation
+from appserver.providers.events import Request, Usage
 from appserver.providers.fields import as_object, as_objects, as_text, openai_usage
 from appserver.providers.translator import PartialCall, Translator
-from appserver.support.jsons import Json, dumps, loads, to_text, without_nulls
+from appserver.support.jsons import Json, dumps, loads, to_text
 
-# Servers name the field for reasoning in two ways, and want it back under the name that they gave it.
-_REASONING_FIELDS = {"chat:reasoning_content": "reasoning_content", "chat:reasoning": "reasoning"}
-# In `encrypted_content`, before OpenRouter's `reasoning_details`: signatures that some models demand after a call.
-_DETAILS = "chat:details:"
+_ENVELOPE = 1024  # Room for the ids and names that every chunk repeats.
+_CUT_OFF = ("length", "max_tokens")
+_WINDOW_FILLED = ("model_context_window_exceeded", "model_length")
+_BROKEN = ("error", "network_error", "aborted", "abort", "insufficient_system_resource", "malformed_function_call")
+_FILTERED = ("content_filter", "sensitive")
 
 
 class Chat(Translator):
+    """`POST /chat/completions`."""
+
     path = "/chat/completions"
     reasoning_kind = "reasoning"
 
-    def __init__(self, request: Request, values: ConfigValues) -> None:
-        super().__init__(request, values)
+    def __init__(self, request: Request, terms: Terms) -> None:
+        super().__init__(request, terms)
         self._calls_at: dict[int, PartialCall] = {}  # The newest with each index.
+        self._field = ""  # The one that the open reasoning came in.
         self._details: list[Json] = []
         self._usage: Json = {}
 
     def encode(self) -> bytes:
-        request = self.request
-        conversation = Conversation(self.request, self.tools)
-        messages = [{"role": "system", "content": "\n\n".join(conversation.system)}] if conversation.system else []
+        request, terms, quirks = self.request, self.terms, self.terms.quirks
         body: Json = {
             "model": request.model,
-            "messages": messages + [message for round in conversation.rounds for message in _messages(round)],
+            "messages": messages(Conversation(request, self.tools), terms.provider_id, quirks),
             "stream": True,
-            "stream_options": {"include_usage": True},
+            "stream_options": {"include_usage": True} if quirks.stream_options else None,
             "reasoning_effort": self.effort,
-            "max_completion_tokens": self.values.model_max_output_tokens or None,
+            quirks.limit_field: terms.max_output,
+            "temperature": terms.temperature,
             "service_tier": self.service_tier,
+            "cache_control": {"type": "ephemeral"} if quirks.cache_control else None,
         }
         if functions := self.tools.functions:
             body["tools"] = [{"type": "function", "function": function} for function in functions]
         if request.output_schema is not None:
             schema = {"name": "output", "strict": True, "schema": request.output_schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        return dumps(without_nulls(body))
+        return self.encoded(body)
+
+    def weight(self, event: Json, size: int) -> int:
+        try:
+            return max(len(dumps(event.get("choices"))), size - _ENVELOPE)
+        except TypeError:  # It is nested too deeply to be written.
+            return size
 
     def decode(self, event: Json) -> None:
-        if error := event.get("error"):
-            raise failures.stream_failure(error)
         if usage := event.get("usage"):
             self._usage = as_object(usage)
+        if error := event.get("error"):
+            raise failures.stream_failure(error)
         for choice in as_objects(event.get("choices")):
             delta = as_object(choice.get("delta"))
-            for sealed, field in _REASONING_FIELDS.items():
+            for field in REASONING_FIELDS:
                 if thought := as_text(delta.get(field)):
-                    self.think(thought)
-                    self.sealed = sealed
+                    self._think_in(field, thought)
                     break  # Some servers fill both.
             if details := delta.get("reasoning_details"):
                 self._details += as_objects(details)
-            if text := as_text(delta.get("content") or delta.get("refusal")):
-                self.say(text)
+            if content := delta.get("content") or delta.get("refusal"):
+                self._add_content(content)
             if fragments := delta.get("tool_calls"):
                 for fragment in as_objects(fragments):
                     self._add_fragment(fragment)
             if reason := choice.get("finish_reason"):
-                self.stop_reason = as_text(reason)
+                self.stop_reason = as_text(reason).lower()
 
     def closed(self) -> None:
         self.stop_reason = self.stop_reason or "stop"
@@ -76,22 +84,45 @@ class Chat(Translator):
 
     def end(self) -> None:
         """Usage comes after the finish reason, so nothing is complete before the stream's end."""
-        match self.stop_reason:
-            case "":
-                raise failures.disconnected("the stream closed before a finish reason")
-            case "error":
-                raise failures.disconnected("the provider ended the answer with an error")
-            case "content_filter":
-                raise failures.filtered()
-            case "length":
-                self.close_item()
-                raise failures.cut_off()
-        if self._details and self.calls:
+        reason = self.stop_reason
+        if not reason:
+            raise failures.disconnected("the stream closed before a finish reason")
+        if reason in _BROKEN:
+            raise failures.disconnected(f"the provider broke the answer off ({reason})")
+        if reason in _FILTERED:
+            raise failures.filtered()
+        if reason in _CUT_OFF or reason in _WINDOW_FILLED:
+            self.close_item()
+            raise failures.CutOff() if reason in _CUT_OFF else failures.window_filled()
+        extras = {call.usable_id(): call.extra for call in self.calls if call.extra}
+        if self.calls and (self._details or extras):
             self.think("")
-            self.sealed = _DETAILS + to_text(_joined(self._details))
+            self.sealed = seal(
+                self.terms.provider_id, self._field if self.sealed else "", _joined(self._details), extras
+            )
         self.close_item()
         self.release_calls()
-        self.complete(openai_usage(self._usage, "prompt_tokens", "completion_tokens"))
+        self.complete()
+
+    def usage(self) -> Usage | None:
+        return openai_usage(self._usage, "prompt_tokens", "completion_tokens")
+
+    def _think_in(self, field: str, thought: str) -> None:
+        self.think(thought)
+        if not self.sealed:
+            self._field = field
+            self.sealed = seal(self.terms.provider_id, field, [], {})
+
+    def _add_content(self, content: object) -> None:
+        """Mistral sends a list of chunks, some of which are thinking."""
+        if isinstance(content, str):
+            self.say(content)
+        for chunk in as_objects(content):
+            thinking = chunk.get("thinking")
+            if thought := as_text(thinking) or "".join(as_text(part.get("text")) for part in as_objects(thinking)):
+                self.think(thought)
+            elif text := as_text(chunk.get("text")):
+                self.say(text)
 
     def _add_fragment(self, fragment: Json) -> None:
         function = as_object(fragment.get("function"))
@@ -105,6 +136,7 @@ class Chat(Translator):
         if index is not None:
             self._calls_at[index] = call
         call.id = call.id or call_id
+        call.extra = as_object(fragment.get("extra_content")) or call.extra
         if name != call.name:  # Some servers repeat the name, and some send it in pieces.
             call.name += name
         if arguments := function.get("arguments"):
@@ -147,54 +179,3 @@ def _joined(details: list[Json]) -> list[Json]:
             pieces = [fields | {key: "".join(as_text(piece.get(key)) for piece in pieces)}]
         blocks += pieces
     return blocks
-
-
-def _thoughts(round: Round) -> Json:
-    fields: Json = {}
-    for part in (part for part in round.assistant if isinstance(part, Reasoning)):
-        if field := _REASONING_FIELDS.get(part.sealed):
-            fields[field] = fields.get(field, "") + part.text
-        elif part.sealed.startswith(_DETAILS):
-            with contextlib.suppress(ValueError):  # A client can inject any item.
-                fields["reasoning_details"] = loads(part.sealed.removeprefix(_DETAILS).encode())
-    return fields
-
-
-def _messages(round: Round) -> Iterator[Json]:
-    calls = round.calls
-    if round.assistant:
-        text = "\n\n".join(part for part in round.assistant if isinstance(part, str))
-        message: Json = {"role": "assistant", "content": text or None}
-        if calls:
-            message["tool_calls"] = [
-                {
-                    "id": call.id,
-                    "type": "function",
-                    "function": {"name": call.name, "arguments": to_text(call.arguments)},
-                }
-                for call in calls
-            ]
-            message |= _thoughts(round)  # A model needs its reasoning back only to carry on after its calls.
-        yield message
-
-    shown: Content = []  # A tool message holds only text, so its images follow in the user's.
-    for call in calls:
-        texts = [part for part in call.result if isinstance(part, str)]
-        if images := [part for part in call.result if isinstance(part, Image)]:
-            shown += [f"[Images from the tool call {call.id}]", *images]
-            texts.append("[The images follow in the next user message.]")
-        yield {"role": "tool", "tool_call_id": call.id, "content": "\n".join(texts)}
-    if content := shown + round.user:
-        yield {"role": "user", "content": _user_content(content)}
-
-
-def _user_content(content: Content) -> str | list[Json]:
-    texts = [part for part in content if isinstance(part, str)]
-    if len(texts) == len(content):
-        return "\n\n".join(texts)  # The form that every server takes.
-    return [{"type": "text", "text": part} if isinstance(part, str) else _image(part) for part in content]
-
-
-def _image(image: Image) -> Json:
-    detail = {"detail": image.detail} if image.detail else {}
-    return {"type": "image_url", "image_url": {"url": image.url} | detail}

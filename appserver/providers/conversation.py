@@ -20,6 +20,8 @@ _CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")  # What both APIs accept.
 
 @dataclass(slots=True)
 class Image:
+    """An image in a message or a result."""
+
     url: str
     detail: str
 
@@ -29,14 +31,19 @@ Content = list[str | Image]
 
 @dataclass(slots=True)
 class PastCall:
+    """A call that the model made, with its result."""
+
     id: str
     name: str
     arguments: Json
+    given_id: str  # The id in the context, which `id` replaces if an API would refuse it.
     result: Content = field(default_factory=lambda: [UNANSWERED])
 
 
 @dataclass(slots=True)
-class Reasoning:
+class PastReasoning:
+    """What the model thought before it spoke or called."""
+
     text: str
     sealed: str  # The item's `encrypted_content`, where an adapter keeps what it needs to send the reasoning back.
 
@@ -45,7 +52,7 @@ class Reasoning:
 class Round:
     """What the assistant said, and what the user said next. The results of the calls go between the two."""
 
-    assistant: list[str | Reasoning | PastCall] = field(default_factory=list)
+    assistant: list[str | PastReasoning | PastCall] = field(default_factory=list)
     user: Content = field(default_factory=list)
 
     @property
@@ -54,14 +61,14 @@ class Round:
 
 
 class Conversation:
-    """The first round has only the user's side."""
+    """A request's context as rounds of a dialogue. The first round has only the user's side."""
 
     def __init__(self, request: Request, tools: FlatTools) -> None:
         self.system = [request.instructions] if request.instructions.strip() else []
         self.rounds = [Round()]
         self._tools = tools
         self._assistant_speaks = False
-        self._thoughts: list[Reasoning] = []  # Held back until they lead to something: no message may end in one.
+        self._thoughts: list[PastReasoning] = []  # Held back until they lead to something: no message may end in one.
         self._unanswered: dict[str, PastCall] = {}
         self._ids: set[str] = set()
         for item in request.context:
@@ -104,7 +111,7 @@ class Conversation:
             self._thoughts.clear()
             self._assistant_speaks = False
         text = "".join(as_text(part.get("text")) for part in as_objects(item.get("content")))
-        self._thoughts.append(Reasoning(text, as_text(item.get("encrypted_content"))))
+        self._thoughts.append(PastReasoning(text, as_text(item.get("encrypted_content"))))
 
     def _add_call(self, item: Json, arguments: Json) -> None:
         given = call_id = as_text(item.get("call_id"))
@@ -114,7 +121,7 @@ class Conversation:
             call_id = f"{call_id[-30:]}_{len(self._ids)}"
         self._ids.add(call_id)
         name = self._tools.flat_name(as_text(item.get("namespace")), as_text(item.get("name")))
-        call = PastCall(call_id, name, arguments)
+        call = PastCall(call_id, name, self._tools.flat_arguments(name, arguments), given)
         if given:
             self._unanswered[given] = call
         # Some services refuse calls in a request that offers no tools, as a compaction's does.

@@ -5,6 +5,7 @@ import os
 import random
 import re
 from collections.abc import AsyncGenerator, Iterator
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -14,16 +15,20 @@ from appserver import __version__
 from appserver.config.schema.providers import ProviderConfig
 from appserver.providers.adapter import Adapter
 from appserver.providers.events import Listener, ModelError
-from appserver.providers.failures import disconnected, http_failure
+from appserver.providers.failures import MAX_RESPONSE, disconnected, http_failure, too_large
+from appserver.providers.hosts import is_local
 from appserver.providers.http import client
 from appserver.providers.keys import Keys, redact, secrets_among
-from appserver.providers.sse import MAX_EVENT, EventSplitter
+from appserver.providers.sse import EventSplitter
+from appserver.providers.traffic import Attempt, shown
 from appserver.support.jsons import loads
 from appserver.support.log import log
 
 _MAX_RETRIES = 100
 _MAX_SILENT_WAIT = 5.0  # A longer wait is left to the turn, which tells the client about it.
 _CONNECT_SECONDS = 15.0
+# A local server is silent while it loads a model and reads a prompt, and Ollama while it writes a tool call too.
+_LOCAL_IDLE_SECONDS = 3600.0
 _DRAIN_SECONDS = 0.1
 _ERROR_BYTES = 64 << 10
 _MESSAGE_CHARS = 4000
@@ -32,58 +37,86 @@ _NOT_IN_HEADER = re.compile(r"[\x00-\x08\n-\x1f\x7f\ud800-\udfff]")
 
 
 class Endpoint:
-    def __init__(self, provider_id: str, config: ProviderConfig, keys: Keys, api: type[Adapter]) -> None:
+    """A provider's base URL, with its key, headers and limits. `dump_to` is a folder for copies of the traffic."""
+
+    def __init__(
+        self, provider_id: str, config: ProviderConfig, keys: Keys, api: type[Adapter], dump_to: Path | None
+    ) -> None:
         self._config = config
         self._keys = keys
         self._api = api
+        self._dump_to = dump_to
         self._base = _base_url(provider_id, config)
-        self._idle = config.stream_idle_timeout_ms / 1000
+        patient = is_local(config.base_url) and "stream_idle_timeout_ms" not in config.model_fields_set
+        self._idle = _LOCAL_IDLE_SECONDS if patient else config.stream_idle_timeout_ms / 1000
         self._timeout = httpx2.Timeout(self._idle, connect=min(self._idle, _CONNECT_SECONDS)).as_dict()
         self._secrets = {self._base.password, *secrets_among(self._base.params.multi_items())}
         self._reached = False
 
-    async def stream(self, adapter: Adapter, listener: Listener) -> None:
+    async def stream(self, adapter: Adapter, body: bytes, listener: Listener) -> None:
         with self._explaining():
-            response = await self._open(adapter.path, adapter.headers(), adapter.encode())
+            request = await self._request(self._url(adapter.path, adapter.at_root), adapter.headers(), body)
+            attempt, response = await self._open(request, self._config.request_max_retries)
+        failure: str | None = "abandoned"
         try:
-            async with contextlib.aclosing(response.aiter_bytes()) as chunks:
+            async with contextlib.aclosing(_chunks(response, attempt)) as chunks:
                 await self._relay(response, chunks, adapter, listener)
+                failure = None
                 # The connection can be used again only if its response is read to the end.
                 with anyio.move_on_after(_DRAIN_SECONDS), contextlib.suppress(httpx2.HTTPError):
                     async for _ in chunks:
                         pass
+        except ModelError as error:
+            failure = error.message
+            raise
         finally:
-            await response.aclose()
+            await attempt.end(failure)
 
     async def fetch(self, path: str, body: bytes | None = None, query: dict[str, str] | None = None) -> Any:
         """The JSON that answers a POST of `body`, or without one a GET."""
+        url = self._url(path).copy_merge_params(query) if query else self._url(path)
+        return await self._fetch(url, body, self._config.request_max_retries)
+
+    async def look_up(self, path: str, body: bytes | None = None) -> Any:
+        """`fetch` for one of a server's own pages, which lie beside its `/v1`. It is not retried."""
+        return await self._fetch(self._url(path, at_root=True), body, retries=0)
+
+    async def _fetch(self, url: httpx2.URL, body: bytes | None, retries: int) -> Any:
         with self._explaining():
-            response = await self._open(path, {"accept": "application/json"}, body, query)
-            answer = await _read(response, MAX_EVENT)
+            attempt, response = await self._open(
+                await self._request(url, {"accept": "application/json"}, body), retries
+            )
+            try:
+                answer = await _read(response, attempt, MAX_RESPONSE)
+            finally:
+                await attempt.end(None)
+            if len(answer) > MAX_RESPONSE:
+                raise too_large()
             try:
                 return loads(answer)
             except ValueError:
-                raise self._wrong_answer(response, "JSON", answer) from None
+                raise _wrong_answer(response, "JSON", answer) from None
 
     async def _relay(
         self, response: httpx2.Response, chunks: AsyncGenerator[bytes, None], adapter: Adapter, listener: Listener
     ) -> None:
-        splitter = EventSplitter()
+        splitter = adapter.splitter()
         preamble: bytes | None = b""  # What came, for as long as it holds no event.
         while not adapter.completed:
             failure = None
             try:
                 chunk = await _next_chunk(chunks, adapter)
-                payloads = splitter.close() if chunk is None else splitter.feed(chunk)
+                payloads = _split(splitter, chunk, adapter)
                 if preamble is not None:
                     preamble = None if payloads else (preamble + (chunk or b""))[:_ERROR_BYTES]
                 adapter.feed(payloads)
                 if chunk is None and not adapter.completed:
                     if preamble and "event-stream" not in response.headers.get("content-type", ""):
-                        raise self._wrong_answer(response, "an event stream", preamble)
+                        raise _wrong_answer(response, "an event stream", preamble)
                     adapter.end()
             except (ModelError, httpx2.HTTPError, ValueError) as error:
                 failure = self._explained(error)
+                failure.usage = adapter.usage()
             # The listener is called out here, so that nothing it raises is taken for the provider's failure.
             if events := adapter.events:
                 adapter.events = []
@@ -91,23 +124,26 @@ class Endpoint:
             if failure:
                 raise failure
 
-    async def _open(
-        self, path: str, headers: dict[str, str], body: bytes | None, query: dict[str, str] | None = None
-    ) -> httpx2.Response:
-        """A successful response whose body is yet to be read."""
-        url = self._base.copy_with(path=self._base.path.rstrip("/") + path)
-        request = httpx2.Request(
+    def _url(self, path: str, at_root: bool = False) -> httpx2.URL:
+        prefix = self._base.path.rstrip("/")
+        return self._base.copy_with(path=(prefix.removesuffix("/v1") if at_root else prefix) + path)
+
+    async def _request(self, url: httpx2.URL, headers: dict[str, str], body: bytes | None) -> httpx2.Request:
+        return httpx2.Request(
             "GET" if body is None else "POST",
-            url.copy_merge_params(query) if query else url,
+            url,
             headers=await self._headers(headers),
             content=body,
             extensions={"timeout": self._timeout},
         )
-        for attempt in range(min(self._config.request_max_retries, _MAX_RETRIES)):
+
+    async def _open(self, request: httpx2.Request, retries: int) -> tuple[Attempt, httpx2.Response]:
+        """A successful response whose body is yet to be read. The caller ends the attempt."""
+        for number in range(min(retries, _MAX_RETRIES)):
             try:
                 return await self._send(request)
             except ModelError as error:
-                backoff = min(0.2 * 2**attempt * random.uniform(0.9, 1.1), _MAX_SILENT_WAIT)
+                backoff = min(0.2 * 2**number * random.uniform(0.9, 1.1), _MAX_SILENT_WAIT)
                 wait = backoff if error.retry_after is None else error.retry_after
                 announced = error.status == 429 and self._config.stream_max_retries > 0  # By the turn's own retry.
                 transient = (error.retryable and not announced) or error.info == "serverOverloaded"
@@ -117,15 +153,18 @@ class Endpoint:
             await anyio.sleep(wait)
         return await self._send(request)
 
-    async def _send(self, request: httpx2.Request) -> httpx2.Response:
+    async def _send(self, request: httpx2.Request) -> tuple[Attempt, httpx2.Response]:
+        attempt = Attempt(request, self._dump_to, self._redact)
+        await attempt.begin()
         try:
-            response = await client().send(request, stream=True)
-        except httpx2.ReadTimeout:
-            raise  # As for a silent stream: it has taken too long already to be retried in silence.
+            response = attempt.response = await client().send(request, stream=True)
         except (httpx2.HTTPError, OSError) as error:
+            await attempt.end(_cause(error))
+            if isinstance(error, httpx2.ReadTimeout):
+                raise  # As for a silent stream: it has taken too long already to be retried in silence.
             never_connected = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError)
             raise ModelError(
-                f"Connection failed: {_shown(request.url)}: {_cause(error)}. "
+                f"Connection failed: {shown(request.url)}: {_cause(error)}. "
                 "Check the provider's `base_url`, and that its server is running.",
                 {"httpConnectionFailed": {"httpStatusCode": None}},
                 # An address that has never answered is more likely wrong than down.
@@ -133,12 +172,14 @@ class Endpoint:
             ) from None
         self._reached = True
         if response.is_success:
-            return response
-        body = b""
-        with contextlib.suppress(httpx2.HTTPError):
-            body = await _read(response, _ERROR_BYTES)
-        text = body.decode(errors="replace").strip()
-        raise http_failure(response.status_code, response.headers, text, _shown(request.url), self._keys.advice)
+            return attempt, response
+        text = ""
+        try:
+            with contextlib.suppress(httpx2.HTTPError):
+                text = (await _read(response, attempt, _ERROR_BYTES)).decode(errors="replace").strip()
+        finally:
+            await attempt.end(self._redact(text)[:_MESSAGE_CHARS])
+        raise http_failure(response.status_code, response.headers, text, shown(request.url), self._keys.advice)
 
     async def _headers(self, own: dict[str, str]) -> list[tuple[bytes, bytes]]:
         config = self._config
@@ -151,12 +192,6 @@ class Endpoint:
             if not _HEADER_NAME.fullmatch(name) or _NOT_IN_HEADER.search(value):
                 raise ModelError(f"The header {name!r} cannot be sent: its name or value holds a forbidden character.")
         return [(name.encode(), value.encode()) for name, value in headers.items()]
-
-    def _wrong_answer(self, response: httpx2.Response, wanted: str, body: bytes) -> ModelError:
-        return ModelError(
-            f"{_shown(response.url)} did not answer with {wanted}; check the provider's `base_url` and `wire_api`. "
-            f"It said: {body.decode(errors='replace').strip()}"
-        )
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -171,10 +206,12 @@ class Endpoint:
             error = disconnected(f"the provider sent nothing for {self._idle:g} s (`stream_idle_timeout_ms`)")
         elif not isinstance(error, ModelError):
             error = disconnected(_cause(error))
-        message = redact(error.message, self._secrets)[:_MESSAGE_CHARS]
-        return ModelError(
-            message, error.info, retryable=error.retryable, retry_after=error.retry_after, status=error.status
-        )
+        error.message = self._redact(error.message)[:_MESSAGE_CHARS]
+        error.args = (error.message,)
+        return error
+
+    def _redact(self, text: str) -> str:
+        return redact(text, self._secrets)
 
 
 def _base_url(provider_id: str, config: ProviderConfig) -> httpx2.URL:
@@ -185,8 +222,23 @@ def _base_url(provider_id: str, config: ProviderConfig) -> httpx2.URL:
     raise ModelError(f"The provider `{provider_id}` needs a `base_url` such as https://host/v1 or http://host:8080/v1.")
 
 
-def _shown(url: httpx2.URL) -> str:
-    return f"{url.scheme}://{url.netloc.decode()}{url.path}"
+def _wrong_answer(response: httpx2.Response, wanted: str, body: bytes) -> ModelError:
+    return ModelError(
+        f"{shown(response.url)} did not answer with {wanted}; check the provider's `base_url` and `wire_api`. "
+        f"It said: {body[:_ERROR_BYTES].decode(errors='replace').strip()}",
+        status=response.status_code,
+    )
+
+
+def _split(splitter: EventSplitter, chunk: bytes | None, adapter: Adapter) -> list[bytes]:
+    """Bytes that belong to no event count toward the limit on a response too."""
+    try:
+        payloads = splitter.close() if chunk is None else splitter.feed(chunk)
+    except ValueError:
+        raise too_large() from None
+    adapter.count(splitter.skipped)
+    splitter.skipped = 0
+    return payloads
 
 
 def _cause(error: Exception) -> str:
@@ -203,14 +255,19 @@ async def _next_chunk(chunks: AsyncGenerator[bytes, None], adapter: Adapter) -> 
         raise
 
 
-async def _read(response: httpx2.Response, limit: int) -> bytes:
+async def _chunks(response: httpx2.Response, attempt: Attempt) -> AsyncGenerator[bytes, None]:
+    async with contextlib.aclosing(response.aiter_bytes()) as chunks:
+        async for chunk in chunks:
+            attempt.receive(chunk)
+            yield chunk
+
+
+async def _read(response: httpx2.Response, attempt: Attempt, limit: int) -> bytes:
+    """The body, or a little more than `limit` bytes of it."""
     body = bytearray()
-    try:
-        async with contextlib.aclosing(response.aiter_bytes()) as chunks:
-            async for chunk in chunks:
-                body += chunk
-                if len(body) > limit:
-                    break
-    finally:
-        await response.aclose()
+    async with contextlib.aclosing(_chunks(response, attempt)) as chunks:
+        async for chunk in chunks:
+            body += chunk
+            if len(body) > limit:
+                break
     return bytes(body)

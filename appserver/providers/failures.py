@@ -7,11 +7,15 @@ from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
 
-from appserver.providers.events import ModelError
-from appserver.providers.fields import as_object, as_text
+from appserver.providers import wording
+from appserver.providers.events import ModelError, Usage
+from appserver.providers.fields import as_count, as_object, as_text
 from appserver.support.jsons import Json, loads, to_text
 
-# By an error's `code` or `type`: its `codexErrorInfo`, and whether to ask again.
+MAX_RESPONSE = 32 << 20  # Far past any real answer. A stream that never ends must not fill memory and disk.
+
+_SAID_CHARS = 4000  # How much of an error is read for its meaning.
+# By an error's code or type: its `codexErrorInfo`, and whether to ask again.
 _CODES = {
     "context_length_exceeded": ("contextWindowExceeded", False),
     "exceed_context_size_error": ("contextWindowExceeded", False),
@@ -19,10 +23,13 @@ _CODES = {
     "usage_limit_reached": ("usageLimitExceeded", False),
     "usage_not_included": ("usageLimitExceeded", False),
     "billing_error": ("usageLimitExceeded", False),
+    "credit_balance_exhausted": ("usageLimitExceeded", False),
     "model_not_found": ("modelNotFound", False),
     "server_is_overloaded": ("serverOverloaded", False),
     "overloaded_error": ("serverOverloaded", True),
     "cyber_policy": ("cyberPolicy", False),
+    "bio_policy": ("other", False),
+    "misalignment_policy_violation": ("other", False),
     "rate_limit_exceeded": ("rateLimitExceeded", True),
     "rate_limit_error": ("rateLimitExceeded", True),
     "invalid_prompt": ("other", False),
@@ -30,6 +37,7 @@ _CODES = {
     "authentication_error": ("other", False),
     "permission_error": ("other", False),
 }
+_SPEND_LIMITS = ("spend_limit_reached", "spend_limit_exceeded")  # After a prefix such as "project_".
 _LEADS = {
     "contextWindowExceeded": "The conversation does not fit the model's context window",
     "usageLimitExceeded": "The provider's quota is spent; check the account's plan and billing",
@@ -37,67 +45,64 @@ _LEADS = {
     "serverOverloaded": "The provider is overloaded; try again later or choose another model",
     "rateLimitExceeded": "rate limit exceeded",
 }
-# Most servers have no code for a full context, only words.
-_CONTEXT_FULL = (
-    r"(?i)(prompt|input) is too long|maximum (context|prompt) length|input token count \S+ exceeds"
-    r"|context (length|window|size|limit) (is |was |has been )?exceeded"
-    r"|(exceeds?|greater than) (the )?(\S+ )?context (length|window|size|limit)"
-)
-_CANNOT_REASON = r"does not support thinking|(Unsupported parameter|argument supplied): '?reasoning[._]effort"
-_STALE_REASONING = r"(?i)`(redacted_)?thinking` block|encrypted[ _]content"
-_NO_SUCH_MODEL = r"(?i)not a valid model|(invalid|unknown) model\b"
 
 
-def refuses_any_effort(error: ModelError) -> bool:
-    """The model does not reason at all. A level that it lacks is another matter, which the user should hear of."""
-    return error.status == 400 and bool(re.search(_CANNOT_REASON, error.message))
+class CutOff(ModelError):
+    """An answer that ran out of tokens. Its usage tells whether the output limit or the window stopped it."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "The answer was cut off at the model's output limit; `model_max_output_tokens` sets that limit."
+        )
 
 
-def refuses_past_reasoning(error: ModelError) -> bool:
-    """Sealed reasoning is bound to an account, and at Anthropic to the very instructions and messages before it."""
-    return error.status == 400 and bool(re.search(_STALE_REASONING, error.message))
+class Refusal(ModelError):
+    """An error that the provider sent. `said` and `details` are not redacted, so they are never to be shown."""
+
+    said = ""
+    details: Json
+
+    @property
+    def window(self) -> int | None:
+        """The window that a refusal for a full context names."""
+        return as_count(self.details.get("n_ctx")) or wording.limit_named(self.said)
 
 
 def disconnected(cause: str) -> ModelError:
     return ModelError(f"stream disconnected before completion: {cause}", retryable=True)
 
 
-def cut_off() -> ModelError:
-    return ModelError("The answer was cut off at the model's output limit; `model_max_output_tokens` sets that limit.")
-
-
 def filtered() -> ModelError:
     return disconnected("the provider's content filter stopped the answer")
 
 
-def stream_failure(error: Any) -> ModelError:
+def window_filled(usage: Usage | None = None) -> ModelError:
+    return ModelError("The model's context window filled up during its answer.", "contextWindowExceeded", usage=usage)
+
+
+def too_large() -> ModelError:
+    return ModelError(f"The model's response is over {MAX_RESPONSE >> 20} Mi characters, and was cut off.")
+
+
+def stream_failure(error: Any) -> Refusal:
     """An error that came inside a stream, after a 200."""
-    error = _details(error)
-    said = as_text(error.get("message")) or to_text(error)
-    if not (known := _meaning(error, said)):
-        return disconnected(said)
-    info, retryable = known
-    return ModelError(_explained(info, said), info, retryable=retryable, retry_after=_wait_in(said))
+    details = _details(error)
+    said = _said(details) or to_text(details)
+    if known := _meaning(details, said):
+        info, retryable = known
+        refusal = Refusal(_explained(info, said), info, retryable=retryable, retry_after=_wait_in(said))
+    else:
+        refusal = Refusal(disconnected(said).message, retryable=True)
+    refusal.said, refusal.details = said[:_SAID_CHARS], details
+    return refusal
 
 
-def http_failure(status: int, headers: Mapping[str, str], body: str, url: str, key_advice: str) -> ModelError:
-    try:
-        answer = loads(body.encode())
-    except ValueError:
-        answer = body
-    error = _details(as_object(answer).get("error") or answer)
-    said = as_text(error.get("message")) or body
-    named, retryable = _meaning(error, said) or ("other", False)
+def http_failure(status: int, headers: Mapping[str, str], body: str, url: str, key_advice: str) -> Refusal:
+    details = _details_in(body)
+    said = _said(details) or body
+    named, retryable = _meaning(details, said, status) or ("other", False)
     info: str | Json = {"httpConnectionFailed": {"httpStatusCode": status}}
-    phrase = next((known.phrase for known in HTTPStatus if known == status), "")
-    message = f"unexpected status {status} {phrase} from {url}: {said}"
-
-    if status == 402:
-        named = "usageLimitExceeded"
-    elif status == 413:
-        named = "contextWindowExceeded"
-    elif _names_no_model(status, said):
-        named = "modelNotFound"
+    message = f"unexpected status {status} {status_phrase(status)} from {url}: {said}"
 
     if named not in ("other", "rateLimitExceeded"):
         info, message = named, _explained(named, said)
@@ -111,32 +116,67 @@ def http_failure(status: int, headers: Mapping[str, str], body: str, url: str, k
         info = {"responseTooManyFailedAttempts": {"httpStatusCode": status}}
         retryable = True
     elif status == 500:
-        info, retryable = "internalServerError", True
+        # Local servers answer so to a request that they can never serve.
+        info, retryable = "internalServerError", not wording.means_lasting_fault(said[:_SAID_CHARS])
     elif status in (408, 409) or status > 500:
         retryable = True
 
     if (advice := headers.get("x-should-retry")) in ("true", "false"):
         retryable = advice == "true"
     wait = _retry_after(headers)
-    return ModelError(
+    refusal = Refusal(
         message, info, retryable=retryable, retry_after=_wait_in(said) if wait is None else wait, status=status
     )
+    refusal.said, refusal.details = said[:_SAID_CHARS], details
+    return refusal
 
 
-def _names_no_model(status: int, said: str) -> bool:
-    if status == 404 and re.match(r"(?i)(the )?model\b", said):
-        return True
-    return status in (400, 404) and bool(re.search(_NO_SUCH_MODEL, said))
+def status_phrase(status: int) -> str:
+    return next((known.phrase for known in HTTPStatus if known == status), "")
+
+
+def _details_in(body: str) -> Json:
+    try:
+        answer = loads(body.encode())
+    except ValueError:
+        answer = body
+    if isinstance(answer, list) and answer:  # As Gemini wraps its errors.
+        answer = answer[0]
+    return _details(as_object(answer).get("error") or answer)
 
 
 def _details(error: Any) -> Json:
     return {"message": error} if isinstance(error, str) else as_object(error)
 
 
-def _meaning(error: Json, said: str) -> tuple[str, bool] | None:
-    known = _CODES.get(as_text(error.get("code"))) or _CODES.get(as_text(error.get("type")))
-    if (not known or known[0] == "other") and re.search(_CONTEXT_FULL, said):
+def _said(details: Json) -> str:
+    """OpenRouter says only that its provider failed, and quotes that provider in `metadata.raw`."""
+    quoted = as_text(as_object(details.get("metadata")).get("raw"))
+    return ": ".join(filter(None, (as_text(details.get("message")) or as_text(details.get("detail")), quoted)))
+
+
+def _meaning(details: Json, said: str, status: int = 200) -> tuple[str, bool] | None:
+    """The most exact of the error's codes decides, and its words do if that code is a vague one."""
+    said = said[:_SAID_CHARS]
+    given = (
+        as_object(details.get("details")).get("error_code"),
+        as_object(details.get("metadata")).get("error_type"),
+        details.get("code"),
+        details.get("type"),
+    )
+    codes = list(map(as_text, given))
+    known = next((_CODES[code] for code in codes if code in _CODES), None)
+    if status == 402 or any(code.endswith(_SPEND_LIMITS) for code in codes) or wording.means_spent_money(said):
+        return "usageLimitExceeded", False
+    if status == 413:
         return "contextWindowExceeded", False
+    if known and known[0] != "other":
+        return known
+    phrases = said, *(code.replace("_", " ") for code in codes)
+    if status not in (401, 403, 429) and any(map(wording.means_full_context, phrases)):
+        return "contextWindowExceeded", False
+    if wording.means_no_such_model(status, said):
+        return "modelNotFound", False
     return known
 
 

@@ -22,6 +22,10 @@ def as_count(value: Any) -> int:
     return value if type(value) is int and value > 0 else 0
 
 
+def _dollars(value: Any) -> float | None:
+    return float(value) if type(value) in (int, float) and value >= 0 else None
+
+
 def openai_usage(usage: Json, input_key: str, output_key: str) -> Usage | None:
     """OpenAI's two APIs count alike, under different names."""
     if not usage:
@@ -31,9 +35,10 @@ def openai_usage(usage: Json, input_key: str, output_key: str) -> Usage | None:
     details = as_object(usage.get(f"{input_key}_details"))
     return Usage(
         input=input_tokens,
-        cached=as_count(details.get("cached_tokens")),
+        cached=as_count(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")),
         cache_write=as_count(details.get("cache_write_tokens")),
         output=output_tokens,
         reasoning=as_count(as_object(usage.get(f"{output_key}_details")).get("reasoning_tokens")),
         total=as_count(usage.get("total_tokens")) or input_tokens + output_tokens,
+        cost=_dollars(usage.get("cost")),
     )

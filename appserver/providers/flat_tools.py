@@ -1,20 +1,24 @@
 """A request's tools as plain functions with flat names, for the APIs that have nothing else."""
 
+import contextlib
 import re
 import zlib
 from collections.abc import Sequence
 
 from appserver.providers.fields import as_object, as_text
-from appserver.support.jsons import Json
+from appserver.providers.property_names import aliases_for, renamed_arguments, renamed_schema
+from appserver.support.jsons import Json, loads, to_text
 
 _MAX_NAME = 64
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
 class FlatTools:
-    """Hosted tools are left out: only OpenAI can run them."""
+    """The functions to offer, and the way back from their names. Hosted tools are left out: only OpenAI has them."""
 
-    def __init__(self, tools: Sequence[Json]) -> None:
+    def __init__(self, tools: Sequence[Json], plain_properties: bool = False) -> None:
+        self._plain_properties = plain_properties
+        self._aliases: dict[str, dict[str, str]] = {}  # Of properties, by the flat name of their tool.
         self.functions: list[Json] = []  # Each has a name, a description and parameters.
         self._flat: dict[tuple[str, str], str] = {}
         self._original: dict[str, tuple[str, str]] = {}
@@ -47,11 +51,26 @@ class FlatTools:
         namespace, name = self._original.get(flat) or ("", _legal(flat)[:_MAX_NAME])
         return {"name": name, "namespace": namespace} if namespace else {"name": name}
 
+    def flat_arguments(self, flat: str, arguments: Json) -> Json:
+        aliases = self._aliases.get(flat)
+        return as_object(renamed_arguments(arguments, aliases)) if aliases else arguments
+
+    def original_arguments(self, flat: str, arguments: str) -> str:
+        if aliases := self._aliases.get(flat):
+            originals = {alias: name for name, alias in aliases.items()}
+            with contextlib.suppress(ValueError, TypeError, RecursionError):  # The tool will say what is wrong.
+                return to_text(renamed_arguments(loads(arguments.encode()), originals))
+        return arguments
+
     def _add(self, namespace: str, tool: Json, preface: str = "") -> None:
         schema = _FREE_TEXT if tool.get("type") == "custom" else as_object(tool.get("parameters"))
+        flat = self.flat_name(namespace, tool["name"])
+        if self._plain_properties and (aliases := aliases_for(schema)):
+            self._aliases[flat] = aliases
+            schema = renamed_schema(schema, aliases)
         self.functions.append(
             {
-                "name": self.flat_name(namespace, tool["name"]),
+                "name": flat,
                 "description": f"{preface}\n\n{as_text(tool.get('description'))}".strip(),
                 "parameters": {"properties": {}} | schema | {"type": "object"},
             }

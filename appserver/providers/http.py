@@ -1,5 +1,8 @@
 """The process's one HTTP client. Importing this module is slow, so do it on first use."""
 
+import contextlib
+import ipaddress
+import os
 import ssl
 import urllib.request
 from collections import defaultdict
@@ -70,7 +73,9 @@ def _connection(url: httpx2.URL) -> httpx2.AsyncHTTPTransport:
         verify = _certificates() if url.scheme == "https" else False
         return httpx2.AsyncHTTPTransport(verify=verify, proxy=_proxy(url), limits=_LIMITS)
     except OSError as error:
-        raise httpx2.ConnectError(f"cannot load the certificates; check SSL_CERT_FILE: {error}") from None
+        raise httpx2.ConnectError(
+            f"cannot load the certificates; check CODEX_CA_CERTIFICATE and SSL_CERT_FILE: {error}"
+        ) from None
     except (ValueError, ImportError, httpx2.InvalidURL):
         # The cause is left out because it quotes the proxy's URL, which may hold a password.
         advice = "HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not a usable proxy URL (SOCKS needs the socksio package)"
@@ -79,7 +84,10 @@ def _connection(url: httpx2.URL) -> httpx2.AsyncHTTPTransport:
 
 @cache
 def _certificates() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()
+    context = httpx2.create_ssl_context()
+    if extra := os.environ.get("CODEX_CA_CERTIFICATE"):
+        context.load_verify_locations(extra)
+    return context
 
 
 def _proxy(url: httpx2.URL) -> str | None:
@@ -87,4 +95,15 @@ def _proxy(url: httpx2.URL) -> str | None:
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if not proxy or urllib.request.proxy_bypass(f"{url.host}:{url.port or (443 if url.scheme == 'https' else 80)}"):
         return None
+    if _in_ranges(url.host, proxies.get("no", "")):
+        return None
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _in_ranges(host: str, exempt: str) -> bool:
+    """The standard library knows names in NO_PROXY, but not ranges such as 10.0.0.0/8."""
+    for entry in exempt.split(","):
+        with contextlib.suppress(ValueError):
+            if ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip(), strict=False):
+                return True
+    return False

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from urllib.parse import parse_qsl, quote, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 
 import anyio
 
@@ -17,7 +17,7 @@ from appserver.providers.events import ModelError
 
 _COMMAND_SECONDS = 30
 _KEYS_KEPT = 32
-_SECRET_NAME = r"(?i)key|token|auth|secret|password|sig|cookie"
+_SECRET_NAME = r"(?i)key|token(?!s)|auth|secret|password|sig|cookie"
 _PASTED_KEY = r"sk-|([a-z]+_)?[A-Za-z0-9]{24}"  # How keys start. The name of a variable starts with a short word.
 
 
@@ -107,16 +107,20 @@ class Keys:
         return f"if it needs a key, set `env_key` in [model_providers.{self._id}]"
 
 
+def is_secret_name(name: str) -> bool:
+    return bool(re.search(_SECRET_NAME, name))
+
+
 def secrets_among(named_values: Iterable[tuple[str, str]]) -> list[str]:
     """The headers and query parameters that look like credentials, with and without a scheme such as "Bearer"."""
-    values = [value for name, value in named_values if re.search(_SECRET_NAME, name)]
+    values = [value for name, value in named_values if is_secret_name(name)]
     return values + [value.partition(" ")[2] for value in values]
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:
     # One to three characters are a placeholder for a server that ignores them, and would match ordinary words.
     for secret in sorted((secret for secret in secrets if len(secret) > 3), key=len, reverse=True):
-        for spelling in secret, quote(secret, safe=""), secret.replace("/", "\\/"):
+        for spelling in secret, quote(secret, safe=""), quote_plus(secret), secret.replace("/", "\\/"):
             text = text.replace(spelling, "[redacted]")
     return text
 

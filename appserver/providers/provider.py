@@ -1,7 +1,6 @@
 """A thread's way to its model. Adapters and the HTTP client are imported when a request first needs them."""
 
 import contextlib
-import pkgutil
 import re
 from collections import defaultdict
 from dataclasses import replace
@@ -9,30 +8,36 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import anyio
+
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.values import ConfigValues
-from appserver.providers.abilities import Abilities, Facts, abilities_of
-from appserver.providers.adapter import Adapter
+from appserver.providers.abilities import Abilities
 from appserver.providers.catalog import OPENAI_MODELS, ModelInfo, listed_models
 from appserver.providers.events import Listener, ModelError, Request, Usage
-from appserver.providers.failures import refuses_any_effort, refuses_past_reasoning
+from appserver.providers.exchange import Exchange, NoNativeApi
+from appserver.providers.hosts import host_of, is_local
 from appserver.providers.keys import Keys, redact
-from appserver.providers.listing import Listing
+from appserver.providers.listing import WAIT_SECONDS, Listing
+from appserver.providers.mending import Mender
+from appserver.providers.study import Inquiry, Study, speaks_native
+from appserver.providers.target import Target, adapter_for
+from appserver.providers.vendors import quirks_of
 from appserver.support.jsons import Json
 
 if TYPE_CHECKING:
     from appserver.providers.endpoint import Endpoint
 
-ADAPTERS = {
-    "responses": "appserver.providers.responses:Responses",
-    "chat": "appserver.providers.chat:Chat",
-    "anthropic": "appserver.providers.anthropic:Anthropic",
-}
+DUMP_FOLDER = "appserver/requests"  # In the home.
+
 _SHORTEST_KEY = 12
 _AZURE = r"(?i)^https://[^/]*\.((openai|cognitiveservices|aoai|services\.ai)\.azure\.|azure-api\.|azurefd\.)"
+_LEARN_SECONDS = 2.0
+_LEARN_LOCAL_SECONDS = 5.0  # For a kind of server whose answer decides how it is spoken to.
+_MODELS_STUDIED = 32
 
-_facts: defaultdict[tuple[str | None, str], Facts] = defaultdict(Facts)  # By base URL and model.
 _listings: defaultdict[str, Listing] = defaultdict(Listing)  # By provider and key.
+_studies: defaultdict[tuple[object, ...], Study] = defaultdict(Study)  # By address, API and model.
 
 
 class Provider:
@@ -47,35 +52,30 @@ class Provider:
         self._home = home
         self._keys = Keys(provider_id, config, home)
         self._listed_default = ""
-        # What this provider has refused once, and is not sent again.
-        self._cannot_reason: set[str] = set()  # Models.
-        self._stale_reasoning: set[bytes] = set()
+        self._targets: dict[str, Target] = {}  # By model.
 
     def abilities(self, model: str) -> Abilities:
         """What is known now. `learn` adds to it, and so does a refused request."""
-        return abilities_of(model, _facts[self.config.base_url, model], self._values)
+        return self._target(model or self._listed_default).abilities
 
     async def learn(self, model: str) -> None:
         """Ask the server about the model, once in a process and briefly. Never raises."""
-        facts = _facts[self.config.base_url, model]
-        if self.scripted or model in OPENAI_MODELS or facts.window or self._values.model_context_window:
-            return
-        facts.window = next((info.window for info in await self.models() if info.id == model), None)
+        with contextlib.suppress(ModelError):  # The request that follows will report it.
+            model = await self.model_or_default(model)
+            study = self._target(model).study
+            if not study.settled and self._may_tell_of(model):
+                inquiry = Inquiry(self._endpoint, self.config, model, self._server, self._whole_list)
+                await study.pursue(inquiry, _LEARN_LOCAL_SECONDS if self._server else _LEARN_SECONDS)
 
     async def stream(self, request: Request, listener: Listener) -> None:
         """One attempt, with its silent retries. Returns after delivering `Completed`, or raises ModelError."""
-        request = self._without_refused(await self._with_model(request))
+        request = replace(request, model=await self.model_or_default(request.model))
+        target = self._target(request.model)
+        await self.learn(request.model)
         try:
-            await self._endpoint.stream(self._api(request, self._values), listener)
-        except ModelError as error:
-            reasoning = {item.data for item in request.context if item.type == "reasoning"}
-            # Clients send an effort whatever the model, and no list says which models take one.
-            if request.effort and refuses_any_effort(error):
-                self._cannot_reason.add(request.model)
-            elif reasoning and refuses_past_reasoning(error):
-                self._stale_reasoning |= reasoning
-            else:
-                raise
+            await Exchange(target, request, listener).run(self._endpoint)
+        except NoNativeApi:
+            target.study.give_up_native()
             await self.stream(request, listener)
 
     async def compact(self, request: Request) -> list[Json]:
@@ -85,8 +85,25 @@ class Provider:
         """The history that `POST /responses/compact` gives in place of the request's, and what that took."""
         from appserver.providers.responses import compaction_output, compaction_request
 
-        request = self._without_refused(await self._with_model(request))
-        return compaction_output(await self._endpoint.fetch("/responses/compact", compaction_request(request)))
+        request = replace(request, model=await self.model_or_default(request.model))
+        target = self._target(request.model)
+        answer = await self._endpoint.fetch("/responses/compact", compaction_request(Mender(target, request).fitted()))
+        history, usage = compaction_output(answer)
+        target.price(usage)
+        return history, usage
+
+    async def model_or_default(self, model: str) -> str:
+        """Where none is set, the model is the one that `model/list` calls the default. Raises ModelError."""
+        if model or not self.needs_model:
+            return model
+        if not self._listed_default:
+            if not (models := await self.models()):
+                raise ModelError(
+                    f"The provider `{self.id}` listed no models. "
+                    "Set `model` in config.toml, and check that its server is running."
+                )
+            self._listed_default = models[0].id
+        return self._listed_default
 
     @property
     def remote_compaction(self) -> bool:
@@ -113,10 +130,19 @@ class Provider:
         """The provider's own list, if it gives one quickly. Never raises."""
         listed = []
         with contextlib.suppress(ModelError):
-            listed = await _listings[repr((self.config, self._keys.at_hand()))].get(self._fetch_models)
+            listed = await self._listing().get(self._fetch_models)
         if not listed and self.config.wire_api == "responses":  # OpenAI, or most likely a gateway to it.
             return list(OPENAI_MODELS.values())
         return list(listed)
+
+    async def sighted(self, models: list[ModelInfo]) -> list[bool]:
+        """Which of these take images, as far as can be told quickly. Local servers tell only model by model."""
+        if self._server:
+            with anyio.move_on_after(WAIT_SECONDS):
+                async with anyio.create_task_group() as tasks:
+                    for model in models[:_MODELS_STUDIED]:
+                        tasks.start_soon(self.learn, model.id)
+        return [model.facts.with_news(self._target(model.id).study.facts).vision is not False for model in models]
 
     def credential_problem(self) -> str | None:
         """What to set if the key is missing. Uses no network and runs no command."""
@@ -134,43 +160,57 @@ class Provider:
     def without_key(self, text: str) -> str:
         return redact(text, self.secrets())
 
+    def _target(self, model: str) -> Target:
+        if model not in self._targets:
+            config = self.config
+            study = _studies[config.base_url, config.wire_api, speaks_native(config), model]
+            self._targets[model] = Target(self.id, self._names, config, self._values, model, study)
+        return self._targets[model]
+
+    def _may_tell_of(self, model: str) -> bool:
+        """Whether asking the server could add to what the settings and the catalogue say."""
+        config, values = self.config, self._values
+        if self.scripted or model in OPENAI_MODELS or host_of(config.base_url) == "api.openai.com":
+            return False
+        if not values.model_context_window or self._server:
+            return True
+        if config.wire_api == "anthropic":
+            return not values.model_max_output_tokens
+        return config.wire_api == "chat" and is_local(config.base_url)  # It may be Ollama under another name.
+
+    def _listing(self) -> Listing:
+        return _listings[repr((self.config, self._keys.at_hand()))]
+
+    async def _whole_list(self) -> list[ModelInfo] | None:
+        with contextlib.suppress(ModelError):
+            listing = self._listing()
+            models = await listing.get(self._fetch_models, patiently=True)
+            return models if listing.answered else None
+        return None
+
     async def _fetch_models(self) -> list[ModelInfo]:
-        return listed_models(await self._endpoint.fetch("/models", query=self._api.models_query))
+        query = adapter_for(self.config.wire_api).models_query
+        return listed_models(await self._endpoint.fetch("/models", query=query))
 
     @property
     def _is_openai(self) -> bool:
         return self.config.wire_api == "responses" and self.config.name == "OpenAI"
 
     @cached_property
-    def _api(self) -> type[Adapter]:
-        api: type[Adapter] = pkgutil.resolve_name(ADAPTERS[self.config.wire_api])
-        return api
+    def _names(self) -> str:
+        return f"{self.id} {self.config.name.replace(' ', '')} {host_of(self.config.base_url)}"
+
+    @cached_property
+    def _server(self) -> str:
+        """The kind of local server that the provider's name gives, if any."""
+        return quirks_of(self._names, "").server
 
     @cached_property
     def _endpoint(self) -> "Endpoint":
         from appserver.providers.endpoint import Endpoint
 
-        return Endpoint(self.id, self.config, self._keys, self._api)
-
-    async def _with_model(self, request: Request) -> Request:
-        """Where none is set, the model is the one that `model/list` calls the default."""
-        if request.model or not self.needs_model:
-            return request
-        if not self._listed_default:
-            if not (models := await self.models()):
-                raise ModelError(
-                    f"The provider `{self.id}` listed no models. "
-                    "Set `model` in config.toml, and check that its server is running."
-                )
-            self._listed_default = models[0].id
-        return replace(request, model=self._listed_default)
-
-    def _without_refused(self, request: Request) -> Request:
-        if request.model in self._cannot_reason:
-            request = replace(request, effort=None)
-        if self._stale_reasoning:
-            request = replace(request, context=[i for i in request.context if i.data not in self._stale_reasoning])
-        return request
+        dump_to = self._home / DUMP_FOLDER if self._values.dump_model_requests else None
+        return Endpoint(self.id, self.config, self._keys, adapter_for(self.config.wire_api), dump_to)
 
 
 def make_provider(provider_id: str, config: ProviderConfig, values: ConfigValues, home: Path) -> Provider:

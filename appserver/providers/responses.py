@@ -12,10 +12,16 @@ from appserver.providers.fields import as_count, as_object, as_objects, as_text,
 from appserver.providers.item_ids import OWN_REASONING, fresh_id
 from appserver.support.jsons import Json, dumps, to_text, without_nulls
 
+_REPEAT_DISCOUNT = 16
+
 
 class Responses(Adapter):
+    """`POST /responses`."""
+
     path = "/responses"
     _any_done = False
+    _usage: Usage | None = None
+    _streamed = 0  # The characters in deltas that no whole item has repeated yet.
 
     def headers(self) -> dict[str, str]:
         metadata = self.request.metadata
@@ -31,10 +37,10 @@ class Responses(Adapter):
         known = OPENAI_MODELS.get(self.request.model)
         summary = request.summary or ("none" if known else "auto")
         reasoning = {
-            "effort": self.effort or (known.default_effort if known else None),
-            "summary": None if summary == "none" else summary,
+            "effort": self.effort or (known.default_effort if known and self.terms.quirks.effort else None),
+            "summary": summary if summary != "none" and self.terms.quirks.summaries else None,
         }
-        text: Json = {"verbosity": self.values.model_verbosity or "low"} if known else {}
+        text: Json = {"verbosity": self.terms.verbosity or "low"} if known else {}
         if request.output_schema is not None:
             text["format"] = {"type": "json_schema", "strict": True, "name": "output", "schema": request.output_schema}
         fields = {
@@ -47,12 +53,30 @@ class Responses(Adapter):
             "parallel_tool_calls": True,
             "reasoning": without_nulls(reasoning) or None,
             "text": text or None,
-            "max_output_tokens": self.values.model_max_output_tokens or None,
+            "max_output_tokens": self.terms.max_output,
+            "temperature": self.terms.temperature,
             "service_tier": self.service_tier,
             "prompt_cache_key": request.metadata.get("session_id") or request.metadata.get("thread_id"),
             "client_metadata": request.metadata,
         }
-        return _with_input(without_nulls(fields), request.instructions, request.context)
+        return _with_input(self.encoded(fields), request.instructions, request.context)
+
+    def weight(self, event: Json, size: int) -> int:
+        """An answer comes up to five times over: in deltas, and whole as each part, item and response ends."""
+        kind = as_text(event.get("type"))
+        if delta := as_text(event.get("delta")):
+            self._streamed += len(delta)
+            return max(len(delta) + 8, size - 1024)
+        if kind == "response.output_item.done":
+            repeated = min(size, self._streamed)
+            self._streamed -= repeated
+            return size - repeated
+        if kind.endswith(".done") or (kind == "response.completed" and self._any_done):
+            return size // _REPEAT_DISCOUNT + 1
+        return size
+
+    def usage(self) -> Usage | None:
+        return self._usage
 
     def decode(self, event: Json) -> None:
         match event.get("type"):
@@ -76,7 +100,9 @@ class Responses(Adapter):
             case "response.completed" | "response.incomplete":
                 self._finish(as_object(event.get("response")), whole=event["type"] == "response.completed")
             case "response.failed":
-                raise failures.stream_failure(as_object(event.get("response")).get("error") or "the response failed")
+                response = as_object(event.get("response"))
+                self._usage = _usage_in(response)
+                raise failures.stream_failure(response.get("error") or "the response failed")
             case "error":
                 raise failures.stream_failure(event.get("error") or event)
             case None if event.get("error"):
@@ -94,15 +120,15 @@ class Responses(Adapter):
         if not self._any_done:  # Some servers give their items only here.
             for item in as_objects(response.get("output")):
                 self._done(item)
-        usage = openai_usage(as_object(response.get("usage")), "input_tokens", "output_tokens")
+        self._usage = _usage_in(response)
         if whole and response.get("status") != "incomplete":
-            self.complete(usage, end_turn=response.get("end_turn") is not False)
+            self.complete(end_turn=response.get("end_turn") is not False)
             return
         match as_object(response.get("incomplete_details")).get("reason"):
             case "interrupted":
-                self.complete(usage, end_turn=False)
+                self.complete(end_turn=False)
             case "max_output_tokens":
-                raise failures.cut_off()
+                raise failures.CutOff
             case "content_filter":
                 raise failures.filtered()
             case reason:
@@ -110,23 +136,26 @@ class Responses(Adapter):
 
 
 def compaction_request(request: Request) -> bytes:
-    return _with_input({"model": request.model}, request.instructions, request.context)
+    return _with_input(dumps({"model": request.model}), request.instructions, request.context)
 
 
 def compaction_output(answer: Any) -> tuple[list[Json], Usage]:
     output = [mended for item in as_objects(as_object(answer).get("output")) if (mended := _mended(item))]
     if not output:
         raise ModelError("The provider's answer to /responses/compact has no `output` items.")
-    usage = openai_usage(as_object(answer.get("usage")), "input_tokens", "output_tokens")
-    return output, usage or Usage()
+    return output, _usage_in(answer) or Usage()
 
 
-def _with_input(fields: Json, instructions: str, context: Sequence[ContextItem]) -> bytes:
+def _usage_in(response: Json) -> Usage | None:
+    return openai_usage(as_object(response.get("usage")), "input_tokens", "output_tokens")
+
+
+def _with_input(fields: bytes, instructions: str, context: Sequence[ContextItem]) -> bytes:
     """The context is joined as the bytes that it is kept in, so that a long thread is not encoded for each request."""
     own = f'"{OWN_REASONING}_'.encode()
     items = [dumps(message("developer", instructions))] if instructions else []
     items += [item.data for item in context if item.type != "reasoning" or own not in item.data]
-    return b"".join((dumps(fields)[:-1], b',"input":[', b",".join(items), b"]}"))
+    return b"".join((fields[:-1], b',"input":[', b",".join(items), b"]}"))
 
 
 def _mended(item: Json) -> Json | None:

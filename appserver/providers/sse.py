@@ -1,14 +1,16 @@
-"""Splitting a byte stream into server-sent events, with no I/O."""
+"""Splitting a byte stream into server-sent events or into lines, with no I/O."""
 
 import codecs
 
 MAX_EVENT = 64 << 20
+_USUAL_FIELD = 64  # The length of a line such as `event: response.output_text.delta`.
 
 
 class EventSplitter:
     """Yields each event's `data`. The other fields are dropped: every stream we read names its events in the data."""
 
     def __init__(self, limit: int = MAX_EVENT) -> None:
+        self.skipped = 0  # The bytes in the other lines, less what an event usually has there.
         self._limit = limit
         self._line = bytearray()  # The line that has not ended yet.
         self._data: list[bytes] = []  # The data lines of the event that has not ended yet.
@@ -25,9 +27,13 @@ class EventSplitter:
                 if parts:
                     payloads.append(b"\n".join(parts))
                     parts, size = [], 0
+                else:
+                    self.skipped += 1
             elif line.startswith(b"data:") or line == b"data":
                 parts.append(line[5:].removeprefix(b" "))
                 size += len(line)
+            else:
+                self.skipped += max(len(line) - _USUAL_FIELD, 1) if line.startswith(b"event:") else len(line)
         self._data, self._size = parts, size
         if size + len(self._line) > self._limit:
             raise ValueError(f"an event of the stream is longer than {self._limit} bytes")
@@ -52,4 +58,14 @@ class EventSplitter:
             lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
             self._at_start = False
         self._line += rest
+        return lines
+
+
+class LineSplitter(EventSplitter):
+    """Yields each line, for a stream of one JSON object a line."""
+
+    def feed(self, data: bytes) -> list[bytes]:
+        lines = self._lines(data)
+        if len(self._line) > self._limit:
+            raise ValueError(f"a line of the stream is longer than {self._limit} bytes")
         return lines

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
-from appserver.config.schema.values import ConfigValues
-from appserver.providers.adapter import Adapter
+from appserver.providers.adapter import Adapter, Terms
 from appserver.providers.events import Delta, ItemAdded, ItemDone, Request, SummaryPartAdded
 from appserver.providers.flat_tools import FlatTools
 from appserver.providers.item_ids import OPENING_REASONING, OWN_REASONING, assistant_message, fresh_id
@@ -15,37 +14,50 @@ _MAX_CALL_ID = 64  # The most that Responses takes back.
 
 @dataclass(slots=True)
 class PartialCall:
+    """A tool call whose pieces are still arriving."""
+
     id: str = ""
     name: str = ""
     fragments: list[str] = field(default_factory=list)
     opening: str = "{}"  # The arguments, if no fragment comes.
+    extra: Json | None = None  # What the server wants back with the call.
+
+    def usable_id(self) -> str:
+        if not 0 < len(self.id) <= _MAX_CALL_ID:
+            self.id = fresh_id("call")
+        return self.id
 
 
 class Translator(Adapter):
+    """Keeps one message or reasoning item open at a time, and holds calls back until they are whole."""
+
+    plain_properties: ClassVar[bool] = False
     reasoning_kind: ClassVar[Literal["summary", "reasoning"]]
 
-    def __init__(self, request: Request, values: ConfigValues) -> None:
-        super().__init__(request, values)
-        self.tools = FlatTools(request.tools)
+    def __init__(self, request: Request, terms: Terms) -> None:
+        super().__init__(request, terms)
+        self.tools = FlatTools(
+            request.tools, plain_properties=self.plain_properties or not terms.quirks.any_property_names
+        )
         self.calls: list[PartialCall] = []  # Held until they are known to be whole.
         self.sealed = ""  # The `encrypted_content` for the reasoning that is open.
         self._open: Literal["message", "reasoning"] | None = None
         self._id = ""
         self._pieces: list[str] = []
         self._begun = False  # Whether the reply has had an item.
-        self._blank = ""  # White space that has come while no message was open.
+        self._blank: list[str] = []  # White space that has come while no message was open.
 
     def say(self, text: str) -> None:
         if self._open != "message":
             # Models put blank lines around their calls, and those alone make no message.
             if text.isspace():
-                self._blank += text
+                self._blank.append(text)
                 return
             self.close_item()
             self._open = "message"
             self._id = fresh_id("msg")
             self.events.append(ItemAdded(assistant_message(self._id)))
-            text, self._blank = self._blank + text, ""
+            text, self._blank = "".join(self._blank) + text, []
         self._pieces.append(text)
         self.events.append(Delta("text", text))
 
@@ -72,10 +84,8 @@ class Translator(Adapter):
 
     def release_calls(self) -> None:
         for call in self.calls:
-            given = {
-                "call_id": call.id if 0 < len(call.id) <= _MAX_CALL_ID else fresh_id("call"),
-                "arguments": "".join(call.fragments).strip() or call.opening,
-            }
+            arguments = "".join(call.fragments).strip() or call.opening
+            given = {"call_id": call.usable_id(), "arguments": self.tools.original_arguments(call.name, arguments)}
             self.events.append(ItemDone({"type": "function_call"} | self.tools.original_name(call.name) | given))
             self._begun = True
         self.calls.clear()

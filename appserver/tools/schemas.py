@@ -11,7 +11,52 @@ _IMPLIED = {"properties": "object", "items": "array", "prefixItems": "array", "m
 
 
 def parameters(schema: Any) -> Json:
-    return {"properties": {}} | _portable(schema) | {"type": "object"}
+    """The root is one object, since hosted providers refuse the whole request for a union there."""
+    root = _portable(schema)
+    return {"properties": {}} | _folded(root, _definitions(root)) | {"type": "object"}
+
+
+def _folded(schema: Json, definitions: Json) -> Json:
+    """An object with the properties of every branch, which requires only what all of the choices require."""
+    folded = {key: value for key, value in schema.items() if key not in (*_LISTED, "$ref")}
+    if folded == schema:
+        return folded
+    properties = dict(folded.get("properties", {}))
+    required = _names(folded)
+    for key in "$ref", *_LISTED:
+        # Each definition is folded in once, as references may go in a circle.
+        given = [definitions.pop(schema[key], {})] if key == "$ref" and key in schema else schema.get(key, [])
+        branches = [_folded(branch, definitions) for branch in given]
+        for branch in branches:
+            for name, member in branch.get("properties", {}).items():
+                properties[name] = _either(properties.get(name), member)
+        needs = list(map(_names, branches))
+        if key in ("$ref", "allOf"):
+            required += [name for names in needs for name in names]
+        elif needs:
+            required += [name for name in needs[0] if all(name in names for names in needs)]
+            if any(needs) and any(set(names) != set(needs[0]) for names in needs):
+                choices = " or ".join(dict.fromkeys(f"({', '.join(names)})" for names in needs))
+                folded["description"] = f"{folded.get('description', '')} Give {choices}.".lstrip()
+    return folded | {"properties": properties} | ({"required": list(dict.fromkeys(required))} if required else {})
+
+
+def _names(schema: Json) -> list[str]:
+    return [name for name in schema.get("required", []) if isinstance(name, str)]
+
+
+def _definitions(root: Json) -> Json:
+    return {f"#/{group}/{name}": member for group in _NAMED for name, member in root.get(group, {}).items()}
+
+
+def _either(known: Json | None, member: Json) -> Json:
+    """Branches may describe one property in different ways, as they do the tag that tells them apart."""
+    if not known or not member or known == member:
+        return known or member
+    if "enum" in known and "enum" in member and known.get("type") == member.get("type"):
+        return known | {"enum": known["enum"] + [choice for choice in member["enum"] if choice not in known["enum"]]}
+    choices = known["anyOf"] if set(known) == {"anyOf"} else [known]
+    return {"anyOf": choices if member in choices else [*choices, member]}
 
 
 def _portable(schema: Any) -> Json:

@@ -36,26 +36,25 @@ def listed(client, **params):
     [("", ["small*", "large"]), ('model = "large"', ["small", "large*"]), ('model = "x"', ["x*", "small", "large"])],
 )
 def test_the_providers_own_list_is_given_with_the_configured_model_as_default(start, service, top, expected):
-    service.will(THEIRS)
+    service.listings.append(THEIRS)
     client = start(top)
-    assert soon(lambda: listed(client) == expected, 20) and [seen.path for seen in service.seen] == ["/v1/models"]
+    assert soon(lambda: listed(client) == expected, 20) and service.lookups == ["/v1/models"]
 
 
 def test_a_slow_list_holds_up_nothing_and_is_there_once_it_has_come(start, service):
     gate = threading.Event()
-    service.will(Plain(200, THEIRS.body, after=gate))
+    service.listings.append(Plain(200, THEIRS.body, after=gate))
     client = start('model = "large"')
     thread = client.thread()
-    assert not service.seen
     assert listed(client) == listed(client) == ["large*"]
     assert client.turn(thread, "go")["status"] == "completed"
     gate.set()
     assert soon(lambda: listed(client) == ["small", "large*"], 20)
-    assert [seen.path for seen in service.seen].count("/v1/models") == 1
+    assert service.lookups.count("/v1/models") == 1
 
 
 def test_a_list_that_never_comes_does_not_keep_the_server_from_stopping(rig, start, service):
-    service.will(threading.Event())
+    service.listings.append(threading.Event())
     client = start()
     assert listed(client) == []
     client.close()
@@ -66,6 +65,21 @@ def test_without_a_list_only_a_responses_provider_is_taken_to_have_openais_model
     assert listed(start('model = "x"', "anthropic")) == ["x*"]
     first, *others = listed(start('model = "x"', "responses"))
     assert first == "x*" and "gpt-5.5" in others
+
+
+def test_a_model_is_listed_with_its_true_inputs_and_tiers(start, service):
+    blind = {"id": "blind", "architecture": {"input_modalities": ["text"]}}
+    service.listings.append(Plain(200, {"data": [{"id": "gpt-5.5"}, blind]}))
+    client = start()
+    assert soon(lambda: listed(client) == ["gpt-5.5*", "blind"], 20)
+    models = client.ask("model/list")["data"]
+    assert [model["inputModalities"] for model in models] == [["text", "image"], ["text"]]
+    assert [[tier["id"] for tier in model["serviceTiers"]] for model in models] == [["priority"], []]
+
+
+def test_the_catalogue_offers_the_fast_tier(client):
+    models = client.ask("model/list")["data"]
+    assert any(tier["id"] == "priority" for model in models for tier in model.get("serviceTiers") or [])
 
 
 def test_pages_add_up_to_the_whole_list(client):

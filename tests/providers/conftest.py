@@ -28,16 +28,28 @@ def api(wire_api):
 
 
 @pytest.fixture
+def stand_in(connect, serve):
+    """Makes a provider, and the stand-in for a vendor that it reaches."""
+
+    def stand_in(answer, wire_api="chat", pages=(), **keys):
+        server = serve(answer, pages=pages)
+        return connect(wire_api, base_url=f"{server.url}/v1", **keys), server
+
+    return stand_in
+
+
+@pytest.fixture
 async def connect(service, tmp_path, monkeypatch):
     """Makes providers that reach `service`, with none of the machine's keys or proxies."""
     for name in list(os.environ):
         if name.upper().endswith(("_PROXY", "_API_KEY")) or name.startswith(("CODEX_", "OPENAI_")):
             monkeypatch.delenv(name)
     provider._listings.clear()
+    provider._studies.clear()
 
-    def connect(wire_api="responses", values=None, **keys):
+    def connect(wire_api="responses", values=None, provider_id="test", **keys):
         config = ProviderConfig(**{"base_url": service.url, "wire_api": wire_api, "request_max_retries": 0} | keys)
-        return make_provider("test", config, ConfigValues(**values or {}), tmp_path)
+        return make_provider(provider_id, config, ConfigValues(**values or {}), tmp_path)
 
     yield connect
     # Connections belong to the event loop that made them, and each test has its own.

@@ -71,10 +71,10 @@ async def test_a_response_can_ask_for_another_request(connect, service, last):
 async def test_the_compact_endpoint_returns_the_new_history(connect, service):
     history = [user("kept"), {"type": "compaction", "encrypted_content": "x"}]
     service.will(Plain(200, {"output": history}), Plain(200, {"output": []}))
-    assert await connect().compact(request()) == history
+    assert (await connect().compacted(request()))[0] == history
     assert (service.seen[0].path, set(service.seen[0].body)) == ("/v1/responses/compact", {"model", "input"})
     with pytest.raises(ModelError, match="no `output`"):
-        await connect().compact(request())
+        await connect().compacted(request())
 
 
 def piece(name=None, arguments=None, **fields):

@@ -118,17 +118,17 @@ async def test_custom_tools_are_for_recent_gpt_models_on_responses(connect):
 async def test_the_providers_own_list_is_fetched_once(connect, service):
     efforts = {"effort": {"supported": True, "low": {"supported": True}, "max": {"supported": False}}}
     entries = [{"id": "a", "display_name": "A", "capabilities": efforts}, {"id": "nomic-embed"}, {"id": "gpt-5.5"}, {}]
-    service.will(Plain(200, {"data": entries}))
+    service.listings.append(Plain(200, {"data": entries}))
     for _ in range(2):
         assert await connect("anthropic").models() == [OPENAI_MODELS["gpt-5.5"], ModelInfo("a", "A", ("low",))]
-    assert [seen.path for seen in service.seen] == ["/v1/models?limit=1000"]
+    assert service.lookups == ["/v1/models?limit=1000"]
 
 
 @pytest.mark.parametrize("reply", [Plain(401), Plain(200, "<html>"), Plain(200, [1]), threading.Event()])
 async def test_openai_falls_back_on_the_catalogue(built_in, service, monkeypatch, reply):
     catalogue = list(OPENAI_MODELS.values())
-    assert await built_in("openai").models() == catalogue and not service.seen
+    assert await built_in("openai").models() == catalogue and not service.lookups
     monkeypatch.setenv("OPENAI_API_KEY", "made-up")
-    service.will(reply)
-    assert await built_in("openai").models() == catalogue and len(service.seen) == 1
+    service.listings.append(reply)
+    assert await built_in("openai").models() == catalogue and len(service.lookups) == 1
     assert await built_in("ollama").models() == []

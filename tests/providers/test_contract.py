@@ -1,7 +1,6 @@
 """What every adapter must do, against a service that refuses what the real ones refuse."""
 
 import json
-import pkgutil
 import re
 import threading
 from typing import get_args
@@ -15,16 +14,16 @@ from hypothesis import strategies as st
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.values import ConfigValues
 from appserver.protocol.responses import message, text_of
-from appserver.providers import provider as providers
 from appserver.providers.events import ItemAdded, ModelError, Usage
 from appserver.providers.item_ids import OPENING_REASONING
+from appserver.providers.study import Study
+from appserver.providers.target import ADAPTERS, Target
 from tests.support.apis import APIS, Answer, Refusal
 from tests.support.asking import IMAGE, PIXEL, ask, call, namespace, request, result, tool, user
 from tests.support.service import Plain
 
 pytestmark = pytest.mark.anyio
 
-ADAPTERS = {wire_api: pkgutil.resolve_name(name) for wire_api, name in providers.ADAPTERS.items()}
 seeded = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 
 
@@ -35,11 +34,16 @@ def provider(connect, wire_api):
 
 def test_every_adapter_can_be_chosen_in_the_config_and_has_a_strict_server():
     choices = get_args(ProviderConfig.model_fields["wire_api"].annotation)
-    assert set(ADAPTERS) == set(choices) - {"scripted"} == set(APIS)
+    assert set(ADAPTERS) - {"ollama"} == set(choices) - {"scripted"} == set(APIS)
+
+
+def adapter_of(wire_api, asked):
+    target = Target("test", "test", ProviderConfig(wire_api=wire_api), ConfigValues(), asked.model, Study())
+    return target.adapter(asked, target.quirks)
 
 
 def encode(wire_api, *context, **fields):
-    return json.loads(ADAPTERS[wire_api](request(*context, **fields), ConfigValues()).encode())
+    return json.loads(adapter_of(wire_api, request(*context, **fields)).encode())
 
 
 async def test_reasoning_and_text_stream_and_usage_is_counted(provider, service):
@@ -246,7 +250,7 @@ def test_a_wrong_value_anywhere_in_a_stream_gives_sound_items_or_a_model_error(w
     events = [event for event in api.stream(Answer(["a"], "hm", [("run", {"n": 1})])) if isinstance(event, dict)]
     for holder, key in list(places(events)):
         kept, holder[key] = holder[key], junk
-        adapter = ADAPTERS[wire_api](request(), ConfigValues())
+        adapter = adapter_of(wire_api, request())
         try:
             adapter.feed([*(json.dumps(event).encode() for event in events), b"[DONE]"])
             assert adapter.completed

@@ -185,7 +185,7 @@ def test_a_whole_answer_counts_even_if_the_connection_breaks_before_the_closing_
 def test_with_no_model_the_default_of_the_model_list_is_used(rig, client, service):
     config = rig.home / "config.toml"
     config.write_text(config.read_text().replace('model = "scripted"\n', ""))
-    service.will(Plain(200, {"data": [{"id": "first"}, {"id": "second"}]}))
+    service.listings.append(Plain(200, {"data": [{"id": "first"}, {"id": "second"}]}))
     assert soon(lambda: any(m["isDefault"] and m["id"] == "first" for m in client.ask("model/list")["data"]), 20)
     completes(client, client.thread(), "go")
     assert service.seen[-1].body["model"] == "first"

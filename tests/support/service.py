@@ -36,12 +36,17 @@ class Seen:
 
 
 class Service:
-    """Plays queued replies: an Answer, a Plain, raw steps (events, bytes, gates), or a gate before any header."""
+    """Plays queued replies: an Answer, a Plain, raw steps (events, bytes, gates), or a gate before any header.
+
+    Questions about its models are kept apart: `listings` answers `/models`, and `lookups` has the paths asked for.
+    """
 
     def __init__(self, tls=None):
         self.seen = []
         self.refusals = []
         self.replies = deque()
+        self.listings = deque()
+        self.lookups = []
         self.hung_up = threading.Event()  # A client closed its connection in the middle of a stream.
         self.stopping = threading.Event()
         self._http = _Server(("127.0.0.1", 0), _Handler)
@@ -87,6 +92,9 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         seen = Seen(self.path, self.headers, self.client_address[1], json.loads(body) if body else None)
         api = next((api for api in APIS.values() if self.path.partition("?")[0].endswith(api.path)), None)
+        if not api and not self.path.endswith("/compact"):
+            self.look_up()
+            return
         try:
             seen.calls = api.check(seen.body) if api else []
             reply = service.replies.popleft() if service.replies else Answer(["ok"]) if api else Plain(404, "Not Found")
@@ -100,6 +108,16 @@ class _Handler(BaseHTTPRequestHandler):
             self.wait(reply)
         else:
             self.send_stream(api.stream(reply) if isinstance(reply, Answer) else reply)
+
+    def look_up(self):
+        service = self.server.service
+        service.lookups.append(self.path)
+        listing = "/v1/models" in self.path and service.listings
+        reply = service.listings.popleft() if listing else Plain(404, "Not Found")
+        if isinstance(reply, threading.Event):
+            self.wait(reply)
+        else:
+            self.send_plain(reply)
 
     def send_plain(self, reply):
         if reply.after:

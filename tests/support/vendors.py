@@ -12,6 +12,7 @@ import threading
 import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from appserver.providers.events import Notice
 from tests.support.rig import Client, sse
 
 _ids = itertools.count(1)
@@ -148,3 +149,8 @@ def images(body):
 
 def side(image):
     return max(struct.unpack(">II", image[16:24]))
+
+
+def notices(heard):
+    """What a provider that was asked directly had to tell the user."""
+    return [event.text for event in heard.events if isinstance(event, Notice)]

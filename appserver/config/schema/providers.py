@@ -1,17 +1,41 @@
 """`[model_providers.<id>]`."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
 
 from appserver.config.schema.table import Table
 from appserver.protocol.base import Count
 
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Price(Table):
+    """What a model costs, in US dollars for a million tokens."""
+
+    input: Dollars
+    output: Dollars
+    cached_input: Dollars | None = None
+    cache_write: Dollars | None = None
+
+    def of(self, taken: int, cached: int, written: int, given: int) -> float:
+        """`taken` includes the tokens read from the cache and those written to it."""
+        total = max(taken - cached - written, 0) * self.input + given * self.output
+        total += cached * (self.input if self.cached_input is None else self.cached_input)
+        total += written * (self.input if self.cache_write is None else self.cache_write)
+        return total / 1e6
+
 
 class AuthCommand(Table):
+    """A command that prints the provider's key."""
+
     command: str
     args: list[str] = []
 
 
 class ProviderConfig(Table):
+    """Where a provider is, which API it speaks, and how to log in to it."""
+
     name: str = ""
     base_url: str | None = None
     wire_api: Literal["responses", "chat", "anthropic", "scripted"] = "responses"
@@ -28,3 +52,12 @@ class ProviderConfig(Table):
     stream_max_retries: Count = 5
     stream_idle_timeout_ms: Count = 300_000
     capabilities: dict[str, Any] = {}
+    extra_body: dict[str, Any] = {}
+    prices: dict[str, Price] = {}  # By model.
+
+    @field_validator("extra_body")
+    @classmethod
+    def _only_extras(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        if own := sorted(fields.keys() & {"input", "messages", "stream", "tools"}):
+            raise ValueError(f"`{own[0]}` is made for each request, and cannot be set")
+        return fields

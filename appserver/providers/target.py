@@ -1,0 +1,73 @@
+"""One model at one provider, with all that is known of it: the settings, its server's word, and past refusals."""
+
+import pkgutil
+from dataclasses import dataclass, field
+
+from appserver.config.schema.providers import ProviderConfig
+from appserver.config.schema.values import ConfigValues
+from appserver.providers.abilities import Abilities, abilities_of
+from appserver.providers.adapter import Adapter, Terms
+from appserver.providers.events import Request, Usage
+from appserver.providers.gauge import Gauge
+from appserver.providers.study import Study
+from appserver.providers.vendors import Quirks, quirks_of
+
+ADAPTERS = {
+    "responses": "appserver.providers.responses:Responses",
+    "chat": "appserver.providers.chat:Chat",
+    "anthropic": "appserver.providers.anthropic:Anthropic",
+    "ollama": "appserver.providers.ollama:Ollama",
+}
+
+
+@dataclass
+class Target:
+    """`study` is shared by the whole process. The fields after it hold what one thread has found out."""
+
+    provider_id: str
+    names: str  # What the rows of `VENDORS` are matched against.
+    config: ProviderConfig
+    values: ConfigValues
+    model: str
+    study: Study
+    learned_quirks: Quirks | None = None
+    stale_reasoning: set[bytes] = field(default_factory=set)
+    refused_images: set[str] = field(default_factory=set)
+    told: set[str] = field(default_factory=set)  # A notice is given once.
+    gauge: Gauge = field(default_factory=Gauge)
+
+    @property
+    def quirks(self) -> Quirks:
+        return self.learned_quirks or quirks_of(f"{self.names} {self.study.facts.server or ''}", self.model)
+
+    @property
+    def abilities(self) -> Abilities:
+        return abilities_of(self.model, self.study.facts, self.values)
+
+    @property
+    def native(self) -> bool:
+        """Whether requests go to Ollama's own API."""
+        return bool(self.study.facts.native_window)
+
+    def adapter(self, request: Request, quirks: Quirks) -> Adapter:
+        terms = Terms(
+            provider_id=self.provider_id,
+            quirks=quirks,
+            window=self.abilities.window,
+            max_output=self.values.model_max_output_tokens or None,
+            listed_max_output=self.study.facts.max_output,
+            temperature=self.values.model_temperature if quirks.temperature else None,
+            verbosity=self.values.model_verbosity,
+            extra_body=self.config.extra_body,
+        )
+        return adapter_for("ollama" if self.native else self.config.wire_api)(request, terms)
+
+    def price(self, usage: Usage | None) -> None:
+        """Fill in the cost, unless the provider has reported it."""
+        if usage and usage.cost is None and (price := self.config.prices.get(self.model)):
+            usage.cost = price.of(usage.input, usage.cached, usage.cache_write, usage.output)
+
+
+def adapter_for(api: str) -> type[Adapter]:
+    adapter: type[Adapter] = pkgutil.resolve_name(ADAPTERS[api])
+    return adapter

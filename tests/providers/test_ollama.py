@@ -1,0 +1,123 @@
+"""Ollama's own API, and its `/v1` where there is no other."""
+
+import json
+
+import pytest
+
+from appserver.providers.descriptions import ollama_window_to_ask_for
+from tests.support.asking import IMAGE, PIXEL, ask, result, user
+from tests.support.vendors import chat, notices
+
+pytestmark = pytest.mark.anyio
+
+SHOWN = {
+    "capabilities": ["completion", "tools", "vision"],
+    "model_info": {
+        "general.parameter_count": 8 * 10**9,
+        "llama.context_length": 131_072,
+        "llama.block_count": 32,
+        "llama.embedding_length": 4096,
+        "llama.attention.head_count": 32,
+        "llama.attention.head_count_kv": 8,
+    },
+}
+
+
+def running(window=None):
+    return {"/api/ps": {"models": [{"name": "m:latest", "context_length": window}] if window else []}}
+
+
+def lines(*messages, reason="stop", taken=100):
+    last = {"done": True, "done_reason": reason, "prompt_eval_count": taken, "eval_count": 5}
+    events = [*({"message": message, "done": False} for message in messages or [{"content": "ok"}]), last]
+    return b"".join(json.dumps(event).encode() + b"\n" for event in events)
+
+
+@pytest.fixture
+def ollama(stand_in):
+    def ollama(native, compatible=None, loaded=16_384, provider_id="ollama", **keys):
+        def answer(path, headers, body):
+            return {"/api/show": lambda _: SHOWN, "/api/chat": native, "/v1/chat/completions": compatible}[path](body)
+
+        return stand_in(answer, pages=running(loaded), provider_id=provider_id, **keys)
+
+    return ollama
+
+
+@pytest.mark.parametrize("provider_id", ["ollama", "another-name"])
+async def test_a_round_of_calls_keeps_the_models_own_settings(ollama, provider_id):
+    call = {"function": {"name": "run", "arguments": {"n": 1}}}
+    reply = lines({"thinking": "Hm."}, {"content": "On "}, {"content": "it."}, {"tool_calls": [call]})
+    provider, server = ollama(lambda body: reply, provider_id=provider_id)
+    heard = await ask(provider)
+    assert (heard.deltas("reasoning", "text"), heard.calls) == (["Hm.", "On ", "it."], [("run", '{"n":1}')])
+    assert (heard.completed.usage.total, notices(heard), provider.abilities("m").small) == (105, [], True)
+
+    call_id = heard.items[-1]["call_id"]
+    await ask(provider, user("hi"), *heard.items, result(call_id, [{"type": "input_text", "text": "done"}, IMAGE]))
+    body = server.bodies[-1]
+    assert (body["options"], body["truncate"], body["shift"]) == ({"num_ctx": 16_384}, False, False)
+    said, returned, shown = body["messages"][2:]
+    assert said == {"role": "assistant", "content": "On it.", "thinking": "Hm.", "tool_calls": [call | {"id": call_id}]}
+    assert (returned["role"], returned["tool_name"], shown["images"]) == ("tool", "run", [PIXEL])
+    assert server.paths.count("/api/show") == 1
+
+
+async def test_the_users_settings_reach_it_within_the_models_limit(ollama):
+    values = {"model_context_window": 10**6, "model_temperature": 0.0, "model_max_output_tokens": 50}
+    provider, server = ollama(
+        lambda body: lines(), values=values, extra_body={"options": {"top_k": 3}, "keep_alive": -1}
+    )
+    await ask(provider, effort="high", output_schema={"type": "object"})
+    body = server.bodies[-1]
+    assert body["options"] == {"num_ctx": 131_072, "num_predict": 50, "temperature": 0, "top_k": 3}
+    assert (body["keep_alive"], body["think"], body["format"]) == (-1, True, {"type": "object"})
+
+
+def test_the_window_is_what_the_model_and_the_machine_allow():
+    short = {"model_info": {"llama.context_length": 8192}}
+    assert [ollama_window_to_ask_for(SHOWN, 4096, gib << 30) for gib in (64, 8, 2)] == [32_768, 16_384, 8192]
+    assert ollama_window_to_ask_for(SHOWN, 65_536, 8 << 30) == 65_536
+    assert ollama_window_to_ask_for(SHOWN | {"parameters": "stop x\nnum_ctx   50000"}, None, None) == 50_000
+    assert ollama_window_to_ask_for(SHOWN | {"remote_host": "cloud"}, None, 1) == 131_072
+    assert ollama_window_to_ask_for(short, None, None) == 8192
+
+
+async def test_the_window_is_halved_until_the_model_loads(ollama):
+    refused = 500, {"error": "model requires more system memory (9 GiB) than is available (6 GiB)"}
+    provider, server = ollama(lambda body: refused if body["options"]["num_ctx"] > 5000 else lines())
+    assert (await ask(provider)).completed and provider.abilities("m").window == 4096
+    assert server.paths.count("/api/chat") == 3
+
+
+async def test_an_unfinished_answer_runs_no_call(ollama):
+    calling = {"tool_calls": [{"function": {"name": "run", "arguments": {}}}]}
+    replies = [
+        lines(calling, reason="length"),
+        lines(reason="length", taken=16_379),
+        lines(calling).partition(b"\n")[0],
+    ]
+    replies += [(400, {"error": "the input length exceeds the context length"}), b'{"error": "runner stopped"}\n']
+    provider, _ = ollama(lambda body: replies.pop(0))
+    heard = [await ask(provider) for _ in range(5)]
+    assert [each.error.context_full for each in heard] == [False, True, False, True, False]
+    assert [each.error.retryable for each in heard] == [False, False, True, False, True]
+    assert not any(each.calls for each in heard)
+
+
+@pytest.mark.parametrize("keys", [{}, {"capabilities": {"native_api": False}}])
+async def test_on_v1_what_would_be_cut_is_refused_and_the_small_window_is_warned_of(ollama, keys):
+    provider, server = ollama(lambda body: (404, {}), lambda body: chat(), loaded=4096, **keys)
+    heard = await ask(provider)
+    assert heard.completed and "only 4,096 tokens" in notices(heard)[0]
+    assert server.paths.count("/api/chat") == (0 if keys else 1)
+    assert (await ask(provider, user("word " * 4000))).error.context_full
+    assert server.paths.count("/v1/chat/completions") == 1
+
+
+async def test_a_prompt_that_was_cut_before_the_window_was_known_is_noticed(stand_in):
+    provider, _ = stand_in(
+        lambda path, headers, body: (404, {}) if "/api/" in path else chat(prompt_tokens=4000), provider_id="ollama"
+    )
+    assert not notices(await ask(provider, user("word " * 3000)))
+    assert "dropped" in notices(await ask(provider, user("word " * 9000)))[0]
