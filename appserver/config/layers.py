@@ -213,7 +213,7 @@ def _project_layer(dot: Path, trust: str | None, warnings: list[str]) -> Layer:
         reason = f'{dot} is ignored until [projects."{dot.parent}"] has trust_level = "trusted" in your config.toml'
         if any(os.path.exists(dot / name) for name in ("config.toml", "hooks.json", "rules", "agents")):
             warnings.append(reason)
-        return Layer("project", path, {}, reason)
+        return Layer("project", path, {}, legible(reason))
     table = read_table(path)
     for key in USER_ONLY:
         *parents, name = key.split(".")

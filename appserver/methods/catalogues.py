@@ -1,4 +1,4 @@
-"""Lists of what a thread can be given: features, profiles, modes, skills and hooks."""
+"""Lists of what a thread can be given: features, profiles, modes and hooks."""
 
 from appserver.config.layers import ConfigError, server_folder
 from appserver.config.permissions import BUILT_IN
@@ -8,7 +8,6 @@ from appserver.config.settings import absolute_cwd
 from appserver.hooks.discovery import Declared
 from appserver.methods.call import Call
 from appserver.methods.paging import by_offset
-from appserver.methods.skills import list_skills
 from appserver.protocol.account import AppListResponse, PluginListResponse
 from appserver.protocol.base import Params
 from appserver.protocol.config import (
@@ -91,6 +90,3 @@ async def installed_apps(call: Call, params: Params) -> InstalledAppsResponse:
 
 async def installed_plugins(call: Call, params: Params) -> InstalledPluginsResponse:
     return {"marketplaces": [], "marketplaceLoadErrors": []}
-
-
-skills = list_skills

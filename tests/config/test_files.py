@@ -101,6 +101,7 @@ def test_names_that_are_not_utf_8_break_nothing(configured):
     }
     config = configured(files, cwd=odd)
     assert len(warned(config)) == 3
+    dumps([layer.disabled_reason for layer in config.layers])
     dumps([warned(config), find_skills(config), Declared(config).to_wire(), *map(str, project_instructions(config))])
 
 

@@ -135,7 +135,7 @@ def test_instruction_files_share_a_budget_and_only_the_one_at_home_is_read_again
 def test_the_manual_names_every_key_that_we_act_on():
     docs = Path(__file__).parents[2] / "docs"
     manual = "".join(
-        page.read_text() for name in ("configuration", "sandbox", "mcp") for page in docs.glob(f"{name}.md")
+        page.read_text() for name in ("configuration", "sandbox", "mcp", "tools") for page in docs.glob(f"{name}.md")
     )
     tables = (ConfigValues, McpServerConfig, EnvironmentPolicy, WorkspaceWriteConfig)
     keys = {*FEATURES, *(key for table in tables for key in table.model_fields)}
