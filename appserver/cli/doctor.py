@@ -1,37 +1,36 @@
-"""`appserver doctor`: find what would go wrong, and say how to mend it. It changes nothing, and asks no network."""
+"""`appserver doctor`: find what would go wrong, and say how to mend it. It changes nothing, and asks no model."""
 
 import argparse
-import os
 import shutil
+import sys
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 import anyio
 
-from appserver.cli.output import say, say_json
-from appserver.config.home import find_home
-from appserver.config.layers import Config, ConfigSource, parse_flags
-from appserver.config.permissions import from_mode
+from appserver.cli.display import progress
+from appserver.cli.findings import Finding, Severity
+from appserver.cli.output import say_json
+from appserver.cli.screen import Screen
+from appserver.cli.startup import config_source
+from appserver.cli.stored import with_store
+from appserver.config.layers import Config, ConfigSource
+from appserver.config.notices import opening_warnings
+from appserver.config.skills import find_skills
 from appserver.hooks.discovery import Declared
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import OpenParams
-from appserver.store.files.file_rollout import FileRollout
-from appserver.store.files.layout import RolloutFile, current_files, find_files
-from appserver.support.process import StreamName
+from appserver.store.files.damage import check_rollouts, leftovers
 from appserver.threads.setup import Setup, set_up
-from appserver.tools.shell import sandbox
+from appserver.tools.access import access_rules
+from appserver.tools.mcp.trial import start_failures
+from appserver.tools.sandbox.proof import NoSandbox, proven_backend
 from appserver.tools.shell.rules import load_rules
 
 LOW_SPACE = 100 << 20
-SHOWN_LINES = 5
-
-
-class Finding(NamedTuple):
-    subject: str
-    level: Literal["ok", "warning", "fault"]
-    message: str
-    remedy: str | None = None
+STYLES = {"ok": "green", "warning": "yellow", "fault": "bold red"}
+INDENT = " " * 21
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,37 +38,46 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    home, setup = find_home(), None
-    try:
-        setup = set_up(ConfigSource(home, parse_flags(args.overrides)), OpenParams(), {})
-        findings = [*_config(setup.config, setup.hooks), *_credentials(setup)]
-    except RpcError as error:
-        findings = [Finding("config", "fault", error.message, "No thread can start until that is mended.")]
-    findings += [_sandbox(needed=not setup or setup.settings.permissions.sandboxed), *_storage(home), *_threads(home)]
+    screen = Screen(sys.stdout)
+    findings = []
+    for finding in _examine(args):
+        findings.append(finding)
+        if not args.json:
+            subject, level, message, remedy = finding
+            screen.line((f"{level:8}", STYLES[level]), f"{subject:13}", message.replace("\n", "\n" + INDENT))
+            if remedy:
+                screen.line((textwrap.indent(remedy, INDENT), "dim"))
     if args.json:
         say_json([finding._asdict() for finding in findings])
-    else:
-        for subject, level, message, remedy in findings:
-            say(f"{level:8}{subject:13}{message}" + (f"\n{'':21}{remedy}" if remedy else ""))
     return int(any(finding.level == "fault" for finding in findings))
+
+
+def _examine(args: argparse.Namespace) -> Iterator[Finding]:
+    source, setup = config_source(args), None
+    try:
+        setup = set_up(source, OpenParams(), {})
+        yield from _config(setup.config, setup.hooks)
+        yield from _credentials(setup)
+        yield from _mcp_servers(setup.config)
+    except RpcError as error:
+        yield Finding("config", "fault", error.message, "No thread can start until that is mended.")
+    yield _sandbox(setup)
+    if setup:  # Otherwise it is not known which store is meant.
+        yield from _store(source)
+    yield from _files(source.home)
 
 
 def _config(config: Config, hooks: Declared) -> Iterator[Finding]:
     files = [str(layer.path) for layer in config.active_layers if layer.path.exists()]
     read = f"read {', '.join(files)}" if files else "there is no config.toml, so the defaults hold"
     yield Finding("config", "ok", read)
-    for text in (*config.unknown_keys, *config.warnings, *hooks.warnings):
+    for text in (*opening_warnings(config, find_skills(config)), *hooks.warnings):
         yield Finding("config", "warning", text, "It has no effect as it is. Mend it or remove it.")
     if waiting := sum(hook.trust in ("untrusted", "modified") for hook in hooks.hooks):
         yield Finding("hooks", "warning", f"{waiting} untrusted, and so never run", "Run `appserver hooks trust`.")
-    for name, server in config.values.mcp_servers.items():
-        if server.enabled and not (server.url or shutil.which(server.command or "", path=server.env.get("PATH"))):
-            problem = f"the command of the server `{name}` is not found"
-            yield Finding(
-                "mcp", "fault" if server.required else "warning", problem, "Install it, or give its full path."
-            )
     try:
-        load_rules(*config.layer_folders)
+        for text in load_rules(*config.rule_folders).warnings:
+            yield Finding("rules", "warning", text, "Mend it or remove it.")
     except ValueError as error:
         yield Finding("rules", "fault", str(error), "Mend that line. No command runs until then.")
 
@@ -88,69 +96,51 @@ def _credentials(setup: Setup) -> Iterator[Finding]:
         yield Finding("credentials", "warning", f"others can read {auth}", f"Run `chmod 600 {auth}`.")
 
 
-def _sandbox(needed: bool) -> Finding:
-    said = bytearray()
+def _mcp_servers(config: Config) -> Iterator[Finding]:
+    with progress("Starting the MCP servers"):
+        failures = anyio.run(start_failures, config)
+    for name, error in failures.items():
+        if error:
+            level: Severity = "fault" if config.values.mcp_servers[name].required else "warning"
+            yield Finding("mcp", level, error, f"Mend [mcp_servers.{name}] in the config, or set `enabled = false`.")
+        else:
+            yield Finding("mcp", "ok", f"the server `{name}` started and listed its tools")
 
-    async def hear(_: StreamName, data: bytes) -> None:
-        said.extend(data)
 
-    async def attempt() -> int:
-        async with sandbox.launch(["/bin/sh", "-c", ":"], "/", {}, (from_mode("read-only"), "/")) as process:
-            return await process.run(hear)
-
-    level: Literal["fault", "warning"] = "fault" if needed else "warning"
-    if not sandbox.find_bwrap():
-        return Finding("sandbox", level, "bubblewrap is not on PATH, so no command can be sandboxed", sandbox.REMEDY)
+def _sandbox(setup: Setup | None) -> Finding:
+    needed = not setup or setup.settings.permissions.sandboxed
+    rules = access_rules(setup.settings.permissions, setup.settings.cwd) if setup else {}
     try:
-        if not anyio.run(attempt):
-            return Finding("sandbox", "ok", "bubblewrap ran a sandboxed command")
-    except OSError as error:
-        said.extend(str(error).encode())
-    remedy = "Let this user create user namespaces; a container or AppArmor may forbid it."
-    return Finding("sandbox", level, f"bubblewrap fails: {said.decode(errors='replace').strip()}", remedy)
+        with progress("Trying the sandbox"):
+            backend = anyio.run(proven_backend, rules)
+    except NoSandbox as error:
+        return Finding("sandbox", "fault" if needed else "warning", error.cause, error.remedy)
+    return Finding("sandbox", "ok", f"{backend.name} kept a trial command from writing outside and from the network")
 
 
-def _storage(home: Path) -> Iterator[Finding]:
+def _store(source: ConfigSource) -> Iterator[Finding]:
+    try:
+        with progress("Reaching the store"):
+            with_store(source, lambda store: store.check())
+    except (OSError, RpcError) as error:
+        yield Finding("storage", "fault", str(error), "No thread can be stored until that is mended.")
+
+
+def _files(home: Path) -> Iterator[Finding]:
     nearest = next(folder for folder in (home, *home.parents) if folder.exists())
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        yield Finding(
-            "storage", "fault", f"{nearest} is not a folder that can be written", "Mend it, or set CODEX_HOME."
-        )
-    elif (free := shutil.disk_usage(nearest).free) < LOW_SPACE:
+    if (free := shutil.disk_usage(nearest).free) < LOW_SPACE:
         yield Finding("storage", "warning", f"only {free >> 20} MiB is free", "Make room. Turns fail on a full disk.")
-
-
-def _threads(home: Path) -> Iterator[Finding]:
     try:
-        files = current_files(find_files(home)).values()
+        count, results = check_rollouts(home)
     except OSError as error:
         yield Finding("threads", "fault", str(error), "Mend its permissions. No thread can be listed until then.")
         return
-    faults = list(filter(None, (_fault_in(home, file) for file in files)))
-    yield Finding("threads", "ok", f"{len(files) - len(faults)} of {len(files)} stored threads read whole")
+    faults = []
+    with progress("Reading the stored threads", count) as advance:
+        for damage in results:
+            if damage:
+                faults.append(Finding("threads", "fault", *damage))
+            advance()
+    yield Finding("threads", "ok", f"{count - len(faults)} of {count} stored threads read whole")
     yield from faults
-    for path in sorted([*home.glob("sessions/*/*/*/*"), *home.glob("archived_sessions/*")]):
-        if path.name.startswith(".") and path.suffix == ".tmp":
-            yield Finding("threads", "warning", f"{path} is a copy that a crash cut short", "Remove it.")
-        elif path.suffix.startswith(".displaced-"):
-            problem = f"{path} was in the place of a rollout, and was set aside"
-            yield Finding("threads", "warning", problem, "Take from it what you need, and remove it.")
-
-
-def _fault_in(home: Path, file: RolloutFile) -> Finding | None:
-    try:
-        rollout = FileRollout(home, file, cached=False)
-    except (OSError, RpcError) as error:
-        return Finding(
-            "threads", "fault", f"{file.path}: {error}", "Mend its permissions, or restore it from a backup."
-        )
-    if rollout.missing_base:
-        problem = f"{file.path} goes on from rollout {rollout.missing_base}, which is missing"
-        return Finding("threads", "fault", problem, "Restore that file. Until then its earlier turns are not shown.")
-    if not (numbers := rollout.damaged_lines()):
-        return None
-    lines = ("lines " if numbers[1:] else "line ") + ", ".join(map(str, numbers[:SHOWN_LINES]))
-    if rest := numbers[SHOWN_LINES:]:
-        lines += f" and {len(rest)} more"
-    remedy = "The rest still opens. Restore the file from a backup, or fork the thread, which leaves torn lines behind."
-    return Finding("threads", "fault", f"{file.path} is damaged at {lines}", remedy)
+    yield from (Finding("threads", "warning", *leftover) for leftover in leftovers(home))

@@ -40,9 +40,9 @@ def _execute(args: argparse.Namespace) -> int:
     source, config = configure(args, source)
     thread_id = None
     if args.thread is not None:
-        from appserver.cli.stored import find_thread, open_store
+        from appserver.cli.stored import thread_id_of
 
-        thread_id = find_thread(open_store(), args.thread).header.id
+        thread_id = thread_id_of(source, args.thread)
     job = replace(make_job(args, config), thread_id=thread_id)
 
     async def work() -> tuple[JobResult, QueuedStdout]:

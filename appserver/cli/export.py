@@ -3,13 +3,20 @@
 import argparse
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
+from appserver.cli.costs import Bill, Pricer
+from appserver.cli.figures import counted
 from appserver.cli.output import say, say_json
-from appserver.cli.stored import describe, find_thread, open_store
+from appserver.cli.startup import config_source
+from appserver.cli.stored import EVERYTHING, every_thread, find_thread, with_store
 from appserver.protocol.items import ThreadItem, UserInput
 from appserver.protocol.threads import WireThread
 from appserver.rollout.format.policy import is_memory
-from appserver.store.files.stored_rollout import StoredRollout
+from appserver.rollout.rollout import Rollout
+from appserver.rollout.shown import shown_turn
+from appserver.rollout.summary import summarize
+from appserver.store.store import Store
 from appserver.support.jsons import Json, to_text
 
 
@@ -20,25 +27,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    store = open_store()
-    rollout = find_thread(store, args.thread)
-    thread = describe(store, rollout)
+    with_store(config_source(args), lambda store: _export(store, args))
+    return 0
+
+
+async def _export(store: Store, args: argparse.Namespace) -> None:
+    rollout = await find_thread(store, args.thread)
+    summary = summarize(rollout)
     if args.format == "memories":
         for item in filter(is_memory, rollout.fold.context.everything(rollout.payload_at)):
             say_json(item, indent=None)
     elif args.format == "json":
-        say_json(thread | {"turns": [rollout.turn(turn, "full") for turn in rollout.fold.history.turns]})
+        say_json(summary.thread | {"turns": [shown_turn(rollout, turn, "full") for turn in rollout.fold.history.turns]})
     else:
-        for block in _markdown(thread, rollout):
+        sub_agents = await every_thread(store, replace(EVERYTHING, ancestor_id=rollout.header.id))
+        for block in _markdown(summary.thread, rollout, Pricer(args).bill([summary, *sub_agents])):
             say(block.rstrip() + "\n")
-    return 0
 
 
-def _markdown(thread: WireThread, rollout: StoredRollout) -> Iterator[str]:
+def _markdown(thread: WireThread, rollout: Rollout, bill: Bill) -> Iterator[str]:
     yield "# " + (thread["name"] or thread["preview"] or "Untitled").partition("\n")[0][:100]
     yield f"Thread `{thread['id']}`, in `{thread['cwd']}`."
+    if bill.requests:
+        cost = bill.cost_text if bill.priced_requests else "not known"
+        requests = counted(bill.requests, "request")
+        yield f"{bill.tokens:,} tokens in {requests}, with {bill.cached_text} of the input cached. Cost: {cost}."
     for number, stored in enumerate(rollout.fold.history.turns, 1):
-        turn = rollout.turn(stored, "full")
+        turn = shown_turn(rollout, stored, "full")
         yield f"## Turn {number}" + ("" if turn["status"] == "completed" else f" ({turn['status']})")
         yield from filter(None, map(_block, turn["items"]))
         if turn["error"]:

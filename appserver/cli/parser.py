@@ -17,6 +17,11 @@ COMMANDS = {
     "demo": "watch a turn, a crash and a resume; needs no key",
     "threads": "list and search threads, or draw one as a tree",
     "export": "print a thread as Markdown, JSON or memories",
+    "usage": "total tokens, cache hits and cost",
+    "archive": "hide a thread from lists, and keep it",
+    "unarchive": "bring an archived thread back",
+    "delete": "remove a thread for good",
+    "prune": "list threads that have not been used for a while, or delete them",
     "diff": "show what a thread changed in your files",
     "undo": "take back a thread's last turn, and its changes to your files",
     "redo": "bring back what undo took back",
@@ -25,6 +30,7 @@ COMMANDS = {
     "doctor": "check config, credentials, sandbox, MCP servers and stored threads",
     "login": "store an API key, or show whether one is stored",
     "logout": "remove the stored API key",
+    "completion": "print a completion script for bash, zsh or fish",
 }
 ALIASES = {"exec": ["e"]}
 UNCONFIGURED = ("demo", "logout", "completion")  # Those that do not read config.toml.

@@ -22,15 +22,14 @@ from appserver.fronts.signals import WINDING_DOWN, die_if_terminated, stopping_s
 from appserver.protocol.errors import RpcError
 from appserver.support.jsons import Json
 from appserver.support.tasks import task_group
+from appserver.support.text import printable
 
 EXIT_STATUS = {"completed": 0, "failed": 1, "interrupted": 130}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("prompt", type=checked.prompt, help="what to ask; `-` reads it from stdin")
-    parser.add_argument(
-        "--resume", metavar="THREAD", type=checked.thread_id, help="continue it, or start afresh if refused"
-    )
+    parser.add_argument("--resume", metavar="THREAD", help="continue it, or start afresh if refused")
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
     parser.add_argument(
         "--history",
@@ -41,10 +40,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--transcript", metavar="FILE", type=checked.transcript, help="mirror the turn into this file")
     flags.add_settings(parser)
+    parser.set_defaults(misuse=parser.error)
 
 
 def run(args: argparse.Namespace) -> int:
     source = start_serving(args)
+    if args.resume:
+        try:
+            args.resume = checked.thread_id(source, args.resume)
+        except RpcError as error:
+            args.misuse(printable(error.message))
     if args.prompt == "-":
         args.prompt = read_prompt("-")
     return anyio.run(_run, args, source)

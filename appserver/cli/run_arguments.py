@@ -7,22 +7,15 @@ from pathlib import Path
 
 from appserver.cli.prompts import from_argument
 from appserver.client.transcript import Transcript
-from appserver.protocol.errors import RpcError
-from appserver.support.clock import is_thread_id
+from appserver.config.layers import ConfigSource
 from appserver.support.jsons import Json, loads
-from appserver.support.text import printable
 
 
-def thread_id(given: str) -> str:
-    """One that matches nothing is left for the server to refuse."""
-    if is_thread_id(given):
-        return given
-    from appserver.cli.stored import matching_id, open_store
+def thread_id(source: ConfigSource, given: str) -> str:
+    """One that matches nothing is left for the server to refuse. Raises RpcError if several match."""
+    from appserver.cli.stored import matching_id, with_store
 
-    try:
-        return matching_id(open_store(), given) or given
-    except RpcError as error:
-        raise argparse.ArgumentTypeError(printable(error.message)) from None
+    return with_store(source, lambda store: matching_id(store, given)) or given
 
 
 def prompt(word: str) -> str:

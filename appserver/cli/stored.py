@@ -1,48 +1,120 @@
-"""The stored threads, for the commands that only read them."""
+"""Finding stored threads by what a person types, in whichever store is configured."""
 
 import sys
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
+from typing import TypeVar
 
-from appserver.config.home import find_home
+import anyio
+
+from appserver.cli.display import progress
+from appserver.config.layers import ConfigSource
 from appserver.protocol.errors import RpcError
-from appserver.protocol.threads import WireThread
-from appserver.rollout.summary import summarize
-from appserver.store.files.layout import current_files, find_files
-from appserver.store.files.names import give_name
-from appserver.store.files.store import Store
-from appserver.store.files.stored_rollout import StoredRollout
+from appserver.rollout.rollout import Rollout
+from appserver.rollout.summary import Summary
+from appserver.store.choice import open_store
+from appserver.store.query import Query
+from appserver.store.store import Store
+from appserver.support.clock import is_thread_id
 from appserver.support.text import printable
 
+T = TypeVar("T")
+
+EVERYTHING = Query(count=1 << 30, key="updated_at", unlisted_too=True)
+SHORT_ID = 8  # Characters, unless more are needed.
 SHOWN = 10
 
 
-def open_store() -> Store:
-    return Store(find_home())
+def with_store(source: ConfigSource, work: Callable[[Store], Awaitable[T]]) -> T:
+    async def run() -> T:
+        async with open_store(source) as store:
+            return await work(store)
+
+    return anyio.run(run)
 
 
-def matching_id(store: Store, given: str) -> str | None:
-    """By its id, by its name, or by any part of the id that is its alone."""
-    ids = current_files(find_files(store.home)).keys()
-    named = [thread_id for thread_id, name in store.names.all().items() if name == given and thread_id in ids]
-    partly = [thread_id for thread_id in ids if given and given.lower() in thread_id]
-    found = [given] if given in ids else named or partly
+def thread_id_of(source: ConfigSource, given: str) -> str:
+    """For a command that will change the thread, and so takes no part of an id that a slip could match."""
+    if is_thread_id(given):
+        return given
+    return with_store(source, lambda store: find_id(store, given, shortest=SHORT_ID))
+
+
+async def every_thread(store: Store, query: Query = EVERYTHING) -> list[Summary]:
+    """Archived or not, the most recently used first."""
+    with progress("Reading the threads"):
+        found = await store.select(query) + await store.select(replace(query, archived=True))
+    return sorted(found, key=query.position, reverse=True)
+
+
+async def matching_id(store: Store, given: str, shortest: int = 1) -> str | None:
+    """By its id, its name, the end of its id, or any part of its id that has at least `shortest` characters."""
+    part = given.lower()
+    if not given:
+        return None
+    if is_thread_id(part):
+        return part
+    found = _ids(await every_thread(store, replace(EVERYTHING, name=given)))
+    if not found and len(part) >= shortest:
+        holding = _ids(await every_thread(store, replace(EVERYTHING, id_part=part)))
+        ending = [thread_id for thread_id in holding if len(part) >= SHORT_ID and thread_id.endswith(part)]
+        found = ending or holding
     if len(found) > 1:
-        newest = "".join(f"\n  {thread_id}" for thread_id in sorted(found, reverse=True)[:SHOWN])
+        newest = "".join(f"\n  {thread_id}" for thread_id in found[:SHOWN])
         more = "\n  …" if len(found) > SHOWN else ""
         raise RpcError(f"{len(found)} threads match `{given}`:{newest}{more}")
     return found[0] if found else None
 
 
-def find_thread(store: Store, given: str) -> StoredRollout:
-    thread_id = matching_id(store, given)
-    if not (file := thread_id and store.find(thread_id)):
-        raise RpcError(f"no thread in {store.home} matches `{given}`; `appserver threads` lists them")
-    rollout = store.read(file)
+async def find_id(store: Store, given: str, shortest: int = 1) -> str:
+    if not (thread_id := await matching_id(store, given, shortest)):
+        raise RpcError(f"no thread matches `{given}`; `appserver threads` lists them")
+    return thread_id
+
+
+async def find_thread(store: Store, given: str) -> Rollout:
+    """To read. Any damage is reported on stderr."""
+    thread_id = await find_id(store, given)
+    with progress("Reading the thread"):
+        rollout = await store.view(thread_id)
     if rollout.warning:
         print(f"appserver: {printable(rollout.warning)}", file=sys.stderr)
     return rollout
 
 
-def describe(store: Store, rollout: StoredRollout) -> WireThread:
-    thread = summarize(rollout).thread
-    give_name(thread, store.names.all())
-    return thread
+def short_ids(ids: Iterable[str]) -> dict[str, str]:
+    """For each id, an ending that no other has. Ids begin with the time, so their beginnings are all alike."""
+    shortened = {}
+    left, length = set(ids), SHORT_ID
+    while left:
+        endings = Counter(thread_id[-length:] for thread_id in left)
+        shortened |= {thread_id: thread_id[-length:] for thread_id in left if endings[thread_id[-length:]] == 1}
+        left, length = left - shortened.keys(), length + 1
+    return shortened
+
+
+def families(summaries: list[Summary]) -> dict[str, list[Summary]]:
+    """Each thread that has no stored parent, by its id, followed by its sub-agents and theirs."""
+    by_id = {summary.thread["id"]: summary for summary in summaries}
+    children: dict[str | None, list[Summary]] = {}
+    for summary in summaries:
+        parent = summary.thread["parentThreadId"]
+        children.setdefault(parent if parent in by_id else None, []).append(summary)
+    grouped = {}
+    for root in children.get(None, ()):
+        members = [root]
+        for member in members:  # It grows as it is walked.
+            members += children.get(member.thread["id"], ())
+        grouped[root.thread["id"]] = members
+    return grouped
+
+
+def title(summary: Summary) -> str:
+    thread = summary.thread
+    mark = "(sub-agent) " if thread["parentThreadId"] else "(fork) " if thread["forkedFromId"] else ""
+    return mark + (thread["name"] or thread["preview"])[:200]
+
+
+def _ids(summaries: list[Summary]) -> list[str]:
+    return [summary.thread["id"] for summary in summaries]

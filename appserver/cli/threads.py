@@ -2,31 +2,35 @@
 
 import argparse
 import os
+import re
 import sys
 import time
-from collections.abc import Iterator
-from itertools import islice
+from dataclasses import replace
+from pathlib import Path
 
-from appserver.cli.output import say, say_json, say_line
-from appserver.cli.stored import describe, find_thread, open_store
-from appserver.protocol.items import prompt_text
-from appserver.protocol.threads import WireThread
-from appserver.rollout.fold.turns import StoredTurn
-from appserver.rollout.summary import Summary
-from appserver.store.files.names import give_name
-from appserver.store.files.store import Store
-from appserver.store.files.stored_rollout import StoredRollout
-from appserver.store.files.tables import Scan
-from appserver.support.jsons import Json
+from appserver.cli import figures, lineage
+from appserver.cli.costs import Bill, Pricer
+from appserver.cli.display import progress, table_lines
+from appserver.cli.output import say, say_json
+from appserver.cli.screen import Screen, Span
+from appserver.cli.startup import config_source
+from appserver.cli.stored import EVERYTHING, every_thread, families, find_thread, short_ids, title, with_store
+from appserver.rollout.said import caseless
+from appserver.rollout.summary import Summary, summarize
+from appserver.store.store import Store
 
-MAX_INDENT = 8  # Levels. A host may make each turn the child of the one before.
+HEADINGS = ("ID", "USED", "FOLDER", "MODEL", "TOKENS", "COST", "TITLE")
+NARROW = 18  # The most that a terminal gives to a folder or a model.
+LEAD_IN = 24  # The characters before a match that a terminal shows, so that the match itself fits.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "thread", nargs="?", metavar="THREAD", help="draw this thread: its id, a part of it, or its name"
     )
-    parser.add_argument("-s", "--search", default="", metavar="TEXT", help="in the name or first prompt, in any case")
+    parser.add_argument(
+        "-s", "--search", default="", metavar="TEXT", help="in names and all that was said, in any case"
+    )
     parser.add_argument("--cwd", metavar="DIR", help="only threads that work in this folder")
     parser.add_argument("--archived", action="store_true", help="list archived threads instead")
     parser.add_argument(
@@ -36,92 +40,104 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    store = open_store()
-    if args.thread is not None:
-        rollout = find_thread(store, args.thread)
-        thread = describe(store, rollout)
-        turns = _tree(store, rollout)
-        if args.json:
-            say_json({"thread": thread, "turns": turns})
-        else:
-            for line in (_row(thread), *_draw(turns)):
-                say_line(line)
-        return 0
-    limit = args.limit if args.limit > 0 else sys.maxsize - 1
-    found = _search(store, args, limit + 1) if store.home.is_dir() else []
-    if args.json:
-        say_json(found[:limit])
-        return 0
-    for thread in found[:limit]:
-        say_line(_row(thread))
-    if not found:
-        kind = "archived threads" if args.archived else "threads"
-        say(f"No {kind}{' match' if args.search or args.cwd else ''} in {store.home}.")
-    elif len(found) > limit:
-        print(f"These are the newest {limit}. `--limit 0` lists them all.", file=sys.stderr)
+    command = _list if args.thread is None else _draw
+    with_store(config_source(args), lambda store: command(store, args))
     return 0
 
 
-def _search(store: Store, args: argparse.Namespace, count: int) -> list[WireThread]:
-    names = store.names.all()
-    term = args.search.casefold()
-
-    def matching(summaries: Iterator[Summary]) -> Iterator[WireThread]:
-        for thread in (s.thread for s in summaries if s.listed and not s.thread["parentThreadId"]):
-            give_name(thread, names)
-            here = not args.cwd or thread["cwd"] == os.path.abspath(args.cwd)
-            if here and term in f"{thread['name'] or ''}\n{thread['preview']}".casefold():
-                yield thread
-
-    return store.index.scan(Scan(args.archived, "updated_at"), (), lambda rest: [*islice(matching(rest), count)])
-
-
-def _row(thread: WireThread) -> str:
-    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(thread["updatedAt"]))
-    mark = "(fork) " if thread["forkedFromId"] else ""
-    return f"{thread['id']}  {when}  {mark}{thread['name'] or thread['preview']}"
-
-
-def _tree(store: Store, root: StoredRollout) -> list[Json]:
-    """The turns of the thread and of its sub-agents, each after the turn that started it and one deeper."""
-    files = filter(None, map(store.find, sorted(store.index.descendants(root.header.id))))
-    children: dict[str | None, list[Json]] = {None: []}
-    for rollout in (root, *map(store.read, files)):  # Oldest first, so a turn's parent is known when it is met.
-        for turn in rollout.fold.history.turns:
-            above = next((key for key in (turn.parent_id, turn.root_id) if key and key in children), None)
-            children[above].append(_node(rollout, turn))
-            children[turn.id] = []
-    tree = []
-    stack = [(node, 0) for node in reversed(children[None])]
-    while stack:
-        node, depth = stack.pop()
-        tree.append(node | {"depth": depth})
-        stack += [(child, depth + 1) for child in reversed(children.pop(node["id"], []))]
-    return tree
+async def _list(store: Store, args: argparse.Namespace) -> None:
+    everything = await every_thread(store)  # A short id has to differ from those that are not listed, too.
+    found = await _find(store, args)
+    shown = found[: args.limit] if args.limit > 0 else found
+    short = short_ids(summary.thread["id"] for summary in (*everything, *shown))
+    grouped = families(everything)
+    pricer = Pricer(args)
+    with progress("Pricing the threads"):
+        bills = [pricer.bill(grouped.get(summary.thread["id"], [summary])) for summary in shown]
+    if args.json:
+        say_json(
+            [
+                {**s.thread, "shortId": short[s.thread["id"]], "usage": bill.to_json(), "snippet": s.snippet}
+                for s, bill in zip(shown, bills, strict=True)
+            ]
+        )
+    elif not shown:
+        kind = "archived threads" if args.archived else "threads"
+        say(f"No {kind}{' match' if args.search or args.cwd else ' are stored'}.")
+    else:
+        _print(shown, short, bills, args.search)
+        if len(found) > len(shown):
+            print(f"These are the newest {len(shown)}. `--limit 0` lists them all.", file=sys.stderr)
 
 
-def _node(rollout: StoredRollout, turn: StoredTurn) -> Json:
-    shown = rollout.turn(turn, "summary")
-    prompts = (prompt_text(item["content"]) for item in shown["items"] if item["type"] == "userMessage")
-    return {
-        "id": turn.id,
-        "threadId": rollout.header.id,
-        "agent": rollout.header.spawn.get("agent_nickname"),
-        "parentTurnId": turn.parent_id,
-        "rootTurnId": turn.root_id,
-        "status": shown["status"],
-        "prompt": next(prompts, None),
+async def _find(store: Store, args: argparse.Namespace) -> list[Summary]:
+    """Sub-agents are left out, unless a search finds something that one of them said."""
+    cwds = [os.path.abspath(args.cwd)] if args.cwd else []
+    query = replace(EVERYTHING, archived=args.archived, cwds=cwds, unlisted_too=False)
+    term = caseless(args.search)
+    found = {
+        summary.thread["id"]: summary
+        for summary in await store.select(query)
+        if not summary.thread["parentThreadId"]
+        and term in caseless(f"{summary.thread['name'] or ''}\n{summary.thread['preview']}" if term else "")
     }
+    if term:
+        count = args.limit + 1 if args.limit > 0 else query.count
+        with progress("Searching"):
+            said = await store.select(replace(query, said=args.search, count=count))
+        found |= {summary.thread["id"]: summary for summary in said}
+    return sorted(found.values(), key=query.position, reverse=True)
 
 
-def _draw(tree: list[Json]) -> list[str]:
-    """From the bottom up, as a line goes down from a turn only if a sibling follows it."""
-    drawn, followed = [], set[int]()
-    for node in reversed(tree):
-        depth = node["depth"]
-        indent = "".join("│  " if level in followed else "   " for level in range(max(0, depth - MAX_INDENT), depth))
-        branch = "├─" if depth in followed else "└─"
-        agent = f"{node['agent']} ({node['threadId'][-8:]}): " if node["agent"] else ""
-        drawn.append(f"{indent}{branch} {node['id']}  {node['status']:11}  {agent}{node['prompt'] or '(no prompt)'}")
-        followed = {level for level in followed if level < depth} | {depth}
-    return drawn[::-1]
+async def _draw(store: Store, args: argparse.Namespace) -> None:
+    rollout = await find_thread(store, args.thread)
+    members = [rollout, *[await store.view(child) for child in sorted(await store.descendants(rollout.header.id))]]
+    summaries = list(map(summarize, members))
+    bill = Pricer(args).bill(summaries)
+    turns = lineage.tree(members)
+    if args.json:
+        say_json({"thread": summaries[0].thread, "turns": turns, "usage": bill.to_json()})
+        return
+    _print(summaries[:1], {rollout.header.id: rollout.header.id}, [bill], "")
+    screen = Screen(sys.stdout)
+    for line in lineage.draw(turns):
+        screen.row(line)
+
+
+def _print(summaries: list[Summary], ids: dict[str, str], bills: list[Bill], term: str) -> None:
+    """Only a terminal gets the headings, so that every line in a pipe is about a thread."""
+    screen = Screen(sys.stdout)
+    rows = [
+        [(ids[summary.thread["id"]], "yellow"), *_cells(summary, bill, screen.interactive)]
+        for summary, bill in zip(summaries, bills, strict=True)
+    ]
+    headings, *lines = table_lines(HEADINGS, rows, right=("TOKENS", "COST"))
+    if screen.interactive:
+        screen.row(*headings)
+    for summary, line in zip(summaries, lines, strict=True):
+        screen.row(*line)
+        if summary.snippet:
+            screen.row("    ", *_highlighted(summary.snippet, term, screen.interactive))
+
+
+def _cells(summary: Summary, bill: Bill, narrow: bool) -> list[Span]:
+    thread = summary.thread
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(thread["updatedAt"]))
+    folder, model = thread["cwd"], thread["model"] or "-"
+    if narrow:
+        when = figures.age(time.time() - thread["updatedAt"])
+        if Path(folder).is_relative_to(home := os.path.expanduser("~")):
+            folder = str("~" / Path(folder).relative_to(home))
+        folder, model = _tail(folder, NARROW), _tail(model, NARROW)
+    return [(when, "dim"), (folder, "blue"), model, figures.rounded(bill.tokens), bill.cost_text, title(summary)]
+
+
+def _highlighted(snippet: str, term: str, narrow: bool) -> list[Span]:
+    if not (match := re.search(re.escape(term), snippet, re.IGNORECASE)):
+        return [(snippet, "dim")]
+    before = _tail(snippet[: match.start()], LEAD_IN) if narrow else snippet[: match.start()]
+    return [(before, "dim"), (match[0], "bold red"), (snippet[match.end() :], "dim")]
+
+
+def _tail(text: str, width: int) -> str:
+    return text if len(text) <= width else "…" + text[1 - width :]

@@ -1,6 +1,8 @@
 """`appserver doctor`."""
 
 import json
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -63,12 +65,22 @@ def test_a_missing_base_and_a_broken_archive_are_faults_and_leftovers_are_warnin
     [
         ("model_provider=nobody", "config", "`nobody` not found"),
         ("model_providers.scripted.env_key=UNSET_KEY", "credentials", "no usable key"),
-        ('mcp_servers.gone={command="no-such-program",required=true}', "mcp", "`gone` is not found"),
+        ('mcp_servers.gone={command="no-such-program",required=true}', "mcp", "`gone` failed"),
     ],
 )
 def test_what_would_stop_a_turn_is_a_fault(rig, override, subject, words):
     status, [(level, about, message)] = troubles(rig, "-c", override)
     assert (status, level, about) == (1, "fault", subject) and words in message
+
+
+def test_each_mcp_server_is_started(rig):
+    tiny = json.dumps([str(Path(__file__).parent.parent / "support" / "tiny_mcp.py"), str(rig.root / "mcp.log")])
+    rig.configure(
+        tables=f'[mcp_servers.good]\ncommand = "{sys.executable}"\nargs = {tiny}\n[mcp_servers.bad]\ncommand = "false"'
+    )
+    ran = command(rig, "doctor")
+    assert ran.returncode == 0 and "ok      mcp          the server `good` started" in ran.stdout
+    assert "warning mcp          MCP server `bad` failed" in ran.stdout
 
 
 def test_a_broken_config_is_named_by_line_and_cannot_drive_the_terminal(rig):

@@ -25,8 +25,14 @@ def test_threads_are_listed_one_a_line_most_recently_used_first(rig, client):
     first, second = (talk(client, prompt)[0] for prompt in ("two\nlines", "other"))
     client.ask("thread/name/set", threadId=second, name="Named")
     client.turn(first, "again")
-    rows = [re.fullmatch(r"(\S+)  [\d-]+ [\d:]+  (.*)", line) for line in command(rig, "threads").stdout.splitlines()]
-    assert [row.groups() for row in rows] == [(first, "two lines"), (second, "Named")]
+    rows = [
+        re.fullmatch(r"(\S+)  [\d-]+ [\d:]+  (\S+)  (\S+) +\d+ +\?  (.*)", line)
+        for line in command(rig, "threads").stdout.splitlines()
+    ]
+    assert [row.groups() for row in rows] == [
+        (thread[-8:], str(rig.workspace), "scripted", title)
+        for thread, title in ((first, "two lines"), (second, "Named"))
+    ]
     cut = command(rig, "threads", "-n", "1")
     assert len(cut.stdout.splitlines()) == 1 and "--limit 0" in cut.stderr
 
@@ -36,7 +42,16 @@ def test_a_list_can_be_searched_and_filtered(rig, ids):
     assert found(rig, "--search", "DELEG") == [ids["parent"]]
     assert found(rig, "-s", "everything") == [ids["fork"], ids["paginated"]]
     assert found(rig, "--archived") == [ids["archived"]]
-    assert command(rig, "threads", "--cwd", ".").stdout == f"No threads match in {rig.home}.\n"
+    assert command(rig, "threads", "--cwd", ".").stdout == "No threads match.\n"
+
+
+def test_a_search_finds_what_was_said_in_any_turn_and_shows_where(rig, client):
+    rig.model.will(say("first"), say("Die Straße is (closed*)"))
+    thread, _ = talk(client, "one", "two")
+    talk(client, "other")
+    assert found(rig, "-s", "STRASSE") == [thread] and found(rig, "-s", "absent") == []
+    row, where = command(rig, "threads", "-s", "(closed*").stdout.splitlines()
+    assert row.startswith(thread[-8:]) and where == "    Die Straße is (closed*)"
 
 
 def test_a_home_that_is_not_there_has_no_threads_and_is_not_made(rig):

@@ -56,6 +56,11 @@ def test_a_one_shot_mentions_an_mcp_server_that_failed(rig, reference):
     assert "tickets" in one_shot(rig, reference, "go").stderr
 
 
+def test_a_thread_can_be_archived_at_a_terminal(rig):
+    assert cli(rig, "archive", stored_thread(rig)).returncode == 0
+    assert list((rig.home / "archived_sessions").rglob("*.jsonl"))
+
+
 @pytest.mark.parametrize("args", [["-s", "read-only", "-a", "never", "app-server"], ["app-server", "--stdio"]])
 def test_launch_flags_of_the_reference_are_taken(rig, args):
     client = Client([rig.binary, *args], rig.env, rig.workspace, rig.timeout)
