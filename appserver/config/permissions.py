@@ -150,14 +150,17 @@ def from_paths(
     )
 
 
-def with_policy(permissions: Permissions, policy: SandboxPolicy, cwd: str) -> Permissions:
-    """A policy cannot say what is hidden or read-only, and some clients send one with every turn, so those stay."""
-    chosen = replace(from_policy(policy), workspace_roots=permissions.workspace_roots)
+def keeping_limits(before: Permissions, chosen: Permissions, cwd: str) -> Permissions:
+    """`chosen` is a mode or a policy. Neither can say what is hidden or read-only, so that stays as it was before."""
     if not chosen.sandboxed:
         return chosen
+    paths = {path: how for path, how in before.paths if how != "write"}
+    if "deny" in paths.values():  # The workspace may lie in a hidden folder, and be readable only as a writable root.
+        workspace = [root for root in before.workspace(cwd) if root in before.writable_roots(cwd)]
+        paths = dict.fromkeys(workspace, "read") | paths
     opened = chosen.writable_roots(cwd)
-    kept = [(path, how) for path, how in permissions.paths if how == "deny" or (how == "read" and path not in opened)]
-    return replace(chosen, paths=tuple(kept), denied_globs=permissions.denied_globs, scan_depth=permissions.scan_depth)
+    kept = tuple((path, how) for path, how in paths.items() if how == "deny" or path not in opened)
+    return replace(chosen, paths=kept, denied_globs=before.denied_globs, scan_depth=before.scan_depth)
 
 
 def carried_over(permissions: Permissions, old: Sequence[str], new: Sequence[str]) -> Permissions:

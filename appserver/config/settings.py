@@ -4,8 +4,9 @@ import os
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from appserver.config import permission_profiles, permissions
+from appserver.config import permissions
 from appserver.config.layers import Config, expand
+from appserver.config.permission_profiles import configured, from_profile
 from appserver.config.permissions import Permissions, WorkspaceRoots
 from appserver.config.providers import default_model
 from appserver.protocol.errors import RpcError
@@ -17,10 +18,9 @@ from appserver.protocol.policies import (
     Personality,
     ReasoningSummary,
     SandboxPolicy,
-    ThreadEnvironment,
 )
-from appserver.protocol.threads import OpenParams, ThreadSettings
-from appserver.protocol.turns import SettingsUpdateParams
+from appserver.protocol.threads import OpenParams, ThreadSettings, ThreadStartParams
+from appserver.protocol.turns import SettingsUpdateParams, TurnStartParams
 from appserver.support.jsons import Json, without_nulls
 
 # The config keys that feed each setting. Given in a request's `config`, they beat what a thread has stored.
@@ -70,12 +70,6 @@ class Settings:
         return list(own.workspace(self.cwd))
 
     @property
-    def environments(self) -> list[ThreadEnvironment]:
-        if not self.has_environment:
-            return []
-        return [{"environmentId": LOCAL, "cwd": self.cwd, "runtimeWorkspaceRoots": self.workspace_roots}]
-
-    @property
     def sandbox_policy(self) -> SandboxPolicy:
         """As clients are told it, with the workspace roots other than cwd among the writable roots."""
         policy = self.permissions.policy
@@ -113,20 +107,10 @@ class Settings:
 
     def updated(self, params: SettingsUpdateParams, config: Config) -> "Settings":
         cwd = absolute_cwd(requested_cwd(params) or self.cwd)
-        roots = _workspace_roots(params, cwd, self.permissions, self.cwd)
         changes = _common(params) | without_nulls({"effort": params.effort, "summary": params.summary})
-        if params.sandbox_policy:
-            _refuse_both(params.permissions, "sandboxPolicy")
-        if params.permissions:
-            changes |= {
-                "cwd": cwd,
-                "permissions": permission_profiles.from_profile(params.permissions, config, cwd, roots),
-            }
-        elif (cwd, roots) != (self.cwd, self.permissions.workspace_roots):
-            changes |= {"cwd": cwd, "permissions": _moved(self.permissions, self.cwd, config, cwd, roots)}
-        if params.sandbox_policy:
-            before = changes.get("permissions", self.permissions)
-            changes["permissions"] = permissions.with_policy(before, params.sandbox_policy, cwd)
+        chosen = _updated_permissions(self.permissions, self.cwd, params, config, cwd)
+        if (cwd, chosen) != (self.cwd, self.permissions):
+            changes |= {"cwd": cwd, "permissions": chosen}
         if mode := params.collaboration_mode:
             changes |= {
                 "mode": mode["mode"],
@@ -181,8 +165,12 @@ def _permitted(settings: Settings, config: Config) -> Settings:
     return settings
 
 
+def _environments(params: OpenParams | SettingsUpdateParams) -> list[EnvironmentParams] | None:
+    return params.environments if isinstance(params, ThreadStartParams | TurnStartParams) else None
+
+
 def _environment(params: OpenParams | SettingsUpdateParams) -> EnvironmentParams | None:
-    environments: list[EnvironmentParams] = getattr(params, "environments", None) or []
+    environments = _environments(params) or []
     for environment in environments:
         if environment["environmentId"] != LOCAL:
             raise RpcError(f"unknown turn environment id `{environment['environmentId']}`")
@@ -194,7 +182,7 @@ def _environment(params: OpenParams | SettingsUpdateParams) -> EnvironmentParams
 def _workspace_roots(
     params: OpenParams | SettingsUpdateParams, cwd: str, before: Permissions | None, old_cwd: str
 ) -> WorkspaceRoots:
-    roots = getattr(params, "runtime_workspace_roots", None)
+    roots = params.runtime_workspace_roots if isinstance(params, OpenParams | TurnStartParams) else None
     if environment := _environment(params):
         if (own := environment.get("runtimeWorkspaceRoots")) is not None:
             roots = own
@@ -205,6 +193,22 @@ def _workspace_roots(
     return tuple(dict.fromkeys(roots))
 
 
+def _updated_permissions(
+    before: Permissions, old_cwd: str, params: SettingsUpdateParams, config: Config, cwd: str
+) -> Permissions:
+    roots = _workspace_roots(params, cwd, before, old_cwd)
+    if params.sandbox_policy:
+        _refuse_both(params.permissions, "sandboxPolicy")
+    if params.permissions:
+        return from_profile(params.permissions, config, cwd, roots)
+    if (cwd, roots) != (old_cwd, before.workspace_roots):
+        before = _moved(before, old_cwd, config, cwd, roots)
+    if params.sandbox_policy:
+        chosen = replace(permissions.from_policy(params.sandbox_policy), workspace_roots=roots)
+        return permissions.keeping_limits(before, chosen, cwd)
+    return before
+
+
 def _opening_permissions(config: Config, params: OpenParams, given: Json, stored: Json, cwd: str) -> Permissions:
     """`given` is the request's `config`, as tables."""
     before: Permissions | None = stored.get("permissions")
@@ -212,28 +216,30 @@ def _opening_permissions(config: Config, params: OpenParams, given: Json, stored
     roots = _workspace_roots(params, cwd, before, old_cwd)
     if params.sandbox:
         _refuse_both(params.permissions, "sandbox")
-        return replace(permissions.from_mode(params.sandbox, config), workspace_roots=roots)
     if params.permissions:
-        return permission_profiles.from_profile(params.permissions, config, cwd, roots)
-    if not before or given.keys() & KEYS["permissions"]:
-        return permission_profiles.configured(config, cwd, roots)
-    if before.unenforceable:
+        return from_profile(params.permissions, config, cwd, roots)
+    if before and ((cwd, roots) != (old_cwd, before.workspace_roots) or "permissions" in given):
+        before = _moved(before, old_cwd, config, cwd, roots)
+    if params.sandbox:
+        chosen = replace(permissions.from_mode(params.sandbox, config), workspace_roots=roots)
+    elif not before or given.keys() & KEYS["permissions"]:
+        chosen = configured(config, cwd, roots)
+    elif before.unenforceable:
         raise RpcError(
             f"This chat was stored with a restriction that cannot be enforced here: {before.unenforceable}. "
             "Open it with a `sandbox` or `permissions` of your choice."
         )
-    if (cwd, roots) != (old_cwd, before.workspace_roots) or "permissions" in given:
-        before = _moved(before, old_cwd, config, cwd, roots)
-    if table := given.get("sandbox_workspace_write"):
-        return permissions.with_table(before, config, table)
-    return before
+    else:
+        table = given.get("sandbox_workspace_write")
+        return permissions.with_table(before, config, table) if table else before
+    return permissions.keeping_limits(before, chosen, cwd) if before and not chosen.profile else chosen
 
 
 def _moved(before: Permissions, old_cwd: str, config: Config, cwd: str, roots: WorkspaceRoots) -> Permissions:
     """The relative paths of a profile follow the thread to its new folders, even if the profile is gone."""
     name = before.profile["id"] if before.profile else ""
     if name in config.values.permissions:
-        return permission_profiles.from_profile(name, config, cwd, roots)
+        return from_profile(name, config, cwd, roots)
     after = replace(before, workspace_roots=roots)
     return permissions.carried_over(after, [old_cwd, *before.workspace(old_cwd)], [cwd, *after.workspace(cwd)])
 
@@ -253,7 +259,7 @@ def _common(params: OpenParams | SettingsUpdateParams) -> Json:
     )
     if "service_tier" in params.model_fields_set:  # Here null means something: back to the default tier.
         changes["service_tier"] = params.service_tier
-    if (environments := getattr(params, "environments", None)) is not None:
+    if (environments := _environments(params)) is not None:
         changes["has_environment"] = bool(environments)
     return changes
 

@@ -31,14 +31,6 @@ class EnvironmentParams(TypedDict):
     runtimeWorkspaceRoots: NotRequired[list[AbsolutePath] | None]
 
 
-class ThreadEnvironment(TypedDict):
-    """The machine on which a loaded thread's tools work."""
-
-    environmentId: str
-    cwd: str
-    runtimeWorkspaceRoots: list[str]
-
-
 @as_spelt
 class Granular(TypedDict):
     """Which kinds of question the user may be asked. What would need another kind is refused."""

@@ -15,7 +15,7 @@ from appserver.tools.access import access, access_rules, readable
 from appserver.tools.sandbox.narrowing import narrowed
 from tests.support.rig import call
 from tests.support.sandboxes import succeeding
-from tests.support.steps import patch, refusal, restart, talk
+from tests.support.steps import fork, patch, refusal, restart, talk
 from tests.support.tools import perform, write
 
 GLOBS = {
@@ -81,6 +81,8 @@ def test_a_minimal_profile_reads_only_what_it_lists(rig, client):
     client.ask("thread/resume", threadId=thread)
     assert succeeding(rig, client, thread, allowed + attempts) == allowed
     assert "profile denies" in perform(rig, client, thread, call("view_image", path="../private"))
+    reader = fork(client, thread, config={"sandbox_mode": "read-only"})
+    assert succeeding(rig, client, reader, ["cat made", "touch made", *attempts]) == ["cat made"]
 
 
 def test_what_cannot_be_enforced_is_refused(rig, client):
