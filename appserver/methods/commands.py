@@ -4,13 +4,13 @@ import base64
 import math
 import os
 import signal
-from dataclasses import dataclass, field
 
 import anyio
 
 from appserver.config import permission_profiles, permissions
 from appserver.config.layers import Config
 from appserver.methods.call import Call
+from appserver.methods.running_command import Command as Command
 from appserver.protocol.base import Empty
 from appserver.protocol.commands import (
     ExecParams,
@@ -28,15 +28,6 @@ from appserver.tools.shell.environment import inherited
 TIMEOUT_MS = 10_000
 OUTPUT_CAP = 1 << 20
 TIMED_OUT = 124
-
-
-@dataclass
-class Command:
-    """A command that a client can address by its `processId`, from the moment that its request is read."""
-
-    params: ExecParams
-    process: Process | None = None
-    settled: anyio.Event = field(default_factory=anyio.Event)  # It has started, or it never will.
 
 
 async def execute(call: Call, params: ExecParams) -> ExecResponse:

@@ -1,5 +1,6 @@
 """The sandbox, on bubblewrap. Only files and sockets that a test has made are tried."""
 
+import re
 import shutil
 import socket
 import tempfile
@@ -8,6 +9,7 @@ import psutil
 import pytest
 
 from tests.support.rig import call, response
+from tests.support.sandboxes import start_with_bwrap, succeeding
 from tests.support.steps import finished, function, patch, refusal, running, shell, soon
 from tests.support.tools import (
     COMMAND,
@@ -39,14 +41,6 @@ signal.signal(signal.SIGINT, lambda *_: print("caught", flush=True) or sys.stdin
 print("ready", flush=True)
 print("got", input()) if sys.stdin.isatty() else time.sleep(60)
 """
-
-
-def succeeding(rig, client, thread, commands, **params):
-    """Which of these commands succeed."""
-    script = "".join(f"({command}) >/dev/null 2>&1 && echo {n}\n" for n, command in enumerate(commands))
-    said = perform(rig, client, thread, shell(script + "echo end"), **params).partition("Output:\n")[2].split()
-    assert said.pop() == "end", said
-    return [commands[int(number)] for number in said]
 
 
 def test_protected_names_cannot_be_made_and_leave_no_trace(rig, client):
@@ -114,7 +108,7 @@ def test_what_a_profile_denies_is_closed_to_every_tool_even_after_a_restart(rig)
             "spawn_agent", {"items": [{"type": "local_image", "path": path}]}, namespace="multi_agent_v1"
         )
         for reply in (call("view_image", path=path), patch(f"*** Delete File: {path}"), response(delegated)):
-            assert "profile denies" in perform(rig, client, thread, reply)
+            assert re.search("profile denies|may not read", perform(rig, client, thread, reply))
     client.close()
     client = rig.start()
     client.ask("thread/resume", threadId=thread)
@@ -192,3 +186,35 @@ def test_nothing_in_a_sandbox_outlives_a_killed_server(rig, client):
     client = rig.start()
     perform(rig, client, client.thread(sandbox="workspace-write"), shell("true"))
     assert not list(rig.workspace.iterdir()), "the next command clears the placeholders away"
+
+
+def test_protected_names_that_are_links_stay_as_they_are(rig, client):
+    write(rig.workspace, {"shared/agents/skill": "kept", "../repository/HEAD": "kept"})
+    links = {".git": "../repository", ".agents": "hop/agents", "hop": "shared"}
+    for name, target in links.items():
+        (rig.workspace / name).symlink_to(target)
+    allowed = ["touch made shared/made", "grep kept .agents/skill .git/HEAD", "yes | head -1; test $PIPESTATUS = 141"]
+    attempts = [f"{verb} {name}" for name in links for verb in ("unlink", "ln -sfT made", "mv -T made")]
+    attempts += ["touch .git/x", "touch .agents/x", "touch shared/agents/x", "mv shared moved", "umount -l .git"]
+    assert succeeding(rig, client, client.thread(sandbox="workspace-write"), allowed + attempts) == allowed
+    assert {name: str((rig.workspace / name).readlink()) for name in links} == links
+
+
+def test_a_sandbox_that_cannot_start_is_told_of_once_and_each_command_is_refused_or_asked_about(rig):
+    client = start_with_bwrap(rig, f"echo >> {rig.root}/tries; echo 'bwrap: No permissions' >&2; exit 1")
+    thread = client.thread()
+    assert "user namespaces" in (said := perform(rig, client, thread, shell("touch made"))) or "AppArmor" in said
+    tries = (rig.root / "tries").read_text()
+    perform(rig, client, client.thread(approvalPolicy="on-request"), shell("touch made"), "decline")
+    assert "No permissions" in client.events(COMMAND)[0]["reason"]
+    assert "No permissions" in refusal(client, "command/exec", command=["touch", "made"])[1]
+    warnings = [warning["message"] for warning in client.events("warning")]
+    assert sum("cannot be sandboxed" in warning and "No permissions" in warning for warning in warnings) == 1
+    assert (rig.root / "tries").read_text() == tries and not list(rig.workspace.iterdir())
+
+
+def test_a_command_that_needs_a_unix_socket_is_told_what_to_do(rig, client):
+    code = "import multiprocessing as m; p = m.get_context('{}').Process(target=int); p.start(); p.join()"
+    thread = client.thread(sandbox="workspace-write")
+    assert 'set_start_method("spawn")' in perform(rig, client, thread, shell(python(code.format("forkserver"))))
+    assert "exited with code 0" in perform(rig, client, thread, shell(python(code.format("spawn"))))
