@@ -44,11 +44,6 @@ def is_known(model: str) -> bool:
     return model in OPENAI_MODELS
 
 
-def context_window(model: str) -> int:
-    """Too high a guess costs one refused request, after which the thread is compacted."""
-    return 200_000 if "claude-" in model else 272_000
-
-
 def listed_models(answer: Any) -> list[ModelInfo]:
     """The models in an answer to `GET /models`, with those that we know first."""
     found = {}

@@ -78,9 +78,6 @@ class Provider:
             target.study.give_up_native()
             await self.stream(request, listener)
 
-    async def compact(self, request: Request) -> list[Json]:
-        return (await self.compacted(request))[0]
-
     async def compacted(self, request: Request) -> tuple[list[Json], Usage]:
         """The history that `POST /responses/compact` gives in place of the request's, and what that took."""
         from appserver.providers.responses import compaction_output, compaction_request

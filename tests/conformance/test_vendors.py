@@ -189,3 +189,23 @@ def test_azure_may_seal_reasoning_only_at_the_end(rig, serve):
     client, thread = on(rig, serve(answer), "responses", "gpt-5.5", name="azure")
     ok(client.turn(thread, "One."))
     ok(client.turn(thread, "Two."))
+
+
+@pytest.mark.beyond
+def test_an_empty_answer_is_not_a_silent_success(rig, serve):
+    """LM Studio answers so when the prompt is over the loaded window."""
+    client, thread = on(rig, serve(lambda *request: chat({"role": "assistant"})), "chat")
+    assert client.turn(thread, "Hi.")["status"] == "failed" or client.events("warning")
+
+
+@pytest.mark.beyond
+@pytest.mark.parametrize(
+    "api, field, window", [("anthropic", "max_input_tokens", 1_000_000), ("chat", "context_length", 131_072)]
+)
+def test_the_window_is_the_one_that_the_provider_lists(rig, serve, api, field, window):
+    listed = {"/v1/models": {"data": [{"id": "claude-sonnet-5-6", field: window}]}}
+    server = serve(lambda *request: chat() if api == "chat" else claude(), pages=listed)
+    client, thread = on(rig, server, api, "claude-sonnet-5-6")
+    client.ask("model/list")
+    ok(client.turn(thread, "Hi."))
+    assert window * 0.8 < client.events("thread/tokenUsage/updated")[-1]["tokenUsage"]["modelContextWindow"] <= window

@@ -50,7 +50,7 @@ async def test_compaction_keeps_the_place_and_takes_no_reply(scripted, connect):
     play = scripted('{"text": "one"}', '{"text": "two"}')
     items = (await play()).items
     streamed = (await play(*items, {"type": "compaction_trigger"})).items
-    posted = await connect("scripted").compact(request(*items))
+    posted, _ = await connect("scripted").compacted(request(*items))
     for history in streamed, posted:
         assert (await play(*history, user("go on"))).deltas("text") == ["two"]
 

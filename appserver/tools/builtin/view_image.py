@@ -11,6 +11,7 @@ from appserver.support.images import LONGEST_SIDE, data_url
 from appserver.support.jsons import Json
 from appserver.tools.access import readable
 from appserver.tools.call import ToolCall, ToolError
+from appserver.tools.fit import is_short
 from appserver.tools.host import Host
 from appserver.tools.tool import Tool
 
@@ -28,6 +29,14 @@ class ViewImage(Tool):
     @classmethod
     def available(cls, host: Host) -> bool:
         return host.config.values.feature("view_image")
+
+    @classmethod
+    def suits(cls, host: Host) -> bool:
+        return host.provider.abilities(host.settings.model).vision
+
+    @classmethod
+    def left_out(cls, host: Host) -> tuple[str, ...]:
+        return ("detail",) if is_short(host) else ()
 
     async def run(self, host: Host, call: ToolCall) -> list[Json]:
         path = os.path.normpath(os.path.join(host.settings.cwd, self.path))
