@@ -1,10 +1,7 @@
 """Sub-agents: threads that a turn starts. Their turns name that turn as parent, and keep its root."""
 
-from dataclasses import replace
-
 import anyio
 
-from appserver.config.roles import PLAIN_ROLES, Role, find_roles
 from appserver.config.schema.values import AgentsConfig
 from appserver.protocol.agents import is_final
 from appserver.protocol.errors import RpcError
@@ -13,6 +10,7 @@ from appserver.rollout.shown import shown_turn
 from appserver.support.clock import is_thread_id
 from appserver.support.jsons import Json
 from appserver.support.tasks import in_worker
+from appserver.threads.children import for_child
 from appserver.threads.manager import Manager
 from appserver.threads.spawning import reopen_child, spawn_thread
 from appserver.threads.state import inputs
@@ -40,13 +38,9 @@ class SubAgents:
     async def spawn(
         self, prompt: list[UserInput], fork: bool, role: str | None, model: str | None, effort: str | None
     ) -> Child:
-        roles = await in_worker(find_roles, self._turn.config)
-        if role and role not in (*PLAIN_ROLES, *roles):
-            raise RpcError(f"There is no role `{role}`. The roles are: {', '.join(['default', *roles])}.")
-        chosen = roles.get(role or "default", Role())
-        own = self._turn.settings
-        settings = replace(own, model=model or chosen.model or own.model, effort=effort or chosen.effort or own.effort)
-        given = await inputs.prompt(self._turn.state, own.cwd, prompt)
+        turn = self._turn
+        chosen = await in_worker(for_child, turn.config, turn.settings, role, model, effort)
+        given = await inputs.prompt(turn.state, turn.settings.cwd, prompt)
         async with self._manager.order(f"agents of {self._header.session_id}"):
             taken = {thread.rollout.header.spawn.get("agent_nickname") for thread in self._require_room()}
             nickname = next((name for name in NICKNAMES if name not in taken), f"Agent {len(taken) + 1}")
@@ -58,7 +52,7 @@ class SubAgents:
                 "agent_role": role if role and role != "default" else None,
             }
             with anyio.CancelScope(shield=True):  # A child that the model never hears of could not be closed.
-                child = await spawn_thread(self._manager, self._turn, settings, origin, chosen.instructions, fork)
+                child = await spawn_thread(self._manager, turn, chosen, origin, fork)
                 async with child.lock:
                     await self._submit(child, given)
         return Child(child.id, nickname)

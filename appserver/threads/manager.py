@@ -1,5 +1,6 @@
 """The loaded threads, and the way to the stored ones."""
 
+from appserver.tools.shell.rules import rule_warnings
 import asyncio
 import contextlib
 from collections import defaultdict
@@ -133,6 +134,7 @@ class Manager:
             await self.tasks.start(self._keep, thread)
         try:
             if not rollout.header.parent_id:
+                state.config_warnings += await rule_warnings(*state.config.rule_folders)
                 await thread.servers.require()
             if records is not None:
                 await thread.commit(*records)

@@ -26,6 +26,7 @@ from appserver.tools.builtin.dynamic import checked
 
 # Takes the lock of a new thread's id, so that it is not unloaded before its maker is subscribed.
 Claim = Callable[[str], Awaitable[None]]
+_NEVER_IGNORED = ("provider", "permissions", "approval_policy", "reviewer")
 
 
 async def start_thread(
@@ -69,7 +70,7 @@ async def resume_thread(manager: Manager, thread_id: str, params: ThreadResumePa
         await thread.close(farewell=False)
     rollout = await manager.store.open(thread_id)
     async with closed_on_failure(rollout):
-        setup = await in_worker(set_up, manager.source, params, _stored_settings(rollout))
+        setup = await in_worker(set_up, manager.source, params, _stored_settings(rollout), rollout.header.role_limits)
     records = _amendments(rollout, params)
     to_commit = records if records or _overrides_anything(params) else None
     return await manager.load(rollout, setup, Relations(manager), "resume", to_commit), True
@@ -89,7 +90,7 @@ async def fork_thread(
     await manager.refresh_name(source)
     loaded = manager.loaded.get(source_id)
     inherited = vars(loaded.state.settings) if loaded else _stored_settings(source)
-    setup = await in_worker(set_up, manager.source, params, inherited)
+    setup = await in_worker(set_up, manager.source, params, inherited, source.header.role_limits)
     thread_id = new_id()
     header = replace(
         source.header,
@@ -129,14 +130,19 @@ async def _rejoin(manager: Manager, thread: LoadedThread, params: ThreadResumePa
     await manager.refresh_name(thread.rollout)
     records = _amendments(thread.rollout, params)
     if _overrides_anything(params):
-        setup = await in_worker(set_up, manager.source, params, vars(state.settings))  # A refusal must not unload it.
+        # This comes first, so that overrides that are refused do not unload it.
+        setup = await in_worker(set_up, manager.source, params, vars(state.settings), thread.rollout.header.role_limits)
         if manager.is_abandoned(thread):
             return False
-        if _must_apply(setup, thread):
-            if thread.turn:
-                raise RpcError(f"thread {thread.id} is running a turn, so its provider and permissions cannot change")
+        if _must_apply(params, setup, thread):
+            if thread.turn and setup.settings.provider != state.settings.provider:
+                raise RpcError(
+                    f"thread {thread.id} is running a turn, so its `modelProvider` cannot change"
+                )
             await thread.commit(*records, settings=setup.settings)
-            thread.take_up(setup)
+            # Without a `config` of its own, the request leaves in force the one that the thread was opened with.
+            kept = setup._replace(config=state.config, hooks=state.hooks.declared)
+            thread.take_up(setup if params.config else kept)
             state.broadcast("thread/settings/updated", threadSettings=state.settings.to_wire())
             return True
     if records:
@@ -144,10 +150,11 @@ async def _rejoin(manager: Manager, thread: LoadedThread, params: ThreadResumePa
     return True
 
 
-def _must_apply(setup: Setup, thread: LoadedThread) -> bool:
+def _must_apply(params: OpenParams, setup: Setup, thread: LoadedThread) -> bool:
     """Whoever joins a thread that is in use takes it as it is, unless that would drop a restriction or a provider."""
     own, asked = thread.state.settings, setup.settings
-    return any(getattr(own, name) != getattr(asked, name) for name in ("provider", "permissions", "approval_policy"))
+    other_config = params.config and setup.config.values != thread.config.values  # Any key may be a restriction.
+    return bool(other_config) or any(getattr(own, name) != getattr(asked, name) for name in _NEVER_IGNORED)
 
 
 def _stored_settings(rollout: Rollout) -> Json:

@@ -1,5 +1,6 @@
 """What a thread is opened with, worked out and checked before anything is stored. It reads files, and so blocks."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -34,10 +35,10 @@ class Setup(NamedTuple):
     config_warnings: list[str]  # For the client that opens the thread.
 
 
-def set_up(source: ConfigSource, params: OpenParams, stored: Json) -> Setup:
-    """`stored` holds the fields of `Settings` that the thread already has."""
+def set_up(source: ConfigSource, params: OpenParams, stored: Json, role_limits: Sequence[Json] = ()) -> Setup:
+    """`stored` holds the fields of `Settings` that the thread already has, and `role_limits` those of its header."""
     config = source.load(absolute_cwd(requested_cwd(params) or stored.get("cwd") or "."), params.config)
-    settings = opening_settings(config, params, stored)
+    config, settings = _narrowed(config, opening_settings(config, params, stored), role_limits)
     if settings.provider == stored.get("provider") and not find_provider(config.values, settings.provider):
         raise RpcError(
             f"This chat uses model provider “{settings.provider}”, which is no longer configured. "
@@ -48,17 +49,13 @@ def set_up(source: ConfigSource, params: OpenParams, stored: Json) -> Setup:
 
 def reloaded(source: ConfigSource, config: Config, settings: Settings, provider: Provider) -> Setup:
     """What the config files now say of hooks, servers, tools and skills. The settings and the provider stay."""
-    fresh = source.load(str(config.cwd), config.overrides)
+    fresh, _ = _narrowed(source.load(str(config.cwd), config.overrides), settings, config.role_limits)
     return complete_setup(fresh, settings, provider, Declared(fresh))
 
 
 def complete_setup(config: Config, settings: Settings, provider: Provider, hooks: Declared) -> Setup:
     found = find_skills(config)
     warnings = [*opening_warnings(config, found), *([TRUST_BYPASSED] if config.values.bypass_hook_trust else [])]
-    try:
-        load_rules(*config.rule_folders)
-    except ValueError as error:
-        warnings.append(f"No command can run until this is mended: {error}")
     return Setup(config, settings, provider, hooks, project_instructions(config), found["skills"], warnings)
 
 
@@ -66,3 +63,11 @@ def open_provider(config: Config, provider_id: str) -> Provider:
     if not (found := find_provider(config.values, provider_id)):
         raise ConfigError(f"Model provider `{provider_id}` not found")
     return make_provider(provider_id, found, config.values, config.home)
+
+
+def _narrowed(config: Config, settings: Settings, role_limits: Sequence[Json]) -> tuple[Config, Settings]:
+    if not role_limits:
+        return config, settings
+    from appserver.threads.children import within_limits
+
+    return within_limits(config, settings, role_limits)

@@ -1,5 +1,7 @@
 """A command that the user typed. It runs outside the sandbox and unasked, and the model is told what came of it."""
 
+from appserver.tools.shell.invocation import launch_script, shell_argv
+from appserver.tools.shell.session import Session, command_item
 import contextlib
 from collections.abc import Callable
 
@@ -18,9 +20,6 @@ from appserver.threads.thread import LoadedThread
 from appserver.threads.turn.loop import RegularTurn
 from appserver.threads.turn.turn import Parts, Turn
 from appserver.tools.budget import output_budget
-from appserver.tools.sandbox.launch import launch
-from appserver.tools.shell.environment import command_environment
-from appserver.tools.shell.session import Session, command_item, shell_argv
 
 
 async def run_for_user(thread: LoadedThread, script: str, milliseconds: int) -> None:
@@ -68,16 +67,9 @@ async def _run(turn: Turn, script: str, milliseconds: int, tell: Callable[[Json]
     item["source"] = "userShell"
     session = Session(item, script, turn.stage, turn.state.tool_state.tasks, turn.provider)
     turn.stage.start(item)
-    session.start(
-        launch(
-            argv,
-            item["cwd"],
-            command_environment(turn.config, turn.state.id, turn.state.tool_state.session_id, item["id"]),
-            None,
-            merge=True,
-        ),
-        escalated=True,
-    )
+    root_id = turn.state.tool_state.session_id
+    launching = launch_script(turn.config, argv, item["cwd"], stage=turn.stage, session_id=root_id, call_id=item["id"])
+    session.start(launching, escalated=True)
     turn.state.tool_state.sessions[session.id] = session  # So that it can be ended as a background terminal.
     try:
         with anyio.move_on_after(milliseconds / 1000):

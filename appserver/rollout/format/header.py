@@ -34,6 +34,7 @@ class Header:
     base_instructions: str | None = None
     developer_instructions: str | None = None
     dynamic_tools: list[DynamicTool] = field(default_factory=list)
+    role_limits: list[Json] = field(default_factory=list)  # Config by which a sub-agent's roles narrow it, for good.
     history_base: tuple[str, int] | None = None  # The rollout that comes before this one, and how many bytes of it.
     ours: bool = True  # Unless the reference wrote it.
 
@@ -47,7 +48,8 @@ class Header:
         return {}
 
     def to_record(self) -> Record:
-        own = {"format": FORMAT, "extended": self.extended, "developer_instructions": self.developer_instructions}
+        own: Json = {"format": FORMAT, "extended": self.extended, "developer_instructions": self.developer_instructions}
+        own["role_limits"] = self.role_limits or None
         git = self.git and {"commit_hash": self.git["sha"], "branch": self.git["branch"]}
         payload = {
             "id": self.id,
@@ -103,6 +105,7 @@ class Header:
             base_instructions=None if built_in else get("text", str, prompt),
             developer_instructions=get("developer_instructions", str, own),
             dynamic_tools=[tool for tool in get("dynamic_tools", list) or () if _is_tool(tool)],
+            role_limits=[table for table in get("role_limits", list, own) or () if isinstance(table, dict)],
             history_base=(str(base["thread_id"]), max(0, int(base["end_byte_offset"]))) if base else None,
             ours=bool(own),
         )
