@@ -24,8 +24,10 @@ with atheris.instrument_imports(include=["appserver"]):
     from appserver.tools.call import ToolError
     from appserver.tools.patch.matching import patched
     from appserver.tools.patch.syntax import parse_patch
-    from appserver.tools.shell.rules import parse_rules
-    from appserver.tools.shell.script import command_actions, is_destructive, possible_commands, read_script
+    from appserver.tools.shell.actions import command_actions
+    from appserver.tools.shell.evaluator import evaluate
+    from appserver.tools.shell.output import Redactor
+    from appserver.tools.shell.script import forces_removal, read_script
 
 DATA = Path(__file__).parent.parent / "tests/data"
 ROLLOUTS = [path.read_bytes().splitlines() for path in sorted(DATA.rglob("rollout-*.jsonl"))]
@@ -80,7 +82,7 @@ def rollout(data):
     opened = Rollout(header, MemoryLog(b"\n".join(lines)))
     opened.recover()
     encode([tuple(summarize(opened)), [shown_turn(opened, turn, "full") for turn in opened.fold.history.turns]])
-    opened.context("scripted")
+    opened.fold.context.read(opened.payload_at, "scripted")
 
 
 def with_an_odd_member(value, choices):
@@ -95,16 +97,21 @@ def shell(data):
     """A script that is called plain must have the words that another reader of shell finds in it."""
     text = data.decode(errors="replace")
     script = read_script(text)
-    command_actions(text, "/")
-    any(map(is_destructive, possible_commands(text)))
-    if script.plain and not set(text) & set(";|&\n\r"):
-        assert [word for words in script.commands for word in words] == shlex.split(text)
+    command_actions(script, "/")
+    forces_removal(script)
+    if script.plain and not set(text) & set(";|&\n\r\0"):
+        assert [word for words in script.plain for word in words] == shlex.split(text)
 
 
 def rules(data):
-    with contextlib.suppress(ValueError):
-        for rule in parse_rules(data.decode(errors="replace")):
-            rule.covers(["git", "push"])
+    """It runs in this process, without the evaluator's limits, so whatever could take long is left out."""
+    if not any(word in data for word in (b"*", b"range", b"<<")):
+        evaluate(data.decode(errors="replace"))
+
+
+def redaction(data):
+    cut, redactor = data[0] % len(data) if data else 0, Redactor(lambda: ["sk-0123456789"])
+    assert b"sk-0123456789" not in redactor.feed(data[:cut]) + redactor.feed(data[cut:]) + redactor.close()
 
 
 def hook(data):
@@ -123,6 +130,7 @@ SEEDS = {
     "rollout": "\0",
     "shell": "A=1 sudo bash -c 'rm -rf \"$(ls)\"' && sed -n 1,2p a\\ b | rg -n x . > `y`",
     "rules": 'prefix_rule(pattern=["git", ["push", "pull"]], decision="prompt", justification="x")',
+    "redaction": "\x05a sk-0123456789 b",
     "hook": '{"continue":true,"decision":"block","reason":"r","systemMessage":"s",'
     '"hookSpecificOutput":{"hookEventName":"e","additionalContext":"c",'
     '"permissionDecision":"allow","updatedInput":{},"decision":{"behavior":"deny"}}} ',

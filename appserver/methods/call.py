@@ -15,7 +15,7 @@ from appserver.threads.manager import Manager
 
 if TYPE_CHECKING:
     from appserver.methods.commands import Command
-    from appserver.methods.search import SearchSession
+    from appserver.methods.search_session import SearchSession
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """The loaded threads, and the way to the stored ones."""
 
-from appserver.tools.shell.rules import rule_warnings
 import asyncio
 import contextlib
 from collections import defaultdict
@@ -26,6 +25,7 @@ from appserver.threads.audience.audience import Clients
 from appserver.threads.setup import Setup
 from appserver.threads.state.state import ThreadState
 from appserver.threads.thread import Family, LoadedThread
+from appserver.tools.shell.rules import rule_warnings
 
 
 def check_id(thread_id: str, noun: str = "thread") -> str:

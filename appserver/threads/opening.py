@@ -136,9 +136,7 @@ async def _rejoin(manager: Manager, thread: LoadedThread, params: ThreadResumePa
             return False
         if _must_apply(params, setup, thread):
             if thread.turn and setup.settings.provider != state.settings.provider:
-                raise RpcError(
-                    f"thread {thread.id} is running a turn, so its `modelProvider` cannot change"
-                )
+                raise RpcError(f"thread {thread.id} is running a turn, so its `modelProvider` cannot change")
             await thread.commit(*records, settings=setup.settings)
             # Without a `config` of its own, the request leaves in force the one that the thread was opened with.
             kept = setup._replace(config=state.config, hooks=state.hooks.declared)

@@ -15,7 +15,6 @@ from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import OpenParams
 from appserver.providers.provider import Provider, make_provider
 from appserver.support.jsons import Json
-from appserver.tools.shell.rules import load_rules
 
 if TYPE_CHECKING:
     from appserver.protocol.config import Skill

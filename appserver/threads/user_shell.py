@@ -1,7 +1,5 @@
 """A command that the user typed. It runs outside the sandbox and unasked, and the model is told what came of it."""
 
-from appserver.tools.shell.invocation import launch_script, shell_argv
-from appserver.tools.shell.session import Session, command_item
 import contextlib
 from collections.abc import Callable
 
@@ -20,6 +18,8 @@ from appserver.threads.thread import LoadedThread
 from appserver.threads.turn.loop import RegularTurn
 from appserver.threads.turn.turn import Parts, Turn
 from appserver.tools.budget import output_budget
+from appserver.tools.shell.invocation import launch_script, shell_argv
+from appserver.tools.shell.session import Session, command_item
 
 
 async def run_for_user(thread: LoadedThread, script: str, milliseconds: int) -> None:
