@@ -57,7 +57,8 @@ def test_the_patch_for_a_random_edit_gives_exactly_its_result_and_so_does_its_di
         (path := Path(folder, "f")).write_bytes(before.encode())
         planned = plan(intents, folder, lambda _: True)
         assert planned[0].edits[0].after.data == after.encode()
-        if diff := TurnDiff(folder).add(planned):
+        (turn := TurnDiff(folder)).add(planned)
+        if diff := turn.text():
             git(folder, "apply", stdin=diff.encode())
         assert path.read_bytes() == after.encode()
 

@@ -1,6 +1,7 @@
 """Which snapshots of the files stand before and after each turn, and which turns have been taken back.
 
 A revert does not touch any of this: the files stay as they are, so what a reverted turn did is still there to undo.
+For that reason a record names its turn as `turn`, and not as `turn_id`, by which a fork would drop it.
 """
 
 from typing import Any, Literal, NamedTuple
@@ -34,12 +35,12 @@ class Restore(NamedTuple):
 
 
 def opening_record(turn_id: str, owner: str, cwd: str, before: str | None, fault: str | None = None) -> Record:
-    fields = {"turn_id": turn_id, "owner": owner, "cwd": cwd, "before": before, "fault": fault}
+    fields = {"turn": turn_id, "owner": owner, "cwd": cwd, "before": before, "fault": fault}
     return Record("appserver_snapshot", fields)
 
 
 def closing_record(turn_id: str, after: str | None, disputed: list[str], fault: str | None = None) -> Record:
-    return Record("appserver_snapshot", {"turn_id": turn_id, "after": after, "disputed": disputed, "fault": fault})
+    return Record("appserver_snapshot", {"turn": turn_id, "after": after, "disputed": disputed, "fault": fault})
 
 
 def restore_record(restore: Restore, state: Literal["unfinished", "finished", "gone"]) -> Record:
@@ -73,9 +74,9 @@ class Snapshots:
             return
         fault = payload.get("fault") and str(payload["fault"])
         match payload:
-            case {"turn_id": str(turn_id), "owner": str(owner), "cwd": str(cwd), "before": str() | None as before}:
+            case {"turn": str(turn_id), "owner": str(owner), "cwd": str(cwd), "before": str() | None as before}:
                 self.turns[turn_id] = TurnSnapshots(turn_id, offset, owner, cwd, before, fault=fault)
-            case {"turn_id": str(turn_id), "after": str() | None as after, "disputed": list(paths)}:
+            case {"turn": str(turn_id), "after": str() | None as after, "disputed": list(paths)}:
                 if turn := self.turns.get(turn_id):
                     disputed = (*turn.disputed, *map(str, paths))
                     self.turns[turn_id] = turn._replace(after=after, disputed=disputed, fault=fault)

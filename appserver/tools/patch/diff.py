@@ -5,13 +5,13 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Callable
+from collections.abc import Container
 from functools import cache
 
 from appserver.protocol.items import MOVED, FileUpdateChange
 from appserver.support.disk import State, legible
 from appserver.tools.patch.alignment import shared_runs
-from appserver.tools.patch.changes import Change
+from appserver.tools.patch.changes import Change, Edit
 from appserver.tools.patch.matching import split_lines
 
 
@@ -39,20 +39,24 @@ class TurnDiff:
         self._moves: dict[str, str] = {}  # Where a moved file is now, and where it began.
         self._entry = cache(_entry)
 
-    def add(self, changes: list[Change]) -> str:
+    def add(self, changes: list[Change]) -> None:
         for change in changes:
             for path, before, after in change.edits:
                 name = self._name(path)
-                self._paths[name] = path
                 self._first.setdefault(name, before)
                 self._last[name] = after
+                self._paths[name] = path
             if change.moved_to:
                 source, destination = (self._name(edit.real_path) for edit in change.edits)
                 self._moves[destination] = self._moves.pop(source, source)
-        return self.text()
 
-    def text(self, shown_elsewhere: Callable[[str], bool] = lambda real_path: False) -> str:
-        wanted = {name for name, path in self._paths.items() if not shown_elsewhere(path)}
+    def edits(self) -> list[Edit]:
+        """For each file, from before its first patch to after its last."""
+        return [Edit(path, self._first[name], self._last[name]) for name, path in list(self._paths.items())]
+
+    def text(self, without: Container[str] = ()) -> str:
+        """`without` holds the real paths of files to leave out."""
+        wanted = {name for name, path in list(self._paths.items()) if path not in without}
         moves = {new: old for new, old in self._moves.items() if {old, new} <= wanted}
         renamed = {old: new for new, old in moves.items() if self._is_rename(old, new)}
         pairs = [(old, renamed.get(old, old)) for old in sorted(wanted.difference(renamed.values()))]

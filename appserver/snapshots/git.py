@@ -1,0 +1,102 @@
+"""Running git on a repository of ours, so that nothing of the user's configures it."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+_SETTINGS = {
+    "core.compression": "1",
+    "core.protectHFS": "false",  # These two refuse some file names, to guard a checkout that we never make.
+    "core.protectNTFS": "false",
+    "fastimport.unpackLimit": "0",  # A pack is synced to the disk, and loose objects are not.
+}
+
+
+class SnapshotError(Exception):
+    """A snapshot could not be taken or used. The message is for the user."""
+
+
+def find_git(folder: str) -> str:
+    """A `git` in a place where a sandboxed command could have put it is passed over, since ours runs unsandboxed."""
+    writable = (folder, os.path.realpath(tempfile.gettempdir()))
+    for place in filter(os.path.isabs, os.get_exec_path()):
+        program = shutil.which("git", path=place)
+        if program and not any(Path(place).resolve().is_relative_to(root) for root in writable):
+            return program
+    raise SnapshotError("git is not installed")
+
+
+@dataclass(frozen=True)
+class Git:
+    """The git program, bound to one repository for as long as that is locked."""
+
+    program: str
+    path: Path
+    lock: int  # Each git inherits it, so the lock holds even if one outlives us.
+    scratch: str | None = None  # Where new objects go, if they are not to be kept.
+
+    def run(self, *arguments: str, given: bytes = b"", most_status: int = 0) -> "subprocess.CompletedProcess[bytes]":
+        with self._started(arguments, {}) as process:
+            output, errors = process.communicate(given)
+        if not 0 <= process.returncode <= most_status:
+            raise _failure(process.returncode, errors)
+        return subprocess.CompletedProcess(arguments, process.returncode, output)
+
+    def head_of(self, size: int, *arguments: str, settings: dict[str, str]) -> bytes:
+        """At most so many bytes of the output."""
+        with self._started(arguments, settings) as process:
+            assert process.stdout and process.stderr
+            output = process.stdout.read(size)
+            if len(output) == size:
+                process.kill()
+            elif process.wait():
+                raise _failure(process.returncode, process.stderr.read())
+        return output
+
+    @contextlib.contextmanager
+    def talking(self, *arguments: str) -> Iterator["subprocess.Popen[bytes]"]:
+        """For a git that reads commands. Its input is closed when the block ends."""
+        with contextlib.suppress(BrokenPipeError), self._started(arguments, {}) as process:
+            assert process.stdin and process.stderr
+            with contextlib.suppress(BrokenPipeError):  # Its own account of why it died is the better one.
+                yield process
+                process.stdin.close()
+            errors = process.stderr.read()
+        if process.returncode:
+            raise _failure(process.returncode, errors)
+
+    def _started(self, arguments: tuple[str, ...], settings: dict[str, str]) -> "subprocess.Popen[bytes]":
+        env = {
+            "GIT_DIR": str(self.path),
+            "GIT_CONFIG_NOSYSTEM": "1",  # With no HOME either, git reads only our own config.
+            "GIT_ATTR_NOSYSTEM": "1",
+            "GIT_REF_PARANOIA": "0",  # A pin that a power cut has emptied must not stop a collection.
+            "LC_ALL": "C",
+            "PATH": os.defpath,
+        }
+        if self.scratch:
+            env |= {"GIT_OBJECT_DIRECTORY": self.scratch, "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects"}
+            settings = settings | {"core.fsync": "none"}
+        options = [word for key, value in (_SETTINGS | settings).items() for word in ("-c", f"{key}={value}")]
+        pipe = subprocess.PIPE
+        return subprocess.Popen(
+            [self.program, *options, *arguments],
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            cwd=self.path,
+            env=env,
+            pass_fds=[self.lock],
+            process_group=0,  # Ctrl-C at a terminal interrupts the turn, which then needs its closing snapshot.
+            umask=0o077,
+        )
+
+
+def _failure(status: int, errors: bytes) -> SnapshotError:
+    said = errors.decode(errors="replace").strip().partition("\n")[0]
+    return SnapshotError(f"git failed: {said or f'it ended with status {status}'}")

@@ -1,0 +1,181 @@
+"""Taking snapshots of one folder. Each is made from the one before, so it costs what changed."""
+
+import contextlib
+import itertools
+import json
+import os
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from pathlib import Path
+
+from appserver.snapshots.borrowing import Lender
+from appserver.snapshots.entries import Entry
+from appserver.snapshots.git import Git, SnapshotError
+from appserver.snapshots.objects import TreeWriter, missing, writing
+from appserver.snapshots.repository import Repository, write_whole
+from appserver.snapshots.scanner import MAX_FILE, Finding, Limits, Listing, Scanner, TooLarge
+from appserver.support.disk import opened_folder, read_state
+
+MAX_SECONDS = 60
+REFUSAL_SECONDS = 600  # How long a folder that is past a limit is not looked at again.
+_MANY = 200  # With so many findings, or so many bytes, it pays to ask git which files it has already.
+_MUCH = 1 << 20
+_BATCH = 4000
+_BATCH_SIZE = 32 << 20
+
+Read = tuple[Finding, bytes | None]
+
+
+@lru_cache(maxsize=8)
+def tracker_of(home: Path, folder: str) -> "Tracker":
+    """Those of the folders that were used last are kept. `folder` is a real path."""
+    return Tracker(home, folder)
+
+
+class Tracker:
+    """All that this process knows of a folder: its newest snapshot, and how its files looked then."""
+
+    def __init__(self, home: Path, folder: str) -> None:
+        self.repository = Repository.of(home, folder)
+        self.written = 0  # Bytes given to git, for whoever keeps the store within its limit.
+        self._home = os.path.realpath(home)
+        self._folder = folder
+        self._lock = threading.Lock()
+        self._scanner: Scanner | None = None
+        self._snapshot: str | None = None
+        self._generation = ""
+        self._refusal: tuple[str, Limits, float] | None = None
+
+    def take(self, owner: str, name: str, limits: Limits) -> str:
+        """Take a snapshot, pin it under that name, and return its id. Raises SnapshotError."""
+        with self._lock:
+            return self._take(owner, name, limits, renew=False)
+
+    def prepare(self, owner: str, limits: Limits) -> None:
+        """Do now whatever would make the next snapshot slow. A fault is left for that one to meet."""
+        if self._lock.acquire(blocking=False):
+            with contextlib.ExitStack() as stack, contextlib.suppress(SnapshotError):
+                stack.callback(self._lock.release)
+                if not self._scanner:
+                    self._take(owner, "prepared", limits, renew=False)
+                if self._scanner and self._scanner.wants_walk:
+                    self._take(owner, "prepared", limits, renew=True)
+
+    def covers(self, real_path: str) -> bool:
+        scanner, path = self._scanner, real_path.removeprefix(self._folder + "/")
+        return scanner is not None and path != real_path and scanner.covers(path)
+
+    def _take(self, owner: str, name: str, limits: Limits, renew: bool) -> str:
+        if self._folder in ("/", self._home):
+            raise TooLarge("it is the root of the disk" if self._folder == "/" else "it is appserver's own home")
+        if self._refusal and self._refusal[1] == limits and time.monotonic() < self._refusal[2]:
+            raise TooLarge(self._refusal[0])
+        deadline = time.monotonic() + MAX_SECONDS
+        try:
+            with self.repository.opened(create=True) as git:
+                scanner = self._resumed()
+                self._scanner = None  # A scan that fails halfway leaves it ahead of the snapshot.
+                findings = scanner.scan(limits, renew)
+                if findings or not self._snapshot:
+                    self._snapshot = self._write(git, self._read(scanner, findings), deadline)
+                self._scanner = scanner
+                self.repository.pin(owner, name, self._snapshot)
+                if len(findings) >= _MANY:
+                    self._save(scanner)
+                return self._snapshot
+        except TooLarge as error:
+            self._refusal = str(error), limits, time.monotonic() + REFUSAL_SECONDS
+            raise
+
+    def _resumed(self) -> Scanner:
+        """Go on from memory, or else from what some process saved, or else from nothing."""
+        generation = self.repository.generation
+        if not (self._scanner and self._is_whole(self._snapshot, self._generation)):
+            self._snapshot, listings = self._saved()
+            self._scanner = Scanner(self._folder, self._home, listings)
+        self._generation = generation
+        return self._scanner
+
+    def _is_whole(self, snapshot: str | None, generation: str) -> bool:
+        repository = self.repository
+        return generation == repository.generation or any(pin.snapshot == snapshot for pin in repository.pins())
+
+    def _saved(self) -> tuple[str | None, dict[str, Listing]]:
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            snapshot, generation, listings = json.loads((self.repository.path / "listings").read_bytes())
+            if self._is_whole(snapshot, generation):
+                return snapshot, {folder: Listing(*fields) for folder, fields in listings}
+        return None, {}
+
+    def _save(self, scanner: Scanner) -> None:
+        """It is only a cache. One that is out of date is still true of its own snapshot."""
+        listings = ",".join(map(json.dumps, scanner.listings.items()))  # In pieces, so that other threads get to run.
+        with contextlib.suppress(OSError):
+            write_whole(self.repository.path / "listings", f'["{self._snapshot}","{self._generation}",[{listings}]]')
+
+    def _write(self, git: Git, reads: Iterable[Read], deadline: float) -> str:
+        lender: Lender | None = None
+        with writing(git) as writer, writer.tree(self._snapshot):
+            for batch in _batches(reads):
+                if time.monotonic() > deadline:
+                    raise TooLarge(f"reading it takes more than {MAX_SECONDS} seconds")
+                blobs = {finding.now.id: data for finding, data in batch if finding.now and data is not None}
+                lacking = set(blobs)
+                if len(blobs) >= _MANY or sum(map(len, blobs.values())) >= _MUCH:
+                    lender = lender or self._lender()
+                    lacking = set(itertools.filterfalse(lender.link_loose, missing(git, blobs)))
+                self._put(writer, batch, lacking)
+        return writer.trees[0]
+
+    def _lender(self) -> Lender:
+        lender = Lender(self._folder, self.repository.path)
+        if not self._snapshot:  # Later packs of the user's would mostly repeat these.
+            lender.link_packs()
+        return lender
+
+    def _put(self, writer: TreeWriter, batch: list[Read], lacking: set[str]) -> None:
+        for finding, data in batch:
+            if finding.was_there:
+                writer.remove(finding.path)
+            if finding.now:
+                sent = data if finding.now.id in lacking else None
+                writer.put(finding.path, finding.now, sent)
+                self.written += len(sent or b"")
+
+    def _read(self, scanner: Scanner, findings: list[Finding]) -> Iterator[Read]:
+        for parent, siblings in itertools.groupby(findings, lambda finding: os.path.dirname(finding.path)):
+            with contextlib.ExitStack() as stack:
+                folder = None
+                with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                    folder = stack.enter_context(opened_folder(f"{self._folder}/{parent}"))
+                for finding in siblings:
+                    yield (read := _with_bytes(finding, folder))
+                    if finding.now and not read[0].now:
+                        scanner.doubt(finding.path)
+
+
+def _with_bytes(finding: Finding, folder: int | None) -> Read:
+    """A file that has changed again since the scan is taken as it is now, and read again next time."""
+    if not finding.now or finding.now.kind != "file":
+        return finding, None
+    try:
+        state = None if folder is None else read_state(os.path.basename(finding.path), MAX_FILE, folder)
+    except OSError as error:
+        if error.errno and not isinstance(error, PermissionError | FileNotFoundError):
+            raise
+        return finding._replace(now=Entry("left out")), None
+    return finding._replace(now=state and Entry.of(state)), state.data if state else None
+
+
+def _batches(reads: Iterable[Read]) -> Iterator[list[Read]]:
+    batch: list[Read] = []
+    size = 0
+    for read in reads:
+        batch.append(read)
+        size += len(read[1] or b"")
+        if len(batch) >= _BATCH or size >= _BATCH_SIZE:
+            yield batch
+            batch, size = [], 0
+    yield batch

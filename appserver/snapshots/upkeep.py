@@ -1,0 +1,144 @@
+"""Keeping the store within its limits of size and age, and handing on or freeing an owner's snapshots."""
+
+import contextlib
+import os
+import shutil
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from appserver.snapshots.company import mailboxes_of
+from appserver.snapshots.git import Git, SnapshotError
+from appserver.snapshots.repository import Pin, Repository, store_of, write_whole
+from appserver.snapshots.tracker import Tracker
+from appserver.support.log import log
+
+TIDY_SECONDS = 3600
+MOST_PACKS = 200  # Each snapshot adds one, and git looks through them all.
+_LARGE_PACK = 16 << 20
+_DAY = 24 * 3600
+_tidying = threading.Lock()
+
+
+def free(home: Path, owner: str) -> None:
+    """Drop an owner's snapshots. What another owner has pinned as well stays."""
+    for repository in _repositories(home):
+        if repository.pins_of(owner).exists():
+            with _logged(), repository.opened(alone=True) as git:
+                held = {pin.snapshot for pin in repository.pins()}
+                shutil.rmtree(repository.pins_of(owner))
+                if held != {pin.snapshot for pin in repository.pins()} or not held:
+                    _collect(repository, git, thorough=True)
+
+
+def share(home: Path, owner: str, heir: str) -> None:
+    """Give `heir` pins of its own on all of an owner's snapshots. They keep their age."""
+    for repository in _repositories(home):
+        if repository.pins_of(owner).exists():
+            with _logged(), repository.opened():
+                shutil.copytree(repository.pins_of(owner), repository.pins_of(heir), dirs_exist_ok=True)
+
+
+def tidy_if_due(home: Path, tracker: Tracker, most_bytes: int, most_days: float) -> None:
+    """It returns at once. If the process ends before the tidying does, that is still due for the next."""
+    with contextlib.suppress(OSError):
+        if not _stamp(home).exists():
+            write_whole(_stamp(home), "")
+        stale = abs(time.time() - _stamp(home).stat().st_mtime) > TIDY_SECONDS
+        if tracker.written > most_bytes // 20 or len(_packs(tracker.repository)) > MOST_PACKS:
+            tracker.written, stale = 0, True
+            os.utime(_stamp(home), (0, 0))
+        if stale and not _tidying.locked():
+            threading.Thread(target=tidy, args=(home, most_bytes, most_days), daemon=True).start()
+
+
+def tidy(home: Path, most_bytes: int, most_days: float) -> None:
+    """Drop the snapshots that are too old, and then the oldest until the store is small enough."""
+    with _tidying, _logged():
+        now = time.time()
+        _remove_older(store_of(home).glob("*.tmp"), now - TIDY_SECONDS)
+        _remove_older(mailboxes_of(home).glob("*"), now - most_days * _DAY)
+        _drop(home, before=now - most_days * _DAY)
+        # The two newest stay, as they are the last turn's.
+        times = _times(home)
+        while len(times) > 2 and size_of(home) > most_bytes:
+            times = times[min(len(times) // 4 + 1, len(times) - 2) :]
+            _drop(home, before=times[0])
+        write_whole(_stamp(home), "")
+
+
+def size_of(home: Path) -> int:
+    """A file that is also the user's takes no room of ours."""
+    size = 0
+    for folder, _, names in os.walk(store_of(home)):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                status = os.lstat(os.path.join(folder, name))
+                size += status.st_blocks * 512 if status.st_nlink == 1 else 0
+    return size
+
+
+def _drop(home: Path, before: float) -> None:
+    for repository in _repositories(home):
+        with _logged(), repository.opened(alone=True) as git:
+            pins = repository.pins()
+            old = [pin for pin in pins if pin.made < before]
+            for pin in old:
+                _unpin(pin)
+            if old or not pins or len(_packs(repository)) > MOST_PACKS:
+                _collect(repository, git, thorough=bool(old))
+
+
+def _collect(repository: Repository, git: Git, thorough: bool) -> None:
+    """Remove the objects that no pin keeps. Unless `thorough`, large packs are spared the rewriting."""
+    if not repository.pins():
+        repository.remove()
+        return
+    repository.begin_generation()
+    leftovers = ("*.tmp", "fast_import_crash_*", "objects/pack/tmp_*", "objects/pack/.tmp-*", "objects/pack/*.keep")
+    _remove_older((path for pattern in leftovers for path in repository.path.glob(pattern)), float("inf"))
+    statuses = {pack.name: pack.stat() for pack in _packs(repository)}
+    borrowed = [name for name, status in statuses.items() if status.st_nlink > 1]
+    large = [name for name, status in statuses.items() if status.st_size > _LARGE_PACK and not thorough]
+    kept = [f"--keep-pack={name}" for name in borrowed + large]
+    git.run("repack", "-a", "-d", "-n", "-q", "--window=0", "--no-write-bitmap-index", *kept)
+    git.run("prune")
+
+
+def _stamp(home: Path) -> Path:
+    return store_of(home) / "tidied"
+
+
+def _repositories(home: Path) -> list[Repository]:
+    return [Repository(path) for path in store_of(home).glob("*.git")]
+
+
+def _packs(repository: Repository) -> list[Path]:
+    return list(repository.path.glob("objects/pack/*.pack"))
+
+
+def _times(home: Path) -> list[float]:
+    return sorted({pin.made for repository in _repositories(home) for pin in repository.pins()})
+
+
+def _unpin(pin: Pin) -> None:
+    pin.path.unlink()
+    with contextlib.suppress(OSError):
+        pin.path.parent.rmdir()
+
+
+def _remove_older(paths: Iterable[Path], limit: float) -> None:
+    for path in list(paths):
+        with contextlib.suppress(FileNotFoundError):
+            if path.stat().st_mtime < limit:
+                (shutil.rmtree if path.is_dir() else os.unlink)(path)
+
+
+@contextlib.contextmanager
+def _logged() -> Iterator[None]:
+    """A fault in upkeep fails no request. The next tidying tries again."""
+    try:
+        yield
+    except (SnapshotError, OSError) as error:
+        log("info", "snapshots could not be tidied", cause=str(error))
