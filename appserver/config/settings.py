@@ -9,6 +9,7 @@ from appserver.config.layers import Config, expand
 from appserver.config.permission_profiles import configured, from_profile
 from appserver.config.permissions import Permissions, WorkspaceRoots
 from appserver.config.providers import default_model
+from appserver.config.reading import legible
 from appserver.protocol.errors import RpcError
 from appserver.protocol.policies import (
     ApprovalPolicy,
@@ -154,7 +155,13 @@ def requested_cwd(params: OpenParams | SettingsUpdateParams) -> str | None:
 def absolute_cwd(cwd: str) -> str:
     if "\0" in cwd:
         raise RpcError("Invalid request: `cwd` holds a NUL character")
-    return os.path.abspath(cwd)
+    try:
+        cwd = os.path.abspath(cwd)
+    except FileNotFoundError:
+        raise RpcError("the server's working folder no longer exists; give an absolute `cwd`") from None
+    if legible(cwd) != cwd:
+        raise RpcError("the name of the working folder is not UTF-8; give another `cwd`")
+    return cwd
 
 
 def _permitted(settings: Settings, config: Config) -> Settings:

@@ -48,3 +48,9 @@ def test_workspace_roots_outlast_policies_restarts_and_forks_and_follow_cwd(rig,
     client.ask("thread/resume", threadId=thread)
     assert writable(thread) == []
     assert writable(thread, environments=[{"environmentId": "local", "cwd": here}]) == [here]
+
+
+def test_a_working_folder_that_is_gone_is_named_as_the_cause(rig, client):
+    rig.workspace.rmdir()
+    assert "no longer exists" in refusal(client, "thread/start")[1]
+    assert client.ask("thread/start", cwd=str(rig.root))["cwd"] == str(rig.root)
