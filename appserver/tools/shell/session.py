@@ -20,7 +20,6 @@ from appserver.support.text import tokens
 from appserver.tools.budget import Budget
 from appserver.tools.call import Report, Stage, ToolCall
 from appserver.tools.shell.actions import command_actions
-from appserver.tools.shell.invocation import shell_argv as shell_argv
 from appserver.tools.shell.output import HeadAndTail, Redactor
 from appserver.tools.shell.script import SHORT, Script, read_script
 
