@@ -8,21 +8,25 @@ from functools import partial
 
 import anyio
 
-from appserver.config.layers import ConfigSource
+from appserver.config.layers import ConfigError, ConfigSource
 from appserver.methods.call import Call, Owned
 from appserver.methods.dispatch import answer
 from appserver.methods.skill_watch import watch_skills
+from appserver.protocol.errors import RpcError
 from appserver.rpc.connection import Connection
 from appserver.rpc.handover import Handover
 from appserver.rpc.stdio import Stdio
 from appserver.store.choice import open_store
+from appserver.support import telemetry
 from appserver.support.log import log
-from appserver.support.tasks import task_group
+from appserver.support.tasks import in_worker, task_group
 from appserver.threads.manager import Manager
 
 # Seconds for hooks and for unread output, once told to stop. Turns are stored however long that takes.
 AFTER_EOF = 4.0
 AFTER_SIGNAL = 1.2
+CONFIG_SECONDS = 0.3
+READY_SECONDS = 2
 
 
 async def serve_stdio(source: ConfigSource, handover: Handover) -> None:
@@ -48,13 +52,13 @@ async def serve_sockets(source: ConfigSource, listening: socket.socket, token: b
 
     async with _until_signalled(source) as (manager, serving):
         with serving:
-            await accept(listening, token, serve_client)
+            await accept(listening, token, serve_client, partial(_is_ready, manager))
 
 
 @contextlib.asynccontextmanager
 async def running(source: ConfigSource, origin: str = "vscode") -> AsyncIterator[Manager]:
     """The core. `origin` is the `source` of the threads that it starts. Afterwards every thread is closed."""
-    async with open_store(source) as store, task_group() as tasks, task_group() as chores:
+    async with telemetry.exporting(), open_store(source) as store, task_group() as tasks, task_group() as chores:
         manager = Manager(source, store, tasks, origin)
         chores.start_soon(watch_skills, manager)
         try:
@@ -74,9 +78,14 @@ async def _until_signalled(source: ConfigSource) -> AsyncIterator[tuple[Manager,
             if number == signal.SIGUSR1:
                 log("warning", "status", tasks=len(anyio.get_running_tasks()), threads=len(manager.loaded))
                 continue
-            serving.cancel()
-            manager.interrupt_all()
-            hurry(manager, anyio.current_time() + AFTER_SIGNAL)
+            watcher.start_soon(stop, number == signal.SIGTERM and not manager.draining)
+
+    async def stop(may_drain: bool) -> None:
+        if may_drain:
+            await _drain(manager)
+        serving.cancel()
+        manager.interrupt_all()
+        hurry(manager, anyio.current_time() + AFTER_SIGNAL)
 
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1) as signals:
         async with task_group() as watcher:
@@ -84,6 +93,24 @@ async def _until_signalled(source: ConfigSource) -> AsyncIterator[tuple[Manager,
                 watcher.start_soon(watch_signals)
                 yield manager, serving
             watcher.cancel_scope.cancel()
+
+
+async def _drain(manager: Manager) -> None:
+    """Start no more turns, and give those that run as long as `shutdown_drain_secs` says."""
+    manager.draining = True
+    seconds = 0.0
+    with anyio.move_on_after(CONFIG_SECONDS), contextlib.suppress(ConfigError):
+        seconds = (await in_worker(manager.source.load, "/", urgent=True)).values.shutdown_drain_secs
+    with anyio.move_on_after(seconds):
+        while turn := next((thread.turn for thread in manager.loaded.values() if thread.turn), None):
+            await turn.ended.wait()
+
+
+async def _is_ready(manager: Manager) -> bool:
+    with anyio.move_on_after(READY_SECONDS), contextlib.suppress(OSError, RpcError):
+        await manager.store.check()
+        return not manager.draining
+    return False
 
 
 def hurry(manager: Manager, deadline: float) -> None:

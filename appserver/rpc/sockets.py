@@ -17,7 +17,7 @@ from anyio.abc import SocketListener, SocketStream
 
 from appserver.protocol.errors import RpcError
 from appserver.rpc.connection import Connection
-from appserver.rpc.websocket import WebSocket
+from appserver.rpc.websocket import Probe, WebSocket
 from appserver.support.log import log
 
 STALL_SECONDS = 10  # How long a client's outbox may stay full before the client is dropped.
@@ -37,13 +37,15 @@ def bound(address: str, authenticated: bool) -> Iterator[socket.socket]:
             yield listening
 
 
-async def accept(listening: socket.socket, token: bytes | None, serve: Callable[[Connection], Awaitable[None]]) -> None:
+async def accept(
+    listening: socket.socket, token: bytes | None, serve: Callable[[Connection], Awaitable[None]], is_ready: Probe
+) -> None:
     """Serve every client until cancelled."""
 
     async def greet(stream: SocketStream) -> None:
         try:
             async with stream:
-                if await (transport := WebSocket(stream)).accept(token):
+                if await (transport := WebSocket(stream)).accept(token, is_ready):
                     try:
                         await serve(Connection(transport, patience=STALL_SECONDS))
                     finally:

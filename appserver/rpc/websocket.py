@@ -3,7 +3,8 @@
 import codecs
 import contextlib
 import hmac
-from collections.abc import Iterator
+import re
+from collections.abc import Awaitable, Callable, Iterator
 
 import anyio
 from anyio.abc import ByteStream
@@ -15,9 +16,14 @@ from appserver.support.lines import MAX_LINE
 HANDSHAKE_TIMEOUT = 10
 FAREWELL_TIMEOUT = 0.1
 GOING_AWAY = 1001
+MAX_HEAD = 64 << 10
+
+Probe = Callable[[], Awaitable[bool]]
 
 
 class WebSocket:
+    """The transport of one client of a socket."""
+
     def __init__(self, stream: ByteStream) -> None:
         self._stream = stream
         self._protocol = WSConnection(ConnectionType.SERVER)
@@ -26,21 +32,11 @@ class WebSocket:
         self._closed = False
         self._mid_frame = False  # Stays true if a write is cancelled.
 
-    async def accept(self, token: bytes | None) -> bool:
-        """Answer the HTTP handshake, and say whether the client is let in."""
+    async def accept(self, token: bytes | None, is_ready: Probe) -> bool:
+        """Answer the HTTP request, and say whether it was a handshake from a client who is let in."""
         with anyio.move_on_after(HANDSHAKE_TIMEOUT), contextlib.suppress(anyio.EndOfStream, anyio.BrokenResourceError):
-            refusal = None
-            try:
-                while (request := next(await self._read(), None)) is None:
-                    pass
-                assert isinstance(request, events.Request)
-                refusal = _refusal(dict(request.extra_headers), token)
-            except (ProtocolError, UnicodeError):
-                refusal = "400 Bad Request"
-            if refusal:
-                await self._stream.send(
-                    f"HTTP/1.1 {refusal}\r\nconnection: close\r\ncontent-length: 0\r\n\r\n".encode()
-                )
+            if status := await self._plain_answer(token, is_ready):
+                await self._stream.send(f"HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: 0\r\n\r\n".encode())
                 return False
             await self._write([events.AcceptConnection()])
             return True
@@ -70,6 +66,19 @@ class WebSocket:
         """Tell a client that is still reading that the connection ends on purpose."""
         with anyio.move_on_after(FAREWELL_TIMEOUT, shield=True), contextlib.suppress(anyio.BrokenResourceError):
             await self._write([events.CloseConnection(GOING_AWAY)])
+
+    async def _plain_answer(self, token: bytes | None, is_ready: Probe) -> str | None:
+        """The status for a health check, which needs no token, or for a handshake that is refused."""
+        head = b""
+        while not re.search(rb"\n\r?\n", head) and len(head) < MAX_HEAD and head[:1] in (b"", b"G", b"H"):
+            head += await self._stream.receive()
+        if check := re.match(rb"(?:GET|HEAD) /(healthz|readyz)[ ?]", head):
+            return "200 OK" if check[1] == b"healthz" or await is_ready() else "503 Service Unavailable"
+        with contextlib.suppress(ProtocolError, UnicodeError):
+            self._protocol.receive_data(head)
+            if isinstance(request := next(self._protocol.events(), None), events.Request):
+                return _refusal(dict(request.extra_headers), token)
+        return "400 Bad Request"
 
     def _gather(self, data: str | bytes, last: bool) -> list[bytes | None]:
         if self._message is not None:

@@ -266,3 +266,10 @@ def test_models_are_listed_before_login_and_an_api_key_is_kept_until_logout(rig)
     assert client.ask("account/read")["account"] == {"type": "apiKey"}
     client.ask("account/logout")
     assert client.ask("account/read")["account"] is None and not stored.exists()
+
+
+def test_git_metadata_can_be_updated(client):
+    thread = client.thread()
+    client.turn(thread, "go")
+    client.ask("thread/metadata/update", threadId=thread, gitInfo={"branch": "fix"})
+    assert client.ask("thread/read", threadId=thread)["thread"]["gitInfo"]["branch"] == "fix"

@@ -73,3 +73,17 @@ def test_read_state_follows_answers_and_is_changed_only_from_the_revision_last_s
     read = client.ask("thread/readState/update", **params)["readState"]
     assert read["firstUnread"] is None and client.ask("thread/list")["readStates"] == {thread: read}
     assert refusal(client, "thread/readState/update", **params)[1] == "read state changed"
+
+
+def test_git_metadata_is_patched_member_by_member_and_kept(rig, client):
+    thread, _ = talk(client, "hello")
+
+    def update(**members):
+        return client.ask("thread/metadata/update", threadId=thread, gitInfo=members)["thread"]["gitInfo"]
+
+    assert update(branch="fix") == {"sha": None, "branch": "fix", "originUrl": None}
+    client = restart(rig, client)
+    assert update(sha="abc", branch=None) == {"sha": "abc", "branch": None, "originUrl": None}
+    assert client.ask("thread/list")["data"][0]["gitInfo"]["sha"] == "abc"
+    for params in ({}, {"gitInfo": {}}, {"gitInfo": {"sha": " "}}, {"projectId": "p"}):
+        assert refusal(client, "thread/metadata/update", threadId=thread, **params)[0] == -32600

@@ -205,3 +205,18 @@ def test_an_id_in_capitals_names_the_same_thread(rig, client):
     client = restart(rig, client)
     assert client.ask("thread/resume", threadId=thread.upper())["thread"]["id"] == thread
     assert client.ask("hooks/list", threadId=thread.upper())["data"][0]["hooks"] == []
+
+
+def test_a_resume_of_a_thread_in_use_drops_neither_a_provider_nor_a_restriction(rig):
+    rig.configure(tables=f'[model_providers.other]\nbase_url = "{rig.model.url}/v1"')
+    client = rig.start()
+    thread, _ = talk(client, "hello")
+    turn, gate = hold(rig, client, thread)
+    assert "modelProvider" in refusal(client, "thread/resume", threadId=thread, modelProvider="other")[1]
+    gate.set()
+    client.finish(turn)
+    changed = client.ask("thread/resume", threadId=thread, modelProvider="other", model="m", sandbox="read-only")
+    assert (changed["modelProvider"], changed["sandbox"]["type"]) == ("other", "readOnly")
+    rig.model.will(shell("touch made", login=False))
+    client.turn(thread, "go")
+    assert (rig.model.requests[-1]["model"], list(rig.workspace.iterdir())) == ("m", [])

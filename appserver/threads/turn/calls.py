@@ -10,6 +10,7 @@ from appserver.rollout.rollout import StorageError
 from appserver.support.jsons import Json
 from appserver.support.log import log
 from appserver.support.text import cut_middle, encodable
+from appserver.threads.turn.tracing import tool_span
 from appserver.threads.turn.turn import Turn
 from appserver.tools.arguments import read_arguments
 from appserver.tools.call import Output, Report, ToolCall, ToolError
@@ -78,7 +79,9 @@ class Calls:
             for event in (self._released, *(earlier.done for earlier in ahead)):
                 await event.wait()
             await self._turn.state.rollout.confirm()  # Whoever takes over the thread must know that it may have run.
-            await self._perform(running, offer, call, action)
+            with tool_span(self._turn, call) as traced:
+                await self._perform(running, offer, call, action)
+                traced.output = running.output
         except ToolError as error:
             self._reject(running, error)
         except StorageError:

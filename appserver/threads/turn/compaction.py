@@ -19,6 +19,7 @@ from appserver.threads.turn.briefing import briefing
 from appserver.threads.turn.request import build_request
 from appserver.threads.turn.retention import is_prompt, kept_prompts, with_briefing, without_oldest
 from appserver.threads.turn.sampling import consult, count_aside
+from appserver.threads.turn.tracing import request_span
 from appserver.threads.turn.turn import Turn
 
 LOCAL_PROMPT_TOKENS = 20_000
@@ -124,8 +125,9 @@ async def _compact_remotely(turn: Turn, request: Request, budget: int) -> list[J
     try:
         if not turn.config.values.feature("remote_compaction_v2"):
             turn.account.begin_request(turn.settings.provider, turn.settings.model)
-            output, spent = await turn.provider.compacted(replace(request, context=context))
-            count_aside(turn, spent)
+            with request_span(turn) as traced:
+                output, traced.usage = await turn.provider.compacted(replace(request, context=context))
+            count_aside(turn, traced.usage)
             return _new_history(output)
         context.append(ContextItem.of({"type": "compaction_trigger"}))
         answer = await consult(turn, replace(request, context=context, output_schema=None), REMOTE_RETRIES)

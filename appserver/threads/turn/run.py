@@ -22,6 +22,7 @@ from appserver.threads.audience.replay import ReplayBuffer
 from appserver.threads.state.inputs import Input
 from appserver.threads.state.queue import holding
 from appserver.threads.turn.judges import prejudge
+from appserver.threads.turn.tracing import turn_span
 from appserver.threads.turn.turn import Turn
 from appserver.tools.host import Agents, Host
 
@@ -47,10 +48,15 @@ async def begin(turn: Turn, given: Input | None, settings: Settings, also: list[
 
 async def run(turn: Turn, agents: Agents | None, root: Rollout | None) -> None:
     """`root` is the rollout of the thread that the user talks to, if this is a sub-agent's turn."""
-    state = turn.state
-    bind(thread_id=state.id, turn_id=turn.id)
-    log("info", "turn started")
+    bind(thread_id=turn.state.id, turn_id=turn.id)
     turn.host = host_for(turn, agents, root)
+    with turn_span(turn) as traced:
+        traced.ended = await _run(turn)
+
+
+async def _run(turn: Turn) -> WireTurn:
+    state = turn.state
+    log("info", "turn started")
     state.announce_status()
     state.audience.replay = ReplayBuffer()
     state.audience.notify("turn/started", {"turn": turn.to_wire() | {"startedAt": turn.started_ms // 1000}})
@@ -67,7 +73,8 @@ async def run(turn: Turn, agents: Agents | None, root: Rollout | None) -> None:
     finally:
         turn.accepting = False
         with anyio.CancelScope(shield=True):
-            _announce_end(turn, await _store_end(turn, error, interrupted))
+            _announce_end(turn, ended := await _store_end(turn, error, interrupted))
+    return ended
 
 
 def host_for(turn: Turn, agents: Agents | None, root: Rollout | None) -> Host:

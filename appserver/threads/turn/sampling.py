@@ -15,6 +15,7 @@ from appserver.threads.turn.account import wire_counts
 from appserver.threads.turn.calls import Calls
 from appserver.threads.turn.reply import Reply
 from appserver.threads.turn.request import build_request
+from appserver.threads.turn.tracing import request_span
 from appserver.threads.turn.turn import Turn
 from appserver.threads.turn.usage import announce_usage, charge_goal, count
 
@@ -46,12 +47,14 @@ async def consult(turn: Turn, request: Request, retries: int = MAX_RETRIES) -> A
         async def hear(events: list[Event]) -> None:
             kept.extend(event for event in events if isinstance(event, ItemDone | Completed))
 
-        try:
-            await turn.provider.stream(request, hear)
-        except ModelError as error:
-            count_aside(turn, error.usage)
-            raise
-        usage = next((event.usage for event in kept if isinstance(event, Completed) and event.usage), Usage())
+        with request_span(turn) as traced:
+            try:
+                await turn.provider.stream(request, hear)
+            except ModelError as error:
+                count_aside(turn, error.usage)
+                raise
+            usage = next((event.usage for event in kept if isinstance(event, Completed) and event.usage), Usage())
+            traced.usage = usage
         count_aside(turn, usage)
         return Answer([event.item for event in kept if isinstance(event, ItemDone)], usage)
 
@@ -106,8 +109,9 @@ async def _exchange(turn: Turn, last: bool) -> bool:
 async def _stream(turn: Turn, reply: Reply, last: bool) -> ModelError | None:
     failure = None
     try:
-        with turn.abandonable():
+        with turn.abandonable(), request_span(turn) as traced:
             await turn.provider.stream(await build_request(turn), reply.hear)
+            traced.usage = reply.spent
     except ModelError as error:
         failure = error
         reply.spend(error.usage)

@@ -1,0 +1,62 @@
+"""Whatever change is refused for want of a sync, the thread is as it was: in memory, on disk and for its model."""
+
+import pytest
+
+from tests.support.rig import text
+from tests.support.steps import hold, listed, prompts, resumed, talk
+
+NOTE = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "REFUSED"}]}
+CHANGES = {
+    "turn/start": {"input": text("REFUSED"), "sandboxPolicy": {"type": "dangerFullAccess"}, "model": "REFUSED"},
+    "thread/settings/update": {"model": "REFUSED"},
+    "thread/inject_items": {"items": [NOTE]},
+    "thread/goal/set": {"objective": "REFUSED", "status": "paused"},
+    "thread/name/set": {"name": "REFUSED"},
+    "thread/metadata/update": {"gitInfo": {"branch": "REFUSED"}},
+    "thread/queue/add": {"clientUserMessageId": "q", "input": text("REFUSED")},
+    "thread/resume": {"developerInstructions": "REFUSED"},
+    "thread/rollback": {"numTurns": 1},
+    "thread/compact/start": {},
+    "thread/archive": {},
+}
+
+
+def everything(client, thread):
+    asked = {"thread/read": {"includeTurns": True}, "thread/goal/get": {}, "thread/queue/list": {}}
+    return [client.ask(method, threadId=thread, **params) for method, params in asked.items()]
+
+
+def traces(rig):
+    return [path for path in rig.home.rglob("*") if path.is_file() and b"REFUSED" in path.read_bytes()]
+
+
+def test_no_refused_change_leaves_a_trace(rig, frail):
+    thread, _ = talk(frail, "first", sandbox="read-only")
+    before = everything(frail, thread)
+    for method, params in CHANGES.items():
+        frail.refused(method, threadId=thread, **params)
+        assert (everything(frail, thread), traces(rig)) == (before, []), method
+    frail.turn(thread, "second")
+    assert "REFUSED" not in str(rig.model.requests[-1])
+    frail.close()
+    assert rig.start().ask("thread/resume", threadId=thread)["sandbox"]["type"] == "readOnly"
+
+
+@pytest.mark.parametrize("method", ["turn/start", "thread/inject_items", "thread/goal/set", "thread/queue/add"])
+def test_a_failed_sync_fails_the_running_turn_and_keeps_what_it_had_said(rig, frail, method):
+    thread = frail.thread()
+    turn, gate = hold(rig, frail, thread, "first")
+    frail.refused(method, threadId=thread, **CHANGES[method])
+    assert "failed to store" in frail.finish(turn)["error"]["message"]
+    gate.set()
+    frail.close()
+    [stored] = resumed(rig, thread).turns(thread)
+    assert ([item.get("text") for item in stored["items"]], traces(rig)) == ([None, "half"], [])
+
+
+def test_a_thread_whose_first_turn_is_refused_is_not_stored(rig, frail):
+    thread = frail.thread()
+    frail.refused("turn/start", threadId=thread, input=text("REFUSED"))
+    assert (listed(frail), list(rig.home.rglob("rollout-*"))) == ([], [])
+    frail.turn(thread, "first")
+    assert prompts(rig.start().turns(thread)) == ["first"]

@@ -1,0 +1,57 @@
+"""Models that go round in circles, answer nothing, or write their calls as text."""
+
+import pytest
+
+from appserver.threads.turn.slips import is_call
+from appserver.tools.repeats import STOP_AT, Repeats
+from tests.support.rig import response, say
+from tests.support.steps import outputs, shell
+
+CALL = '{"name": "exec_command", "arguments": {"cmd": "ls"}}'
+
+
+def responses_until_stopped(calls):
+    repeats = Repeats()
+    for count, (name, result) in enumerate(calls, 1):
+        repeats.noted({"name": name, "arguments": "{}"}, f"Chunk ID: {count:x}\nWall time: 0.{count} seconds\n{result}")
+        if repeats.end_response():
+            return count
+    return None
+
+
+def test_only_calls_that_bring_nothing_new_are_a_circle():
+    assert responses_until_stopped([("a", "same")] * 50) == STOP_AT
+    assert responses_until_stopped([("a", "same"), ("b", "same")] * 50) == 2 * STOP_AT
+    assert responses_until_stopped([("a", n) for n in range(50)]) is None
+    assert (
+        responses_until_stopped([call for n in range(50) for call in ((f"edit {n}", "ok"), ("test", "fails"))]) is None
+    )
+
+
+def test_a_repeated_command_is_noted_from_its_third_run_and_then_stopped(rig, client):
+    rig.model.will(*(shell("echo same", login=False) for _ in range(STOP_AT)))
+    assert "same call of exec_command" in client.turn(client.thread(), "go")["error"]["message"]
+    noted = ["same call" in item["output"] for item in outputs(rig.model.requests[-1])]
+    assert noted == [False, False, *[True] * (STOP_AT - 3)]
+
+
+@pytest.mark.parametrize("text", [CALL, f"```json\n{CALL}\n```", f"<tool_call>\n{CALL}\n</tool_call>", f"[{CALL}]"])
+def test_a_call_is_known_in_its_wrappings(text):
+    assert is_call(text) and not is_call(f"You could send {text}")
+
+
+def test_other_json_is_an_answer():
+    assert not any(
+        map(is_call, ['{"name": "Ada"}', '{"name": "f", "arguments": [], "returns": "int"}', "[]", '"name"'])
+    )
+
+
+@pytest.mark.parametrize("slip", [lambda: say(CALL), response], ids=["a call as text", "an empty answer"])
+def test_a_slip_is_tried_again_once_and_then_warned_of(rig, client, slip):
+    thread = client.thread()
+    rig.model.will(slip(), say("better"), slip(), slip(), slip())
+    assert client.turn(thread, "one")["items"][0]["text"] == "better" and not client.events("warning")
+    client.turn(thread, "two")
+    assert (len(rig.model.requests), len(client.events("warning"))) == (4, 1)
+    client.turn(thread, "three", outputSchema={"type": "object"})
+    assert len(rig.model.requests) == 5
