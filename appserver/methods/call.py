@@ -14,7 +14,7 @@ from appserver.rpc.messages import RequestId
 from appserver.threads.manager import Manager
 
 if TYPE_CHECKING:
-    from appserver.methods.commands import Command
+    from appserver.methods.running_command import Command
     from appserver.methods.search_session import SearchSession
 
 

@@ -16,7 +16,12 @@ async def revert(call: Call, params: RevertParams) -> RevertResponse:
         raise RpcError("ephemeral threads do not support thread/revert")
     if (position := thread.rollout.fold.history.position(params.before_turn_id)) is None:
         raise RpcError(f"turn not found: {params.before_turn_id}")
-    await thread.revert(position)
+    if thread.state.config.values.undo.on_revert if params.restore_files is None else params.restore_files:
+        from appserver.methods.files import revert_with_files
+
+        await revert_with_files(call, thread, params.before_turn_id)
+    else:
+        await thread.revert(position)
     call.then_broadcast("thread/reverted", threadId=thread.id)
     return {"thread": call.manager.describe(thread.rollout), **backwards_cursors(thread.rollout)}
 

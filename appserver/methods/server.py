@@ -25,7 +25,8 @@ from appserver.threads.manager import Manager
 # Seconds for hooks and for unread output, once told to stop. Turns are stored however long that takes.
 AFTER_EOF = 4.0
 AFTER_SIGNAL = 1.2
-CONFIG_SECONDS = 0.3
+FOR_LAST_WORDS = 0.3  # Of that, for clients to hear how their turns ended.
+CONFIG_SECONDS = 0.2
 READY_SECONDS = 2
 
 
@@ -83,9 +84,10 @@ async def _until_signalled(source: ConfigSource) -> AsyncIterator[tuple[Manager,
     async def stop(may_drain: bool) -> None:
         if may_drain:
             await _drain(manager)
-        serving.cancel()
         manager.interrupt_all()
         hurry(manager, anyio.current_time() + AFTER_SIGNAL)
+        await _turns_end(manager, FOR_LAST_WORDS)
+        serving.cancel()
 
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1) as signals:
         async with task_group() as watcher:
@@ -101,6 +103,10 @@ async def _drain(manager: Manager) -> None:
     seconds = 0.0
     with anyio.move_on_after(CONFIG_SECONDS), contextlib.suppress(ConfigError):
         seconds = (await in_worker(manager.source.load, "/", urgent=True)).values.shutdown_drain_secs
+    await _turns_end(manager, seconds)
+
+
+async def _turns_end(manager: Manager, seconds: float) -> None:
     with anyio.move_on_after(seconds):
         while turn := next((thread.turn for thread in manager.loaded.values() if thread.turn), None):
             await turn.ended.wait()

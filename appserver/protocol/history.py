@@ -138,6 +138,7 @@ class ItemsPage(TypedDict):
 
 class RevertParams(ThreadParams):
     before_turn_id: str
+    restore_files: bool | None = None
 
 
 class RevertResponse(ThreadResponse, BackwardsCursors):

@@ -21,7 +21,13 @@ _LEFT_BEHIND = (
     "thread_goal_updated",
     "thread_rolled_back",
 )
-_OUTLAST_REVERTS = ("appserver_instructions", "appserver_extended", "appserver_restore", "thread_settings_applied")
+_OUTLAST_REVERTS = (
+    "appserver_instructions",
+    "appserver_extended",
+    "appserver_snapshot",
+    "appserver_restore",
+    "thread_settings_applied",
+)
 # A command may end during a later turn, and still belongs to its own.
 _MAY_COME_LATE = ("item_completed", "exec_command_end")
 

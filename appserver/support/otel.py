@@ -14,6 +14,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 
 from appserver import __version__
 
@@ -76,7 +77,7 @@ class Recorder:
         self._metrics.shutdown()
 
     def _elsewhere(self, trace_id: int, turn_id: str) -> trace.SpanContext:
-        sampled = self._traces.sampler.should_sample(Context(), trace_id, "").decision.is_sampled()
+        sampled = self._traces.sampler.should_sample(Context(), trace_id, "").decision is Decision.RECORD_AND_SAMPLE
         flags = trace.TraceFlags(trace.TraceFlags.SAMPLED if sampled else trace.TraceFlags.DEFAULT)
         return trace.SpanContext(trace_id, _number(turn_id, 8), is_remote=True, trace_flags=flags)
 

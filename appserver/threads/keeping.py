@@ -8,6 +8,7 @@ from appserver.rollout.format.records import event
 from appserver.rollout.rollout import StorageError
 from appserver.store.store import NotStored
 from appserver.threads.manager import Manager
+from appserver.threads.snapshots import free_snapshots
 
 Action = Callable[[Manager, str], Awaitable[None]]
 
@@ -52,6 +53,7 @@ async def delete(manager: Manager, thread_id: str) -> None:
         await manager.close_with_sub_agents(thread)
     if not thread or thread.rollout.stored:
         await manager.store.delete(thread_id)
+        await free_snapshots(manager.source.home, thread_id)
 
 
 async def with_sub_agents(manager: Manager, action: Action, thread_id: str) -> list[str]:

@@ -21,6 +21,7 @@ from appserver.threads.family import Relations
 from appserver.threads.manager import Manager
 from appserver.threads.rollouts import closed_on_failure, new_rollout
 from appserver.threads.setup import Setup, set_up
+from appserver.threads.snapshots import free_snapshots, share_snapshots
 from appserver.threads.thread import LoadedThread
 from appserver.tools.builtin.dynamic import checked
 
@@ -117,10 +118,12 @@ async def fork_thread(
             if (name := source.name or source.fold.name) and not params.ephemeral:
                 await manager.store.rename(thread_id, name)
                 rollout.name = name
+            await share_snapshots(manager.source.home, source.header.id, rollout)
         return await manager.load(rollout, setup, Relations(manager), "fork", _amendments(rollout, params)), source
     except BaseException:
         with anyio.CancelScope(shield=True), contextlib.suppress(RpcError, OSError):
             await manager.store.delete(thread_id)  # The client is told that there is no fork.
+            await free_snapshots(manager.source.home, thread_id)
         raise
 
 

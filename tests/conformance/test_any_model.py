@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.rig import call, items, output, response, say
-from tests.support.steps import PATCHING_MODEL, function, offered
+from tests.support.steps import PATCHING_MODEL, finished, function, offered
 from tests.support.vendors import chat, ok, on
 
 pytestmark = pytest.mark.beyond
@@ -69,3 +69,24 @@ def test_a_small_window_is_learned_and_gets_a_short_opening(rig, serve):
     ok(client.turn(thread, "Hi."))
     assert client.events("thread/tokenUsage/updated")[-1]["tokenUsage"]["modelContextWindow"] <= 4096
     assert len(json.dumps(server.bodies[-1])) < 4500
+
+
+def compactions_in_twelve_steps(rig):
+    """The model counts four bytes to a token, and runs twelve commands that print nothing."""
+    steps = iter(range(12))
+
+    def reply(body):
+        if json.loads(body).get("tools") and (step := next(steps, None)) is not None:
+            return response(function("exec_command", {"cmd": f"true {step}", "login": False}), tokens=len(body) // 4)
+        return say("so far, so good", tokens=len(body) // 4)
+
+    rig.model.default = reply
+    client = rig.start()
+    client.turn(client.thread(), "go")
+    return len(finished(client, "contextCompaction"))
+
+
+def test_compaction_that_frees_nothing_is_not_repeated(rig):
+    rig.configure(top="model_context_window = 8000")
+    (rig.workspace / "AGENTS.md").write_text("Keep it tidy.\n" * 2300)
+    assert compactions_in_twelve_steps(rig) <= 3

@@ -156,15 +156,17 @@ class Walk:
             self.listen(client)
         client = dice.choice(self.clients)
         if self.questions and dice.random() < 0.4:
-            return self.answer(*self.questions.pop(dice.randrange(len(self.questions))))
+            self.answer(*self.questions.pop(dice.randrange(len(self.questions))))
+            return
         if not self.threads or dice.random() < 0.015:
             mode, policy = dice.choice(["paginated", "paginated", "legacy"]), dice.choice(["never", "untrusted"])
             client.ask("thread/start", historyMode=mode, approvalPolicy=policy, dynamicTools=[TOOL])
-            return None
+            return
         if self.server and dice.random() < 0.02:
             self.clients[self.clients.index(client)] = SocketClient(self.socket, self.rig.timeout)
             self.gone.append(client)
-            return client.close()
+            client.close()
+            return
         thread = dice.choice(self.threads[-3:])
         turns = self.turns.get(thread) or ["none"]
         prompt = text(f"prompt {dice.getrandbits(48)}.")
@@ -306,9 +308,9 @@ def history_faults(walk, client, histories):
         elif seen.get("method") == "item/completed" and (turn := stored.get((params["threadId"], params["turnId"]))):
             item = params["item"]
             kept = next((other for other in turn["items"] if other["id"] == item["id"]), {})
-            if histories[params["threadId"]]["historyMode"] == "paginated" and item.get("text") != "":
-                if not kept or any(kept.get(key) != item.get(key) for key in ("text", "status", "aggregatedOutput")):
-                    yield f"an item completed as {item}, and reads as {kept}"
+            differs = not kept or any(kept.get(key) != item.get(key) for key in ("text", "status", "aggregatedOutput"))
+            if histories[params["threadId"]]["historyMode"] == "paginated" and item.get("text") != "" and differs:
+                yield f"an item completed as {item}, and reads as {kept}"
 
 
 @pytest.mark.beyond

@@ -87,11 +87,18 @@ def test_the_model_hears_of_one_that_was_interrupted_but_not_of_one_that_was_rev
     printed(client, "ready")
     client.ask("turn/interrupt", threadId=thread, turnId=turn)
     client.finish(turn)
+    client.forget()
     turn, gate = hold(rig, client, thread)
     typed(client, thread, WAITS + " REVERTED")
     client.ask("thread/revert", threadId=thread, beforeTurnId=turn)
-    (rig.workspace / "go").touch()
-    item_event(client, "item/completed", "commandExecution")
+    assert item_event(client, "item/completed", "commandExecution")["status"] == "failed"  # The revert has ended it.
     gate.set()
     client.turn(thread, "next")
     assert "ended before it had finished" in rig.model.saw() and "REVERTED" not in rig.model.saw()
+
+
+def test_it_sees_what_the_users_terminal_sees(rig, client):
+    for name in (".bashrc", ".zshrc"):
+        (rig.root / name).write_text("alias greet='echo hello'")
+    client.finish(typed(client, client.thread(config={"features": {"shell_snapshot": True}}), "greet"))
+    assert finished(client, "commandExecution")[0]["aggregatedOutput"] == "hello\n"

@@ -26,7 +26,7 @@ def test_a_call_that_cannot_be_served_tells_the_model_why(rig, client):
         (call("view_image", path="a\0b"), "Cannot view"),
         (call("update_plan", plan=[{"step": "s", "status": "done"}]), "plan.0.status"),
         (call("request_user_input", questions=[QUESTION]), "only available in Plan mode"),
-        (call("exec_command", cmd=["ls"]), "`cmd`"),
+        (call("exec_command", cmd=5), "`cmd`"),
         (response(function("exec_command", "[]")), "not a valid JSON object"),
     ]:
         assert cause in perform(rig, client, thread, reply)

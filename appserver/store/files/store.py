@@ -63,6 +63,8 @@ class FileStore:
         return file.thread_id
 
     async def select(self, query: Query) -> list[Summary]:
+        if not self._home.is_dir():  # Making an index would make the home.
+            return []
         live = []
         for count, rollout in enumerate([rollout for rollout in self._writing.values() if rollout.stored], 1):
             live.append(summarize(rollout))

@@ -78,6 +78,7 @@ class Calls:
         try:
             for event in (self._released, *(earlier.done for earlier in ahead)):
                 await event.wait()
+            await self._turn.changes.before_tool()
             await self._turn.state.rollout.confirm()  # Whoever takes over the thread must know that it may have run.
             with tool_span(self._turn, call) as traced:
                 await self._perform(running, offer, call, action)
@@ -120,7 +121,10 @@ class Calls:
         running.output = encodable(str(error))
         if running.item["call_id"] not in self._turn.stage.started:
             name = str(running.item.get("name") or running.item["type"])[:80]
-            self._turn.stage.warn(f"The model's call of {name} failed: {cut_middle(running.output, SHOWN_REASON, '…')}")
+            text = f"The model's call of {name} failed: {cut_middle(running.output, SHOWN_REASON, '…')}"
+            if text not in self._turn.rejections:  # Once a turn is enough for the same words.
+                self._turn.rejections.add(text)
+                self._turn.stage.warn(text)
 
     def _finish(self, running: Running, polls: bool) -> None:
         if not polls:

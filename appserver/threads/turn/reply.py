@@ -13,7 +13,6 @@ from appserver.providers.events import (
     Event,
     ItemAdded,
     ItemDone,
-    ModelError,
     Notice,
     SummaryPartAdded,
     Usage,
@@ -27,7 +26,6 @@ from appserver.threads.turn.turn import Turn
 from appserver.threads.turn.usage import count
 
 SAVE_SECONDS = 1
-MAX_CHARS = 32 << 20  # Far past any real answer. A stream that never ends must not fill memory and disk.
 
 _REASONING = {
     "summary": ("item/reasoning/summaryTextDelta", "summaryIndex"),
@@ -44,7 +42,6 @@ class Reply:
         self._turn = turn
         self._stage = turn.stage
         self._calls = calls
-        self._streamed = 0
         self._message: Message | None = None
         self._reasoning: Reasoning | None = None
         self._thoughts: dict[tuple[str, int], list[str]] = {}
@@ -52,8 +49,6 @@ class Reply:
     async def hear(self, events: list[Event]) -> None:
         for event in events:
             match event:
-                case Delta() if self._overflows(event):
-                    raise ModelError(f"The model's response is over {MAX_CHARS >> 20} Mi characters, and was cut off.")
                 case Delta(kind="text"):
                     (self._message or self._begin_message({})).add(event.text)
                 case Delta():
@@ -92,10 +87,6 @@ class Reply:
             if self._message:
                 with contextlib.suppress(StorageError):  # The message's own write will fail the turn, if need be.
                     self._message.save()
-
-    def _overflows(self, delta: Delta) -> bool:
-        self._streamed += len(delta.text)
-        return self._streamed > MAX_CHARS
 
     def _finish(self, item: Json) -> None:
         turn = self._turn

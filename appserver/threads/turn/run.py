@@ -110,13 +110,14 @@ async def _attempt(turn: Turn) -> TurnError | None:
 
 async def _store_end(turn: Turn, error: TurnError | None, interrupted: bool) -> WireTurn:
     rollout = turn.state.rollout
+    snapshots = await turn.changes.closing_records()
     try:
         await turn.inbox.close()
         ended = _as_ended(turn, error, interrupted)
         records = _closing_records(turn, ended)
         if read_state := _read_state(turn, ended):
             records.append(Record("appserver_read_state", {**read_state}))
-        await rollout.commit(*records)
+        await rollout.commit(*snapshots, *records)
     except StorageError as fault:
         turn.fault = turn.fault or fault
         while turn.inbox.waiting:
@@ -124,7 +125,7 @@ async def _store_end(turn: Turn, error: TurnError | None, interrupted: bool) -> 
                 await turn.inbox.close()
         ended = _as_ended(turn, error, interrupted)
         with contextlib.suppress(StorageError):
-            rollout.append_or_keep(*_end_records(turn, ended))
+            rollout.append_or_keep(*snapshots, *_end_records(turn, ended))
     else:
         if read_state:
             turn.state.broadcast("thread/readState/changed", readState=read_state)

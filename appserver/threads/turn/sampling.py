@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import anyio
 
-from appserver.providers.events import Completed, Event, ItemDone, ModelError, Request, Usage
+from appserver.providers.events import Completed, Event, ItemDone, ModelError, Notice, Request, Usage
 from appserver.rollout.format.stored_turns import store_counts
 from appserver.support.jsons import Json
 from appserver.support.log import log
@@ -46,6 +46,8 @@ async def consult(turn: Turn, request: Request, retries: int = MAX_RETRIES) -> A
 
         async def hear(events: list[Event]) -> None:
             kept.extend(event for event in events if isinstance(event, ItemDone | Completed))
+            for notice in (event for event in events if isinstance(event, Notice)):
+                turn.stage.warn(notice.text)
 
         with request_span(turn) as traced:
             try:
@@ -87,6 +89,7 @@ async def retrying(turn: Turn, attempt: Callable[[bool], Awaitable[T]], most: in
 
 async def _exchange(turn: Turn, last: bool) -> bool:
     await turn.hook("PreModelRequest")
+    turn.changes.start()
     tasks = anyio.create_task_group()
     calls = Calls(turn, tasks)
     reply = Reply(turn, calls)
@@ -98,6 +101,7 @@ async def _exchange(turn: Turn, last: bool) -> bool:
             tasks.cancel_scope.cancel()
     finally:
         _account(turn, calls, reply)
+    await turn.changes.after_tools()
     if failure:
         raise failure
     if endless := turn.repeats.end_response():
