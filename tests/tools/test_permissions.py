@@ -15,7 +15,7 @@ from appserver.tools.access import access, access_rules, readable
 from appserver.tools.sandbox.narrowing import narrowed
 from tests.support.rig import call
 from tests.support.sandboxes import succeeding
-from tests.support.steps import fork, patch, refusal, restart, talk
+from tests.support.steps import fork, patch, refusal, restart, shell, talk, told
 from tests.support.tools import perform, write
 
 GLOBS = {
@@ -68,6 +68,15 @@ def test_denied_globs_bind_every_tool_and_follow_the_thread(rig, client):
     client.ask("thread/resume", threadId=thread)
     assert succeeding(rig, client, thread, allowed + attempts, sandboxPolicy={"type": "workspaceWrite"}) == allowed
     assert succeeding(rig, client, thread, ["touch x", "grep GIF .env"], cwd=str(rig.root / "two")) == ["touch x"]
+
+
+def test_a_review_writes_nowhere_and_keeps_every_denial(rig, client):
+    write(rig.workspace, {"a/.env": "private-words", "notes": "public-words"})
+    thread = client.thread(**with_profile(**GLOBS))
+    rig.model.will(shell("cat notes a/.env; touch made"))
+    client.finish(client.ask("review/start", threadId=thread, target={"type": "uncommittedChanges"})["turn"]["id"])
+    assert "public-words" in told(rig) and "private-words" not in told(rig)
+    assert not (rig.workspace / "made").exists()
 
 
 def test_a_minimal_profile_reads_only_what_it_lists(rig, client):
