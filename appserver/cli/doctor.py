@@ -1,4 +1,4 @@
-"""`appserver doctor`: find what would go wrong, and say how to mend it. It changes nothing, and asks no model."""
+"""`appserver doctor`: find what would go wrong, and say how to mend it. It changes nothing."""
 
 import argparse
 import shutil
@@ -35,6 +35,7 @@ INDENT = " " * 21
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
+    parser.add_argument("--online", action="store_true", help="also make one small request to the model")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -57,7 +58,9 @@ def _examine(args: argparse.Namespace) -> Iterator[Finding]:
     try:
         setup = set_up(source, OpenParams(), {})
         yield from _config(setup.config, setup.hooks)
-        yield from _credentials(setup)
+        yield from _credentials(setup, args.online)
+        if args.online:
+            yield from _model(setup)
         yield from _mcp_servers(setup.config)
     except RpcError as error:
         yield Finding("config", "fault", error.message, "No thread can start until that is mended.")
@@ -82,18 +85,26 @@ def _config(config: Config, hooks: Declared) -> Iterator[Finding]:
         yield Finding("rules", "fault", str(error), "Mend that line. No command runs until then.")
 
 
-def _credentials(setup: Setup) -> Iterator[Finding]:
+def _credentials(setup: Setup, online: bool) -> Iterator[Finding]:
     provider = setup.provider
     auth = setup.config.home / "auth.json"
     if problem := provider.credential_problem():
         yield Finding("credentials", "fault", f"the provider `{provider.id}` has no usable key", problem)
     else:
-        yield Finding("credentials", "ok", f"the provider `{provider.id}` has what it needs (it was not contacted)")
+        note = "" if online else " (it was not contacted; --online does that)"
+        yield Finding("credentials", "ok", f"the provider `{provider.id}` has what it needs{note}")
     if not setup.settings.model and provider.needs_model:
         problem = f"no model is set, so the first that the provider `{provider.id}` lists is used"
         yield Finding("config", "warning", problem, "Set `model` in config.toml.")
     if auth.exists() and auth.stat().st_mode & 0o077:
         yield Finding("credentials", "warning", f"others can read {auth}", f"Run `chmod 600 {auth}`.")
+
+
+def _model(setup: Setup) -> list[Finding]:
+    from appserver.cli import doctor_online
+
+    with progress("Asking the model"):
+        return doctor_online.check(setup.provider, setup.settings.model or "")
 
 
 def _mcp_servers(config: Config) -> Iterator[Finding]:

@@ -47,7 +47,7 @@ def _execute(args: argparse.Namespace) -> int:
 
     async def work() -> tuple[JobResult, QueuedStdout]:
         stdout = QueuedStdout()
-        output = JsonOutput(args, job, stdout) if args.json else PlainOutput(args, job, stdout)
+        output = JsonOutput(job, stdout) if args.json else PlainOutput(job, stdout, args.color)
         return await JobRunner(source, job, output).run(), stdout
 
     result, stdout = anyio.run(work)

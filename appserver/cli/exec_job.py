@@ -32,8 +32,8 @@ def configure(args: argparse.Namespace, source: ConfigSource) -> tuple[ConfigSou
     config = source.load(cwd)
     if args.strict_config and config.unknown_keys:
         raise RpcError(config.unknown_keys[0])
-    if more := _provider_flags(args, config) | _root_flags(args, config):
-        source = replace(source, flags=merged([source.flags, more]))
+    if args.oss or args.local_provider:
+        source = replace(source, flags=source.flags | {"model_provider": _local_provider(args, config)})
         config = source.load(cwd)
     return source, config
 
@@ -49,6 +49,7 @@ def make_job(args: argparse.Namespace, config: Config) -> Job:
         config,
         action=args.action if args.action in ("resume", "fork") else "start",
         any_folder=getattr(args, "all", False),
+        added_roots=[_folder(os.path.join(config.cwd, name)) for name in args.add_dir],
         images=[_image(name) for names in args.image for name in names.split(",")],
         output_schema=None if args.output_schema is None else _schema(args.output_schema),
         auto_review=args.approve_for_me,
@@ -65,24 +66,9 @@ def make_job(args: argparse.Namespace, config: Config) -> Job:
     return replace(job, prompt=prompt)
 
 
-def added_roots(args: argparse.Namespace, config: Config) -> list[str]:
-    return [_folder(os.path.join(config.cwd, name)) for name in args.add_dir]
-
-
-def _provider_flags(args: argparse.Namespace, config: Config) -> Json:
-    if args.oss or args.local_provider:
-        usual = merged(layer.table for layer in config.active_layers if layer.kind != "project").get("oss_provider")
-        return {"model_provider": args.local_provider or usual or "ollama"}
-    return {}
-
-
-def _root_flags(args: argparse.Namespace, config: Config) -> Json:
-    if not args.add_dir:
-        return {}
-    table = config.values.sandbox_workspace_write
-    keys = ("sandbox_workspace_write", "writable_roots")
-    configured = [config.path(root, *keys) for root in table.writable_roots] if table else []
-    return {"sandbox_workspace_write": {"writable_roots": configured + added_roots(args, config)}}
+def _local_provider(args: argparse.Namespace, config: Config) -> str:
+    own = merged(layer.table for layer in config.active_layers if layer.kind != "project")
+    return str(args.local_provider or own.get("oss_provider") or "ollama")
 
 
 def _review_target(args: argparse.Namespace, cwd: Path) -> Json:

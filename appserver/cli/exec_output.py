@@ -1,14 +1,12 @@
 """The two outputs of `exec`: events for a program, or progress for a person and then the answer."""
 
-import argparse
 import os
 import sys
 
 import anyio
 
-from appserver.cli.exec_job import added_roots
 from appserver.cli.output import json_for_terminals
-from appserver.cli.screen import Screen
+from appserver.cli.screen import Colour, Screen
 from appserver.client.events import Event
 from appserver.fronts.exec.events import JsonEvents
 from appserver.fronts.exec.job import MODES, Job
@@ -23,15 +21,14 @@ PROMPT_LINES = 12  # That a terminal shows.
 class JsonOutput:
     """`--json`: one event a line on stdout."""
 
-    def __init__(self, args: argparse.Namespace, job: Job, stdout: QueuedStdout) -> None:
-        self._args = args
+    def __init__(self, job: Job, stdout: QueuedStdout) -> None:
         self._job = job
         self._stdout = stdout
         self._events = JsonEvents(lambda event: stdout.write(_line(event)))
 
     def begin(self, opened: Json) -> None:
         self._events.begin(opened["thread"]["id"])
-        for warning in _warnings(self._args, self._job, opened):
+        for warning in _warnings(self._job, opened):
             self._events.warn(warning)
 
     def show(self, event: Event) -> None:
@@ -47,13 +44,12 @@ class JsonOutput:
 class PlainOutput:
     """Progress on stderr, and the last message on stdout."""
 
-    def __init__(self, args: argparse.Namespace, job: Job, stdout: QueuedStdout) -> None:
+    def __init__(self, job: Job, stdout: QueuedStdout, colour: Colour) -> None:
         from appserver.cli.turn_view import TurnView
 
-        self._args = args
         self._job = job
         self._stdout = stdout
-        self._screen = Screen(sys.stderr, args.color)
+        self._screen = Screen(sys.stderr, colour)
         self._view = TurnView(self._screen, with_output=True)
 
     def begin(self, opened: Json) -> None:
@@ -66,7 +62,7 @@ class PlainOutput:
         }
         for name, value in heading.items():
             self._view.line((f"{name}: ", "dim"), value)
-        for warning in _warnings(self._args, self._job, opened):
+        for warning in _warnings(self._job, opened):
             self._view.warn(warning)
         if self._job.prompt:
             lines = self._job.prompt.strip().split("\n")
@@ -96,12 +92,10 @@ class PlainOutput:
             await self._stdout.run()
 
 
-def _warnings(args: argparse.Namespace, job: Job, opened: Json) -> list[str]:
-    policy = opened["sandbox"]
-    if policy["type"] == "dangerFullAccess":
-        return []
-    ignored = [root for root in added_roots(args, job.config) if root not in policy.get("writableRoots", ())]
-    return [f"--add-dir {root} has no effect without `--sandbox workspace-write`" for root in ignored]
+def _warnings(job: Job, opened: Json) -> list[str]:
+    if job.added_roots and opened["sandbox"]["type"] == "readOnly":
+        return ["--add-dir has no effect in a read-only sandbox; add `--sandbox workspace-write`"]
+    return []
 
 
 def _line(event: Json) -> bytes:

@@ -85,7 +85,7 @@ async def find_thread(store: Store, given: str) -> Rollout:
 
 def short_ids(ids: Iterable[str]) -> dict[str, str]:
     """For each id, an ending that no other has. Ids begin with the time, so their beginnings are all alike."""
-    shortened = {}
+    shortened: dict[str, str] = {}
     left, length = set(ids), SHORT_ID
     while left:
         endings = Counter(thread_id[-length:] for thread_id in left)

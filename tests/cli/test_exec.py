@@ -119,6 +119,20 @@ def test_a_project_marked_untrusted_is_read_only_and_a_run_that_writes_trusts_no
     assert (rig.home / "config.toml").read_text() == config
 
 
+def test_with_approve_for_me_a_model_judges_what_would_have_been_asked(rig):
+    escalated = shell("touch ../escalated", sandbox_permissions="require_escalated", justification="May I?")
+    rig.model.will(escalated, say(VERDICT))
+    assert "sandbox: workspace-write" in run(rig, "--approve-for-me", "go").stderr
+    assert (rig.root / "escalated").exists()
+
+
+def test_oss_uses_the_local_provider_and_the_users_config_can_be_ignored(rig):
+    env = {"CODEX_OSS_BASE_URL": f"{rig.model.url}/v1"}  # It speaks no chat, so the turn fails there.
+    flags = ["--ignore-user-config", "--oss", "--local-provider", "lmstudio", "-m", "small"]
+    err = run(rig, *flags, "go", env=env, status=1).stderr
+    assert "model: small (lmstudio)" in err and "sandbox: read-only" in err and "404" in err
+
+
 def test_more_that_cannot_work_is_refused_with_nothing_on_stdout(rig, client):
     client.turn(busy := client.thread(), "mine")
     git(rig, "commit", "--allow-empty", "-m", "First")

@@ -21,6 +21,7 @@ class Job:
     action: Literal["start", "resume", "fork"] = "start"
     thread_id: str | None = None  # To resume or fork. With none, the newest thread is resumed.
     any_folder: bool = False  # Whether that newest thread may be another folder's.
+    added_roots: list[str] = field(default_factory=list)  # Folders to write in, besides the one to work in.
     prompt: str | None = None
     images: list[str] = field(default_factory=list)
     output_schema: Json | None = None
@@ -60,8 +61,8 @@ async def start_turn(link: Link, job: Job, thread_id: str) -> str | None:
 
 
 def _settings(job: Job) -> Json:
-    config = job.config
-    params: Json = {"cwd": str(config.cwd), "approvalPolicy": "never"}
+    config, cwd = job.config, str(job.config.cwd)
+    params: Json = {"cwd": cwd, "runtimeWorkspaceRoots": [cwd, *job.added_roots], "approvalPolicy": "never"}
     if job.auto_review:
         params |= {"approvalPolicy": "on-request", "approvalsReviewer": "auto_review"}
     chosen = any(
