@@ -22,6 +22,7 @@ from appserver.hooks.discovery import Declared
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import OpenParams
 from appserver.store.files.damage import check_rollouts, leftovers
+from appserver.support.text import printable
 from appserver.threads.setup import Setup, set_up
 from appserver.tools.access import access_rules
 from appserver.tools.mcp.trial import start_failures
@@ -44,13 +45,23 @@ def run(args: argparse.Namespace) -> int:
     for finding in _examine(args):
         findings.append(finding)
         if not args.json:
-            subject, level, message, remedy = finding
-            screen.line((f"{level:8}", STYLES[level]), f"{subject:13}", message.replace("\n", "\n" + INDENT))
-            if remedy:
-                screen.line((textwrap.indent(remedy, INDENT), "dim"))
+            _print(screen, finding)
     if args.json:
         say_json([finding._asdict() for finding in findings])
     return int(any(finding.level == "fault" for finding in findings))
+
+
+def _print(screen: Screen, finding: Finding) -> None:
+    def indented(text: str) -> str:
+        lines = printable(text).split("\n")
+        if screen.interactive:
+            width = max(screen.console.width - len(INDENT) - 1, 30)
+            lines = [part for line in lines for part in textwrap.wrap(line, width, break_on_hyphens=False)]
+        return f"\n{INDENT}".join(lines)
+
+    screen.line((f"{finding.level:8}", STYLES[finding.level]), f"{finding.subject:13}", indented(finding.message))
+    if finding.remedy:
+        screen.line(INDENT, (indented(finding.remedy), "dim"))
 
 
 def _examine(args: argparse.Namespace) -> Iterator[Finding]:

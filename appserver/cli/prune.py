@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import os
 import sys
 import time
 from dataclasses import replace
@@ -15,6 +16,7 @@ from appserver.cli.output import say
 from appserver.cli.startup import config_source
 from appserver.cli.stored import EVERYTHING, every_thread, families, short_ids, title, with_store
 from appserver.protocol.errors import RpcError
+from appserver.rollout.summary import Summary
 from appserver.store.store import NotStored, Store
 from appserver.support.text import printable
 
@@ -78,16 +80,18 @@ async def _find(store: Store, args: argparse.Namespace) -> list[OldThread]:
     with progress("Measuring the threads", len(candidates)) as advance:
         for family, updated_at in candidates:
             thread_id = family[0].thread["id"]
-            size = sum([await _size(store, member.thread["id"]) for member in family])
+            size = sum([await _size(store, member) for member in family])
             old.append(OldThread(thread_id, short[thread_id], title(family[0]), updated_at, size))
             advance()
     return old
 
 
-async def _size(store: Store, thread_id: str) -> int:
-    with contextlib.suppress(NotStored):  # Another process has just deleted it.
-        rollout = await store.view(thread_id)
-        return rollout.log.size - rollout.own_offset
+async def _size(store: Store, summary: Summary) -> int:
+    """That of its file, if the store keeps it in one. Otherwise the thread has to be read."""
+    with contextlib.suppress(NotStored, FileNotFoundError):  # Another process has just deleted it.
+        if path := summary.thread["path"]:
+            return os.path.getsize(path)
+        return (await store.view(summary.thread["id"])).log.size
     return 0
 
 

@@ -121,7 +121,7 @@ def test_a_project_marked_untrusted_is_read_only_and_a_run_that_writes_trusts_no
 
 def test_with_approve_for_me_a_model_judges_what_would_have_been_asked(rig):
     escalated = shell("touch ../escalated", sandbox_permissions="require_escalated", justification="May I?")
-    rig.model.will(escalated, say(VERDICT))
+    rig.model.will(escalated, say('{"outcome": "allow", "rationale": "Harmless."}'))
     assert "sandbox: workspace-write" in run(rig, "--approve-for-me", "go").stderr
     assert (rig.root / "escalated").exists()
 
