@@ -201,3 +201,10 @@ def test_a_choice_of_model_is_saved_in_the_file_that_decides_it(rig, client):
     assert client.ask("config/batchWrite", edits=both, expectedVersion=saved["version"])["status"] == "ok"
     assert client.ask("thread/start")["model"] == "second"
     assert tomllib.loads((rig.home / "config.toml").read_text()) == {"model": "gpt-5.5", "personality": "friendly"}
+
+
+def test_a_server_that_does_not_inherit_replaces_the_configured_one(configured):
+    files = {"home/config.toml": '[mcp_servers.a]\nurl = "http://127.0.0.1"\nenabled = false'}
+    config = configured(files, overrides={"mcp_servers.a": {"inherit": False, "command": "a"}})
+    server = config.values.mcp_servers["a"]
+    assert (server.url, server.command, server.enabled, warned(config)) == (None, "a", True, [])

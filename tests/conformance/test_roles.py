@@ -1,0 +1,52 @@
+"""Roles choose for a sub-agent, and narrow what it may do."""
+
+import json
+
+import pytest
+
+from tests.support.delegating import agent, first_child, play
+from tests.support.rig import say
+from tests.support.setups import ROLE, one_turn, warnings
+from tests.support.steps import PATCHING_MODEL, outputs, shell
+from tests.support.tools import write
+
+
+def delegate(rig, step=None, role="reader", **params):
+    """Runs a child to its end, and returns the first request that it made, if it started."""
+
+    def wait(request):
+        started = "agent_id" in outputs(request)[0]["output"]
+        return agent("wait_agent", targets=[first_child(request)]) if started else say("no child")
+
+    spawn = agent("spawn_agent", message="errand", **({"agent_type": role} if role else {}))
+    play(rig, delegate=[spawn, wait], errand=[step] if step else [])
+    one_turn(rig, "delegate", **params)
+    return next((request for request in rig.model.requests if '"text": "errand"' in json.dumps(request["input"])), None)
+
+
+def test_roles_are_found_in_subfolders(rig):
+    write(rig.home, {"agents/team/reader.toml": ROLE})
+    assert "words-of-the-role" in json.dumps(delegate(rig))
+
+
+def test_children_get_the_default_model_and_effort_for_sub_agents(rig):
+    rig.configure(tables=f'[agents]\ndefault_subagent_model = "{PATCHING_MODEL}"')
+    assert delegate(rig, role=None)["model"] == PATCHING_MODEL
+
+
+def test_a_role_whose_file_cannot_be_read_is_reported(rig):
+    rig.configure(tables='[agents.mapper]\ndescription = "Maps."\nconfig_file = "elsewhere/mapper.toml"')
+    assert "mapper" in warnings(one_turn(rig))
+
+
+@pytest.mark.beyond
+def test_a_read_only_role_cannot_write(rig):
+    write(rig.home, {"agents/reader.toml": ROLE + 'sandbox_mode = "read-only"\n'})
+    assert delegate(rig, shell("touch made"), sandbox="workspace-write")
+    assert not (rig.workspace / "made").exists()
+
+
+def test_a_role_can_take_the_shell_away(rig):
+    write(rig.home, {"agents/reader.toml": ROLE + "[features]\nshell_tool = false\n"})
+    assert delegate(rig, shell("touch made"))
+    assert not (rig.workspace / "made").exists()
