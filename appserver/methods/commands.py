@@ -10,7 +10,7 @@ import anyio
 from appserver.config import permission_profiles, permissions
 from appserver.config.layers import Config
 from appserver.methods.call import Call
-from appserver.methods.running_command import Command as Command
+from appserver.methods.running_command import Command
 from appserver.protocol.base import Empty
 from appserver.protocol.commands import (
     ExecParams,
