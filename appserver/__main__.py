@@ -1,3 +1,3 @@
 from appserver.cli import main
 
-raise SystemExit(main())
+main()

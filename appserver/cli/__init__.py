@@ -1,26 +1,39 @@
 """The `appserver` command. Each subcommand is a module with `add_arguments(parser)` and `run(args) -> int`."""
 
+import argparse
+import atexit
+import os
 import sys
+from typing import NoReturn
 
 from appserver.cli.parser import parse
 from appserver.cli.startup import delay_collection
 
 
-def main(argv: list[str] | None = None) -> int:
+def main() -> NoReturn:
     delay_collection()
-    args = parse(sys.argv[1:] if argv is None else argv)
+    status = _run(parse(sys.argv[1:]))
+    # Python's own exit is slow, and waits for worker threads that cancelled requests have abandoned.
+    atexit._run_exitfuncs()
+    os._exit(status)
 
+
+def _run(args: argparse.Namespace) -> int:
     from appserver.config.home import load_env_file
     from appserver.protocol.errors import RpcError
     from appserver.support.text import printable
 
     try:
-        load_env_file()
-        return int(args.run(args))
+        try:
+            load_env_file()
+            return int(args.run(args))
+        finally:
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
         return 141
     except (RpcError, OSError) as error:
-        print(f"appserver: {printable(str(error))}", file=sys.stderr)
+        print(f"appserver: {printable(str(error))}", file=sys.stderr, flush=True)
         return 1

@@ -1,7 +1,6 @@
 """`appserver exec`: one turn for a script, as `codex exec` runs it."""
 
 import argparse
-import gc
 from pathlib import Path
 
 from appserver.cli import exec_arguments
@@ -55,5 +54,4 @@ def _execute(args: argparse.Namespace) -> int:
         Path(args.output_last_message).write_bytes((result.last_message or "").encode())
     stdout.flush(LAST_WORDS if result.signal else None)
     die_if_terminated(result.signal)
-    gc.freeze()  # Python collects several times as it exits, which would add a twentieth to a short run.
     return 1 if result.error else 0

@@ -12,6 +12,7 @@ from appserver.config.layers import Config, ConfigSource, merged
 from appserver.config.projects import is_there
 from appserver.fronts.exec.job import Job
 from appserver.protocol.errors import RpcError
+from appserver.support.images import data_url
 from appserver.support.jsons import Json, loads
 
 
@@ -100,9 +101,11 @@ def _folder(name: str) -> str:
 
 
 def _image(name: str) -> str:
-    if not os.path.isfile(name) or not os.access(name, os.R_OK):
+    try:
+        data_url(name)
+    except (OSError, ValueError) as error:
         hint = "; put the prompt before --image, or after `--`" if " " in name else ""
-        raise RpcError(f"cannot read the image `{name}`{hint}")
+        raise RpcError(f"cannot attach the image `{name}`: {error}{hint}") from None
     return os.path.abspath(name)
 
 

@@ -12,7 +12,7 @@ from appserver.cli import flags
 from appserver.cli import run_arguments as checked
 from appserver.cli.prompts import read_prompt
 from appserver.cli.startup import start_serving
-from appserver.cli.terminal import Terminal, write_out
+from appserver.cli.terminal import RunTerminal, write_out
 from appserver.client import Client, ServerExited, Thread, TurnFailed, TurnResult, mirror_transcript
 from appserver.client.client import attached
 from appserver.client.items import text_of
@@ -74,7 +74,7 @@ class Interruption:
 
 
 async def _run(args: argparse.Namespace, source: ConfigSource) -> int:
-    terminal = Terminal(streaming=not args.json)
+    terminal = RunTerminal(streaming=not args.json)
     core = InProcess(source)
     interruption = Interruption(core)
     status = EXIT_STATUS["interrupted"]
@@ -85,7 +85,7 @@ async def _run(args: argparse.Namespace, source: ConfigSource) -> int:
             try:
                 async with attached(core, terminal.ask) as client:
                     with client.events() as events:
-                        tasks.start_soon(terminal.watch, events)
+                        tasks.start_soon(terminal.show_warnings, events)
                         thread = await _open(client, args, source, terminal)
                         interruption.thread = thread
                         result = await _turn(thread, args.prompt, terminal)
@@ -99,7 +99,7 @@ async def _run(args: argparse.Namespace, source: ConfigSource) -> int:
     return status
 
 
-async def _open(client: Client, args: argparse.Namespace, source: ConfigSource, terminal: Terminal) -> Thread:
+async def _open(client: Client, args: argparse.Namespace, source: ConfigSource, terminal: RunTerminal) -> Thread:
     history = _ending_with(args.prompt, args.history)
     # The core holds the flags already, but only those in the request beat what a thread has stored.
     overrides = {key: value for key, value in source.flags.items() if key not in SERVER_ONLY}
@@ -110,14 +110,14 @@ async def _open(client: Client, args: argparse.Namespace, source: ConfigSource, 
     return thread
 
 
-async def _turn(thread: Thread, prompt: str, terminal: Terminal) -> TurnResult:
+async def _turn(thread: Thread, prompt: str, terminal: RunTerminal) -> TurnResult:
     try:
         return await thread.run(prompt, on_event=terminal.show)
     except TurnFailed as failure:
         return failure.result
 
 
-def _report(args: argparse.Namespace, thread: Thread, result: TurnResult, terminal: Terminal) -> int:
+def _report(args: argparse.Namespace, thread: Thread, result: TurnResult, terminal: RunTerminal) -> int:
     view = terminal.view
     mirrored = not args.transcript or _mirror(args.transcript, thread, result, terminal)
     if result.error:
@@ -133,7 +133,7 @@ def _report(args: argparse.Namespace, thread: Thread, result: TurnResult, termin
     return EXIT_STATUS[result.status] if mirrored else 1
 
 
-def _mirror(path: str, thread: Thread, result: TurnResult, terminal: Terminal) -> bool:
+def _mirror(path: str, thread: Thread, result: TurnResult, terminal: RunTerminal) -> bool:
     """A failure is reported and not raised, so that the turn's result is still printed."""
     try:
         mirror_transcript(path, result.messages, scope=thread.id)

@@ -13,6 +13,7 @@ from appserver.client.approvals import Approval, Decision
 from appserver.client.events import Event
 from appserver.client.process import ServerExited
 from appserver.fronts.notices import warning_text
+from appserver.protocol.turns import TokenCounts
 from appserver.support.jsons import Json
 from appserver.support.text import printable
 
@@ -20,7 +21,7 @@ STDIN = 0
 ANSWERS: dict[str, Decision] = {"y": "accept", "yes": "accept", "a": "acceptForSession", "always": "acceptForSession"}
 
 
-class Terminal:
+class RunTerminal:
     """Streams the answer, asks for approvals, and hands the rest of a turn to a `TurnView`."""
 
     def __init__(self, streaming: bool) -> None:
@@ -30,13 +31,7 @@ class Terminal:
         self._streamed: dict[str, int] = {}  # The characters so far of each open message that goes to stdout.
         self._mid_line = False
         self._asking = anyio.Lock()
-        self._earlier_tokens: Json = {}
-
-    @property
-    def tokens(self) -> Json | None:
-        """What this turn has used."""
-        total = self.view.total
-        return total and {name: count - self._earlier_tokens.get(name, 0) for name, count in total.items()}
+        self.tokens: Json | None = None  # What the turn used, with its sub-agents, once it has ended.
 
     def show(self, event: Event) -> None:
         match event.method, event.params:
@@ -50,27 +45,22 @@ class Terminal:
                 self._answer(item["id"], item["text"][self._streamed[item["id"]] :])  # Not every provider streams all.
                 del self._streamed[item["id"]]
                 self._end_line()
-            case "turn/completed", _:
+            case "turn/completed", {"turn": turn}:
                 self._end_line()
-            case "thread/tokenUsage/updated", _:
-                self.view.show(event)
-            case _ if not warning_text(event):  # `watch` shows those.
+                if models := turn.get("usage"):
+                    self.tokens = {name: sum(model[name] for model in models) for name in TokenCounts.__annotations__}
+            case _ if not warning_text(event):  # `show_warnings` shows those.
                 if event.method in ("item/started", "item/completed", "error", "turn/plan/updated"):
                     self._leave_line()
                 self.view.show(event)
 
-    async def watch(self, events: AsyncIterator[Event]) -> None:
-        """Follows what also comes outside a turn: warnings, and the tokens that a resumed thread has used before."""
-        before_turn = True
+    async def show_warnings(self, events: AsyncIterator[Event]) -> None:
+        """Those about config, hooks and MCP servers may come as a thread opens, before any turn."""
         with contextlib.suppress(ServerExited):
             async for event in events:
                 if warning := warning_text(event):
                     self._leave_line()
                     self.view.warn(warning)
-                elif event.method == "turn/started":
-                    before_turn = False
-                elif event.method == "thread/tokenUsage/updated" and before_turn:
-                    self._earlier_tokens = event.params["tokenUsage"]["total"]
 
     async def ask(self, approval: Approval) -> Decision:
         """Anything but a yes declines, and so does the end of stdin."""

@@ -3,7 +3,7 @@
 import os
 import signal
 
-WINDING_DOWN = 0.5  # Seconds after a signal in which a turn may report its own end, before the core is hurried.
+WINDING_DOWN = 0.3  # Seconds after a signal in which a turn may report its own end, before the core is hurried.
 
 
 def stopping_signals() -> list[signal.Signals]:
