@@ -31,11 +31,14 @@ REPLIES = [
     {"calls": [{"name": "exec_command", "arguments": {"cmd": "cat notes.txt", "login": False}}]},
     {"text": ["Your notes say", " to water", " the fern."], "delay": 0.15},
     {"text": ["The fern,", " as I read", " before the crash."], "delay": 0.15},
+    {"calls": [{"name": "exec_command", "arguments": {"cmd": "rm notes.txt", "login": False}}]},
+    {"text": ["All tidy."]},
 ]
 # The members that tell the story. The real messages have more.
 SHOWN = (
     "thread", "turn", "turns", "item", "items", "content", "input", "clientInfo", "userAgent", "name", "version",
     "threadId", "type", "status", "text", "delta", "command", "exitCode", "tokenUsage", "total", "totalTokens",
+    "diff", "beforeTurnId", "applied", "files", "path", "kind",
 )  # fmt: skip
 
 
@@ -50,7 +53,8 @@ def run(args: argparse.Namespace) -> int:
         home = Path(scratch)
         (home / "config.toml").write_text(CONFIG)
         (home / "replies.jsonl").write_bytes(b"\n".join(map(dumps, REPLIES)))
-        (home / "notes.txt").write_text("Water the fern.\n")
+        (home / "work").mkdir()
+        (notes := home / "work" / "notes.txt").write_text("Water the fern.\n")
         note(
             "A client spawns `appserver app-server`, and they exchange JSON-RPC, one message a line: → is the client,"
             " ← the server. The model here is a script, and the home a scratch folder. Messages are abridged, unless"
@@ -72,9 +76,22 @@ def run(args: argparse.Namespace) -> int:
             [before] = session.request("thread/resume", threadId=thread_id)["thread"]["turns"]
             note("The next turn goes on from it.")
             session.turn(thread_id, "Which plant was that?")
-        kept = ", ".join(item["type"] for item in before["items"])
-        note(f"The first turn came back {before['status']}, with its items: {kept}. See docs/protocol.md for the rest.")
+            kept = ", ".join(item["type"] for item in before["items"])
+            note(f"The first turn came back {before['status']}, with its items: {kept}.")
+            show_undo(session, thread_id, notes)
+        note("See docs/protocol.md for the rest.")
     return 0
+
+
+def show_undo(session: "Session", thread_id: str, notes: Path) -> None:
+    if not shutil.which("git"):
+        note("With git installed, this demo would also undo the deletion of a file.")
+        return
+    note("Your files are kept safe too. In this turn the agent deletes one.")
+    turn_id = session.turn(thread_id, "Tidy up.")
+    note(f"{notes.name} is {'still there' if notes.exists() else 'gone'}. `appserver undo` sends this request:")
+    session.request("thread/files/restore", threadId=thread_id, beforeTurnId=turn_id)
+    note(f"{notes.name} is back: {notes.read_text()}")
 
 
 def note(text: str) -> None:
@@ -96,8 +113,8 @@ class Session:
     @contextlib.contextmanager
     def spawn(cls, home: Path, full: bool) -> Iterator["Session"]:
         env = os.environ | {"CODEX_HOME": str(home), "HOME": str(home)}
-        pipe = subprocess.PIPE
-        with subprocess.Popen(OUR_SERVER, bufsize=0, stdin=pipe, stdout=pipe, env=env, cwd=home) as process:
+        pipe, work = subprocess.PIPE, home / "work"
+        with subprocess.Popen(OUR_SERVER, bufsize=0, stdin=pipe, stdout=pipe, env=env, cwd=work) as process:
             session = cls(process, full)
             session.request("initialize", clientInfo={"name": "demo", "version": "1"})
             yield session
@@ -113,12 +130,13 @@ class Session:
             raise RpcError(message["error"]["message"])
         return message["result"]
 
-    def turn(self, thread_id: str, prompt: str) -> None:
+    def turn(self, thread_id: str, prompt: str) -> str:
         self.request("turn/start", threadId=thread_id, input=[{"type": "text", "text": prompt}])
         while (message := self._read()).get("method") != "turn/completed":
             pass
         if error := message["params"]["turn"]["error"]:
             raise RpcError(error["message"])
+        return str(message["params"]["turn"]["id"])
 
     def _read(self) -> Json:
         assert self.process.stdout
@@ -134,6 +152,7 @@ class Session:
             body = _abridged(message.get("params", message.get("result")))
             if arrow == "←":
                 body.pop("threadId", None)
+                body.get("thread", {}).pop("path", None)
             for noun in ("thread", "turn"):
                 if "result" in message and noun in body:  # A response brings the id, so that is shown.
                     body[noun] = {"id": message["result"][noun]["id"], **body[noun]}

@@ -73,7 +73,7 @@ def compare(git: Git, before: str, after: str) -> list[Difference]:
         fields = git.run("diff-tree", "-r", "-z", before, after).stdout.split(b"\0")
     except SnapshotError:
         if missing(git, [before, after]):
-            raise SnapshotError("there is no snapshot of it any more, as old ones are dropped") from None
+            raise SnapshotError("there is no snapshot of it here: it has expired, or is on another machine") from None
         raise
     old, new = [], []
     for status, name in zip(fields[0::2], map(os.fsdecode, fields[1::2]), strict=False):

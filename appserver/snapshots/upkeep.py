@@ -10,7 +10,7 @@ from pathlib import Path
 
 from appserver.snapshots.company import mailboxes_of
 from appserver.snapshots.git import Git, SnapshotError
-from appserver.snapshots.repository import Pin, Repository, store_of, write_whole
+from appserver.snapshots.repository import Pin, Repository, file_name, store_of, write_whole
 from appserver.snapshots.tracker import Tracker
 from appserver.support.log import log
 
@@ -23,6 +23,7 @@ _tidying = threading.Lock()
 
 def free(home: Path, owner: str) -> None:
     """Drop an owner's snapshots. What another owner has pinned as well stays."""
+    _remove_older(mailboxes_of(home).glob(f"{file_name(owner)}-*"), float("inf"))
     for repository in _repositories(home):
         if repository.pins_of(owner).exists():
             with _logged(), repository.opened(alone=True) as git:
@@ -130,7 +131,7 @@ def _unpin(pin: Pin) -> None:
 
 def _remove_older(paths: Iterable[Path], limit: float) -> None:
     for path in list(paths):
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(OSError):
             if path.stat().st_mtime < limit:
                 (shutil.rmtree if path.is_dir() else os.unlink)(path)
 

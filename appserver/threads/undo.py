@@ -15,7 +15,7 @@ from appserver.config.layers import Config
 from appserver.protocol.errors import RpcError
 from appserver.protocol.files import ChangedFile, FilesDiffResponse, FilesRestoreResponse
 from appserver.protocol.responses import message
-from appserver.rollout.fold.snapshots import EVERYTHING, Restore, TurnSnapshots, closing_record, restore_record
+from appserver.rollout.fold.snapshots import Restore, TurnSnapshots, closing_record, restore_record
 from appserver.rollout.fold.turns import StoredTurn
 from appserver.rollout.format.records import Record, response_item
 from appserver.rollout.rollout import Rollout, StorageError
@@ -173,13 +173,13 @@ class Undo:
         return stretches, endings
 
     def _present(self, turn: TurnSnapshots) -> tuple[str, list[str]]:
-        """A snapshot, and its disputed paths. A fork cannot know who has been at work since its source's turn."""
+        """A snapshot, and its disputed paths."""
         recorder = Recorder(self._config, self._rollout.header, turn.turn_id, turn.cwd)
         try:
             after = recorder.take("present")
         except SnapshotError as error:
             raise SnapshotError(f"there is no snapshot of the end of turn {turn.turn_id}: {error}") from None
-        return after, recorder.disputed() if turn.owner == self._id else [EVERYTHING]
+        return after, recorder.disputed_in(turn)
 
     def _may_have_changed_files(self, turn: StoredTurn) -> bool:
         """A command that the user ran is the user's own change."""

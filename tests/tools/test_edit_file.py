@@ -56,5 +56,8 @@ def test_the_providers_key_is_neither_shown_nor_overwritten_by_its_mask(rig, mon
     perform(rig, client, thread["id"], call("edit_file", path=".env", old_text="PORT=1", new_text="PORT=2"))
     assert (rig.workspace / ".env").read_text() == f"KEY={key}\nPORT=2\n"
     assert " KEY=[redacted]\n" in finished(client, "fileChange")[0]["changes"][0]["diff"]
+    for diff in client.events("turn/diff/updated")[-1], client.ask("thread/files/diff", threadId=thread["id"]):
+        assert " KEY=[redacted]\n" in diff["diff"]
+    assert " KEY=[redacted]\n" in rig.start().ask("thread/files/diff", threadId=thread["id"])["diff"]
     with open(thread["path"]) as rollout:
         assert key not in rollout.read()

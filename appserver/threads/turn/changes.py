@@ -12,6 +12,7 @@ import anyio
 from appserver.config.settings import Settings
 from appserver.rollout.fold.snapshots import EVERYTHING, closing_record, opening_record
 from appserver.rollout.format.records import Record
+from appserver.support.log import log
 from appserver.support.tasks import in_worker
 from appserver.support.text import encodable
 from appserver.threads.state.state import ThreadState
@@ -111,8 +112,11 @@ class TurnChanges:
         self._shown_for = (before, 0)
 
     async def _prepare(self) -> None:
-        if not self._opened:
-            await in_worker(lambda: self._new_recorder().prepare())
+        try:
+            if not self._opened:
+                await in_worker(lambda: self._new_recorder().prepare())
+        except Exception:  # It runs in the thread's task group, and must not end the thread.
+            log("error", "preparing a snapshot failed", exc_info=True)
 
     def _new_recorder(self) -> "Recorder":
         from appserver.threads.turn.recorder import Recorder
@@ -125,7 +129,9 @@ class TurnChanges:
 
         try:
             await in_worker(step, *arguments)
-        except SnapshotError as error:
+        except Exception as error:
+            if not isinstance(error, SnapshotError):
+                log("error", "a snapshot failed", exc_info=True)
             last = self._state.rollout.fold.snapshots.last_turn
             if not self._fault and not (last and last.fault and last.fault != TURNED_OFF):
                 self._stage.warn(encodable(f"Changes to {self._cwd} cannot be undone, as it has no snapshot: {error}."))

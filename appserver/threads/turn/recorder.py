@@ -44,11 +44,16 @@ class Recorder(Recording):
 
     def end_of(self, last: TurnSnapshots | None) -> list[Record]:
         """If the last turn was cut off, it ends where this one begins."""
-        if not last or not last.before or last.after or last.cwd != self._cwd:
+        if not last or not last.before or last.cwd != self._cwd:
             return []
         earlier = Recorder(self._config, self._header, last.turn_id, last.cwd)
-        disputed = earlier.finish() if last.owner == self._header.id else [EVERYTHING]
-        return [closing_record(last.turn_id, self.before, disputed)]
+        records = [] if last.after else [closing_record(last.turn_id, self.before, earlier.disputed_in(last))]
+        earlier.close()  # A kill leaves its mailbox behind.
+        return records
+
+    def disputed_in(self, turn: TurnSnapshots) -> list[str]:
+        """For a turn that has no end. A fork cannot know who has been at work since its source's turn."""
+        return self.disputed() if turn.owner == self._header.id else [EVERYTHING]
 
     def diff(self, project: str, patches: "TurnDiff | None") -> str:
         """Paths start at the project's root. Raises SnapshotError.
