@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support.rig import Rig
+from tests.support.rig import Client, Rig
 from tests.support.schemas import SCHEMAS
 from tests.support.steps import hold
 
@@ -121,3 +121,22 @@ def test_an_unknown_key_is_fatal_only_with_strict_config(rig):
     assert serve(rig, input=HELLO).returncode == 0
     ran = serve(rig, "--strict-config", input=HELLO)
     assert (ran.returncode, ran.stdout) == (1, "") and "config.toml:7: unknown key `modle`" in ran.stderr
+
+
+def test_settings_given_before_the_command_are_the_defaults_of_its_threads(rig):
+    flags = [
+        "-s",
+        "read-only",
+        "-a",
+        "on-request",
+        "-m",
+        "4",
+        "-c",
+        "model=weaker",
+        "-c",
+        "default_permissions=:workspace",
+    ]
+    rig.clients.append(client := Client([rig.binary, *flags, "app-server"], rig.env, rig.workspace, rig.timeout))
+    client.initialize()
+    opened = client.ask("thread/start")
+    assert (opened["sandbox"]["type"], opened["approvalPolicy"], opened["model"]) == ("readOnly", "on-request", "4")
