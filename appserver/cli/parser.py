@@ -23,7 +23,7 @@ COMMANDS = {
     "delete": "remove a thread for good",
     "prune": "list threads that have not been used for a while, or delete them",
     "diff": "show what a thread changed in your files",
-    "undo": "take back a thread's last turn, and its changes to your files",
+    "undo": "take back what a thread's last turn did to your files",
     "redo": "bring back what undo took back",
     "mcp": "add, list and log in to MCP servers",
     "hooks": "list hooks, or trust them",
