@@ -37,6 +37,6 @@ need_programs() {
     ((${#missing[@]})) || return 0
     ((EUID == 0)) || sudo=(sudo -n)
     echo "Installing ${missing[*]}." >&2
-    { "${sudo[@]}" apt-get update -qq && "${sudo[@]}" apt-get install -qq -y "${missing[@]}"; } >/dev/null ||
+    { "${sudo[@]}" apt-get update -qq && "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y "${missing[@]}"; } >/dev/null ||
         echo "Could not install ${missing[*]}. Install them yourself; what needs them will fail." >&2
 }

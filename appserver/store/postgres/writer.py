@@ -1,0 +1,91 @@
+"""Storing a thread's changes, in one epoch."""
+
+import contextlib
+from functools import partial
+
+from psycopg import AsyncConnection
+
+from appserver.store.postgres.changes import Change, Shown
+from appserver.store.postgres.copies import Copy, Mark
+from appserver.store.postgres.database import Database, rows, transaction
+from appserver.support.jsons import Json
+from appserver.support.tasks import in_worker
+
+QUICK_TO_INDEX = 32 << 10
+SLOWEST_BYTES_A_SECOND = 500_000
+
+WRITE = """
+select appserver.write(
+    %(id)s, %(epoch)s, %(serial)s, %(start)s, %(data)s, %(running)s, %(lease_seconds)s, %(deadline)s,
+    row(
+        %(summary_id)s, %(archived)s, %(listed)s, %(parent_id)s, %(source_kind)s, %(cwd_digest)s, %(provider_digest)s,
+        %(created_at)s, %(updated_at)s, %(recency_at)s, %(summary)s
+    )::appserver.summaries,
+    %(preview)s, %(preview_grams)s, %(reverted)b, %(turn_ids)b, %(texts)b, %(caseless)b, %(grams)b
+)
+"""
+
+
+class Writer:
+    """What one server has stored of one thread since it took it. It sends one change at a time."""
+
+    def __init__(self, database: Database, thread_id: str, epoch: int, copy: Copy, lease_seconds: float) -> None:
+        self.thread_id = thread_id
+        self.epoch = epoch
+        self.copy = copy
+        self.running: str | None = None  # The turn that it has taken the lease for.
+        self.in_doubt = False  # The last change got no answer, so the store may hold more than `size` says.
+        self.taken = False  # Another server has the thread.
+        self._database = database
+        self._lease_seconds = lease_seconds
+        self._serial = 0
+        self._shown = Shown()
+
+    @property
+    def size(self) -> int:
+        """How many bytes are known to be stored."""
+        return self.copy.mark.size
+
+    async def write(self, change: Change, retry: bool = True) -> bool:
+        """In one transaction. It replaces whatever is in doubt. False if another server took the thread first."""
+        size = change.end - change.start
+        prepare = partial(change.pieces, self._shown)
+        quick = size + len(change.shown.beyond(self._shown).preview or "") < QUICK_TO_INDEX
+        pieces = prepare() if quick else await in_worker(prepare, urgent=True)
+        first_serial = self._serial + 1
+        self._serial += len(pieces)
+        self.in_doubt, self._shown = True, Shown()
+
+        async def send(connection: AsyncConnection, deadline: float) -> str:
+            async with transaction(connection) if len(pieces) > 1 else contextlib.nullcontext():
+                for serial, (span, values) in enumerate(pieces, first_serial):
+                    [(outcome,)] = await rows(connection, WRITE, self._values(serial, span, deadline, values))
+                    if outcome != "stored":
+                        break
+            return str(outcome)
+
+        outcome = await self._database.run(send, "writes", size / SLOWEST_BYTES_A_SECOND, retry)
+        self.in_doubt, self.taken = False, self.taken or outcome != "stored"
+        if outcome == "taken":
+            return False
+        self.running, self._shown = change.running, change.shown
+        if size:
+            self.copy.mark = Mark(change.end, self.epoch, self._serial)
+        return True
+
+    async def check(self) -> None:
+        """Find out whether the thread has been taken."""
+        query = "select true from appserver.threads where id = %s and epoch = %s"
+        self.taken |= not await self._database.read(query, [self.thread_id, self.epoch], "writes")
+
+    def _values(self, serial: int, span: range, deadline: float, values: Json) -> Json:
+        return values | {
+            "id": self.thread_id,
+            "summary_id": self.thread_id if values["summary"] else None,
+            "epoch": self.epoch,
+            "serial": serial,
+            "start": span.start,
+            "data": self.copy.spool.read(span.start, len(span)),
+            "lease_seconds": self._lease_seconds,
+            "deadline": deadline,
+        }
