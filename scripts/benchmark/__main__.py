@@ -9,32 +9,40 @@ from pathlib import Path
 
 from codex_cli_bin import bundled_codex_path
 
+from scripts.benchmark import large, workloads
 from scripts.benchmark.chart import chart
-from scripts.benchmark.large import long, many
 from scripts.benchmark.soak import soak
-from scripts.benchmark.workloads import history, listing, parallel, sandboxed, shell, startup, stream, turns
 from tests.support.rig import Rig
 
-WORKLOADS = {w.__name__: w for w in (startup, turns, stream, shell, sandboxed, parallel, history, listing, many, long)}
+EVERYDAY = "startup paused one_shot turns stream shell sandboxed parallel history listing search editing"
+WORKLOADS = {name: getattr(workloads, name) for name in EVERYDAY.split()}
+WORKLOADS |= {work.__name__: work for work in (large.many, large.search_many, large.long, large.neighbour)}
 
 # The highest ratio to the reference that each figure may have.
 TARGETS = {
-    "spawn to initialize, ms": 1.5,
+    "spawn to initialize, ms": 1.25,
     "spawn to first answer, ms": 2.0,
-    "idle memory, MB": 0.5,
-    "turn/start to first delta, ms": 0.2,
-    "empty turn, ms": 0.2,
-    "burst of deltas, ms": 0.25,
-    "paced delta delay p95, ms": 1.5,
-    "shell call, ms": 0.5,
+    "idle memory, MB": 0.3,
+    "first turn after a pause, ms": 0.3,
+    "turn/start to first delta, ms": 0.1,
+    "empty turn, ms": 0.1,
+    "burst of deltas, ms": 0.12,
+    "paced delta delay p95, ms": 1.25,
+    "shell call, ms": 0.12,
+    "parallel threads, ms": 0.12,
+    "memory with those threads, MB": 0.25,
+    "turn late in a long thread, ms": 0.12,
+    "cold resume and turn, ms": 0.25,
+    "read whole history, ms": 0.2,
+    "list every thread, ms": 0.2,
+    "rollout bytes per short thread, KB": 0.15,
+    "search every thread, ms": 0.3,
+    "edit in a large repository, ms": 1.0,
+    "empty turn on PostgreSQL, ms": 0.3,
+    "exec from spawn to exit, ms": 1.5,
     "sandboxed shell call, ms": 1.0,
-    "parallel threads, ms": 0.2,
-    "memory with those threads, MB": 0.4,
-    "turn late in a long thread, ms": 0.2,
-    "cold resume and turn, ms": 0.5,
-    "read whole history, ms": 0.5,
-    "list every thread, ms": 0.5,
-    "rollout bytes per short thread, KB": 0.35,
+    "search 10,000 threads, ms": 0.1,
+    "longest delay beside 200 MB, ms": 1.0,
     "first page of 10,000 threads, ms": 1.0,
     "list 10,000 threads, ms": 1.0,
     "resume 100 MB and turn, ms": 1.0,

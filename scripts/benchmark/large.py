@@ -2,13 +2,16 @@
 
 import json
 import os
+import queue
 import re
+import statistics
+import threading
 import time
 import uuid
 from pathlib import Path
 
 from scripts.benchmark.workloads import Figures, completed, memory, ms_since
-from tests.support.rig import Client, Rig, say
+from tests.support.rig import Client, Json, Rig, say
 
 THREADS = 10_000
 ROLLOUT_BYTES = 100_000_000
@@ -25,10 +28,11 @@ def every_thread(client: Client) -> set[str]:
             return found
 
 
-def many(rig: Rig, scale: float) -> Figures:
+def fill_home(rig: Rig, scale: float) -> int:
+    """Short threads, each with a prompt of its own. Returns how many."""
     client = rig.start()
     thread = client.ask("thread/start")["thread"]
-    completed(client, thread["id"], "hello")
+    completed(client, thread["id"], "hello, needle0.")
     client.close()
     path, count = Path(thread["path"]), int(THREADS * scale)
     original = path.read_text()
@@ -39,7 +43,12 @@ def many(rig: Rig, scale: float) -> Figures:
         copy = rig.home / time.strftime(f"sessions/%Y/%m/%d/rollout-%Y-%m-%dT%H-%M-%S-{copy_id}.jsonl", moment)
         copy.parent.mkdir(parents=True, exist_ok=True)
         stamped = re.sub(r'(?<="timestamp":")[^".]+', time.strftime("%Y-%m-%dT%H:%M:%S", moment), original)
-        copy.write_text(stamped.replace(thread["id"], copy_id))
+        copy.write_text(stamped.replace(thread["id"], copy_id).replace("needle0.", f"needle{number}."))
+    return count
+
+
+def many(rig: Rig, scale: float) -> Figures:
+    count = fill_home(rig, scale)
     client = rig.start()
     every_thread(client)
     client.close()
@@ -54,7 +63,20 @@ def many(rig: Rig, scale: float) -> Figures:
     return {"first page of 10,000 threads, ms": first, "list 10,000 threads, ms": ms_since(start)}
 
 
-def long(rig: Rig, scale: float) -> Figures:
+def search_many(rig: Rig, scale: float) -> Figures:
+    count = fill_home(rig, scale)
+    client = rig.start()
+    client.ask("thread/list")
+    client.ask("thread/search", searchTerm="needle")
+    times = []
+    for number in range(0, count, count // 5):
+        start = time.perf_counter()
+        assert len(client.ask("thread/search", searchTerm=f"needle{number}.")["data"]) == 1
+        times.append(ms_since(start))
+    return {"search 10,000 threads, ms": statistics.median(times)}
+
+
+def long_thread(rig: Rig, size: int) -> Json:
     """Twenty turns and a compaction, over and over, as a thread of this size comes about."""
     rig.model.default = lambda body: say("answer " * 3000)
     client = rig.start()
@@ -67,8 +89,13 @@ def long(rig: Rig, scale: float) -> Figures:
     client.ask("thread/compact/start", threadId=thread["id"])
     client.expect("turn/completed")
     client.close()
-    repeat_turns(path, thread["id"], int(ROLLOUT_BYTES * scale))
+    repeat_turns(path, thread["id"], size)
     forget_indexes(rig)
+    return thread
+
+
+def long(rig: Rig, scale: float) -> Figures:
+    thread = long_thread(rig, int(ROLLOUT_BYTES * scale))
     client = rig.start()
     client.ask("thread/resume", threadId=thread["id"], excludeTurns=True)
     client.close()
@@ -83,6 +110,45 @@ def long(rig: Rig, scale: float) -> Figures:
     assert "question 19." in rig.model.saw()
     assert len(client.ask("thread/turns/list", threadId=thread["id"], limit=100)["data"]) > 20
     return {"resume 100 MB and turn, ms": resume, "memory with that thread, MB": memory(client)}
+
+
+def neighbour(rig: Rig, scale: float) -> Figures:
+    """One thread streams a delta every 5 ms, while a long one is first resumed, and then read page by page."""
+    thread = long_thread(rig, int(2 * ROLLOUT_BYTES * scale))["id"]
+    client = rig.start()
+    completed(client, streaming := client.thread(), "warm up")
+    sent, arrived, over = [], [], threading.Event()
+
+    def paced():
+        first, added, delta, *last = say("x")
+        yield from (first, added)
+        while not over.wait(0.005):
+            sent.append(time.perf_counter())
+            yield delta
+        yield from last
+
+    class Timed(queue.SimpleQueue):
+        """Notes when deltas arrive, as the client then spends far longer on the pages than the server does."""
+
+        def put(self, line):
+            if line.startswith(b'{"method":"item/agentMessage/delta"'):
+                arrived.extend([time.perf_counter()] * len(json.loads(line)["params"]["delta"]))
+            super().put(line)
+
+    client._inbox = Timed()
+    rig.model.will(paced())
+    turn = client.begin(streaming, "slowly")
+    client.expect("item/agentMessage/delta")
+    client.ask("thread/resume", threadId=thread, excludeTurns=True)
+    turns, cursor = 0, None
+    while cursor or not turns:
+        page = client.ask("thread/turns/list", threadId=thread, itemsView="full", limit=25, cursor=cursor)
+        turns, cursor = turns + len(page["data"]), page["nextCursor"]
+        client.forget()
+    over.set()
+    client.finish(turn["id"])
+    assert turns > 20 and len(arrived) == len(sent)
+    return {"longest delay beside 200 MB, ms": max(got - at for got, at in zip(arrived, sent, strict=True)) * 1000}
 
 
 def repeat_turns(path: Path, thread_id: str, size: int) -> None:

@@ -1,13 +1,16 @@
 """Everyday work. Every workload checks what came back, so a server cannot win by dropping any of it."""
 
 import statistics
+import subprocess
 import time
 
 import psutil
+from codex_cli_bin import bundled_codex_path
 
 from tests.support.rig import Client, Rig, call, items, say, sse
 
 Figures = dict[str, float]
+REFERENCE = str(bundled_codex_path())
 
 
 def ms_since(start: float) -> float:
@@ -38,6 +41,27 @@ def startup(rig: Rig, scale: float) -> Figures:
     completed(client, client.thread(), "hi")
     answered = ms_since(start)
     return {"spawn to initialize, ms": ready, "spawn to first answer, ms": answered, "idle memory, MB": memory(client)}
+
+
+def paused(rig: Rig, scale: float) -> Figures:
+    """An editor opens its thread before its user has typed."""
+    client = rig.start()
+    thread = client.thread()
+    time.sleep(1)
+    start = time.perf_counter()
+    completed(client, thread, "hi")
+    return {"first turn after a pause, ms": ms_since(start)}
+
+
+def one_shot(rig: Rig, scale: float) -> Figures:
+    times = []
+    for _ in range(6):  # The first makes the home.
+        start = time.perf_counter()
+        command = [rig.binary, "exec", "--skip-git-repo-check", "--json", "hi"]
+        done = subprocess.run(command, env=rig.env, cwd=rig.workspace, stdin=subprocess.DEVNULL, capture_output=True)
+        times.append(ms_since(start))
+        assert done.returncode == 0 and b'"turn.completed"' in done.stdout, done
+    return {"exec from spawn to exit, ms": statistics.median(times[1:])}
 
 
 def turns(rig: Rig, scale: float) -> Figures:
@@ -183,3 +207,38 @@ def listing(rig: Rig, scale: float) -> Figures:
     wall = ms_since(start)
     assert len(found) == count
     return {"list every thread, ms": wall, "rollout bytes per short thread, KB": size / count / 1e3}
+
+
+def search(rig: Rig, scale: float) -> Figures:
+    client = rig.start()
+    for n in range(int(100 * scale)):
+        client.forget()
+        rig.model.will(say("answer " * 3000, f"needle{n}."))
+        completed(client, client.thread(), "go")
+    client.ask("thread/search", searchTerm="needle")
+    times = []
+    for n in range(10):
+        start = time.perf_counter()
+        assert len(client.ask("thread/search", searchTerm=f"needle{n}.")["data"]) == 1
+        times.append(ms_since(start))
+    return {"search every thread, ms": statistics.median(times)}
+
+
+def editing(rig: Rig, scale: float) -> Figures:
+    """A turn with one command that changes one file of 10,000. Ours can be undone, and the reference's cannot."""
+    for n in range(int(10_000 * scale)):
+        (rig.workspace / f"p{n // 20}").mkdir(exist_ok=True)
+        (rig.workspace / f"p{n // 20}/m{n}.py").write_text(f"value = {n}\n" * 50)
+    commit = "git init -q && git add . && git -c user.name=a -c user.email=a@example.com -c gc.auto=0 commit -qm a"
+    subprocess.run(commit, shell=True, cwd=rig.workspace, check=True)
+    client = rig.start()
+    thread = client.thread()
+    times = []
+    for n in range(8):
+        rig.model.will(call("exec_command", cmd=f"echo {n} >> p0/m0.py", login=False))
+        start = time.perf_counter()
+        completed(client, thread, "go")
+        times.append(ms_since(start))
+    if rig.binary != REFERENCE:
+        assert [file["path"] for file in client.ask("thread/files/diff", threadId=thread)["files"]] == ["p0/m0.py"]
+    return {"edit in a large repository, ms": statistics.median(times[1:])}
