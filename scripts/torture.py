@@ -1,10 +1,11 @@
 """Kills the server at random moments, and checks that it kept everything it had acknowledged.
 
-    python -m scripts.torture [--kills N] [--seed S] [--server EXECUTABLE]
+    python -m scripts.torture [--kills N] [--seed S] [--server EXECUTABLE] [--undo]
 
 Each life of the server prompts, steers, interrupts, runs commands, forks and reverts until a timer sends SIGKILL.
 The next life must show every acknowledged message exactly once and in order, in history and to the model, must
 show nothing of a reverted turn, and must complete a new turn. The seed fixes the choices, but not the timing.
+With --undo the kills come during snapshots, restores and redos, and it is the files that are checked.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from scripts.torture_undo import FilesLost, torture_undo
 from tests.support.rig import Client, Json, Reply, Rig, RpcError, call, items, say, text
 
 MODES = (
@@ -268,11 +270,12 @@ def main() -> int:
     parser.add_argument("--kills", type=int, default=500)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--server", default=str(Path(sys.executable).with_name("appserver")))
+    parser.add_argument("--undo", action="store_true")
     args = parser.parse_args()
     with Rig(args.server, timeout=60) as rig:
         try:
-            counts = torture(rig, args.kills, args.seed)
-        except Lost as lost:
+            counts = (torture_undo if args.undo else torture)(rig, args.kills, args.seed)
+        except (Lost, FilesLost) as lost:
             print(f"{lost}\nThe home is kept in {rig.home.rename(f'{rig.root}-home')}", file=sys.stderr)
             return 1
     for what, count in sorted(counts.items()):

@@ -122,6 +122,7 @@ async def _is_ready(manager: Manager) -> bool:
 def hurry(manager: Manager, deadline: float) -> None:
     scope = manager.tasks.cancel_scope
     scope.deadline = min(scope.deadline, deadline)
+    manager.store.hurry(deadline - FOR_LAST_WORDS)
 
 
 async def serve(manager: Manager, connection: Connection) -> None:

@@ -74,5 +74,8 @@ class Store(Protocol):
     async def check(self) -> None:
         """Raise OSError unless the store answers."""
 
+    def hurry(self, deadline: float) -> None:
+        """The server is stopping, so retry nothing after this time on the event loop's clock."""
+
     async def tidy(self) -> None:
         """Bring any caches up to date with the threads that have been closed. It never raises."""

@@ -1,5 +1,6 @@
 """What is offered, the small tools, and the client's own."""
 
+from tests.support.asking import PIXEL
 from tests.support.rig import call, response
 from tests.support.steps import answer, finished, function, offered, outputs, refusal, restart, told
 from tests.support.tools import perform, write
@@ -12,7 +13,7 @@ def test_each_switch_takes_its_tools_away(rig, client):
     switches = ("features.shell_tool", "features.view_image", "features.goals", "features.multi_agent")
     off = dict.fromkeys((*switches, "tools.experimental_request_user_input.enabled"), False)
     client.turn(client.thread(config=off), "go")
-    assert [tool.get("name") for tool in rig.model.requests[-1]["tools"]] == ["apply_patch"]
+    assert [tool.get("name") for tool in rig.model.requests[-1]["tools"]] == ["edit_file", "write_file"]
     client.turn(client.thread(config={"web_search": "cached"}), "go")
     assert {"type": "web_search", "external_web_access": False} in rig.model.requests[-1]["tools"]
 
@@ -59,7 +60,7 @@ def test_dynamic_tools_survive_a_restart_and_every_reply_reaches_the_model(rig, 
     client = restart(rig, client)
     client.ask("thread/resume", threadId=thread)
     word = {"type": "inputText", "text": "w"}
-    urls = ("data:image/png;base64,iVBORw0KGgo=", "data:image/png;base64,AA==", "file:///a.png")
+    urls = (f"data:image/png;base64,{PIXEL}", "data:image/png;base64,AA==", "file:///a.png")
     images = [{"type": "inputImage", "imageUrl": url} for url in urls]
     replies = [
         (True, [word, *images]),

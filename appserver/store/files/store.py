@@ -99,6 +99,9 @@ class FileStore:
         if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
             raise OSError(f"{nearest} is not a folder that can be written")
 
+    def hurry(self, deadline: float) -> None:
+        """Nothing is retried."""
+
     async def tidy(self) -> None:
         closed, self._closed = self._closed, []
         try:
