@@ -60,37 +60,37 @@ def run(args: argparse.Namespace) -> int:
             " ← the server. The model here is a script, and the home a scratch folder. Messages are abridged, unless"
             " you pass --full."
         )
-        with Session.spawn(home, args.full) as session:
+        with DemoClient.spawn(home, args.full) as client:
             note("A thread is a conversation. Its id is all that a client needs to keep.")
-            thread_id = session.request("thread/start")["thread"]["id"]
+            thread_id = client.request("thread/start")["thread"]["id"]
             note(
                 "A turn is a prompt and all the work for it. The response comes once the prompt is on disk. Each item"
                 " then starts, streams deltas and completes: the prompt, a command, the answer."
             )
-            session.turn(thread_id, "What do my notes say?")
+            client.turn(thread_id, "What do my notes say?")
             note("Now SIGKILL. The server gets no chance to save anything.")
-            session.process.kill()
+            client.process.kill()
         note("A new server, on the same home.")
-        with Session.spawn(home, args.full) as session:
+        with DemoClient.spawn(home, args.full) as client:
             note("Resuming loads the thread. All that was acknowledged is there.")
-            [before] = session.request("thread/resume", threadId=thread_id)["thread"]["turns"]
+            [before] = client.request("thread/resume", threadId=thread_id)["thread"]["turns"]
             note("The next turn goes on from it.")
-            session.turn(thread_id, "Which plant was that?")
+            client.turn(thread_id, "Which plant was that?")
             kept = ", ".join(item["type"] for item in before["items"])
             note(f"The first turn came back {before['status']}, with its items: {kept}.")
-            show_undo(session, thread_id, notes)
+            show_undo(client, thread_id, notes)
         note("See docs/protocol.md for the rest.")
     return 0
 
 
-def show_undo(session: "Session", thread_id: str, notes: Path) -> None:
+def show_undo(client: "DemoClient", thread_id: str, notes: Path) -> None:
     if not shutil.which("git"):
         note("With git installed, this demo would also undo the deletion of a file.")
         return
     note("Your files are kept safe too. In this turn the agent deletes one.")
-    turn_id = session.turn(thread_id, "Tidy up.")
+    turn_id = client.turn(thread_id, "Tidy up.")
     note(f"{notes.name} is {'still there' if notes.exists() else 'gone'}. `appserver undo` sends this request:")
-    session.request("thread/files/restore", threadId=thread_id, beforeTurnId=turn_id)
+    client.request("thread/files/restore", threadId=thread_id, beforeTurnId=turn_id)
     note(f"{notes.name} is back: {notes.read_text()}")
 
 
@@ -101,7 +101,7 @@ def note(text: str) -> None:
     print(f"\n\x1b[1m{wrapped}\x1b[0m" if sys.stdout.isatty() else f"\n{wrapped}", flush=True)
 
 
-class Session:
+class DemoClient:
     """About the smallest client there can be."""
 
     def __init__(self, process: "subprocess.Popen[bytes]", full: bool) -> None:
@@ -111,13 +111,13 @@ class Session:
 
     @classmethod
     @contextlib.contextmanager
-    def spawn(cls, home: Path, full: bool) -> Iterator["Session"]:
+    def spawn(cls, home: Path, full: bool) -> Iterator["DemoClient"]:
         env = os.environ | {"CODEX_HOME": str(home), "HOME": str(home)}
         pipe, work = subprocess.PIPE, home / "work"
         with subprocess.Popen(OUR_SERVER, bufsize=0, stdin=pipe, stdout=pipe, env=env, cwd=work) as process:
-            session = cls(process, full)
-            session.request("initialize", clientInfo={"name": "demo", "version": "1"})
-            yield session
+            client = cls(process, full)
+            client.request("initialize", clientInfo={"name": "demo", "version": "1"})
+            yield client
 
     def request(self, method: str, **params: object) -> Any:
         assert self.process.stdin

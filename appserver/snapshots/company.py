@@ -20,7 +20,7 @@ def mailboxes_of(home: Path) -> Path:
     return store_of(home) / "working"
 
 
-class Mailbox:
+class WorkMailbox:
     """One stretch of work in a folder. It outlives a kill, and goes on collecting until it is removed."""
 
     def __init__(self, home: Path, name: str, folder: str, owner: str, principal: str) -> None:

@@ -24,7 +24,7 @@ _DIGITS = {kind: digit for digit, kind in _NOTED.items()}
 
 
 @dataclass(frozen=True)
-class Entry:
+class PathEntry:
     """What is at one path."""
 
     kind: EntryKind
@@ -60,8 +60,8 @@ class Difference(NamedTuple):
     """One path at two moments. None means that nothing was there."""
 
     path: str
-    before: Entry | None
-    after: Entry | None
+    before: PathEntry | None
+    after: PathEntry | None
 
     @property
     def kind(self) -> Literal["add", "update", "delete"] | None:
@@ -82,19 +82,19 @@ def blob_id(data: bytes) -> str:
     return digest.hexdigest()
 
 
-def has_bytes(entry: Entry | None) -> bool:
+def has_bytes(entry: PathEntry | None) -> bool:
     return entry is not None and entry.git_mode is not None
 
 
-def is_left_out(entry: Entry | None) -> bool:
+def is_left_out(entry: PathEntry | None) -> bool:
     return entry is not None and entry.kind == "left out"
 
 
-def is_folder(entry: Entry | None) -> bool:
+def is_folder(entry: PathEntry | None) -> bool:
     return entry is not None and entry.kind == "folder"
 
 
-def alike(one: Entry | None, other: Entry | None) -> bool:
+def alike(one: PathEntry | None, other: PathEntry | None) -> bool:
     """Of the permissions, only the run bit counts."""
     if one is None or other is None:
         return one is other
@@ -107,33 +107,33 @@ def parents(path: str) -> Iterator[str]:
         yield path
 
 
-def decoded(rows: Iterable[tuple[str, str, str]]) -> dict[str, Entry]:
+def decoded(rows: Iterable[tuple[str, str, str]]) -> dict[str, PathEntry]:
     """One side of a comparison, from the name, mode and id of each tree entry that differs."""
-    entries: dict[str, Entry] = {}
-    notes: dict[str, Entry] = {}
+    entries: dict[str, PathEntry] = {}
+    notes: dict[str, PathEntry] = {}
     for name, mode, git_id in rows:
         if mode == NOTE_MODE:
-            notes[name.removesuffix(NOTE)] = Entry(_NOTED[git_id[0]], git_id[4:], int(git_id[1:4], 16))
+            notes[name.removesuffix(NOTE)] = PathEntry(_NOTED[git_id[0]], git_id[4:], int(git_id[1:4], 16))
         elif mode == _LINK_MODE:
-            entries[name] = Entry("link", git_id)
+            entries[name] = PathEntry("link", git_id)
         elif mode in _USUAL_ACCESS:
-            entries[name] = Entry("file", git_id, _USUAL_ACCESS[mode])
+            entries[name] = PathEntry("file", git_id, _USUAL_ACCESS[mode])
     for path, note in notes.items():
         if note.kind != "file":
-            entries[path] = note if note.kind == "left out" else Entry("folder", access=note.access)
+            entries[path] = note if note.kind == "left out" else PathEntry("folder", access=note.access)
         elif path in entries:
-            entries[path] = Entry("file", entries[path].id, note.access)
+            entries[path] = PathEntry("file", entries[path].id, note.access)
     return entries
 
 
-def differences(before: dict[str, Entry], after: dict[str, Entry]) -> list[Difference]:
+def differences(before: dict[str, PathEntry], after: dict[str, PathEntry]) -> list[Difference]:
     """A folder that one side left out says nothing of its contents: they were neither added nor deleted."""
     found = []
     for path in sorted(before.keys() | after.keys()):
         if any(is_left_out(before.get(parent)) for parent in parents(path)):
             continue
         hidden = any(is_left_out(after.get(parent)) for parent in parents(path))
-        difference = Difference(path, before.get(path), Entry("left out") if hidden else after.get(path))
+        difference = Difference(path, before.get(path), PathEntry("left out") if hidden else after.get(path))
         if not alike(difference.before, difference.after):
             found.append(difference)
     return found

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from appserver.snapshots.entries import Difference, Entry, alike, blob_id, has_bytes, is_folder, is_left_out
+from appserver.snapshots.entries import Difference, PathEntry, alike, blob_id, has_bytes, is_folder, is_left_out
 from appserver.snapshots.git import Git
 
 _MOST_CONFLICTS = 127  # `git merge-file` exits with their number, and with more than this if a file is binary.
@@ -14,7 +14,7 @@ _MOST_CONFLICTS = 127  # `git merge-file` exits with their number, and with more
 class Merged(NamedTuple):
     """What is to be at a path. After a conflict, it is what forcing would put there."""
 
-    entry: Entry | None
+    entry: PathEntry | None
     conflict: bool = False
 
 
@@ -26,7 +26,7 @@ class Merger:
         self._read = read
         self._fresh = fresh
 
-    def take_back(self, change: Difference, now: Entry | None) -> Merged:
+    def take_back(self, change: Difference, now: PathEntry | None) -> Merged:
         _, before, after = change
         if is_left_out(before) or alike(now, before):
             return Merged(now)
@@ -44,19 +44,19 @@ class Merger:
             return Merged(now)
         return Merged(before, conflict=True)
 
-    def _merge_files(self, before: Entry, after: Entry, now: Entry) -> Merged:
+    def _merge_files(self, before: PathEntry, after: PathEntry, now: PathEntry) -> Merged:
         access = now.access ^ ((before.access ^ after.access) & ~(now.access ^ after.access))  # Bit by bit.
         if now.id in (after.id, before.id):
-            return Merged(Entry("file", before.id, access))
+            return Merged(PathEntry("file", before.id, access))
         if before.id == after.id:
-            return Merged(Entry("file", now.id, access))
+            return Merged(PathEntry("file", now.id, access))
         with tempfile.TemporaryDirectory(".tmp", dir=self._git.path) as scratch:
             paths = [str(Path(scratch, name)) for name in ("now", "after", "before")]
             for path, entry in zip(paths, (now, after, before), strict=True):
                 Path(path).write_bytes(self._read(entry.id))
             merged = self._git.run("merge-file", "--stdout", *paths, most_status=255)
             if merged.returncode > _MOST_CONFLICTS:
-                return Merged(Entry("file", before.id, access), conflict=True)
+                return Merged(PathEntry("file", before.id, access), conflict=True)
             forced = self._git.run("merge-file", "--stdout", "--theirs", *paths) if merged.returncode else merged
         self._fresh[blob := blob_id(forced.stdout)] = forced.stdout
-        return Merged(Entry("file", blob, access), conflict=merged.returncode > 0)
+        return Merged(PathEntry("file", blob, access), conflict=merged.returncode > 0)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import IO
 
-from appserver.snapshots.entries import NOTE, NOTE_MODE, Difference, Entry, decoded, differences
+from appserver.snapshots.entries import NOTE, NOTE_MODE, Difference, PathEntry, decoded, differences
 from appserver.snapshots.git import Git, SnapshotError
 
 _ID = re.compile("[0-9a-f]{40}")
@@ -24,14 +24,14 @@ class TreeWriter:
         self._write(b"commit refs/unkept\ncommitter - <> 0 +0000\ndata 0\ndeleteall\n")
         if base:
             self._write(b'M 040000 %s ""\n' % base.encode())
-        self.put("", Entry("folder"))  # So that no tree is empty.
+        self.put("", PathEntry("folder"))  # So that no tree is empty.
         yield
         self._write(b'ls ""\n\n')
 
     def remove(self, path: str) -> None:
         self._write(b"D %s\nD %s\n" % (_quoted(path), _quoted(path + NOTE)))
 
-    def put(self, path: str, entry: Entry, data: bytes | None = None) -> None:
+    def put(self, path: str, entry: PathEntry, data: bytes | None = None) -> None:
         """`data` is needed unless the repository has the entry's bytes."""
         if (mode := entry.git_mode) and data is None:
             self._write(b"M %s %s %s\n" % (mode.encode(), entry.id.encode(), _quoted(path)))

@@ -4,7 +4,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from appserver.snapshots.entries import Difference, Entry, alike, has_bytes, is_folder, is_left_out, left_out, parents
+from appserver.snapshots.entries import (
+    Difference,
+    PathEntry,
+    alike,
+    has_bytes,
+    is_folder,
+    is_left_out,
+    left_out,
+    parents,
+)
 from appserver.snapshots.git import Git
 from appserver.snapshots.merging import Merger
 from appserver.snapshots.objects import compare, reading
@@ -20,7 +29,7 @@ class Stretch(NamedTuple):
 
 
 @dataclass
-class Plan:
+class RestorePlan:
     """What would change if it were forced. Without conflicts, that is what simply happens."""
 
     changes: list[Difference] = field(default_factory=list)
@@ -30,7 +39,7 @@ class Plan:
     fresh: dict[str, bytes] = field(default_factory=dict)  # Bytes that the repository may lack, by id.
 
 
-def plan_restore(git: Git, workspace: Workspace, stretches: Sequence[Stretch]) -> Plan:
+def plan_restore(git: Git, workspace: Workspace, stretches: Sequence[Stretch]) -> RestorePlan:
     """`stretches` are in the order in which they happened."""
     planner = _Planner(git, workspace)
     planner.take_back(stretches)
@@ -38,7 +47,7 @@ def plan_restore(git: Git, workspace: Workspace, stretches: Sequence[Stretch]) -
     return planner.finished()
 
 
-def net_changes(git: Git, stretches: Sequence[Stretch]) -> Plan:
+def net_changes(git: Git, stretches: Sequence[Stretch]) -> RestorePlan:
     """What the stretches add up to, without what was done between them. Its `changes` run forwards."""
     planner = _Planner(git, None)
     planner.take_back(stretches)
@@ -53,9 +62,9 @@ class _Planner:
     def __init__(self, git: Git, workspace: Workspace | None) -> None:
         self._git = git
         self._workspace = workspace
-        self._plan = Plan()
-        self._found: dict[str, Entry | None] = {}
-        self._wanted: dict[str, Entry | None] = {}
+        self._plan = RestorePlan()
+        self._found: dict[str, PathEntry | None] = {}
+        self._wanted: dict[str, PathEntry | None] = {}
 
     def take_back(self, stretches: Sequence[Stretch]) -> None:
         plan = self._plan
@@ -82,12 +91,12 @@ class _Planner:
                 if has_bytes(entry := self._now(parent)) or is_left_out(entry):
                     self._plan.conflicts.add(parent)
                 if not is_folder(entry):
-                    self._wanted[parent] = Entry("folder", access=0o777)
+                    self._wanted[parent] = PathEntry("folder", access=0o777)
         for path, found in self._found.items():
             if is_left_out(found) and self._wanted[path] != found:
                 self._block(path)
 
-    def finished(self) -> Plan:
+    def finished(self) -> RestorePlan:
         changes = (Difference(path, self._found[path], self._wanted[path]) for path in sorted(self._wanted))
         self._plan.changes = [change for change in changes if not alike(change.before, change.after)]
         return self._plan
@@ -100,7 +109,7 @@ class _Planner:
             self._plan.conflicts.add(change.path)
         self._wanted[change.path] = merged.entry
 
-    def _now(self, path: str, change: Difference | None = None) -> Entry | None:
+    def _now(self, path: str, change: Difference | None = None) -> PathEntry | None:
         """What is at the path at this point of the plan."""
         if path not in self._found:
             last = change.after if change else None

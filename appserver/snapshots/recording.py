@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from appserver.snapshots.company import Mailbox
+from appserver.snapshots.company import WorkMailbox
 from appserver.snapshots.entries import Difference
 from appserver.snapshots.git import SnapshotError
 from appserver.snapshots.objects import compare
@@ -26,7 +26,7 @@ class Recording:
         self.tracker = tracker_of(home, self.folder)
         self.before: str | None = None
         self.latest: str | None = None
-        self._mailbox = Mailbox(home, f"{owner}-{name}", self.folder, owner, principal or owner)
+        self._mailbox = WorkMailbox(home, f"{owner}-{name}", self.folder, owner, principal or owner)
         self._limits = limits
         self._owner = owner
         self._name = name

@@ -5,12 +5,12 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from appserver.snapshots.company import Mailbox
+from appserver.snapshots.company import WorkMailbox
 from appserver.snapshots.diffs import DiffText, render
 from appserver.snapshots.entries import has_bytes
 from appserver.snapshots.git import SnapshotError
 from appserver.snapshots.objects import compare, missing, reading, write_sides
-from appserver.snapshots.plans import Plan, Stretch, net_changes, plan_restore
+from appserver.snapshots.plans import RestorePlan, Stretch, net_changes, plan_restore
 from appserver.snapshots.repository import Repository
 from appserver.snapshots.workspace import Workspace
 
@@ -41,7 +41,7 @@ class Restoration:
         changes = [change.reversed() if backwards else change for change in self.plan.changes]
         with self._repository.opened() as git, reading(git, self.plan.fresh) as read:
             with contextlib.suppress(OSError):
-                mailbox = Mailbox(self._home, name, self._repository.folder, owner, owner)
+                mailbox = WorkMailbox(self._home, name, self._repository.folder, owner, owner)
                 mailbox.tell(change.path for change in changes)
             self._workspace.apply(changes, read, _draft(name))
 
@@ -53,7 +53,9 @@ def remove_drafts(home: Path, cwd: str, stretch: Stretch, name: str) -> None:
         Workspace(repository.folder).remove_drafts(compare(git, stretch.before, stretch.after), _draft(name))
 
 
-def net_diff(home: Path, cwd: str, stretches: Sequence[Stretch], prefix: str, limit: int) -> tuple[Plan, DiffText]:
+def net_diff(
+    home: Path, cwd: str, stretches: Sequence[Stretch], prefix: str, limit: int
+) -> tuple[RestorePlan, DiffText]:
     with Repository.of(home, os.path.realpath(cwd)).opened() as git:
         plan = net_changes(git, stretches)
         return plan, render(git, plan.changes, plan.fresh, prefix, limit, binary=True)

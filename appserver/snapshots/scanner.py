@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from appserver.snapshots import ignoring
-from appserver.snapshots.entries import Entry
+from appserver.snapshots.entries import PathEntry
 from appserver.snapshots.git import SnapshotError
 from appserver.support.placeholders import is_placeholder
 
@@ -23,7 +23,7 @@ GLANCE = 256  # How many entries of an ignored folder are looked at, to tell whe
 WORTH_WATCHING = 1000  # Entries. A smaller tree is walked in a few milliseconds.
 TRUST_SECONDS = 300  # After that even a watched tree is walked, for what makes no event, such as a new mount.
 _UNSETTLED = 0  # The signature of a file that could change again and keep its times.
-_UNREAD = Entry("file")  # Or a link.
+_UNREAD = PathEntry("file")  # Or a link.
 
 
 class TooLarge(SnapshotError):
@@ -37,7 +37,7 @@ class Limits(NamedTuple):
     size: int
 
 
-class Listing(NamedTuple):
+class FolderListing(NamedTuple):
     """One folder as it was last seen: a signature for each name, which changes when the entry does."""
 
     signatures: dict[str, int]
@@ -45,18 +45,18 @@ class Listing(NamedTuple):
     size: int
 
 
-class Finding(NamedTuple):
+class Sighting(NamedTuple):
     """A path that is not as it was."""
 
     path: str
     was_there: bool
-    now: Entry | None
+    now: PathEntry | None
 
 
 class Scanner:
     """Remembers a tree. A folder's key is its path and a slash, or "" for the root."""
 
-    def __init__(self, root: str, home: str, listings: dict[str, Listing]) -> None:
+    def __init__(self, root: str, home: str, listings: dict[str, FolderListing]) -> None:
         """`home` is passed over if it lies in the tree."""
         self.listings = listings
         self.count = sum(len(listing.signatures) for listing in listings.values())
@@ -77,7 +77,7 @@ class Scanner:
             return not self._watcher.broken and time.monotonic() > self._trusted_until
         return self.count >= WORTH_WATCHING
 
-    def scan(self, limits: Limits, renew: bool = False) -> list[Finding]:
+    def scan(self, limits: Limits, renew: bool = False) -> list[Sighting]:
         """A folder is found before what is in it. After an error the scanner is of no more use."""
         if self.count >= WORTH_WATCHING and not self._watcher:
             from appserver.snapshots.watcher import Watcher
@@ -85,19 +85,19 @@ class Scanner:
             self._watcher = Watcher()
         changed = self._watcher.changed() if self._watcher else None
         root = _inode(self._root)
-        findings: list[Finding] = []
+        sightings: list[Sighting] = []
         if changed is not None and root == self._watched_root and not renew:
             linked, self._linked = self._linked, set()
             changed |= self._doubted | {folder for folder, _ in linked}
             self._doubted = set()
-            self._walk([(folder, False) for folder in sorted(changed)], limits, findings)
+            self._walk([(folder, False) for folder in sorted(changed)], limits, sightings)
             if self._linked <= linked:  # Otherwise there is a new hard link, whose other name may be anywhere.
-                return findings
+                return sightings
         self._watched_root = root if self._watcher else None
         self._trusted_until = time.monotonic() + TRUST_SECONDS
         self._inherited = {"": ignoring.inherited_by(self._root)}
-        self._walk([("", True)], limits, findings)
-        return findings
+        self._walk([("", True)], limits, sightings)
+        return sightings
 
     def doubt(self, path: str) -> None:
         """The file was not there to be read, so the next scan is to find it again."""
@@ -115,19 +115,19 @@ class Scanner:
             folder += name + "/"
         return True
 
-    def _walk(self, folders: list[tuple[str, bool]], limits: Limits, findings: list[Finding]) -> None:
+    def _walk(self, folders: list[tuple[str, bool]], limits: Limits, sightings: list[Sighting]) -> None:
         """Each folder comes with whether to go on into the folders in it that are known already."""
         stack = folders[::-1]
         while stack:
             folder, deep = stack.pop()
             if folder in self._inherited:
-                stack += self._visit(folder, deep, findings)
+                stack += self._visit(folder, deep, sightings)
             if self.count > limits.files:
                 raise TooLarge(f"it has more than {limits.files:,} files outside ignored folders")
             if self._size > limits.size:
                 raise TooLarge(f"it has more than {limits.size >> 20:,} MiB of files outside ignored folders")
 
-    def _visit(self, folder: str, deep: bool, findings: list[Finding]) -> list[tuple[str, bool]]:
+    def _visit(self, folder: str, deep: bool, sightings: list[Sighting]) -> list[tuple[str, bool]]:
         path = f"{self._root}/{folder}"
         settled = time.time_ns() - 20_000_000  # The clock that stamps files moves in ticks.
         found = dict(self._entries(path, folder))
@@ -137,17 +137,17 @@ class Scanner:
         left_out = ignoring.ignored(list(folders), True, rules) | ignoring.ignored(large, False, rules)
         left_out.update(name for name, status in found.items() if not self._can_keep(path, name, status))
 
-        old = self.listings.get(folder, Listing({}, [], 0)).signatures
-        changes: dict[str, Entry | None] = dict.fromkeys(old.keys() - found.keys())
+        old = self.listings.get(folder, FolderListing({}, [], 0)).signatures
+        changes: dict[str, PathEntry | None] = dict.fromkeys(old.keys() - found.keys())
         signatures: dict[str, int] = {}
         size = 0
         for name, status in found.items():
             if name in left_out:
                 signature = signatures[name] = self._glance(path, name, status, folder)
-                entry = Entry("left out", f"{signature % (1 << 64):016x}")
+                entry = PathEntry("left out", f"{signature % (1 << 64):016x}")
             elif name in folders:
                 signature = signatures[name] = hash((status.st_mode, status.st_ino))
-                entry = Entry("folder", access=stat.S_IMODE(status.st_mode))
+                entry = PathEntry("folder", access=stat.S_IMODE(status.st_mode))
             else:
                 signature, entry = _signature(status), _UNREAD
                 signatures[name] = signature if _is_settled(status, settled) else _UNSETTLED
@@ -157,9 +157,9 @@ class Scanner:
             if old.get(name) != signature:
                 changes[name] = entry
         for name, now in changes.items():
-            findings.append(Finding(folder + name, name in old, now))
+            sightings.append(Sighting(folder + name, name in old, now))
             self._forget(f"{folder}{name}/")
-        self._keep(folder, Listing(signatures, sorted(left_out), size))
+        self._keep(folder, FolderListing(signatures, sorted(left_out), size))
 
         deep = deep or ".gitignore" in changes or ".git" in changes
         onward = [name for name in sorted(folders - left_out) if deep or name in changes]
@@ -212,7 +212,7 @@ class Scanner:
                         queue.append(f"{inner}{inner_name}/")
         return signature
 
-    def _keep(self, folder: str, listing: Listing) -> None:
+    def _keep(self, folder: str, listing: FolderListing) -> None:
         if old := self.listings.get(folder):
             self.count -= len(old.signatures)
             self._size -= old.size

@@ -11,21 +11,21 @@ from functools import lru_cache
 from pathlib import Path
 
 from appserver.snapshots.borrowing import Lender
-from appserver.snapshots.entries import Entry
+from appserver.snapshots.entries import PathEntry
 from appserver.snapshots.git import Git, SnapshotError
 from appserver.snapshots.objects import TreeWriter, missing, writing
 from appserver.snapshots.repository import Repository, write_whole
-from appserver.snapshots.scanner import MAX_FILE, Finding, Limits, Listing, Scanner, TooLarge
+from appserver.snapshots.scanner import MAX_FILE, FolderListing, Limits, Scanner, Sighting, TooLarge
 from appserver.support.disk import opened_folder, read_state
 
 MAX_SECONDS = 60
 REFUSAL_SECONDS = 600  # How long a folder that is past a limit is not looked at again.
-_MANY = 200  # With so many findings, or so many bytes, it pays to ask git which files it has already.
+_MANY = 200  # With so many sightings, or so many bytes, it pays to ask git which files it has already.
 _MUCH = 1 << 20
 _BATCH = 4000
 _BATCH_SIZE = 32 << 20
 
-Read = tuple[Finding, bytes | None]
+Read = tuple[Sighting, bytes | None]
 
 
 @lru_cache(maxsize=8)
@@ -40,6 +40,7 @@ class Tracker:
     def __init__(self, home: Path, folder: str) -> None:
         self.repository = Repository.of(home, folder)
         self.written = 0  # Bytes given to git, for whoever keeps the store within its limit.
+        self._bytes_read = 0
         self._home = os.path.realpath(home)
         self._folder = folder
         self._lock = threading.Lock()
@@ -72,17 +73,17 @@ class Tracker:
             raise TooLarge("it is the root of the disk" if self._folder == "/" else "it is appserver's own home")
         if self._refusal and self._refusal[1] == limits and time.monotonic() < self._refusal[2]:
             raise TooLarge(self._refusal[0])
-        deadline = time.monotonic() + MAX_SECONDS
+        began, read_before = time.monotonic(), self._bytes_read
         try:
             with self.repository.opened(create=True) as git:
                 scanner = self._resumed()
                 self._scanner = None  # A scan that fails halfway leaves it ahead of the snapshot.
-                findings = scanner.scan(limits, renew)
-                if findings or not self._snapshot:
-                    self._snapshot = self._write(git, self._read(scanner, findings), deadline)
+                sightings = scanner.scan(limits, renew)
+                if sightings or not self._snapshot:
+                    self._snapshot = self._write(git, self._read(scanner, sightings), began + MAX_SECONDS)
                 self._scanner = scanner
                 self.repository.pin(owner, name, self._snapshot)
-                if len(findings) >= _MANY:
+                if len(sightings) >= _MANY or self._bytes_read - read_before >= _BATCH_SIZE:
                     self._save(scanner)
                 return self._snapshot
         except TooLarge as error:
@@ -102,11 +103,11 @@ class Tracker:
         repository = self.repository
         return generation == repository.generation or any(pin.snapshot == snapshot for pin in repository.pins())
 
-    def _saved(self) -> tuple[str | None, dict[str, Listing]]:
+    def _saved(self) -> tuple[str | None, dict[str, FolderListing]]:
         with contextlib.suppress(OSError, ValueError, TypeError):
             snapshot, generation, listings = json.loads((self.repository.path / "listings").read_bytes())
             if self._is_whole(snapshot, generation):
-                return snapshot, {folder: Listing(*fields) for folder, fields in listings}
+                return snapshot, {folder: FolderListing(*fields) for folder, fields in listings}
         return None, {}
 
     def _save(self, scanner: Scanner) -> None:
@@ -121,9 +122,10 @@ class Tracker:
             for batch in _batches(reads):
                 if time.monotonic() > deadline:
                     raise TooLarge(f"reading it takes more than {MAX_SECONDS} seconds")
-                blobs = {finding.now.id: data for finding, data in batch if finding.now and data is not None}
+                blobs = {sighting.now.id: data for sighting, data in batch if sighting.now and data is not None}
                 lacking = set(blobs)
-                if len(blobs) >= _MANY or sum(map(len, blobs.values())) >= _MUCH:
+                self._bytes_read += (size := sum(map(len, blobs.values())))
+                if len(blobs) >= _MANY or size >= _MUCH:
                     lender = lender or self._lender()
                     lacking = set(itertools.filterfalse(lender.link_loose, missing(git, blobs)))
                 self._put(writer, batch, lacking)
@@ -136,37 +138,37 @@ class Tracker:
         return lender
 
     def _put(self, writer: TreeWriter, batch: list[Read], lacking: set[str]) -> None:
-        for finding, data in batch:
-            if finding.was_there:
-                writer.remove(finding.path)
-            if finding.now:
-                sent = data if finding.now.id in lacking else None
-                writer.put(finding.path, finding.now, sent)
+        for sighting, data in batch:
+            if sighting.was_there:
+                writer.remove(sighting.path)
+            if sighting.now:
+                sent = data if sighting.now.id in lacking else None
+                writer.put(sighting.path, sighting.now, sent)
                 self.written += len(sent or b"")
 
-    def _read(self, scanner: Scanner, findings: list[Finding]) -> Iterator[Read]:
-        for parent, siblings in itertools.groupby(findings, lambda finding: os.path.dirname(finding.path)):
+    def _read(self, scanner: Scanner, sightings: list[Sighting]) -> Iterator[Read]:
+        for parent, siblings in itertools.groupby(sightings, lambda sighting: os.path.dirname(sighting.path)):
             with contextlib.ExitStack() as stack:
                 folder = None
                 with contextlib.suppress(FileNotFoundError, NotADirectoryError):
                     folder = stack.enter_context(opened_folder(f"{self._folder}/{parent}"))
-                for finding in siblings:
-                    yield (read := _with_bytes(finding, folder))
-                    if finding.now and not read[0].now:
-                        scanner.doubt(finding.path)
+                for sighting in siblings:
+                    yield (read := _with_bytes(sighting, folder))
+                    if sighting.now and not read[0].now:
+                        scanner.doubt(sighting.path)
 
 
-def _with_bytes(finding: Finding, folder: int | None) -> Read:
+def _with_bytes(sighting: Sighting, folder: int | None) -> Read:
     """A file that has changed again since the scan is taken as it is now, and read again next time."""
-    if not finding.now or finding.now.kind != "file":
-        return finding, None
+    if not sighting.now or sighting.now.kind != "file":
+        return sighting, None
     try:
-        state = None if folder is None else read_state(os.path.basename(finding.path), MAX_FILE, folder)
+        state = None if folder is None else read_state(os.path.basename(sighting.path), MAX_FILE, folder)
     except OSError as error:
         if error.errno and not isinstance(error, PermissionError | FileNotFoundError):
             raise
-        return finding._replace(now=Entry("left out")), None
-    return finding._replace(now=state and Entry.of(state)), state.data if state else None
+        return sighting._replace(now=PathEntry("left out")), None
+    return sighting._replace(now=state and PathEntry.of(state)), state.data if state else None
 
 
 def _batches(reads: Iterable[Read]) -> Iterator[list[Read]]:

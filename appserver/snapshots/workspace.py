@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Callable
 
-from appserver.snapshots.entries import Difference, Entry, alike, has_bytes, is_folder
+from appserver.snapshots.entries import Difference, PathEntry, alike, has_bytes, is_folder
 from appserver.snapshots.git import SnapshotError
 from appserver.support.disk import State, legible, opened_folder, read_state, write_state
 
@@ -17,17 +17,20 @@ class Workspace:
 
     def __init__(self, root: str) -> None:
         self._root = root
+        self._names: dict[str, set[str]] = {}
 
-    def look(self, path: str) -> tuple[Entry | None, bytes | None]:
+    def look(self, path: str) -> tuple[PathEntry | None, bytes | None]:
         """What lies beyond a link is not here. What cannot be kept is "left out"."""
         parent, name = self._split(path)
         try:
+            if not self._is_listed(path):
+                return None, None
             with opened_folder(parent) as folder:
                 return _look(name, folder)[:2]
         except (FileNotFoundError, NotADirectoryError):
             return None, None
         except OSError:
-            return Entry("left out"), None
+            return PathEntry("left out"), None
 
     def names_in(self, path: str) -> list[str]:
         return os.listdir(f"{self._root}/{path}")
@@ -68,6 +71,19 @@ class Workspace:
                 kind = stat.S_IFLNK if step.after.kind == "link" else stat.S_IFREG
                 write_state(name, folder, State(read(step.after.id), kind | step.after.access, owner), draft)
 
+    def _is_listed(self, path: str) -> bool:
+        """Where case does not count, `Notes` opens `notes`. Undoing that rename must not take it to be there."""
+        folder = self._root
+        for name in path.split("/"):
+            if os.path.islink(folder):
+                return False
+            if folder not in self._names:
+                self._names[folder] = set(os.listdir(folder))
+            if name not in self._names[folder]:
+                return False
+            folder += "/" + name
+        return True
+
     def _split(self, path: str) -> tuple[str, str]:
         return os.path.split(f"{self._root}/{path}")
 
@@ -90,10 +106,10 @@ def _steps(changes: list[Difference]) -> list[Difference]:
     return removals[::-1] + additions
 
 
-def _look(name: str, folder: int) -> tuple[Entry | None, bytes | None, tuple[int, int] | None]:
+def _look(name: str, folder: int) -> tuple[PathEntry | None, bytes | None, tuple[int, int] | None]:
     with contextlib.suppress(FileNotFoundError):
         if stat.S_ISDIR(mode := os.lstat(name, dir_fd=folder).st_mode):
-            return Entry("folder", access=stat.S_IMODE(mode)), None, None
+            return PathEntry("folder", access=stat.S_IMODE(mode)), None, None
         if state := read_state(name, MAX_REPLACED, folder):
-            return Entry.of(state), state.data, state.owner
+            return PathEntry.of(state), state.data, state.owner
     return None, None, None

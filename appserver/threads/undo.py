@@ -21,14 +21,14 @@ from appserver.rollout.format.records import Record, response_item
 from appserver.rollout.rollout import Rollout, StorageError
 from appserver.rollout.shown import shown_items
 from appserver.snapshots.git import SnapshotError
-from appserver.snapshots.plans import Plan, Stretch
+from appserver.snapshots.plans import RestorePlan, Stretch
 from appserver.snapshots.restoring import Restoration, net_diff, remove_drafts
 from appserver.snapshots.workspace import HalfDone
 from appserver.support.clock import new_id
 from appserver.support.disk import legible
 from appserver.support.tasks import in_worker
 from appserver.support.text import encodable
-from appserver.threads.turn.recorder import Recorder, prefix_of
+from appserver.threads.turn.recorder import TurnRecording, prefix_of
 
 MAX_DIFF = 16 << 20
 MOST_NAMED = 50  # Files, in a note to the model or in an error.
@@ -84,7 +84,7 @@ class Undo:
                 return {**result, "applied": True}
             restore = await in_worker(self._keep, restorations, turns)
             await commit(*endings, restore_record(restore, "unfinished"))
-            note = _note("The user has undone your changes to these files. They are as they were before", result)
+            note = _note("The user has undone your changes to these files", result)
             await self._apply(restore, restorations, commit, finish or commit, "finished", [note])
         return {**result, "applied": True}
 
@@ -174,7 +174,7 @@ class Undo:
 
     def _present(self, turn: TurnSnapshots) -> tuple[str, list[str]]:
         """A snapshot, and its disputed paths."""
-        recorder = Recorder(self._config, self._rollout.header, turn.turn_id, turn.cwd)
+        recorder = TurnRecording(self._config, self._rollout.header, turn.turn_id, turn.cwd)
         try:
             after = recorder.take("present")
         except SnapshotError as error:
@@ -211,7 +211,7 @@ class Undo:
             result["leftOut"] += self._paths(each.cwd, each.plan.left_out)
         return result
 
-    def _files(self, cwd: str, plan: Plan) -> list[ChangedFile]:
+    def _files(self, cwd: str, plan: RestorePlan) -> list[ChangedFile]:
         return [{"path": self._path(cwd, change.path), "kind": change.kind} for change in plan.changes if change.kind]
 
     def _paths(self, cwd: str, paths: Iterable[str]) -> list[str]:

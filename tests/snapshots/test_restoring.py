@@ -74,6 +74,13 @@ def test_what_is_left_out_is_named_and_never_mistaken_for_the_agents_work(rig, c
     assert sh(rig, "cat data/mine build/a/out src/code; ls huge big.log") == "12\n1big.log\nhuge\n"
 
 
+def test_a_folder_that_a_turn_replaced_with_a_link_comes_back(rig, client):
+    write(rig.root, {"outside/f": "theirs", "workspace/d/f": "mine"})
+    thread = client.thread()
+    assert restore(client, thread, does(rig, client, thread, "rm -r d; ln -s ../outside d"))["applied"]
+    assert sh(rig, "cat d/f ../outside/f") == "minetheirs"
+
+
 def test_a_link_is_never_followed_out_of_the_folder_and_a_users_file_keeps_its_folder(rig, client):
     write(rig.workspace, {"d/f": "old\n", "was-file": "old\n"})
     write(rig.root, {"outside/f": "agent\n"})

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import time
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -19,13 +20,15 @@ from appserver.threads.state.state import ThreadState
 from appserver.threads.turn.stage import TurnStage
 
 if TYPE_CHECKING:  # A turn that is quick and calls no tool imports none of these.
-    from appserver.threads.turn.recorder import Recorder
+    from appserver.threads.turn.recorder import TurnRecording
     from appserver.tools.patch.changes import Change
     from appserver.tools.patch.diff import TurnDiff
 
 PREPARE_AFTER_SECONDS = 0.2
 PATIENCE_SECONDS = 1  # For a snapshot that an interrupt or a shutdown cannot cancel.
 TURNED_OFF = "`undo.enabled` is false"
+PREPARED_SECONDS = 30
+_prepared: dict[str, float] = {}  # When each folder last was.
 
 
 class TurnChanges:
@@ -40,7 +43,7 @@ class TurnChanges:
         self._preparing: asyncio.TimerHandle | None = None
         self._lock = anyio.Lock(fast_acquire=True)
         self._opened = False
-        self._recorder: Recorder | None = None  # None unless there is a snapshot from before the first tool.
+        self._recorder: TurnRecording | None = None  # None unless there is a snapshot from before the first tool.
         self._tools_running = False
         self._patches: TurnDiff | None = None
         self._patch_count = 0
@@ -113,15 +116,15 @@ class TurnChanges:
 
     async def _prepare(self) -> None:
         try:
-            if not self._opened:
+            if not self._opened and _first_in_a_while(self._cwd):
                 await in_worker(lambda: self._new_recorder().prepare())
         except Exception:  # It runs in the thread's task group, and must not end the thread.
             log("error", "preparing a snapshot failed", exc_info=True)
 
-    def _new_recorder(self) -> "Recorder":
-        from appserver.threads.turn.recorder import Recorder
+    def _new_recorder(self) -> "TurnRecording":
+        from appserver.threads.turn.recorder import TurnRecording
 
-        return Recorder(self._config, self._state.rollout.header, self._stage.ids["turnId"], self._cwd)
+        return TurnRecording(self._config, self._state.rollout.header, self._stage.ids["turnId"], self._cwd)
 
     async def _attempt(self, step: Callable[..., object], *arguments: object) -> bool:
         """A thread is warned once, until snapshots work again."""
@@ -165,3 +168,13 @@ class TurnChanges:
     def _project(self) -> str:
         """Where the diff's paths start."""
         return os.path.realpath(self._config.folders[0] if self._cwd == str(self._config.cwd) else self._cwd)
+
+
+def _first_in_a_while(cwd: str) -> bool:
+    """So that a hundred turns at once in one folder do not each take a worker."""
+    now = time.monotonic()
+    for stale in [folder for folder, when in _prepared.items() if now - when > PREPARED_SECONDS]:
+        del _prepared[stale]
+    first = cwd not in _prepared
+    _prepared.setdefault(cwd, now)
+    return first

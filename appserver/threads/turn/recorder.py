@@ -9,7 +9,7 @@ from appserver.rollout.format.header import Header
 from appserver.rollout.format.records import Record
 from appserver.snapshots import upkeep
 from appserver.snapshots.diffs import render
-from appserver.snapshots.entries import Entry, alike
+from appserver.snapshots.entries import PathEntry, alike
 from appserver.snapshots.recording import Recording
 from appserver.snapshots.scanner import Limits
 
@@ -20,7 +20,7 @@ MAX_FOLDER = 2 << 30
 MAX_TURN_DIFF = 4 << 20  # It is sent again after each change.
 
 
-class Recorder(Recording):
+class TurnRecording(Recording):
     """The `Recording` of one turn. A sub-agent works for the thread that the user talks to."""
 
     def __init__(self, config: Config, header: Header, turn_id: str, cwd: str) -> None:
@@ -46,7 +46,7 @@ class Recorder(Recording):
         """If the last turn was cut off, it ends where this one begins."""
         if not last or not last.before or last.cwd != self._cwd:
             return []
-        earlier = Recorder(self._config, self._header, last.turn_id, last.cwd)
+        earlier = TurnRecording(self._config, self._header, last.turn_id, last.cwd)
         records = [] if last.after else [closing_record(last.turn_id, self.before, earlier.disputed_in(last))]
         earlier.close()  # A kill leaves its mailbox behind.
         return records
@@ -63,7 +63,7 @@ class Recorder(Recording):
         changes = {f"{self.folder}/{change.path}": change for change in self.changes() if change.kind}
         changed_again = set()
         for path, *states in patches.edits() if patches else ():
-            before, after = (state and Entry.of(state) for state in states)
+            before, after = (state and PathEntry.of(state) for state in states)
             if (change := changes.get(path)) and alike(change.before, before) and alike(change.after, after):
                 del changes[path]
             elif self.tracker.covers(path):
