@@ -111,13 +111,8 @@ class DemoClient:
 
     @classmethod
     @contextlib.contextmanager
-<<<<<<< ours
     def spawn(cls, home: Path, full: bool) -> Iterator["DemoClient"]:
-        env = os.environ | {"CODEX_HOME": str(home), "HOME": str(home)}
-=======
-    def spawn(cls, home: Path, full: bool) -> Iterator["Session"]:
         env = os.environ | {"CODEX_HOME": str(home), "HOME": str(home), "APPSERVER_STORE": ""}
->>>>>>> theirs
         pipe, work = subprocess.PIPE, home / "work"
         with subprocess.Popen(OUR_SERVER, bufsize=0, stdin=pipe, stdout=pipe, env=env, cwd=work) as process:
             client = cls(process, full)
