@@ -119,3 +119,33 @@ def _result(approval: Approval, decision: Decision) -> Json:
     if decision == "acceptForSession":
         return {"action": "accept", "_meta": {"persist": "session"}}
     return {"action": decision}
+
+
+def approval_of(request: Request, patch: Json | None) -> Approval | None:
+    """A patch's request leaves out its changes. They are in `patch`, its item, without which it cannot be shown."""
+    params = request.params
+    if request.method == COMMAND:
+        return Approval("commandExecution", params["threadId"], f"$ {params.get('command') or ''}", params)
+    if request.method == FILE_CHANGE and patch:
+        return Approval("fileChange", params["threadId"], headline(patch), params | {"changes": patch["changes"]})
+    if request.method == ELICITATION and is_approval(params):
+        description = f"{params['message']} {to_text(params['_meta'].get('tool_params', {}))}"
+        return Approval("mcpToolCall", params["threadId"], description, params)
+    return None
+
+
+def is_approval(elicitation: Json) -> bool:
+    return (elicitation.get("_meta") or {}).get("codex_approval_kind") == "mcp_tool_call"
+
+
+async def decide(handler: ApprovalHandler, approval: Approval) -> Json:
+    """The result that answers the request."""
+    answer = handler(approval)
+    decision = await answer if inspect.isawaitable(answer) else answer
+    if decision not in get_args(Decision):
+        raise ValueError(f"on_approval returned {decision!r}, not one of {', '.join(get_args(Decision))}")
+    if approval.kind != "mcpToolCall":
+        return {"decision": decision}
+    if decision == "acceptForSession":
+        return {"action": "accept", "_meta": {"persist": "session"}}
+    return {"action": decision}

@@ -1,63 +1,110 @@
-"""Starting a server, and what can be asked of it."""
+"""Reaching a server, and what can be asked of it."""
 
 import contextlib
 import os
-from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Any
 
 import anyio
 
 from appserver import __version__
-from appserver.client.approvals import ApprovalHandler, Approver
+from appserver.client.approvals import ApprovalHandler
 from appserver.client.events import Event
-from appserver.client.link import Carrier, Link
+from appserver.client.link import Carrier, Link, is_ours
+from appserver.client.listings import ListedModel, ListedThread
+from appserver.client.opened import Functions, OpenThreads, tools_of
+from appserver.client.options import to_params
+from appserver.client.pages import entries
 from appserver.client.process import OUR_SERVER, ServerProcess
+from appserver.client.questions import QuestionHandler
+from appserver.client.responder import Responder
 from appserver.client.seeding import seeded
 from appserver.client.thread import Thread
 from appserver.protocol.errors import RpcError
+from appserver.support.jsons import Json
 from appserver.support.tasks import task_group
 
 HELLO = {"clientInfo": {"name": "appserver_client", "version": __version__}, "capabilities": {"experimentalApi": True}}
+THREADS_AT_ONCE = 100
+
+Messages = Iterable[Mapping[str, Any]]
 
 
 class Client:
-    """Made by `connect`. Any number of tasks may use it at once."""
+    """A connection to one server. Made by `connect`. Any number of tasks may use it at once."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        # Taken without yielding, so that an interrupt that follows a prompt cannot overtake it.
-        self._turns: defaultdict[str, anyio.Lock] = defaultdict(lambda: anyio.Lock(fast_acquire=True))
+    def __init__(self, threads: OpenThreads) -> None:
+        self._threads = threads
+        self._link = threads.link
+
+    async def start(
+        self, *, instructions: str = "", history: Messages | None = None, tools: Functions = (), **params: Any
+    ) -> Thread:
+        """Start a thread, whose model may call the functions in `tools`. `params` are fields of `thread/start`.
+
+        `history` is an earlier conversation, as chat-completions messages that end with the one about to be sent.
+        """
+        params = to_params(params, "thread/start") | _developer(seeded(instructions, history or ()))
+        opened = await self._threads.start(params, tools_of(tools))
+        return Thread(opened.id, instructions, False, None, self._threads, opened)
+
+    async def resume(self, thread_id: str, *, instructions: str = "", tools: Functions = (), **params: Any) -> Thread:
+        """Take up a stored thread, or raise RpcError. `tools` serve the tools that the thread was started with."""
+        params = to_params(params, "thread/resume") | _developer(instructions)
+        opened = await self._threads.resume(thread_id, params, tools_of(tools))
+        return Thread(opened.id, instructions, True, None, self._threads, opened)
 
     async def resume_or_start(
         self,
         thread_id: str | None = None,
         *,
         instructions: str = "",
-        history: Iterable[Mapping[str, Any]] | None = None,
+        history: Messages | None = None,
+        tools: Functions = (),
         **params: Any,
     ) -> Thread:
-        """Resume the thread. With no id, or if the server refuses, start a fresh one that is told of `history`.
-
-        `history` is chat-completions messages, ending with the user message about to be sent.
-        `params` are further fields of `thread/resume` and `thread/start`.
-        """
-        opened, refusal = None, None
+        """Resume the thread. With no id, or if the server refuses, start a fresh one that is told of `history`."""
+        params = to_params(params, "thread/start", "thread/resume")
+        served, refusal = tools_of(tools), None
         if thread_id:
-            wanted = {"threadId": thread_id, "excludeTurns": True}
             try:
-                opened = await self.request("thread/resume", params | wanted | _developer(instructions))
+                opened = await self._threads.resume(thread_id, params | _developer(instructions), served)
+                return Thread(opened.id, instructions, True, None, self._threads, opened)
             except RpcError as error:
                 refusal = error
-        resumed = opened is not None
-        if opened is None:
-            opened = await self.request("thread/start", params | _developer(seeded(instructions, history or ())))
-        opened_id = opened["thread"]["id"]
-        return Thread(opened_id, instructions, resumed, refusal, self._link, self._turns[opened_id])
+        opened = await self._threads.start(params | _developer(seeded(instructions, history or ())), served)
+        return Thread(opened.id, instructions, False, refusal, self._threads, opened)
+
+    async def threads(
+        self, search: str | None = None, *, archived: bool = False, limit: int | None = None
+    ) -> list[ListedThread]:
+        """Stored threads, newest first. With `search`, those in which the user or the agent said that text."""
+        params: Json = {"archived": archived, "limit": min(limit or THREADS_AT_ONCE, THREADS_AT_ONCE)}
+        if search:
+            hits = entries(self._link.request, "thread/search", params | {"searchTerm": search})
+            listed = (ListedThread.of(hit["thread"], hit["snippet"]) async for hit in hits)
+        else:
+            stored = entries(self._link.request, "thread/list", params | {"modelProviders": []})
+            listed = (ListedThread.of(thread) async for thread in stored)
+        found: list[ListedThread] = []
+        while len(found) != limit and (thread := await anext(listed, None)):
+            found.append(thread)
+        return found
+
+    async def unarchive(self, thread_id: str) -> None:
+        """Bring back an archived thread, so that it can be resumed."""
+        await self.request("thread/unarchive", {"threadId": thread_id})
+
+    async def models(self) -> list[ListedModel]:
+        """The models of the configured provider."""
+        return [ListedModel.of(model) async for model in entries(self._link.request, "model/list", {})]
 
     async def request(self, method: str, params: Mapping[str, Any] | None = None) -> Any:
         """Call any method and return its result. Raises RpcError if the server refuses."""
-        return await self._link.request(method, dict(params or {}))
+        params = dict(params or {})
+        if method == "turn/start" and params.get("limits") and not self._threads.ours:
+            raise RpcError("this server would ignore `limits`; `Thread.run` enforces them for it")
+        return await self._link.request(method, params)
 
     def events(self) -> contextlib.AbstractContextManager[AsyncIterator[Event]]:
         """Every notification that comes within the `with` block, of whatever thread."""
@@ -70,28 +117,50 @@ async def connect(
     env: Mapping[str, str] | None = None,
     cwd: str | os.PathLike[str] | None = None,
     *,
+    url: str | None = None,
+    token: str | None = None,
+    reconnect_seconds: float = 30,
     on_approval: ApprovalHandler | None = None,
+    on_question: QuestionHandler | None = None,
 ) -> AsyncIterator[Client]:
-    """Run a server for the length of the block. `command` is its whole argv, and `env` its whole environment."""
-    if isinstance(command, str) or (command is not None and not command):
-        raise TypeError(f"command must be a list of a program and its arguments, not {command!r}")
-    # In a session of its own, a Ctrl-C at the terminal reaches only the host, which decides what it means.
-    server = ServerProcess(await anyio.open_process(command or OUR_SERVER, env=env, cwd=cwd, start_new_session=True))
-    async with attached(server, on_approval) as client:
+    """Run a server for the length of the block. `command` is its whole argv, and `env` its whole environment.
+
+    With `url`, attach to a running server instead. A link that drops is dialled again for up to `reconnect_seconds`.
+    """
+    server: Carrier
+    if url is not None:
+        if any(given is not None for given in (command, env, cwd)):
+            raise TypeError("`url` attaches to a running server, so it takes no command, env or cwd")
+        from appserver.client.reconnection import Reconnector
+
+        server = await Reconnector.dial(url, token, reconnect_seconds)
+    else:
+        if token is not None:
+            raise TypeError("`token` needs a `url`")
+        if isinstance(command, str) or (command is not None and not command):
+            raise TypeError(f"command must be a list of a program and its arguments, not {command!r}")
+        # In a session of its own, a Ctrl-C at the terminal reaches only the host, which decides what it means.
+        process = await anyio.open_process(command or OUR_SERVER, env=env, cwd=cwd, start_new_session=True)
+        server = ServerProcess(process)
+    async with attached(server, on_approval, on_question) as client:
         yield client
 
 
 @contextlib.asynccontextmanager
-async def attached(server: Carrier, on_approval: ApprovalHandler | None = None) -> AsyncIterator[Client]:
+async def attached(
+    server: Carrier, on_approval: ApprovalHandler | None = None, on_question: QuestionHandler | None = None
+) -> AsyncIterator[Client]:
     """A client of whatever server the carrier reaches."""
     link = Link(server)
+    threads = OpenThreads(link)
+    link.watchers.append(threads.note_total)
     async with task_group() as tasks:
         tasks.start_soon(link.run)
-        tasks.start_soon(Approver(link, on_approval).run, tasks)
+        tasks.start_soon(Responder(link, on_approval, on_question, threads.find_tool).run, tasks)
         try:
-            await link.request("initialize", HELLO)
+            threads.ours = is_ours(await link.request("initialize", HELLO))
             link.send({"method": "initialized"})
-            yield Client(link)
+            yield Client(threads)
         finally:
             server.close()
 

@@ -49,6 +49,10 @@ class Mailbox(Generic[T]):
         self._exit = exit
         self._changed.set()
 
+    @property
+    def empty(self) -> bool:
+        return not self._waiting
+
     def __aiter__(self) -> Self:
         return self
 

@@ -35,6 +35,7 @@ class Link:
         self._listeners: dict[Mailbox[Event], str | None] = {}
         self._exit: ServerExited | None = None
         self.incoming = Mailbox[Request | Event]()  # For whoever answers the server's requests.
+        self.watchers: list[Callable[[Event], None]] = []  # Called as each event comes, however slow the listeners.
 
     async def request(self, method: str, params: Json) -> Any:
         return await self.call(method, params).result()
@@ -87,6 +88,8 @@ class Link:
                 self._callers.resolve(response)
             case Notification(method, dict(params)):
                 event = Event(method, params)
+                for watcher in self.watchers:
+                    watcher(event)
                 for mailbox, thread_id in self._listeners.items():
                     if thread_id in (None, event.thread_id):
                         mailbox.put(event)
@@ -95,3 +98,8 @@ class Link:
                 self.incoming.put(request)
             case Invalid(request_id, error) if request_id is not None:
                 self.send({"id": request_id, "error": error.to_wire()})
+
+
+def is_ours(greeting: Json) -> bool:
+    """Whether the response to `initialize` is appserver's."""
+    return (greeting.get("serverInfo") or {}).get("name") == "appserver"

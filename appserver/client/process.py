@@ -19,15 +19,18 @@ STDERR_BYTES = 4000
 
 
 class ServerExited(ConnectionError):
-    """The server is gone. `stderr` is the end of what it wrote there."""
+    """The server is gone. `stderr` is the end of what it wrote there or, for a socket, why it cannot be reached."""
 
     def __init__(self, returncode: int | None, stderr: str) -> None:
-        super().__init__(f"the server exited with status {returncode}" + (f":\n{stderr}" if stderr else ""))
+        what = "the server is gone" if returncode is None else f"the server exited with status {returncode}"
+        super().__init__(what + (f":\n{stderr}" if stderr else ""))
         self.returncode = returncode
         self.stderr = stderr
 
 
 class ServerProcess:
+    """A `Carrier` whose server is a child process, on its stdin and stdout."""
+
     def __init__(self, process: Process) -> None:
         self._process = process
         self._outbox, self._unwritten = anyio.create_memory_object_stream[bytes](math.inf)

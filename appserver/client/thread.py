@@ -1,93 +1,191 @@
-"""A thread, and running a turn on it."""
+"""A thread, and all that a host can do with it."""
 
-import contextlib
-import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
-import anyio
-
-from appserver.client.events import Event, Mailbox
-from appserver.client.link import Link
-from appserver.client.process import ServerExited
-from appserver.client.results import TurnFailed, TurnResult, result_of
+from appserver.client.files import FilesDiff, FilesRestored
+from appserver.client.following import EventHandler, Follower
+from appserver.client.limits import RunLimits
+from appserver.client.opened import OpenThread, OpenThreads
+from appserver.client.options import to_params
+from appserver.client.pages import newest_turns
+from appserver.client.results import OutputT, TurnFailed, TurnResult, failed, joined, result_of
 from appserver.protocol.errors import RpcError
-from appserver.rpc.pending import Pending
 from appserver.support.jsons import Json
 
-ABANDON_SECONDS = 5
+if TYPE_CHECKING:
+    from appserver.client.outputs import OutputType
+
+REPAIR = "Your answer does not fit the schema: {faults}\nReply with the corrected JSON alone, and do no further work."
+KEPT_FOR_REPAIR = ("threadId", "outputSchema", "serviceTierForTurn", "environments", "rootTurnId", "parentTurnId")
 
 
 @dataclass(frozen=True)
 class Thread:
-    """Made by `Client.resume_or_start`."""
+    """A conversation with the agent. Made by `Client.start`, `resume` or `resume_or_start`."""
 
     id: str
     instructions: str
     resumed: bool
     resume_error: RpcError | None
-    _link: Link = field(repr=False)
-    _turns: anyio.Lock = field(repr=False)
+    _threads: OpenThreads = field(repr=False)
+    _shared: OpenThread = field(repr=False, compare=False)
 
     async def run(
-        self, prompt: str | Sequence[Json], *, on_event: Callable[[Event], object] | None = None, **params: Any
-    ) -> TurnResult:
-        """Run one turn, after any that this thread is running. `params` are further fields of `turn/start`.
+        self,
+        prompt: str | Sequence[Json],
+        *,
+        output: type[OutputT] | None = None,
+        max_requests: int | None = None,
+        max_tokens: int | None = None,
+        on_event: EventHandler | None = None,
+        **params: Any,
+    ) -> TurnResult[OutputT]:
+        """Run one turn, after any other `run` on this thread. `params` are further fields of `turn/start`.
 
         Raises TurnFailed if it fails. If this call is cancelled, or `on_event` raises, the turn is interrupted.
+        With a `client_user_message_id` that the thread has had before, it gives that turn's result and runs nothing.
         """
-        parts = [{"type": "text", "text": prompt}] if isinstance(prompt, str) else list(prompt)
-        async with self._turns:
-            # Listen first: a turn's events may come before the response that names it.
-            with self._link.listen(self.id) as events:
-                started = self._link.call("turn/start", params | {"threadId": self.id, "input": parts})
-                turn = _Turn(started, events)
-                try:
-                    result = await turn.follow(on_event)
-                except BaseException:
-                    await self._abandon(turn)
-                    raise
-        if result.status == "failed":
-            raise TurnFailed(result)
-        return result
+        params = to_params(params, "turn/start") | {"threadId": self.id, "input": _parts(prompt)}
+        limits = RunLimits.of(max_requests, max_tokens, params.pop("limits", None))
+        wanted = None
+        if output is not None:
+            from appserver.client.outputs import OutputType
+
+            if params.get("outputSchema"):
+                raise TypeError("give `output` or `output_schema`, not both")
+            wanted = OutputType(output)
+            params["outputSchema"] = wanted.schema
+        async with self._shared.lock:
+            result = await Follower(self._threads, self._shared, on_event).prompt(params, limits)
+            if wanted and result.status == "completed":
+                result = await self._typed(result, wanted, params, limits, on_event)
+        return _unless_failed(result)
+
+    async def steer(self, prompt: str | Sequence[Json], **params: Any) -> None:
+        """Add to the running turn. Raises RpcError if there is none."""
+        params = to_params(params, "turn/steer") | {"input": _parts(prompt)}
+        await self._ask("turn/steer", **{"expectedTurnId": await self._running_turn()} | params)
 
     async def interrupt(self) -> None:
         """Stop the running turn, if there is one. Its `run` returns with the status `interrupted`."""
-        await self._link.request("turn/interrupt", {"threadId": self.id, "turnId": ""})
+        await self._ask("turn/interrupt", turnId="")
 
-    async def _abandon(self, turn: "_Turn") -> None:
-        """Leave the thread idle, or the next prompt would join a turn that is about to end."""
-        with anyio.move_on_after(ABANDON_SECONDS, shield=True), contextlib.suppress(RpcError, ServerExited):
-            if await turn.running():
-                await self.interrupt()
-                await turn.follow(None)
+    async def compact(self) -> TurnResult:
+        """Shorten the model's context, in a turn of its own after any `run`. The history stays whole."""
+        async with self._shared.lock:
+            return _unless_failed(await Follower(self._threads, self._shared, None).compact())
+
+    async def turns(self) -> list[TurnResult]:
+        """Every turn that has ended, oldest first."""
+        stored = [turn async for turn in newest_turns(self._threads.link.request, self.id)]
+        return [result_of(turn, turn["items"]) for turn in reversed(stored) if turn["status"] != "inProgress"]
+
+    async def fork(self, **params: Any) -> "Thread":
+        """A new thread with this one's history and tools. `params` are fields of `thread/fork`."""
+        fork = await self._threads.fork(self._shared, to_params(params, "thread/fork"))
+        return Thread(fork.id, self.instructions, False, None, self._threads, fork)
+
+    async def diff(self, turn_id: str | None = None) -> FilesDiff:
+        """What that turn did to the files, or else all of the thread's turns."""
+        return FilesDiff.of(await self._ask("thread/files/diff", turnId=turn_id))
+
+    async def undo(self, turn_id: str | None = None, *, force: bool = False, dry_run: bool = False) -> FilesRestored:
+        """Put the files back as they were before that turn, or else before the last turn that changed any.
+
+        If other changes conflict with that, nothing is applied, unless `force` is given. The history stays whole.
+        """
+        if not (turn_id := turn_id or await self._turn_to_undo()):
+            return FilesRestored(False, {}, [], [])
+        result = await self._ask("thread/files/restore", beforeTurnId=turn_id, force=force, dryRun=dry_run)
+        return FilesRestored.of(result)
+
+    async def redo(self) -> FilesRestored:
+        """Take back the last `undo`."""
+        return FilesRestored.of(await self._ask("thread/files/redo"))
+
+    async def rename(self, name: str) -> None:
+        await self._ask("thread/name/set", name=name)
+
+    async def close(self) -> None:
+        """Interrupt any `run`, and let go of the thread, so that the server can unload it. It can be resumed."""
+        if not self._shared.subscribed:
+            return
+        self._shared.subscribed = False  # Runs that wait for their turn raise.
+        if self._shared.starting:
+            await self.interrupt()
+        async with self._shared.lock:
+            if not self._shared.subscribed:  # It may have been resumed meanwhile.
+                self._threads.forget(self._shared)
+                await self._ask("thread/unsubscribe")
+
+    async def archive(self) -> None:
+        """Close the thread, and leave it out of lists until `Client.unarchive`."""
+        await self._end("thread/archive")
+
+    async def delete(self) -> None:
+        """Close the thread, and remove it for good."""
+        await self._end("thread/delete")
+
+    async def _ask(self, method: str, **params: Any) -> Any:
+        return await self._threads.link.request(method, params | {"threadId": self.id})
+
+    async def _end(self, method: str) -> None:
+        if self._shared.starting:
+            await self.interrupt()
+        async with self._shared.lock:
+            await self._ask(method)
+            self._threads.forget(self._shared)
+
+    async def _typed(
+        self,
+        first: TurnResult,
+        wanted: "OutputType[Any]",
+        params: Json,
+        limits: RunLimits,
+        on_event: EventHandler | None,
+    ) -> TurnResult:
+        """The result with its `output`. An answer that does not fit is sent back once, within the same limits."""
+        try:
+            return replace(first, output=wanted.parse(first.text))
+        except ValueError as error:
+            faults = str(error)
+        if reached := limits.reached(first.usage):
+            return failed(first, f"{reached} Its answer does not fit the schema: {faults}", "sessionBudgetExceeded")
+        again = {name: params[name] for name in KEPT_FOR_REPAIR if name in params}
+        again["input"] = _parts(REPAIR.format(faults=faults))
+        if key := params.get("clientUserMessageId"):
+            again["clientUserMessageId"] = f"{key}:repair"  # So that a repeated run repeats neither turn.
+        repair = await Follower(self._threads, self._shared, on_event).prompt(again, limits.after(first.usage))
+        result = joined(first, repair)
+        try:
+            return replace(result, output=wanted.parse(result.text)) if result.status == "completed" else result
+        except ValueError as error:
+            return failed(result, f"The answer does not fit the schema, even after a repair: {error}")
+
+    async def _running_turn(self) -> str:
+        if self._shared.starting and (named := (await self._shared.starting.result()).get("turn")):
+            return str(named["id"])
+        newest = await anext(newest_turns(self._threads.link.request, self.id, "notLoaded"), None)
+        if not newest or newest["status"] != "inProgress":
+            raise RpcError("no active turn to steer")
+        return str(newest["id"])
+
+    async def _turn_to_undo(self) -> str | None:
+        """A turn that has been undone has nothing left to restore, so each `undo` goes one turn further back."""
+        async for turn in newest_turns(self._threads.link.request, self.id, "notLoaded"):
+            trial = await self._ask("thread/files/restore", beforeTurnId=turn["id"], dryRun=True)
+            if trial["files"] or trial["conflicts"]:
+                return str(turn["id"])
+        return None
 
 
-class _Turn:
-    """One turn's progress, kept so that following it can be broken off and taken up again."""
+def _parts(prompt: str | Sequence[Json]) -> list[Json]:
+    return [{"type": "text", "text": prompt}] if isinstance(prompt, str) else list(prompt)
 
-    def __init__(self, started: Pending[None], events: Mailbox[Event]) -> None:
-        self._started = started
-        self._events = events
-        self._items: list[Json] = []
-        self._result: TurnResult | None = None
 
-    async def running(self) -> bool:
-        """Raises RpcError if the turn was refused."""
-        await self._started.result()
-        return not self._result
-
-    async def follow(self, on_event: Callable[[Event], object] | None) -> TurnResult:
-        turn_id = (await self._started.result())["turn"]["id"]
-        while not self._result:
-            event = await anext(self._events)
-            if event.turn_id not in (None, turn_id):
-                continue  # A command of an earlier turn may end during this one.
-            if event.method == "item/completed":
-                self._items.append(event.params["item"])
-            elif event.method == "turn/completed":
-                self._result = result_of(event.params["turn"], self._items)
-            if on_event and inspect.isawaitable(pending := on_event(event)):
-                await pending
-        return self._result
+def _unless_failed(result: TurnResult[OutputT]) -> TurnResult[OutputT]:
+    if result.status == "failed":
+        raise TurnFailed(result)
+    return result

@@ -1,0 +1,243 @@
+"""A socket that is dialled again when it drops, so that the client above it sees one unbroken connection."""
+
+import contextlib
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+import anyio
+
+from appserver.client.asked import Asked
+from appserver.client.events import Event
+from appserver.client.heard import Heard, Overlap
+from appserver.client.link import is_ours
+from appserver.client.process import ServerExited
+from appserver.client.rejoining import lost_turn, rejoin, turns_since
+from appserver.client.websocket import ServerSocket
+from appserver.protocol.errors import RpcError
+from appserver.rpc.messages import Notification, Request, Response, decode, encode
+from appserver.rpc.pending import PendingRequests
+from appserver.support.clock import new_id
+from appserver.support.jsons import Json, loads
+from appserver.support.tasks import gather, task_group
+
+LINK_DROPPED = -32099
+FIRST_PAUSE, LONGEST_PAUSE = 0.05, 1.0
+
+OPENING = ("thread/start", "thread/resume", "thread/fork")
+PROMPTING = ("turn/start", "turn/steer")  # Our server delivers a `clientUserMessageId` once, so these can be repeated.
+# Doing one of these twice does no harm. A thread that is started and never used is not stored.
+REPEATABLE = (
+    *("/read", "/list", "/get", "/search", "/searchOccurrences", "/diff"),
+    *("thread/start", "thread/resume", "thread/unsubscribe", "thread/name/set", "turn/interrupt"),
+)
+
+
+class Reconnector:
+    """A `Carrier` over one socket after another."""
+
+    def __init__(self, socket: ServerSocket, dial: Callable[[], Awaitable[ServerSocket]], patience: float) -> None:
+        self._socket = socket
+        self._dial = dial
+        self._patience = patience
+        self._on_line: Callable[[bytes], None]
+        self._closed = False
+        self._dialling = anyio.CancelScope()
+        self._hello: Json | None = None  # The params of `initialize`, once it has been answered.
+        self._ours = False
+        self._own = PendingRequests[str | None](first_id=-(2**40))  # The client's ids count up from 1.
+        self._unanswered: dict[object, Json] = {}
+        self._unsent: list[Json] = []
+        self._held: list[Event | Request] | None = None  # None while the link is up and has caught up.
+        self._configs: dict[str, Json | None] = {}  # Of each thread that the client subscribes to.
+        self._lost: dict[str, str] = {}  # Threads that could not be rejoined, and why.
+        self._heard = Heard()
+        self._asked = Asked()
+
+    @classmethod
+    async def dial(cls, url: str, token: str | None, patience: float) -> "Reconnector":
+        dial = partial(ServerSocket.dial, url, token)
+        return cls(await dial(), dial, patience)
+
+    def write(self, line: bytes) -> None:
+        message = loads(line)
+        if "method" not in message:
+            # While the link is down an answer is dropped. The server asks again, and the client then repeats it.
+            if self._held is None and (server_id := self._asked.server_id(message["id"])) is not None:
+                self._socket.write(encode(message | {"id": server_id}))
+        elif self._held is None:
+            self._send(message)
+        else:
+            self._unsent.append(message)
+
+    def close(self) -> None:
+        self._closed = True
+        self._dialling.cancel()
+        self._socket.close()
+
+    async def run(self, on_line: Callable[[bytes], None]) -> ServerExited:
+        self._on_line = on_line
+        # Shielded, so that a caller who is being cancelled can still interrupt its turn.
+        with anyio.CancelScope(shield=True):
+            await self._socket.run(self._receive)
+            deadline, reason = 0.0, "the connection was closed"
+            while self._hello and not self._closed:
+                if self._held is None:  # A link that drops again before it has caught up earns no more time.
+                    deadline = anyio.current_time() + self._patience
+                self._held = []
+                if failure := await self._redial(deadline):
+                    reason = failure
+                    break
+                async with task_group() as tasks:
+                    tasks.start_soon(self._recover)
+                    await self._socket.run(self._receive)
+                    tasks.cancel_scope.cancel()
+        return ServerExited(None, reason)
+
+    def _send(self, message: Json) -> None:
+        if "id" in message:
+            method, params = message["method"], message["params"]
+            if method in (*PROMPTING, "thread/compact/start") and (reason := self._lost.get(params.get("threadId"))):
+                self._refuse(message, f"the link dropped, and the thread could not be resumed: {reason}")
+                return
+            if method in PROMPTING and self._ours and not params.get("clientUserMessageId"):
+                params["clientUserMessageId"] = new_id()
+            self._unanswered[message["id"]] = message
+        self._socket.write(encode(message))
+
+    def _refuse(self, request: Json, reason: str) -> None:
+        self._on_line(encode({"id": request["id"], "error": RpcError(reason, LINK_DROPPED).to_wire()}))
+
+    async def _ask(self, method: str, params: Json) -> Any:
+        pending = self._own.add(None)
+        self._socket.write(encode({"id": pending.id, "method": method, "params": params}))
+        return await pending.result()
+
+    def _receive(self, line: bytes) -> None:
+        match decode(line):
+            case Response() as response if pending := self._own.get(response.id):
+                self._own.resolve(response)
+                if pending.about and response.result:
+                    self._heard.know(pending.about, next(iter(response.result["data"]), None))
+            case Response() as response:
+                if (request := self._unanswered.pop(response.id, None)) and not response.error:
+                    self._note_success(request["method"], request["params"], response.result)
+                self._on_line(line)
+            case Notification(method, dict(params)):
+                self._take(Event(method, params))
+            case Request() as request:
+                self._take(request)
+
+    def _note_success(self, method: str, params: Json, result: Json) -> None:
+        if method == "initialize":
+            self._hello, self._ours = params, is_ours(result)
+        elif method in OPENING:
+            thread_id = result["thread"]["id"]
+            self._configs[thread_id] = params.get("config") or self._configs.get(thread_id)
+            self._lost.pop(thread_id, None)
+            if method == "thread/start" or result["thread"].get("ephemeral"):
+                self._heard.know(thread_id, None)
+            else:
+                newest = {"threadId": thread_id, "sortDirection": "desc", "itemsView": "notLoaded", "limit": 1}
+                asking = self._own.add(thread_id)
+                self._socket.write(encode({"id": asking.id, "method": "thread/turns/list", "params": newest}))
+        elif method in ("thread/unsubscribe", "thread/archive", "thread/delete"):
+            self._configs.pop(params["threadId"], None)
+            self._heard.turns.pop(params["threadId"], None)
+
+    def _take(self, message: Event | Request) -> None:
+        if self._held is not None:
+            self._held.append(message)
+        elif isinstance(message, Request):
+            self._on_line(encode(self._asked.admit(message)._asdict()))
+        elif event := self._asked.translated(message):
+            self._tell(event)
+
+    def _tell(self, event: Event) -> None:
+        self._heard.note(event)
+        self._on_line(encode({"method": event.method, "params": event.params}))
+
+    async def _redial(self, deadline: float) -> str | None:
+        """Returns why it gave up, if it did."""
+        reason, pause = "the link dropped", FIRST_PAUSE
+        with anyio.CancelScope(deadline=deadline) as self._dialling:
+            while True:
+                await anyio.sleep(pause)
+                try:
+                    self._socket = await self._dial()
+                except PermissionError as error:
+                    return str(error)
+                except OSError as error:
+                    reason, pause = str(error), min(pause * 2, LONGEST_PAUSE)
+                else:
+                    if self._closed:
+                        self._socket.close()
+                    return None
+        return reason
+
+    async def _recover(self) -> None:
+        """All that comes meanwhile is held back, so if the link drops again the client has heard none of it."""
+        assert self._hello
+        try:
+            greeting = await self._ask("initialize", self._hello)
+        except RpcError:
+            self._socket.close()
+            return
+        self._ours &= is_ours(greeting)
+        self._socket.write(encode({"method": "initialized"}))
+        await gather(self._rejoin, list(self._configs))
+        # A sub-agent's thread needs no rejoining, but its turn too may have ended.
+        followed = [key for key, turn in self._heard.turns.items() if key in self._configs or not turn.ended]
+        missed = await gather(lambda key: turns_since(self._ask, key, self._heard.turns[key]), followed)
+        with contextlib.suppress(RpcError):
+            await self._ask("thread/loaded/list", {"limit": 1})  # By its response, every replay has come.
+        self._catch_up(dict(zip(followed, missed, strict=True)))
+        self._repeat_requests()
+
+    async def _rejoin(self, thread_id: str) -> None:
+        try:
+            await rejoin(self._ask, thread_id, self._configs[thread_id])
+            self._lost.pop(thread_id, None)
+        except RpcError as error:
+            self._lost[thread_id] = error.message
+
+    def _catch_up(self, missed: dict[str, list[Json]]) -> None:
+        held, self._held = self._held or [], None
+        events = [message for message in held if isinstance(message, Event)]
+        for event in self._asked.withdraw_all_but([message for message in held if isinstance(message, Request)]):
+            self._tell(event)
+        for thread_id, turns in missed.items():
+            self._tell_missed(thread_id, turns, events)
+        overlaps = {key: Overlap(turn, events) for key, turn in self._heard.turns.items() if not turn.ended}
+        for message in held:
+            if isinstance(message, Request):
+                self._take(message)
+                continue
+            overlap = overlaps.get(key := message.thread_id or "")
+            news = overlap.trimmed(message) if overlap and overlap.turn is self._heard.turns[key] else message
+            if news and not self._heard.restates(news):
+                self._take(news)
+
+    def _tell_missed(self, thread_id: str, turns: list[Json], held: list[Event]) -> None:
+        for turn in turns:
+            for event in self._heard.missed(thread_id, turn, held):
+                self._take(event)
+        last = self._heard.turns[thread_id]
+        known = any(turn["id"] == last.id for turn in turns) or any(event.turn_id == last.id for event in held)
+        if not last.ended and (thread_id in self._lost or not known):
+            turn = lost_turn(last.id, self._lost.get(thread_id, "it is not in the thread's history"))
+            self._take(Event("turn/completed", {"threadId": thread_id, "turn": turn}))
+
+    def _repeat_requests(self) -> None:
+        unanswered, self._unanswered = self._unanswered, {}
+        unsent, self._unsent = self._unsent, []
+        for request in unanswered.values():
+            method = request["method"]
+            if method.endswith(REPEATABLE) or (method in PROMPTING and self._ours):
+                self._send(request)
+            else:
+                self._refuse(
+                    request, f"the link dropped during {method}, which may or may not have been done"
+                )
+        for message in unsent:
+            self._send(message)
