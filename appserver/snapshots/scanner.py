@@ -67,33 +67,27 @@ class Scanner:
         self._watcher: Watcher | None = None
         self._linked: set[tuple[str, int]] = set()  # Folder and inode of files that can change under another name.
         self._doubted: set[str] = set()  # Folders that moved while they were being read.
-        self._watched_root: int | None = None
+        self._root_inode = 0
         self._trusted_until = 0.0
 
     @property
     def wants_walk(self) -> bool:
-        """Whether the next scan will walk a large tree, and make those after it cheap."""
-        if self._watcher:
-            return not self._watcher.broken and time.monotonic() > self._trusted_until
-        return self.count >= WORTH_WATCHING
+        """Whether a watched tree is due to be walked all the same."""
+        return self._watcher is not None and not self._watcher.broken and time.monotonic() > self._trusted_until
 
     def scan(self, limits: Limits, renew: bool = False) -> list[Sighting]:
         """A folder is found before what is in it. After an error the scanner is of no more use."""
-        if self.count >= WORTH_WATCHING and not self._watcher:
-            from appserver.snapshots.watcher import Watcher
-
-            self._watcher = Watcher()
         changed = self._watcher.changed() if self._watcher else None
         root = _inode(self._root)
         sightings: list[Sighting] = []
-        if changed is not None and root == self._watched_root and not renew:
+        if changed is not None and root == self._root_inode and not renew:
             linked, self._linked = self._linked, set()
             changed |= self._doubted | {folder for folder, _ in linked}
             self._doubted = set()
             self._walk([(folder, False) for folder in sorted(changed)], limits, sightings)
             if self._linked <= linked:  # Otherwise there is a new hard link, whose other name may be anywhere.
                 return sightings
-        self._watched_root = root if self._watcher else None
+        self._root_inode = root
         self._trusted_until = time.monotonic() + TRUST_SECONDS
         self._inherited = {"": ignoring.inherited_by(self._root)}
         self._walk([("", True)], limits, sightings)
@@ -119,6 +113,11 @@ class Scanner:
         """Each folder comes with whether to go on into the folders in it that are known already."""
         stack = folders[::-1]
         while stack:
+            if self.count >= WORTH_WATCHING and not self._watcher:
+                from appserver.snapshots.watcher import Watcher
+
+                self._watcher = Watcher()
+                stack = [("", True)]  # From the top again, so that every folder is watched before it is listed.
             folder, deep = stack.pop()
             if folder in self._inherited:
                 stack += self._visit(folder, deep, sightings)

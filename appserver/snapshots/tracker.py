@@ -61,7 +61,7 @@ class Tracker:
                 stack.callback(self._lock.release)
                 if not self._scanner:
                     self._take(owner, "prepared", limits, renew=False)
-                if self._scanner and self._scanner.wants_walk:
+                elif self._scanner.wants_walk:
                     self._take(owner, "prepared", limits, renew=True)
 
     def covers(self, real_path: str) -> bool:

@@ -51,7 +51,7 @@ def meddle(dice, work):
 
 
 def test_a_watched_tree_gives_the_snapshot_that_reading_all_of_it_would(tmp_path, work, monkeypatch):
-    monkeypatch.setattr(scanner, "WORTH_WATCHING", 0)
+    monkeypatch.setattr(scanner, "WORTH_WATCHING", 5)
     watching, dice = Tracker(tmp_path / "home", str(work)), random.Random(1)
     for number in range(60):
         for _ in range(8):
