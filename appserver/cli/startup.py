@@ -32,12 +32,6 @@ def delay_collection() -> None:
 
 def start_serving(args: argparse.Namespace) -> "ConfigSource":
     """Import the core and tune the process for it. A command that can answer a client sooner does so before this."""
-    # Other packages' pydantic plugins would see prompts and keys, and looking for them is slow. The documented switch
-    # is a variable, which every command would inherit.
-    with contextlib.suppress(ImportError):
-        from pydantic.plugin import _loader
-
-        _loader._plugins = {}
     from appserver.support.limits import raise_open_file_limit
 
     source = config_source(args)

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 import yaml
-from pydantic.alias_generators import to_camel
 
 from appserver.config.reading import legible, read_utf8
 from appserver.config.schema.table import lookup
 from appserver.protocol.config import FileError, Skill
+from appserver.support.casing import camel
 from appserver.support.jsons import Json
 
 MAX_HEAD = 256 << 10  # Of either file.
@@ -116,7 +116,7 @@ def _labels(interface: object, folder: Path) -> dict[str, str]:
 
 def _texts(table: object, keys: str) -> dict[str, str]:
     """Those of these members that hold text, under their names on the wire."""
-    return {to_camel(key): text for key in keys.split() if (text := _one_line(lookup(table, [key])))}
+    return {camel(key): text for key in keys.split() if (text := _one_line(lookup(table, [key])))}
 
 
 def _one_line(value: object) -> str:

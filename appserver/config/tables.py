@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pydantic import ValidationError
+from pydantic_core import ValidationError
 
 from appserver.config.reading import legible, read_utf8
 from appserver.config.schema.table import lookup

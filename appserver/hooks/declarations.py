@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from pydantic import ValidationError
-from pydantic.alias_generators import to_snake
+from pydantic_core import ValidationError
 
 from appserver.config.reading import legible, read_utf8
 from appserver.config.schema.keys import nearest
@@ -15,12 +14,13 @@ from appserver.config.tables import ConfigError, Layer, merged
 from appserver.hooks.events import EVENTS, HURRIED_TIMEOUT
 from appserver.hooks.hook import Hook, HookHandler, MatcherGroup, MatcherGroups
 from appserver.protocol.base import explain
+from appserver.support.casing import snake
 from appserver.support.jsons import loads
 
 _BESIDE_EVENTS = ("state", "managed_dir", "windows_managed_dir")  # The last two only say where an admin keeps scripts.
 _GROUP_KEYS = ("matcher", "hooks", "description")
 _HANDLER_KEYS = (
-    *(field.alias or name for name, field in HookHandler.model_fields.items()),
+    *(field.names[0] for field in HookHandler.model_fields.values()),
     *("commandWindows", "command_windows", "description"),
 )
 
@@ -41,7 +41,7 @@ class HookReader:
             for path, events in self._sources(layer):
                 for event in EVENTS:
                     for position, group in enumerate(events.get(event, ())):
-                        self._add(event, group, layer.kind, path, f"{path}:{to_snake(event)}:{position}")
+                        self._add(event, group, layer.kind, path, f"{path}:{snake(event)}:{position}")
 
     def _sources(self, layer: Layer) -> Iterator[tuple[Path, Events]]:
         path = layer.path.with_name("hooks.json")

@@ -7,39 +7,34 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from pydantic import ConfigDict, Field
-from pydantic.alias_generators import to_snake
-
 from appserver.config.schema.table import Table
 from appserver.hooks.events import CONTEXT_LIMIT, EVENTS, HURRIED_TIMEOUT
 from appserver.protocol.base import Count
 from appserver.protocol.hooks import HookMetadata, TrustStatus
+from appserver.support.casing import snake
 from appserver.support.jsons import Json, digest, without_nulls
+from appserver.support.models import Field
 
 
-class HookHandler(Table):
+class HookHandler(Table, extra="allow"):
     """What a hook runs, as it is written in a file. Unknown keys are kept, to be warned of."""
-
-    model_config = ConfigDict(extra="allow")
 
     type: Literal["command", "mcp_tool", "prompt", "agent"]
     command: str = ""
     timeout: Count | None = None
-    background: bool = Field(False, alias="async")
-    status_message: str | None = Field(None, alias="statusMessage")
-    context_limit: Count | None = Field(None, alias="additionalContextLimit")
+    background: bool = Field(False, names=("async",))
+    status_message: str | None = Field(None, names=("statusMessage",))
+    context_limit: Count | None = Field(None, names=("additionalContextLimit",))
     server: str = ""
     tool: str = ""
-    input: Json = Field(default_factory=dict)
+    input: Json = {}
 
 
-class MatcherGroup(Table):
+class MatcherGroup(Table, extra="allow"):
     """The handlers that share a matcher."""
 
-    model_config = ConfigDict(extra="allow")
-
     matcher: str | None = None
-    hooks: list[HookHandler] = Field(default_factory=list)
+    hooks: list[HookHandler] = []
 
 
 class MatcherGroups(Table):
@@ -90,7 +85,7 @@ class Hook:
             hashed |= {"command": handler.command, "async": handler.background, "additionalContextLimit": limit}
         else:
             hashed |= {"server": handler.server, "tool": handler.tool, "input": handler.input}
-        group = {"event_name": to_snake(self.event), "matcher": self.matcher, "hooks": [without_nulls(hashed)]}
+        group = {"event_name": snake(self.event), "matcher": self.matcher, "hooks": [without_nulls(hashed)]}
         return digest(without_nulls(group))
 
     @property

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic_core import ValidationError
 
 from appserver.hooks.events import EVENTS
 from appserver.protocol.base import Params, explain
 from appserver.protocol.hooks import HookEntry, RunStatus
 from appserver.rpc.messages import too_deep
 from appserver.support.jsons import Json, loads
+from appserver.support.models import Field
 
 BLOCKING_EXIT = 2
 
@@ -37,10 +38,8 @@ class HookOutcome:
         return [entry for entry in entries if entry["text"]]
 
 
-class StrictOutput(Params):
+class StrictOutput(Params, extra="forbid"):
     """A part of a hook's output. A misspelt key must fail the run, or a hook meant to block would pass in silence."""
-
-    model_config = ConfigDict(extra="forbid")
 
 
 class PermissionDecision(StrictOutput):
@@ -59,13 +58,13 @@ class SpecificOutput(StrictOutput):
     permission_decision_reason: str | None = None
     updated_input: dict[str, Any] | None = None
     decision: PermissionDecision | None = None
-    updated_output: None = Field(None, alias="updatedMCPToolOutput")  # Scripts send null; no more is supported.
+    updated_output: None = Field(None, names=("updatedMCPToolOutput",))  # Scripts send null; no more is supported.
 
 
 class HookOutput(StrictOutput):
     """The JSON that a hook may print."""
 
-    proceed: bool = Field(True, alias="continue")
+    proceed: bool = Field(True, names=("continue",))
     stop_reason: str | None = None
     suppress_output: bool = False
     system_message: str | None = None
@@ -108,7 +107,7 @@ def _parse(stdout: str) -> HookOutput:
 
 def _fault(event: str, output: HookOutput) -> str | None:
     kind = EVENTS[event]
-    specific = output.hook_specific_output or SpecificOutput.model_construct(hook_event_name=event)
+    specific = output.hook_specific_output or SpecificOutput(hook_event_name=event)
     decision = specific.permission_decision
     reason = (specific.permission_decision_reason or "").strip()
     unsupported = {

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import anyio
 from anyio.abc import TaskGroup
-from pydantic.alias_generators import to_snake
 
 from appserver.hooks.discovery import Declared
 from appserver.hooks.events import CONTEXT_LIMIT, EVENTS
 from appserver.protocol.items import HookPromptFragment
+from appserver.support.casing import snake
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
 from appserver.support.tasks import gather
@@ -140,7 +140,7 @@ class Hooks:
 def _begin(hook: Hook, call_id: str | None) -> HookRun:
     listed = hook.to_wire()
     return {
-        "id": f"{to_snake(hook.event).replace('_', '-')}:{hook.order}:{hook.path}" + (f":{call_id}" if call_id else ""),
+        "id": f"{snake(hook.event).replace('_', '-')}:{hook.order}:{hook.path}" + (f":{call_id}" if call_id else ""),
         "eventName": listed["eventName"],
         "handlerType": listed["handlerType"],
         "executionMode": "sync",

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import anyio.to_thread
-from pydantic.alias_generators import to_camel
 
 from appserver.config.layers import Config, ConfigError, Layer, lookup, merged, split_key
 from appserver.config.reading import legible
@@ -28,6 +27,7 @@ from appserver.protocol.config import (
     WriteParams,
 )
 from appserver.protocol.errors import INTERNAL_ERROR, RpcError
+from appserver.support.casing import camel
 from appserver.support.jsons import Json, digest
 
 REPORTED_REQUIREMENTS = (
@@ -80,7 +80,7 @@ async def read_requirements(call: Call, params: Params) -> RequirementsResponse:
         requirements = call.config("/").requirements
     if not requirements:
         return {"requirements": None}
-    reported = {to_camel(key): getattr(requirements, key) for key in REPORTED_REQUIREMENTS}
+    reported = {camel(key): getattr(requirements, key) for key in REPORTED_REQUIREMENTS}
     reported["allowedApprovalPolicies"] = requirements.approval_policies or None
     reported["featureRequirements"] = requirements.features or None
     if modes := requirements.allowed_sandbox_modes:

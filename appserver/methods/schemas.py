@@ -1,18 +1,19 @@
 """JSON Schemas of all that we accept and send, made from the tables of methods and the types in `protocol`."""
 
 import functools
+import inspect
 import operator
-from typing import Any, Literal, NotRequired
+from typing import Any, Literal, NotRequired, TypedDict
 
-from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
-from typing_extensions import TypedDict
+from pydantic_core.core_schema import ModelSchema, TypedDictSchema
 
 from appserver.methods.table import METHODS, resolve
 from appserver.protocol.handshake import InitializeParams, InitializeResponse
 from appserver.protocol.notifications import NOTIFICATIONS, Members
 from appserver.protocol.requests import SERVER_REQUESTS
 from appserver.support.jsons import Json
+from appserver.support.models import schema_of
 
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
@@ -36,20 +37,33 @@ def schemas() -> dict[str, Json]:
         "ServerRequest": _messages("Request", {name: params for name, (params, _) in asked.items()}, id=int),
         "ClientResults": _shape("client", "Results", {n: NotRequired[result] for n, (_, result) in asked.items()}),
     }
-    return {
-        f"{name}.json": {
-            "$schema": DIALECT,
-            **_untitled(TypeAdapter(kind).json_schema(schema_generator=_ProtocolNames)),
-            "title": name,
-        }
-        for name, kind in kinds.items()
-    }
+    return {f"{name}.json": {"$schema": DIALECT, **json_schema(kind), "title": name} for name, kind in kinds.items()}
 
 
-class _ProtocolNames(GenerateJsonSchema):
-    """Publishes `WireThread` and `WireTurn` under the names that the protocol has for them."""
+def json_schema(kind: object) -> Json:
+    return _Generator().generate(schema_of(kind))
+
+
+class _Generator(GenerateJsonSchema):
+    """Knows our `Model`, and gives no titles, which would only repeat names."""
+
+    def model_schema(self, schema: ModelSchema) -> Json:
+        made, model = self.generate_inner(schema["schema"]), schema["cls"]
+        for field in model.model_fields.values():
+            if field.description:
+                made["properties"][field.names[0]]["description"] = field.description
+        return made | ({"description": inspect.cleandoc(model.__doc__)} if model.__doc__ else {})
+
+    def typed_dict_schema(self, schema: TypedDictSchema) -> Json:
+        made = super().typed_dict_schema(schema)
+        del made["title"]
+        return made
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
 
     def normalize_name(self, name: str) -> str:
+        """`WireThread` and `WireTurn` are published under the names that the protocol has for them."""
         return super().normalize_name(name).removeprefix("Wire")
 
 
@@ -64,10 +78,3 @@ def _messages(suffix: str, params: dict[str, Any], **envelope: object) -> Any:
         _shape(name, suffix, envelope | {"method": literal[name], "params": kind}) for name, kind in params.items()
     ]
     return functools.reduce(operator.or_, shapes)
-
-
-def _untitled(schema: Any) -> Any:
-    """pydantic titles every member after its own name, which only adds noise."""
-    if isinstance(schema, dict):
-        return {key: _untitled(value) for key, value in schema.items() if key != "title" or not isinstance(value, str)}
-    return list(map(_untitled, schema)) if isinstance(schema, list) else schema

@@ -1,8 +1,6 @@
 """Logging in, and what an account gives access to: models, apps, plugins and rate limits."""
 
-from typing import Literal
-
-from typing_extensions import TypedDict
+from typing import Literal, TypedDict
 
 from appserver.protocol.base import Params
 

@@ -1,8 +1,7 @@
 """A sub-agent's state."""
 
-from pydantic.alias_generators import to_snake
-
 from appserver.protocol.items import AgentState
+from appserver.support.casing import snake
 from appserver.support.jsons import Json
 
 
@@ -13,4 +12,4 @@ def is_final(state: AgentState) -> bool:
 def agent_status(state: AgentState) -> str | Json:
     """The form that rollouts and the model have."""
     status = state["status"]
-    return {status: state["message"]} if status in ("completed", "errored") else to_snake(status)
+    return {status: state["message"]} if status in ("completed", "errored") else snake(status)

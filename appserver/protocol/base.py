@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, with_config
-from pydantic.alias_generators import to_camel
-from typing_extensions import TypedDict
+from typing import TypedDict
+
+from pydantic_core import ValidationError
+from appserver.support.models import AfterValidator, Field, Model
 
 from appserver.protocol.errors import RpcError
 from appserver.protocol.unused import REFUSED
@@ -14,18 +15,14 @@ ThreadId = Annotated[str, AfterValidator(lambda given: given.lower())]  # Some l
 SortDirection = Literal["asc", "desc"]
 
 
-# For a TypedDict inside params whose members the wire spells in snake case. They would inherit the camel-case aliases.
-as_spelt = with_config(ConfigDict(strict=True))
 
 
 class Empty(TypedDict):
     """The result of a method that has nothing to say."""
 
 
-class Params(BaseModel):
+class Params(Model, camel_case=True):
     """A request's params. One that is not declared is ignored, unless `unused.py` refuses it."""
-
-    model_config = ConfigDict(alias_generator=to_camel, strict=True, defer_build=True)
 
     # Wire names that need the `experimentalApi` capability.
     experimental: ClassVar[tuple[str, ...]] = ()
@@ -37,7 +34,7 @@ class Params(BaseModel):
                 raise RpcError(f"Invalid request: `{name}` is not supported: {remedy}")
         if isinstance(raw, dict) and None in raw.values():
             # Some clients send null for everything unset, flags and lists included.
-            defaulted = {f.alias for f in cls.model_fields.values() if f.default is not None and not f.is_required()}
+            defaulted = {f.names[0] for f in cls.model_fields.values() if f.default is not None and not f.required}
             raw = {key: value for key, value in raw.items() if value is not None or key not in defaulted}
         try:
             return cls.model_validate(raw)
@@ -59,7 +56,7 @@ class ThreadParams(Params):
 
 
 def error_path(error: ValidationError, raw: Any) -> list[str | int]:
-    """Where the first fault lies in the input, without the names that pydantic adds for union members."""
+    """Where the first fault lies in the input, without the names that the validator adds for union members."""
     path: list[str | int] = []
     steps: tuple[Any, ...] = error.errors()[0]["loc"]
     for step in steps:

@@ -1,8 +1,6 @@
 """Reading and writing configuration, and what it brings: features, profiles, modes and skills."""
 
-from typing import Any, Literal, NotRequired
-
-from typing_extensions import TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from appserver.protocol.base import PageParams, Params, ThreadId
 from appserver.support.jsons import Json

@@ -1,8 +1,6 @@
 """A thread's goal: an objective that it keeps starting turns for."""
 
-from typing import Literal
-
-from typing_extensions import TypedDict
+from typing import Literal, TypedDict
 
 from appserver.protocol.base import ThreadParams
 

@@ -1,8 +1,6 @@
 """`initialize`. These types are for the schemas: `rpc/handshake.py` answers before pydantic is loaded."""
 
-from typing import NotRequired
-
-from typing_extensions import TypedDict
+from typing import NotRequired, TypedDict
 
 
 class Identity(TypedDict):

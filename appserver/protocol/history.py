@@ -1,8 +1,6 @@
 """Requests that read or edit stored threads."""
 
-from typing import Any, Literal, NotRequired
-
-from typing_extensions import TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from appserver.protocol.base import Count, PageParams, SortDirection, ThreadId, ThreadParams
 from appserver.protocol.items import ThreadItem

@@ -1,12 +1,9 @@
 """What a turn is made of."""
 
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
-from pydantic import Discriminator
-from typing_extensions import TypedDict
-
-from appserver.protocol.base import as_spelt
 from appserver.support.jsons import Json
+from appserver.support.models import Discriminator
 
 ImageDetail = Literal["auto", "low", "high", "original"]
 CallStatus = Literal["inProgress", "completed", "failed"]
@@ -25,7 +22,6 @@ class TextElement(TypedDict):
     placeholder: NotRequired[str | None]
 
 
-@as_spelt
 class TextInput(TypedDict):
     type: Literal["text"]
     text: str

@@ -1,12 +1,10 @@
 """MCP servers, as a client sees them."""
 
-from typing import Annotated, Any, Literal, NotRequired
-
-from pydantic import Field
-from typing_extensions import TypedDict
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from appserver.protocol.base import PageParams, Params, ThreadId, ThreadParams
 from appserver.support.jsons import Json
+from appserver.support.models import Field
 
 AuthStatus = Literal["unknown", "unsupported", "notLoggedIn", "bearerToken", "oAuth"]
 RuntimeStatus = Literal["starting", "connected", "authenticationRequired", "failed", "disabled"]
@@ -46,7 +44,7 @@ class ToolCallParams(ThreadParams):
     server: str
     tool: str
     arguments: Json | None = None
-    meta: Json | None = Field(None, alias="_meta")
+    meta: Json | None = Field(None, names=("_meta",))
 
 
 class ToolCallResponse(TypedDict):

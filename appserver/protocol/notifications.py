@@ -1,8 +1,6 @@
 """Every notification that we send, with the members of its params. The test suite holds the server to this table."""
 
-from typing import Literal
-
-from typing_extensions import TypedDict
+from typing import Literal, TypedDict
 
 from appserver.protocol.goals import Goal
 from appserver.protocol.history import ReadState

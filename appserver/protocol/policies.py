@@ -1,12 +1,9 @@
 """What a thread may do, and who is asked."""
 
 import os
-from typing import Annotated, Literal, NotRequired
+from typing import Annotated, Literal, NotRequired, TypedDict
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator
-from typing_extensions import TypedDict
-
-from appserver.protocol.base import as_spelt
+from appserver.support.models import AfterValidator, BeforeValidator, Discriminator
 
 SandboxMode = Literal["read-only", "workspace-write", "danger-full-access"]
 ApprovalsReviewer = Literal["user", "auto_review", "guardian_subagent"]
@@ -31,7 +28,6 @@ class EnvironmentParams(TypedDict):
     runtimeWorkspaceRoots: NotRequired[list[AbsolutePath] | None]
 
 
-@as_spelt
 class Granular(TypedDict):
     """Which kinds of question the user may be asked. What would need another kind is refused."""
 
@@ -103,7 +99,6 @@ class ActivePermissionProfile(TypedDict):
     extends: str | None
 
 
-@as_spelt
 class ModeSettings(TypedDict):
     """What a collaboration mode sets."""
 

@@ -1,8 +1,6 @@
 """Finding files by a few of their letters."""
 
-from typing import Literal
-
-from typing_extensions import TypedDict
+from typing import Literal, TypedDict
 
 from appserver.protocol.base import Params
 

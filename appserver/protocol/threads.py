@@ -1,9 +1,6 @@
 """Threads, and the requests that open them."""
 
-from typing import Any, Literal, NotRequired
-
-from pydantic import Field
-from typing_extensions import TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from appserver.protocol.base import Count, Params, SortDirection, ThreadParams
 from appserver.protocol.policies import (
@@ -20,6 +17,7 @@ from appserver.protocol.policies import (
 )
 from appserver.protocol.turns import ItemsView, WireTurn
 from appserver.support.jsons import Json
+from appserver.support.models import Field
 
 HistoryMode = Literal["paginated", "legacy"]
 ActiveFlag = Literal["waitingOnApproval", "waitingOnUserInput"]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import anyio
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic_core import ValidationError
 
 from appserver.config.schema.table import Table
 from appserver.protocol.responses import ContextItem
@@ -31,23 +31,20 @@ from appserver.providers.item_ids import OWN_REASONING, assistant_message, fresh
 from appserver.providers.provider import Provider
 from appserver.support.files import read_text
 from appserver.support.jsons import Json, to_text, without_nulls
+from appserver.support.models import Field, validator
 from appserver.support.text import tokens
 
 
-class ScriptedCall(Table):
-    model_config = ConfigDict(extra="forbid")
-
+class ScriptedCall(Table, extra="forbid"):
     name: Annotated[str, Field(min_length=1)]
     namespace: str | None = None
-    arguments: dict[str, Any] = Field(default_factory=dict)
+    arguments: dict[str, Any] = {}
 
 
-class Reply(Table):
-    model_config = ConfigDict(extra="forbid")
-
+class Reply(Table, extra="forbid"):
     reasoning: str | list[str] = ""
     text: str | list[str] = ""
-    calls: list[ScriptedCall] = Field(default_factory=list)
+    calls: list[ScriptedCall] = []
     error: str = ""
     retry: bool = False
     delay: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0
@@ -116,7 +113,7 @@ def _read(script: Path) -> list[Reply]:
 
 def _parse(line: str, place: str) -> Reply:
     try:
-        reply = Reply.model_validate_json(line)
+        reply: Reply = validator(Reply).validate_json(line)
     except ValidationError as invalid:
         error = invalid.errors()[0]
         field = ".".join(str(step) for step in error["loc"] if step not in ("str", "list[str]"))

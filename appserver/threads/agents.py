@@ -28,7 +28,7 @@ class SubAgents:
         self._manager = manager
         self._turn = turn
         self._header = turn.state.rollout.header
-        self._limits = turn.config.values.agents or AgentsConfig.model_construct()
+        self._limits = turn.config.values.agents or AgentsConfig()
         self._depth: int = self._header.spawn.get("depth", 0)
 
     @property

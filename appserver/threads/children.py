@@ -28,7 +28,7 @@ def for_child(
 ) -> ChildSetup:
     """Raises RpcError, in words for the model, for a role that is unknown or broken."""
     chosen = _find(config, role or "default")
-    defaults = config.values.agents or AgentsConfig.model_construct()
+    defaults = config.values.agents or AgentsConfig()
     choices: Json = {
         "model": model or chosen.model or defaults.default_subagent_model or None,
         "effort": effort or chosen.effort or defaults.default_subagent_reasoning_effort or None,

@@ -6,10 +6,11 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Union, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import ValidationError
 
 from appserver.protocol.base import explain
 from appserver.support.jsons import Json
+from appserver.support.models import Model
 from appserver.tools.call import HookView, Output, Report, ToolCall, ToolError
 from appserver.tools.fit import is_short
 from appserver.tools.host import Host
@@ -47,10 +48,8 @@ class Offer(NamedTuple):
         return self._replace(spec=self.spec | {"description": f"{self.spec['description']}\n{note}"})
 
 
-class Arguments(BaseModel):
+class Arguments(Model, strict=False):
     """Lenient, since models send `"5"` for 5 and null for what they leave out."""
-
-    model_config = ConfigDict(defer_build=True)
 
 
 class Tool(Arguments):
@@ -97,7 +96,7 @@ class Tool(Arguments):
     def _is_given(cls, name: str, value: object) -> bool:
         """Models fill an option that they do not use with null, or with "" whatever its type."""
         field = cls.model_fields.get(name)
-        return value is not None and not (value == "" and field and not field.is_required())
+        return value is not None and not (value == "" and field and not field.required)
 
     async def run(self, host: Host, call: ToolCall) -> Output | Report:
         raise NotImplementedError
@@ -133,6 +132,6 @@ def _schema(kind: Any) -> Json:
             name: _schema(field.annotation) | ({"description": field.description} if field.description else {})
             for name, field in fields.items()
         }
-        required = [name for name, field in fields.items() if field.is_required()]
+        required = [name for name, field in fields.items() if field.required]
         return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
     raise TypeError(f"a tool's field must be a scalar, a Literal, a list or an Arguments class, not {kind}")

@@ -17,6 +17,7 @@ LIBRARIES = {
     "asyncio",
     "httpx2",
     "pydantic",
+    "pydantic_core",
     "structlog",
     "sqlite3",
     "tomlkit",
@@ -64,7 +65,12 @@ def test_a_plain_turn_loads_only_the_libraries_that_it_uses(rig, monkeypatch):
     client = rig.start()
     client.turn(client.thread(), "hi")
     modules = imported((rig.root / "stderr.log").read_text().splitlines())
-    assert (modules & LIBRARIES) - {"zstandard"} == {"anyio", "asyncio", "httpx2", "pydantic"}  # httpx2 may load it.
+    assert (modules & LIBRARIES) - {"zstandard"} == {
+        "anyio",
+        "asyncio",
+        "httpx2",
+        "pydantic_core",
+    }  # httpx2 may load it.
 
 
 def test_another_packages_pydantic_plugin_is_not_loaded(rig, monkeypatch):

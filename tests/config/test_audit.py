@@ -11,6 +11,7 @@ from pydantic.alias_generators import to_snake
 from appserver.config.schema.keys import find_unknown, known_keys
 from appserver.config.schema.requirements import Requirements
 from appserver.config.schema.unused import REFUSED as REFUSED_KEYS
+from appserver.methods.schemas import json_schema
 from appserver.methods.table import METHODS, resolve
 from appserver.protocol.unused import IGNORED, REFUSED
 from tests.support.rig import Rig
@@ -105,7 +106,7 @@ def test_every_param_of_every_method_is_honoured_refused_or_listed(theirs):
             ours, refused = {tuple((None, name) for name in key.split(".")) for key in HANDSHAKE.split()}, {}
         elif method in METHODS:
             params = resolve(method).params
-            own = params.model_json_schema()
+            own = json_schema(params)
             ours = {path for path, _ in members(own, own.get("$defs", {}))}
             refused = REFUSED.get(params.__name__, {})
         else:

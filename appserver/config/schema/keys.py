@@ -4,8 +4,7 @@ from collections.abc import Collection, Iterator
 from functools import cache
 from typing import Any, get_args, get_origin
 
-from pydantic import AliasChoices
-from typing_extensions import is_typeddict
+from typing import is_typeddict
 
 from appserver.config.schema.table import Table
 from appserver.config.schema.unused import IGNORED, IGNORED_FEATURES, REFUSED
@@ -81,10 +80,7 @@ def _declared(annotation: Any) -> KeyTree:
     if is_typeddict(annotation):
         return {name: _declared(member) for name, member in annotation.__annotations__.items()}
     if isinstance(annotation, type) and issubclass(annotation, Table):
-        for name, field in annotation.model_fields.items():
-            alias = field.validation_alias or name
-            for spelling in alias.choices if isinstance(alias, AliasChoices) else [alias]:
-                tree[str(spelling)] = _declared(field.annotation)
+        tree = {name: _declared(field.annotation) for field in annotation.model_fields.values() for name in field.names}
     for member in get_args(annotation):
         tree |= _declared(member)
     return tree

@@ -2,9 +2,8 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
-
 from appserver.config.schema.table import Seconds, Table
+from appserver.support.models import Field
 
 McpApprovalMode = Literal["auto", "prompt", "writes", "approve"]
 
@@ -53,7 +52,7 @@ class McpServerConfig(Table):
     auth: Literal["oauth", "chatgpt", "ema_auth"] = "oauth"
     scopes: list[str] | None = None
     oauth_resource: str | None = None
-    oauth: McpOAuthConfig = Field(default_factory=McpOAuthConfig)
+    oauth: McpOAuthConfig = McpOAuthConfig()
 
     enabled: bool = True
     required: bool = False

@@ -2,10 +2,9 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
-
 from appserver.config.schema.table import Table
 from appserver.protocol.base import Count
+from appserver.support.models import AfterValidator, Field
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -33,6 +32,12 @@ class AuthCommand(Table):
     args: list[str] = []
 
 
+def _only_extras(fields: dict[str, Any]) -> dict[str, Any]:
+    if own := sorted(fields.keys() & {"input", "messages", "stream", "tools"}):
+        raise ValueError(f"`{own[0]}` is made for each request, and cannot be set")
+    return fields
+
+
 class ProviderConfig(Table):
     """Where a provider is, which API it speaks, and how to log in to it."""
 
@@ -52,12 +57,5 @@ class ProviderConfig(Table):
     stream_max_retries: Count = 5
     stream_idle_timeout_ms: Count = 300_000
     capabilities: dict[str, Any] = {}
-    extra_body: dict[str, Any] = {}
+    extra_body: Annotated[dict[str, Any], AfterValidator(_only_extras)] = {}
     prices: dict[str, Price] = {}  # By model.
-
-    @field_validator("extra_body")
-    @classmethod
-    def _only_extras(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        if own := sorted(fields.keys() & {"input", "messages", "stream", "tools"}):
-            raise ValueError(f"`{own[0]}` is made for each request, and cannot be set")
-        return fields

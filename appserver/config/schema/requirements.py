@@ -2,13 +2,12 @@
 
 from typing import Any, Literal
 
-from pydantic import AliasChoices, Field
-
 from appserver.config.schema.table import Table
 from appserver.config.schema.values import ConfigValues, WebSearchMode
 from appserver.protocol.errors import RpcError
 from appserver.protocol.policies import ApprovalPolicy, ApprovalsReviewer, SandboxMode
 from appserver.support.jsons import Json, without_nulls
+from appserver.support.models import Field
 
 # Each reason, and the keys that it covers. A key that is neither here nor in `Requirements` is refused.
 IGNORED_REQUIREMENTS = {
@@ -45,7 +44,7 @@ class Requirements(Table):
     allow_login_shell: bool | None = None
     allow_managed_hooks_only: bool | None = None
     model_provider: str | None = None
-    features: dict[str, bool] = Field({}, validation_alias=AliasChoices("features", "feature_requirements"))
+    features: dict[str, bool] = Field({}, names=("features", "feature_requirements"))
     hooks: dict[str, Any] = {}
     mcp_servers: dict[str, dict[str, Any]] | None = None
     guardian_policy_config: str | None = None

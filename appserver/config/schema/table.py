@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from appserver.support.models import Field, Model
 
 Seconds = Annotated[float, Field(gt=0)]
 
 
-class Table(BaseModel):
+class Table(Model):
     """A table of a config file. `keys.py` warns of the keys that it does not declare."""
-
-    model_config = ConfigDict(strict=True, frozen=True, defer_build=True, protected_namespaces=())
 
 
 def lookup(table: object, path: Sequence[str | int]) -> object:

@@ -2,8 +2,6 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, ConfigDict, Field, ValidationInfo, field_validator
-
 from appserver.config.schema.mcp import McpServerConfig
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.sandbox import ProfileConfig, WorkspaceWriteConfig
@@ -13,6 +11,7 @@ from appserver.protocol.base import Count
 from appserver.protocol.errors import RpcError
 from appserver.protocol.policies import ApprovalsReviewer, GranularApproval, Personality, ReasoningSummary, SandboxMode
 from appserver.support.jsons import Json, without_nulls
+from appserver.support.models import AfterValidator, Field
 
 WebSearchMode = Literal["disabled", "cached", "indexed", "live"]
 
@@ -51,20 +50,46 @@ LOOSE_KEYS: dict[str, type] = {
 _KINDS = {str: "text", int: "a whole number", bool: "true or false", list: "a list", dict: "a table"}
 
 
+def _loose(name: str) -> AfterValidator:
+    def check(table: Json) -> Json:
+        for key, kind in LOOSE_KEYS.items():
+            first, *rest = key.split(".")
+            if first == name and type(lookup(table, rest)) not in (kind, type(None)):
+                raise ValueError(f"`{'.'.join(rest)}` must be {_KINDS[kind]}")
+        return table
+
+    return AfterValidator(check)
+
+
+def _switches(features: Json) -> Json:
+    known = (*FEATURES, *OLD_FEATURE_NAMES.values())
+    if name := next((name for name in known if not isinstance(features.get(name, False), bool)), None):
+        raise ValueError(f"`{name}` must be true or false")
+    return features
+
+
+def _postgres_only(url: str) -> str:
+    if url and not url.startswith(("postgresql://", "postgres://")):
+        raise ValueError("it must be a postgresql:// URL")
+    return url
+
+
+def _no_profiles(_: object) -> None:
+    raise ValueError("profiles are not supported; put their keys at the top level")
+
+
 class ProjectConfig(Table):
     """`[projects."<path>"]`."""
 
     trust_level: Literal["trusted", "untrusted"] | None = None
 
 
-class AgentsConfig(Table):
+class AgentsConfig(Table, extra="allow"):
     """`[agents]`. Any other key is the table of a role."""
-
-    model_config = ConfigDict(extra="allow")
 
     enabled: bool = True
     max_depth: Count = 1
-    max_threads: Count = Field(6, validation_alias=AliasChoices("max_concurrent_threads_per_session", "max_threads"))
+    max_threads: Count = Field(6, names=("max_concurrent_threads_per_session", "max_threads"))
     default_subagent_model: str | None = None
     default_subagent_reasoning_effort: str | None = None
 
@@ -134,7 +159,7 @@ class ConfigValues(Table):
 
     approval_policy: Literal["on-request", "on-failure", "never"] | GranularApproval | None = None
     approvals_reviewer: ApprovalsReviewer = "user"
-    auto_review: dict[str, Any] = {}
+    auto_review: Annotated[Json, _loose("auto_review")] = {}
     sandbox_mode: SandboxMode | None = None
     sandbox_workspace_write: WorkspaceWriteConfig | None = None
     default_permissions: str | None = None
@@ -144,7 +169,7 @@ class ConfigValues(Table):
 
     web_search: WebSearchMode | None = None
     tool_output_token_limit: Count | None = None
-    tools: dict[str, Any] = {}
+    tools: Annotated[Json, _loose("tools")] = {}
     edit_tools: Literal["auto", "patch", "plain"] = "auto"
     tool_set: Literal["auto", "short", "full"] = "auto"
     mcp_servers: dict[str, McpServerConfig] = {}
@@ -152,48 +177,19 @@ class ConfigValues(Table):
     mcp_oauth_callback_url: str | None = None
     mcp_oauth_credentials_store: Literal["auto", "file", "keyring"] = "auto"
     agents: AgentsConfig | None = None
-    goals: dict[str, Any] = {}
+    goals: Annotated[Json, _loose("goals")] = {}
     skills: SkillsConfig | None = None
     hooks: dict[str, Any] = {}
     notify: list[str] | None = None
     bypass_hook_trust: bool = False
-    features: dict[str, Any] = {}
-    undo: UndoConfig = Field(default_factory=UndoConfig.model_construct)
+    features: Annotated[Json, AfterValidator(_switches), _loose("features")] = {}
+    undo: UndoConfig = UndoConfig()
     dump_model_requests: bool = False
     thread_unload_delay_secs: Annotated[float, Field(ge=0)] = 60
     shutdown_drain_secs: Annotated[float, Field(ge=0)] = 0
-    store: str | None = Field(None, repr=False)
+    store: Annotated[str, AfterValidator(_postgres_only)] | None = Field(None, secret=True)
     store_lease_secs: Seconds = 15
-    profile: str | None = None
-
-    @field_validator("store")
-    @classmethod
-    def _postgres_only(cls, url: str | None) -> str | None:
-        if url and not url.startswith(("postgresql://", "postgres://")):
-            raise ValueError("it must be a postgresql:// URL")
-        return url
-
-    @field_validator("profile")
-    @classmethod
-    def _no_profiles(cls, _: object) -> None:
-        raise ValueError("profiles are not supported; put their keys at the top level")
-
-    @field_validator("features")
-    @classmethod
-    def _switches(cls, features: dict[str, Any]) -> dict[str, Any]:
-        known = (*FEATURES, *OLD_FEATURE_NAMES.values())
-        if name := next((name for name in known if not isinstance(features.get(name, False), bool)), None):
-            raise ValueError(f"`{name}` must be true or false")
-        return features
-
-    @field_validator("tools", "goals", "auto_review", "features")
-    @classmethod
-    def _loose_keys(cls, table: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
-        for key, kind in LOOSE_KEYS.items():
-            first, *rest = key.split(".")
-            if first == info.field_name and type(lookup(table, rest)) not in (kind, type(None)):
-                raise ValueError(f"`{'.'.join(rest)}` must be {_KINDS[kind]}")
-        return table
+    profile: Annotated[str, AfterValidator(_no_profiles)] | None = None
 
     def feature(self, name: str) -> bool:
         if name == "view_image" and self.tools.get(name) is False:  # As earlier releases of the reference had it.
@@ -226,7 +222,7 @@ class ConfigValues(Table):
     @property
     def max_open_agents(self) -> int:
         """The second limit counts the root thread too."""
-        limit = (self.agents or AgentsConfig.model_construct()).max_threads
+        limit = (self.agents or AgentsConfig()).max_threads
         with_root = lookup(self.features, ("multi_agent_v2", "max_concurrent_threads_per_session"))
         return min(limit, with_root - 1) if isinstance(with_root, int) else limit
 

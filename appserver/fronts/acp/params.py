@@ -1,12 +1,11 @@
 """The params of an editor's requests. Members that we have no use for are ignored."""
 
 import os
-from typing import Annotated, Literal, Self
-
-from pydantic import AfterValidator, Field, model_validator
+from typing import Annotated, Literal
 
 from appserver.protocol.base import Params, ThreadId
 from appserver.support.jsons import Json
+from appserver.support.models import AfterValidator, Field
 
 
 def _absolute(path: str) -> str:
@@ -37,22 +36,22 @@ class EditorServer(Params):
     type: Literal["stdio", "http"] = "stdio"
     name: str = Field(min_length=1)
     command: str = ""
-    args: list[str] = Field(default_factory=list)
-    env: list[NamedValue] = Field(default_factory=list)
+    args: list[str] = []
+    env: list[NamedValue] = []
     url: str = ""
-    headers: list[NamedValue] = Field(default_factory=list)
-
-    @model_validator(mode="after")
-    def _reachable(self) -> Self:
-        if not (self.url if self.type == "http" else self.command):
-            raise ValueError('an MCP server needs a `command`, or `type: "http"` and a `url`')
-        return self
+    headers: list[NamedValue] = []
 
     def to_config(self) -> Json:
         """Its table, which takes nothing from a configured server of the same name."""
         if self.type == "http":
             return {"inherit": False, "url": self.url, "http_headers": _table(self.headers)}
         return {"inherit": False, "command": self.command, "args": self.args, "env": _table(self.env)}
+
+
+def _reachable(server: EditorServer) -> EditorServer:
+    if not (server.url if server.type == "http" else server.command):
+        raise ValueError('an MCP server needs a `command`, or `type: "http"` and a `url`')
+    return server
 
 
 class SessionRef(Params):
@@ -65,8 +64,8 @@ class Workplace(Params):
     """Where a session works, and with which servers: the params of `session/new`."""
 
     cwd: Annotated[AbsolutePath, AfterValidator(_existing)]
-    additional_directories: list[AbsolutePath] = Field(default_factory=list)
-    mcp_servers: list[EditorServer] = Field(default_factory=list)
+    additional_directories: list[AbsolutePath] = []
+    mcp_servers: list[Annotated[EditorServer, AfterValidator(_reachable)]] = []
 
     def to_thread_params(self) -> Json:
         # Without the delay, a closed session's thread is free for another process at once.

@@ -1,13 +1,12 @@
 """What the editor is shown of a session: the core's events as `session/update`."""
 
-from pydantic.alias_generators import to_snake
-
 from appserver.client.events import Event
 from appserver.fronts.acp.call_list import CallList
 from appserver.fronts.acp.chunks import WHOLE, Chunks
 from appserver.fronts.acp.content import title_of
 from appserver.fronts.acp.editor import Editor
 from appserver.protocol.items import prompt_text
+from appserver.support.casing import snake
 from appserver.support.jsons import Json
 
 
@@ -85,7 +84,7 @@ class SessionView:
 
 
 def _plan_entry(step: Json) -> Json:
-    return {"content": step["step"], "priority": "medium", "status": to_snake(step["status"])}
+    return {"content": step["step"], "priority": "medium", "status": snake(step["status"])}
 
 
 def _warning(event: Event) -> str | None:

@@ -1,9 +1,10 @@
 """Holding what a file says to a wire type. One member of the wrong type would cost a strict client its whole page."""
 
-from functools import cache
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ValidationError
+
+from appserver.support.models import validator
 
 T = TypeVar("T")
 
@@ -11,7 +12,7 @@ T = TypeVar("T")
 def conforming(shape: Any, value: T) -> T:
     """Raises ValueError. A variant that we do not know passes, as a later writer may have added it."""
     try:
-        _adapter(shape).validate_python(value, strict=True)
+        validator(shape).validate_python(value)
     except ValidationError as error:
         for fault in error.errors():
             named = fault["type"] == "literal_error" and isinstance(fault["input"], str)
@@ -30,8 +31,3 @@ def folder_or_none(value: object) -> str | None:
 
 def number_or_none(value: object) -> int | None:
     return value if type(value) is int and 0 <= value < 1 << 63 else None
-
-
-@cache
-def _adapter(shape: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(shape)

@@ -4,10 +4,10 @@ from typing import get_args
 
 from appserver.config.settings import Settings
 from appserver.protocol.policies import ApprovalsReviewer, Personality, ReasoningSummary
-from appserver.rollout.format.casing import snake, snake_keys
 from appserver.rollout.format.records import Record, event
 from appserver.rollout.format.shapes import folder_or_none, text_or_none
 from appserver.rollout.format.stored_permissions import load_permissions, store_permissions
+from appserver.support.casing import snake, snake_keys
 from appserver.support.jsons import Json, without_nulls
 
 # Each setting that is stored as it is, under the name that it has there.

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import cast
 
 from appserver.protocol.turns import ModelUsage, TokenCounts, TurnError
-from appserver.rollout.format.casing import camel, camel_keys, snake, snake_keys
 from appserver.rollout.format.records import MALFORMED
 from appserver.rollout.format.shapes import conforming
+from appserver.support.casing import camel, camel_keys, snake, snake_keys
 from appserver.support.jsons import Json
 
 # The reference stores a few causes that its own protocol cannot name.

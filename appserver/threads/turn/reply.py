@@ -3,7 +3,6 @@
 import contextlib
 
 import anyio
-from pydantic.alias_generators import to_camel
 
 from appserver.protocol.items import Reasoning, WebSearch
 from appserver.protocol.responses import COMPACTIONS, OUTPUT_OF, fault_in, text_of
@@ -19,6 +18,7 @@ from appserver.providers.events import (
 )
 from appserver.rollout.rollout import StorageError
 from appserver.rpc.messages import too_deep
+from appserver.support.casing import camel
 from appserver.support.jsons import Json
 from appserver.threads.turn.calls import Calls
 from appserver.threads.turn.message import Message
@@ -151,7 +151,7 @@ def _web_search(item_id: str, given: object) -> WebSearch:
     action: Json = {"type": "other"}
     if isinstance(given, dict) and given.get("type") in ("search", "open_page", "find_in_page"):
         action = {key: given[key] for key in ("query", "queries", "url", "pattern") if key in given}
-        action["type"] = to_camel(given["type"])
+        action["type"] = camel(given["type"])
     return {
         "type": "webSearch",
         "id": item_id,

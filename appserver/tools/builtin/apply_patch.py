@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import anyio.to_thread
-from pydantic import Field, PrivateAttr
 
 from appserver.protocol.items import FileChange, FileUpdateChange
 from appserver.support.clock import now_ms
 from appserver.support.disk import legible
+from appserver.support.models import Field
 from appserver.tools import fit, names
 from appserver.tools.access import access, access_rules, read_check
 from appserver.tools.approvals import Refused, approve
@@ -49,7 +49,7 @@ class ApplyPatch(Tool):
     view: ClassVar[HookView | None] = HookView.of_command(names.PATCHING, "input", "Edit", "Write")
 
     input: str = Field(description="The whole patch.")
-    _workdir: str = PrivateAttr("")
+    _workdir = ""  # Not annotated, so no field: the model cannot set it.
 
     @classmethod
     def within(cls, workdir: str, patch: str) -> Self:

@@ -1,11 +1,10 @@
 """`edit_file` and `write_file`: plain editing tools, for models that were not trained to write patches."""
 
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar
-
-from pydantic import AliasChoices, Field, field_validator
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from appserver.support.jsons import Json
+from appserver.support.models import AfterValidator, Field
 from appserver.tools import fit, names
 from appserver.tools.builtin.apply_patch import apply_changes
 from appserver.tools.call import HookView, ToolCall, ToolError
@@ -16,13 +15,19 @@ if TYPE_CHECKING:
     from appserver.tools.patch.syntax import Section
 
 
+def _one_line(path: str) -> str:
+    if any(character in path for character in "\0\r\n"):
+        raise ValueError("a path cannot hold a line break or a NUL character")
+    return path
+
+
 class FileTool(Tool):
     """A tool that changes one file. Hooks see its call as the patch that would do the same."""
 
     exclusive: ClassVar[bool] = True
 
     # The aliases are what other agents' tools call these fields, and models trained on those slip into them.
-    path: str = Field(validation_alias=AliasChoices("path", "file_path"), min_length=1)
+    path: Annotated[str, Field(min_length=1), AfterValidator(_one_line)] = Field(names=("path", "file_path"))
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -31,13 +36,6 @@ class FileTool(Tool):
     @classmethod
     def suits(cls, host: Host) -> bool:
         return not fit.uses_patches(host)
-
-    @field_validator("path")
-    @classmethod
-    def _one_line(cls, path: str) -> str:
-        if any(character in path for character in "\0\r\n"):
-            raise ValueError("a path cannot hold a line break or a NUL character")
-        return path
 
     def as_patch_lines(self) -> list[str]:
         raise NotImplementedError
@@ -75,8 +73,8 @@ class EditFile(FileTool):
     name: ClassVar[str] = names.EDITING
     short: ClassVar[str | None] = "Replace old_text with new_text in a file. old_text must match one place exactly."
 
-    old_text: str = Field(validation_alias=AliasChoices("old_text", "old_string", "old_str"))
-    new_text: str = Field(validation_alias=AliasChoices("new_text", "new_string", "new_str"))
+    old_text: str = Field(names=("old_text", "old_string", "old_str"))
+    new_text: str = Field(names=("new_text", "new_string", "new_str"))
     replace_all: bool = False
 
     @classmethod

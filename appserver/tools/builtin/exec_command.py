@@ -7,13 +7,12 @@ from collections.abc import Hashable
 from functools import partial
 from typing import Any, ClassVar, Literal
 
-from pydantic import Field
-
 from appserver.config.permissions import Permissions
 from appserver.protocol.items import CommandExecution
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
 from appserver.support.log import log
+from appserver.support.models import Field
 from appserver.support.process import user_shell
 from appserver.tools.approvals import Refused, approve
 from appserver.tools.budget import output_budget

@@ -2,11 +2,10 @@
 
 from typing import ClassVar, Literal
 
-from pydantic import Field
-
 from appserver.protocol.errors import RpcError
 from appserver.protocol.goals import Goal, GoalSetParams
 from appserver.support.jsons import to_text
+from appserver.support.models import Field
 from appserver.tools import names
 from appserver.tools.call import ToolCall, ToolError
 from appserver.tools.fit import is_short

@@ -2,8 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from pydantic import Field
-
+from appserver.support.models import Field
 from appserver.tools.call import ToolCall, ToolError
 from appserver.tools.host import Host
 from appserver.tools.tool import Arguments, Tool

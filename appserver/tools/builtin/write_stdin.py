@@ -4,10 +4,10 @@ import contextlib
 from typing import ClassVar
 
 import anyio
-from pydantic import Field
 
 from appserver.support.clock import new_id, now_ms
 from appserver.support.jsons import Json
+from appserver.support.models import Field
 from appserver.tools.approvals import approve
 from appserver.tools.budget import output_budget
 from appserver.tools.call import Approval, Report, ToolCall, ToolError, may_ask

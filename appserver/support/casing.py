@@ -1,4 +1,4 @@
-"""Rollouts spell in snake case what the wire spells in camel case."""
+"""Python, rollouts and config files spell in snake case what the wire spells in camel case."""
 
 import re
 from functools import lru_cache
@@ -8,7 +8,7 @@ from appserver.support.jsons import Json
 
 @lru_cache(512)
 def snake(name: str) -> str:
-    return re.sub("[A-Z]", lambda letter: "_" + letter[0].lower(), name)
+    return re.sub("(?<=.)(?=[A-Z])", "_", name).lower()
 
 
 @lru_cache(512)
