@@ -271,7 +271,13 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--server", default=str(Path(sys.executable).with_name("appserver")))
     parser.add_argument("--undo", action="store_true")
+    parser.add_argument("--fleet", action="store_true", help="three servers on PostgreSQL; see torture_fleet.py")
+    parser.add_argument("--faults", type=int, default=300, help="with --fleet")
     args = parser.parse_args()
+    if args.fleet:
+        from scripts import torture_fleet
+
+        return torture_fleet.main(args.server, args.faults, args.seed)
     with Rig(args.server, timeout=60) as rig:
         try:
             counts = (torture_undo if args.undo else torture)(rig, args.kills, args.seed)

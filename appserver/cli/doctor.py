@@ -21,6 +21,7 @@ from appserver.config.skills import find_skills
 from appserver.hooks.discovery import Declared
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import OpenParams
+from appserver.store.choice import choose, hide_variable, need_driver
 from appserver.store.files.damage import check_rollouts, leftovers
 from appserver.support.text import printable
 from appserver.threads.setup import Setup, set_up
@@ -66,6 +67,7 @@ def _print(screen: Screen, finding: Finding) -> None:
 
 def _examine(args: argparse.Namespace) -> Iterator[Finding]:
     source, setup = config_source(args), None
+    hide_variable()  # Before any MCP server is started.
     try:
         setup = set_up(source, OpenParams(), {})
         yield from _config(setup.config, setup.hooks)
@@ -140,12 +142,23 @@ def _sandbox(setup: Setup | None) -> Finding:
     return Finding("sandbox", "ok", f"{backend.name} kept a trial command from writing outside and from the network")
 
 
-def _store(source: ConfigSource) -> Iterator[Finding]:
+def _store(source: ConfigSource) -> list[Finding]:
     try:
         with progress("Reaching the store"):
+            if shared := choose(source):
+                return _database(shared.url)
             with_store(source, lambda store: store.check())
     except (OSError, RpcError) as error:
-        yield Finding("storage", "fault", str(error), "No thread can be stored until that is mended.")
+        return [Finding("storage", "fault", str(error), "No thread can be stored until that is mended.")]
+    return []
+
+
+def _database(url: str) -> list[Finding]:
+    need_driver()
+    from appserver.store.postgres.address import Address
+    from appserver.store.postgres.health import examine
+
+    return [Finding("store", *verdict) for verdict in anyio.run(examine, Address(url))]
 
 
 def _files(home: Path) -> Iterator[Finding]:

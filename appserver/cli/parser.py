@@ -27,6 +27,7 @@ COMMANDS = {
     "redo": "bring back what undo took back",
     "mcp": "add, list and log in to MCP servers",
     "hooks": "list hooks, or trust them",
+    "store": "copy threads between the home and a PostgreSQL store",
     "doctor": "check config, credentials, sandbox, MCP servers and stored threads",
     "login": "store an API key, or show whether one is stored",
     "logout": "remove the stored API key",

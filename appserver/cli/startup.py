@@ -1,7 +1,6 @@
 """What a command that runs the core does first. Importing this module loads no library."""
 
 import argparse
-import contextlib
 import gc
 import importlib
 import os

@@ -50,7 +50,7 @@ class Role(NamedTuple):
     instructions: str | None = None
     model: str | None = None
     effort: str | None = None
-    table: Json = {}  # noqa: RUF012
+    table: Json = {}
 
 
 class Roles:

@@ -1,20 +1,16 @@
 """What all params models share."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
-
-from typing import TypedDict
+from typing import Annotated, Any, ClassVar, Literal, Self, TypedDict
 
 from pydantic_core import ValidationError
-from appserver.support.models import AfterValidator, Field, Model
 
 from appserver.protocol.errors import RpcError
 from appserver.protocol.unused import REFUSED
+from appserver.support.models import AfterValidator, Field, Model
 
 Count = Annotated[int, Field(ge=0)]
 ThreadId = Annotated[str, AfterValidator(lambda given: given.lower())]  # Some languages print a UUID in capitals.
 SortDirection = Literal["asc", "desc"]
-
-
 
 
 class Empty(TypedDict):

@@ -78,15 +78,20 @@ class ThreadSettings(TypedDict):
     activePermissionProfile: ActivePermissionProfile | None
 
 
-class DynamicTool(TypedDict):
-    """A function, or a namespace of them."""
+class DynamicMember(TypedDict):
+    """A tool that the client runs. Inside a namespace it must be a function."""
 
     type: NotRequired[Literal["function", "namespace"]]
     name: str
     description: str
     inputSchema: NotRequired[Any]
     deferLoading: NotRequired[bool]
-    tools: NotRequired[list["DynamicTool"]]
+
+
+class DynamicTool(DynamicMember):
+    """A function, or a namespace of them."""
+
+    tools: NotRequired[list[DynamicMember]]
 
 
 class OpenParams(Params):

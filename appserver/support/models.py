@@ -51,7 +51,7 @@ class FieldInfo(NamedTuple):
     names: tuple[str, ...] = ()  # How input may spell it. Output has the first.
     description: str | None = None
     secret: bool = False  # Kept out of `repr`, and so out of logs.
-    limits: Mapping[str, float] = {}
+    limits: tuple[tuple[str, float], ...] = ()
     annotation: Any = Any
 
     @property
@@ -68,7 +68,7 @@ def Field(
     **limits: float,
 ) -> Any:
     """Stands as a default or in `Annotated`. The limits are `pydantic_core`'s, such as `ge` and `min_length`."""
-    return FieldInfo(default, names, description, secret, limits)
+    return FieldInfo(default, names, description, secret, tuple(limits.items()))
 
 
 class BeforeValidator(NamedTuple):
@@ -108,6 +108,9 @@ class Model:
         "__pydantic_private__",
     )  # The core sets these.
 
+    __pydantic_extra__: dict[str, Any] | None
+    __pydantic_fields_set__: set[str]
+
     model_fields: ClassVar[dict[str, FieldInfo]] = {}
     model_options: ClassVar[Options] = Options()
 
@@ -116,7 +119,7 @@ class Model:
         bases = [base for base in reversed(cls.__bases__) if issubclass(base, Model)]
         cls.model_fields = {name: field for base in bases for name, field in base.model_fields.items()}
         for name, annotation in inspect.get_annotations(cls).items():
-            if get_origin(annotation) is not ClassVar:
+            if ClassVar not in (annotation, get_origin(annotation)):
                 given = vars(cls).get(name, _REQUIRED)
                 field = given if isinstance(given, FieldInfo) else FieldInfo(given)
                 names = field.names or (camel(name) if cls.model_options.camel_case else name,)
@@ -151,6 +154,8 @@ class Model:
     def model_dump(self, **options: Any) -> dict[str, Any]:
         dumped: dict[str, Any] = _serializer(type(self)).to_python(self, **options)
         return dumped
+
+    __hash__: ClassVar[Any] = None
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and (vars(self), self.model_extra) == (vars(other), other.model_extra)
@@ -209,9 +214,9 @@ def _marked(schema: Any, mark: object) -> Any:
             tagged = {tag: one for one in schema["choices"] for tag in one["fields"][member]["schema"]["expected"]}
             return core.tagged_union_schema(tagged, member)
         case FieldInfo(limits=limits) if schema["type"] == "nullable":
-            return core.nullable_schema(schema["schema"] | limits)
+            return core.nullable_schema(schema["schema"] | dict(limits))
         case FieldInfo(limits=limits):
-            return schema | limits
+            return schema | dict(limits)
     raise TypeError(f"{mark} means nothing in `Annotated`")
 
 
@@ -230,7 +235,7 @@ def _model(kind: type[Model]) -> Any:
     for name, field in kind.model_fields.items():
         schema = _marked(schema_of(field.annotation, options.strict), field)
         if not field.required:
-            schema = core.with_default_schema(schema, default=field.default, copy_default=True)
+            schema = core.with_default_schema(schema, default=field.default)
         spellings: Any = [[spelling] for spelling in field.names]
         fields[name] = core.model_field(schema, validation_alias=spellings, serialization_alias=field.names[0])
     config = core.CoreConfig(strict=options.strict, extra_fields_behavior=options.extra)

@@ -64,7 +64,7 @@ async def start_thread(
 async def resume_thread(manager: Manager, thread_id: str, params: ThreadResumeParams) -> tuple[LoadedThread, bool]:
     """The thread, and whether it was loaded for this request."""
     if thread := manager.loaded.get(thread_id):
-        if not thread.rollout.stored:
+        if not (thread.rollout.stored or params.replay):  # The reference refuses; `replay` is for a link that dropped.
             raise NotStored(thread_id)
         if await _rejoin(manager, thread, params):
             return thread, False
@@ -135,7 +135,7 @@ async def _rejoin(manager: Manager, thread: LoadedThread, params: ThreadResumePa
     if _overrides_anything(params):
         # This comes first, so that overrides that are refused do not unload it.
         setup = await in_worker(set_up, manager.source, params, vars(state.settings), thread.rollout.header.role_limits)
-        if manager.is_abandoned(thread):
+        if manager.is_abandoned(thread) and thread.rollout.stored:
             return False
         if _must_apply(params, setup, thread):
             if thread.turn and setup.settings.provider != state.settings.provider:

@@ -2,9 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from functools import cache
-from typing import Any, get_args, get_origin
-
-from typing import is_typeddict
+from typing import Any, get_args, get_origin, is_typeddict
 
 from appserver.config.schema.table import Table
 from appserver.config.schema.unused import IGNORED, IGNORED_FEATURES, REFUSED

@@ -6,7 +6,6 @@ from typing import Any
 
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import DynamicToolCall
-from appserver.protocol.threads import DynamicTool
 from appserver.support.clock import now_ms
 from appserver.support.images import image_part
 from appserver.support.jsons import Json
@@ -18,9 +17,9 @@ from appserver.tools.schemas import parameters
 from appserver.tools.tool import Offer, function_spec
 
 
-def checked(tools: list[DynamicTool], within: str | None = None) -> list[DynamicTool]:
+def checked(tools: list[Any], within: str | None = None) -> list[Any]:
     """The tools as they are stored, each with its `type`."""
-    found: dict[str, DynamicTool] = {}
+    found: dict[str, Json] = {}
     for tool in tools:
         name = tool["name"]
         kind = tool.get("type", "function")
