@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Union, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol, Union, get_args, get_origin
 
 from pydantic_core import ValidationError
 
@@ -118,7 +118,7 @@ def _schema(kind: Any) -> Json:
     """The plain subset of JSON Schema that every provider takes. pydantic's own has references and titles."""
     origin = get_origin(kind)
     members = get_args(kind)
-    if origin in (Union, UnionType):
+    if origin in (Annotated, Union, UnionType):
         return _schema(next(member for member in members if member is not NoneType))
     if origin is Literal:
         return {"type": "string", "enum": list(members)}
