@@ -9,9 +9,9 @@ from typing import Protocol
 import anyio
 
 from appserver import __version__
-from appserver.client.approvals import Approver
 from appserver.client.events import Event
 from appserver.client.link import Link
+from appserver.client.responder import Responder
 from appserver.config.layers import ConfigSource
 from appserver.fronts.core import InProcess
 from appserver.fronts.exec.job import Job, open_thread, start_turn
@@ -75,7 +75,7 @@ class JobRunner:
                 helpers.start_soon(self._output.run)
                 async with task_group() as tasks:
                     tasks.start_soon(self._link.run)
-                    tasks.start_soon(Approver(self._link, None).run, tasks)
+                    tasks.start_soon(Responder(self._link).run, tasks)
                     try:
                         await self._work()
                     finally:
