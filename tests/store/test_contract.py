@@ -62,6 +62,8 @@ async def test_a_running_turn_has_one_writer_and_any_number_of_readers(stores):
         for attempt in store.open(thread_id), store.set_archived(thread_id, True), store.delete(thread_id):
             with pytest.raises(Busy):
                 await attempt
+        with pytest.raises(NotStored):
+            await store.set_archived(thread_id, False)
     assert (await theirs.view(thread_id)).running == turn_id
     await end(rollout)
     assert (await theirs.view(thread_id)).running is None

@@ -11,6 +11,7 @@ ON_BOTH = (
     "tests/conformance/test_threads.py",
     "tests/conformance/test_lineage.py",
     "tests/conformance/test_compaction.py",
+    "tests/threads/test_queue.py",
 )
 ABOUT_FILES = (
     "test_a_thread_is_announced_at_once_but_stored_at_its_first_turn",
@@ -38,11 +39,11 @@ def rig_for(request, binary):
 class PostgresRig(Rig):
     """Its servers share a database as well as a home."""
 
-    def __init__(self, binary, url):
+    def __init__(self, binary, url, lease=1):
         super().__init__(binary)
         self.url = url
         (self.home / "appserver").mkdir()
-        (self.home / "appserver" / "config.toml").write_text("store_lease_secs = 1\n")
+        (self.home / "appserver" / "config.toml").write_text(f"store_lease_secs = {lease}\n")
 
     @property
     def env(self):

@@ -15,6 +15,8 @@ from appserver.support.tasks import in_worker
 # tried in the page's order. The planner cannot tell the two apart, as it takes a word's grams to be unrelated.
 FEW = 2000
 SLOW_SECONDS = 25
+# Statistics lag behind a growing table, and compiling a query takes longer than running it.
+PLANNING = "set local enable_seqscan = off; set local jit = off"
 SUB_AGENT_KINDS = ("subAgentReview", "subAgentCompact", "subAgentThreadSpawn", "subAgentOther")
 ORDERS = {"created_at": "created_at", "updated_at": "updated_at", "recency_at": "recency_at"}
 
@@ -45,8 +47,7 @@ order by {order} limit %(count)s
 async def select(database: Database, query: Query) -> list[Summary]:
     async def work(connection: AsyncConnection, _: float) -> list[Row]:
         async with transaction(connection):
-            # Statistics lag behind a growing table, and compiling a query takes longer than running it.
-            await connection.execute("set local enable_seqscan = off; set local jit = off")
+            await connection.execute(PLANNING)
             return await rows(connection, *await page_statement(connection, query))
 
     found = await database.run(work, "reads", SLOW_SECONDS if _terms(query) or query.count > FEW else 0)

@@ -127,7 +127,7 @@ class PostgresStore:
             raise NotStored(thread_id)
 
     async def set_archived(self, thread_id: str, archived: bool) -> None:
-        await self._give_way(thread_id)
+        await self._finish_closing(thread_id)
         if await self._is_archived(thread_id) == archived:
             raise NotStored(thread_id)
         await self._take(thread_id, "archive" if archived else "unarchive")
@@ -136,14 +136,14 @@ class PostgresStore:
         """No thread here is built on another."""
 
     async def delete(self, thread_id: str) -> None:
-        await self._give_way(thread_id)
+        await self._finish_closing(thread_id)
         await self._is_archived(thread_id)
         with contextlib.suppress(NotStored):  # It was there just now, so this is the retry of a delete that worked.
             await self._take(thread_id, "delete")
         self._copies.forget(thread_id)
 
     async def check(self) -> None:
-        await self.database.run(lambda connection, _: schema.version_of(connection), "leases")
+        await self.database.run(lambda connection, _: schema.version_of(connection), "writes")
 
     async def tidy(self) -> None:
         """Every index is written with the lines that it follows from."""
@@ -173,7 +173,10 @@ class PostgresStore:
         def spool() -> tuple[Change, Folded]:
             for line in lines:
                 copy.spool.append(line)
-            rollout = Rollout(header, SpooledLog(copy.spool), folded := copy.folded(header))
+            folded = copy.folded(header)
+            # What a crash left provisional is indexed too, but recovering it must not change the writer's fold.
+            rollout = Rollout(header, SpooledLog(copy.spool), None if folded.fold.unsettled() else folded)
+            rollout.recover()
             rollout.archived = archived
             return Change.of(rollout, writer.size, None), folded
 
@@ -187,12 +190,6 @@ class PostgresStore:
         if (log := self._logs.get(thread_id)) and log.closed:
             await log.catch_up()
 
-    async def _give_way(self, thread_id: str) -> None:
-        """Raises Busy if this very server is the thread's writer."""
-        await self._finish_closing(thread_id)
-        if (log := self._logs.get(thread_id)) and not log.writer.taken:
-            raise Busy(thread_id)
-
     async def _is_archived(self, thread_id: str) -> bool:
         query = "select archived from appserver.summaries where id = %s"
         if not (found := await self.database.read(query, [key(thread_id)])):
@@ -205,7 +202,9 @@ class PostgresStore:
         async def work(connection: AsyncConnection, deadline: float) -> list[Row]:
             return await rows(connection, TAKE, [key(thread_id), purpose, deadline])
 
-        await self._give_way(thread_id)
+        await self._finish_closing(thread_id)
+        if (log := self._logs.get(thread_id)) and not log.writer.taken:
+            raise Busy(thread_id)  # This very server is its writer.
         [(outcome, epoch)] = await self.database.run(work, "writes")
         if outcome != "taken":
             raise {"missing": NotStored, "archived": Archived, "busy": Busy}[outcome](thread_id)

@@ -2,7 +2,6 @@
 
 import contextlib
 import enum
-import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -133,8 +132,16 @@ def _standing_alone(rollout: FileRollout) -> Iterator[bytes]:
         del first["payload"]["appserver"]
     if header.mode == "legacy":
         del first["ordinal"]
-    rest = (line for _, line in decode(lines(rollout.log)) if line and line["type"] != "session_meta")
-    return _numbered(itertools.chain([first], rest), 0)
+
+    def records() -> Iterator[Json]:
+        yield first
+        for _, line in decode(lines(rollout.log)):
+            if line and line["type"] != "session_meta":
+                if "thread_id" in line["payload"]:
+                    line["payload"]["thread_id"] = header.id
+                yield line
+
+    return _numbered(records(), 0)
 
 
 def _numbered(records: Iterator[Json], first: int) -> Iterator[bytes]:
