@@ -14,6 +14,7 @@ from appserver.client.pages import newest_turns
 from appserver.client.process import ServerExited
 from appserver.client.results import TurnResult, result_of
 from appserver.protocol.errors import RpcError
+from appserver.rpc.messages import Response
 from appserver.rpc.pending import Pending
 from appserver.support.jsons import Json
 
@@ -126,6 +127,8 @@ class Follower:
 
     async def _abandon(self, request: Pending[None] | None, events: Mailbox[Event]) -> None:
         """Leave the thread idle, or the next prompt would join a turn that is about to end."""
+        if request and isinstance(request.outcome, Response) and request.outcome.error:
+            return
         with anyio.move_on_after(ABANDON_SECONDS, shield=True), contextlib.suppress(RpcError, ServerExited):
             await self._name_turn(request, events)
             if self._running:
@@ -149,7 +152,7 @@ class Follower:
         if thread.ephemeral:
             return None
         if thread.turn_ids is None:
-            turn_ids = {}
+            turn_ids: dict[str, str] = {}
             async for turn in newest_turns(self._link.request, thread.id):
                 turn_ids |= {item["clientId"]: turn["id"] for item in turn["items"] if item.get("clientId")}
             thread.turn_ids = turn_ids

@@ -2,11 +2,13 @@
 
 import inspect
 import logging
+import math
 import re
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
+import anyio
 import pydantic_core
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
@@ -40,7 +42,9 @@ class HostTool:
         """The result of `item/tool/call`. Whatever goes wrong fails the call, and nothing else."""
         try:
             return await self._call(arguments)
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, anyio.get_cancelled_exc_class()) as error:
+            if anyio.current_effective_deadline() == -math.inf:
+                raise  # The call itself is cancelled, and not just something that the tool waited for.
             logging.getLogger("appserver.client").info("the tool %s raised", self.name, exc_info=True)
             return _result(False, f"{type(error).__name__}: {error}"[:MAX_RESULT])
 
@@ -89,7 +93,7 @@ def _validator(parameters: list[inspect.Parameter]) -> TypeAdapter[Json]:
     signature = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters])
     vars(arguments)["__signature__"] = signature
     arguments.__annotations__ = {each.name: each.annotation for each in parameters if each.annotation is not each.empty}
-    return TypeAdapter(arguments)
+    return TypeAdapter(cast(Any, arguments))
 
 
 def _result(success: bool, text: str) -> Json:

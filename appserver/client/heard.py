@@ -34,6 +34,7 @@ class Heard:
 
     def __init__(self) -> None:
         self.turns: dict[str, HeardTurn] = {}  # By thread.
+        self._expected: dict[str, str] = {}  # Turns that a response has named, and that have yet to start.
         self._states: dict[tuple[str, str], object] = {}
 
     def know(self, thread_id: str, turn: Json | None) -> None:
@@ -41,10 +42,22 @@ class Heard:
         ended = not turn or turn["status"] != "inProgress"
         self.turns.setdefault(thread_id, HeardTurn(turn["id"] if turn else "", from_start=False, ended=ended))
 
+    def expect(self, thread_id: str, turn: Json) -> None:
+        last = self.turns.get(thread_id)
+        if turn["status"] == "inProgress" and not (last and last.id == turn["id"]):
+            self._expected[thread_id] = turn["id"]
+
+    def awaited(self, thread_id: str) -> str | None:
+        """The turn whose end the client may be waiting for."""
+        last = self.turns[thread_id]
+        return self._expected.get(thread_id) or (None if last.ended else last.id)
+
     def note(self, event: Event) -> None:
         thread_id = event.thread_id or ""
         if state := _state(event):
             self._states[thread_id, state[0]] = state[1]
+        if event.method.startswith("turn/") and self._expected.get(thread_id) == event.turn_id:
+            self._expected.pop(thread_id, None)
         turn = self.turns.get(thread_id)
         if event.method == "turn/started" and not (turn and turn.id == event.turn_id):
             turn = self.turns[thread_id] = HeardTurn(event.turn_id or "", from_start=True)
@@ -85,6 +98,7 @@ class Heard:
             if item["id"] not in turn.completed and item["id"] not in coming and (over or not unfinished):
                 yield from _item_events(ids, item, turn)
         if over and not any(event.method == "turn/completed" for event in held):
+            yield from (event for event in held if _state(event) and not self.restates(event))
             yield Event("turn/completed", {"threadId": thread_id, "turn": bare})
 
 

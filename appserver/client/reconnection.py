@@ -117,8 +117,9 @@ class Reconnector:
         match decode(line):
             case Response() as response if pending := self._own.get(response.id):
                 self._own.resolve(response)
-                if pending.about and response.result:
-                    self._heard.know(pending.about, next(iter(response.result["data"]), None))
+                if pending.about:
+                    turns = [] if response.error else response.result["data"]
+                    self._heard.know(pending.about, turns[0] if turns else None)
             case Response() as response:
                 if (request := self._unanswered.pop(response.id, None)) and not response.error:
                     self._note_success(request["method"], request["params"], response.result)
@@ -131,6 +132,8 @@ class Reconnector:
     def _note_success(self, method: str, params: Json, result: Json) -> None:
         if method == "initialize":
             self._hello, self._ours = params, is_ours(result)
+        elif method == "turn/start":
+            self._heard.expect(params["threadId"], result["turn"])
         elif method in OPENING:
             thread_id = result["thread"]["id"]
             self._configs[thread_id] = params.get("config") or self._configs.get(thread_id)
@@ -222,10 +225,9 @@ class Reconnector:
         for turn in turns:
             for event in self._heard.missed(thread_id, turn, held):
                 self._take(event)
-        last = self._heard.turns[thread_id]
-        known = any(turn["id"] == last.id for turn in turns) or any(event.turn_id == last.id for event in held)
-        if not last.ended and (thread_id in self._lost or not known):
-            turn = lost_turn(last.id, self._lost.get(thread_id, "it is not in the thread's history"))
+        known = {turn["id"] for turn in turns} | {event.turn_id for event in held if event.method.startswith("turn/")}
+        if (awaited := self._heard.awaited(thread_id)) and (thread_id in self._lost or awaited not in known):
+            turn = lost_turn(awaited, self._lost.get(thread_id, "it is not in the thread's history"))
             self._take(Event("turn/completed", {"threadId": thread_id, "turn": turn}))
 
     def _repeat_requests(self) -> None:
@@ -236,8 +238,6 @@ class Reconnector:
             if method.endswith(REPEATABLE) or (method in PROMPTING and self._ours):
                 self._send(request)
             else:
-                self._refuse(
-                    request, f"the link dropped during {method}, which may or may not have been done"
-                )
+                self._refuse(request, f"the link dropped during {method}, which may or may not have been done")
         for message in unsent:
             self._send(message)

@@ -38,3 +38,15 @@ def puppet():
         return connect([sys.executable, "-c", PUPPET + textwrap.dedent(script) + "\nsys.stdin.read()"], **options)
 
     return start
+
+
+@pytest.fixture(params=["ours", "reference"])
+def either(request, rig, reference):
+    """`connect`, to the server under test and then to the reference."""
+    binary = rig.binary if request.param == "ours" else reference
+    return lambda **options: connect([binary, "app-server"], rig.env, rig.workspace, **options)
+
+
+@pytest.fixture
+def on_reference(rig, reference):
+    return lambda **options: connect([reference, "app-server"], rig.env, rig.workspace, **options)

@@ -1,0 +1,67 @@
+"""Typed answers, and their repair."""
+
+import json
+from typing import Literal
+
+import jsonschema
+import pytest
+from pydantic import BaseModel, Field
+
+from appserver.client import TurnFailed
+from appserver.client.outputs import OutputType
+from tests.support.rig import say
+
+pytestmark = pytest.mark.anyio
+
+
+class Verdict(BaseModel):
+    urgent: bool
+
+
+class Leaf(BaseModel):
+    kind: Literal["leaf"]
+    default: int = 3
+
+
+class Tree(BaseModel):
+    kind: Literal["tree"]
+    first: "Leaf | Tree" = Field(discriminator="kind")
+    verdict: Verdict = Field(description="Of the whole tree.")
+
+
+def test_a_schema_is_in_the_form_that_providers_enforce():
+    schema = OutputType(Tree).schema
+    for each in schema, *schema["$defs"].values():
+        assert (each["type"], each["additionalProperties"]) == ("object", False)
+        assert each["required"] == list(each["properties"])
+    assert "oneOf" not in json.dumps(schema) and "discriminator" not in json.dumps(schema)
+    assert schema["$defs"]["Leaf"]["properties"]["default"] == {"title": "Default", "type": "integer"}
+    jsonschema.validate({"kind": "tree", "first": {"kind": "leaf", "default": 1}, "verdict": {"urgent": True}}, schema)
+
+
+@pytest.mark.parametrize(
+    "answer", ['{"value": [{"urgent": true}]}', '[{"urgent": true}]', '```json\n{"value": [{"urgent": true}]}\n```\n']
+)
+def test_a_type_that_is_no_object_is_wrapped_in_one(answer):
+    wanted = OutputType(list[Verdict])
+    assert wanted.schema["required"] == ["value"] and wanted.parse(answer) == [Verdict(urgent=True)]
+
+
+async def test_one_repair_is_made_counted_and_not_repeated(rig, either):
+    rig.model.will(say('{"urgent": "very"}'), say('{"urgent": true}'))
+    async with either() as client:
+        thread = await client.start()
+        result = await thread.run("triage", output=Verdict, client_user_message_id="job")
+        assert (result.output, result.usage.requests, len(result.messages)) == (Verdict(urgent=True), 2, 4)
+        assert "urgent: Input should be a valid boolean" in rig.model.saw()
+        assert all(request["text"]["format"]["schema"]["required"] == ["urgent"] for request in rig.model.requests)
+        again = await thread.run("triage", output=Verdict, client_user_message_id="job")
+        assert (again.output, again.turn_id, len(rig.model.requests)) == (result.output, result.turn_id, 2)
+
+        with pytest.raises(TurnFailed, match="even after a repair") as caught:
+            await thread.run("triage", output=Verdict)
+        assert (caught.value.result.text, caught.value.result.output, len(rig.model.requests)) == ("ok", None, 4)
+
+        with pytest.raises(TurnFailed, match="limit of 1 requests"):
+            await thread.run("triage", output=Verdict, max_requests=1)
+        assert len(rig.model.requests) == 5
