@@ -63,7 +63,7 @@ def test_the_queue_is_killed_and_goes_on_with_no_job_done_twice(rig):
     jobs.write_bytes(b"\xef\xbb\xbfone\r\ntwo\r\n\r\nthree\r\n")
     with subprocess.Popen(command("jobs.py", jobs), env=rig.env, cwd=rig.workspace, stdout=subprocess.DEVNULL) as host:
         try:
-            soon(lambda: log.exists() and "two" in log.read_text(), 30)
+            assert soon(lambda: log.exists() and "two" in log.read_text(), 30)
         finally:
             host.kill()
     for _ in range(2):

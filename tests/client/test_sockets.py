@@ -341,7 +341,7 @@ async def test_the_reference_is_rejoined_without_a_replay(rig, reference, relay,
 
     with subprocess.Popen(command, env=rig.env, cwd=rig.workspace, stderr=subprocess.DEVNULL) as server:
         try:
-            soon(path.exists, 20)
+            assert soon(path.exists, 20)
             async with connect(url=relay.url) as client:
                 result = await (await client.start()).run("go", on_event=drop)
         finally:
