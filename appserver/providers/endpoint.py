@@ -3,13 +3,11 @@
 import contextlib
 import os
 import random
-import re
 from collections.abc import AsyncGenerator, Iterator
 from pathlib import Path
 from typing import Any
 
 import anyio
-import httpx2
 
 from appserver import __version__
 from appserver.config.schema.providers import ProviderConfig
@@ -17,10 +15,12 @@ from appserver.providers.adapter import Adapter
 from appserver.providers.events import Listener, ModelError
 from appserver.providers.failures import MAX_RESPONSE, disconnected, http_failure, too_large
 from appserver.providers.hosts import is_local
-from appserver.providers.http import client
 from appserver.providers.keys import Keys, redact, secrets_among
 from appserver.providers.sse import EventSplitter
-from appserver.providers.traffic import Attempt, shown
+from appserver.providers.traffic import Attempt
+from appserver.support.http.client import client
+from appserver.support.http.messages import BadHeader, HttpError, HttpRequest, HttpResponse, NeverConnected, ReadTimeout
+from appserver.support.http.url import Url
 from appserver.support.jsons import loads
 from appserver.support.log import log
 
@@ -32,8 +32,6 @@ _LOCAL_IDLE_SECONDS = 3600.0
 _DRAIN_SECONDS = 0.1
 _ERROR_BYTES = 64 << 10
 _MESSAGE_CHARS = 4000
-_HEADER_NAME = re.compile(r"[0-9a-z_!#$%&'*+.^`|~-]+")
-_NOT_IN_HEADER = re.compile(r"[\x00-\x08\n-\x1f\x7f\ud800-\udfff]")
 
 
 class Endpoint:
@@ -49,8 +47,7 @@ class Endpoint:
         self._base = _base_url(provider_id, config)
         patient = is_local(config.base_url) and "stream_idle_timeout_ms" not in config.model_fields_set
         self._idle = _LOCAL_IDLE_SECONDS if patient else config.stream_idle_timeout_ms / 1000
-        self._timeout = httpx2.Timeout(self._idle, connect=min(self._idle, _CONNECT_SECONDS)).as_dict()
-        self._secrets = {self._base.password, *secrets_among(self._base.params.multi_items())}
+        self._secrets = {self._base.password, *secrets_among(self._base.params)}
         self._reached = False
 
     async def stream(self, adapter: Adapter, body: bytes, listener: Listener) -> None:
@@ -63,7 +60,7 @@ class Endpoint:
                 await self._relay(response, chunks, adapter, listener)
                 failure = None
                 # The connection can be used again only if its response is read to the end.
-                with anyio.move_on_after(_DRAIN_SECONDS), contextlib.suppress(httpx2.HTTPError):
+                with anyio.move_on_after(_DRAIN_SECONDS), contextlib.suppress(HttpError):
                     async for _ in chunks:
                         pass
         except ModelError as error:
@@ -74,14 +71,14 @@ class Endpoint:
 
     async def fetch(self, path: str, body: bytes | None = None, query: dict[str, str] | None = None) -> Any:
         """The JSON that answers a POST of `body`, or without one a GET."""
-        url = self._url(path).copy_merge_params(query) if query else self._url(path)
+        url = self._url(path).with_params(query or {})
         return await self._fetch(url, body, self._config.request_max_retries)
 
     async def look_up(self, path: str, body: bytes | None = None) -> Any:
         """`fetch` for one of a server's own pages, which lie beside its `/v1`. It is not retried."""
         return await self._fetch(self._url(path, at_root=True), body, retries=0)
 
-    async def _fetch(self, url: httpx2.URL, body: bytes | None, retries: int) -> Any:
+    async def _fetch(self, url: Url, body: bytes | None, retries: int) -> Any:
         with self._explaining():
             attempt, response = await self._open(
                 await self._request(url, {"accept": "application/json"}, body), retries
@@ -98,7 +95,7 @@ class Endpoint:
                 raise _wrong_answer(response, "JSON", answer) from None
 
     async def _relay(
-        self, response: httpx2.Response, chunks: AsyncGenerator[bytes, None], adapter: Adapter, listener: Listener
+        self, response: HttpResponse, chunks: AsyncGenerator[bytes, None], adapter: Adapter, listener: Listener
     ) -> None:
         splitter = adapter.splitter()
         preamble: bytes | None = b""  # What came, for as long as it holds no event.
@@ -114,7 +111,7 @@ class Endpoint:
                     if preamble and "event-stream" not in response.headers.get("content-type", ""):
                         raise _wrong_answer(response, "an event stream", preamble)
                     adapter.end()
-            except (ModelError, httpx2.HTTPError, ValueError) as error:
+            except (ModelError, HttpError, ValueError) as error:
                 failure = self._explained(error)
                 failure.usage = adapter.usage()
             # The listener is called out here, so that nothing it raises is taken for the provider's failure.
@@ -124,20 +121,15 @@ class Endpoint:
             if failure:
                 raise failure
 
-    def _url(self, path: str, at_root: bool = False) -> httpx2.URL:
+    def _url(self, path: str, at_root: bool = False) -> Url:
         prefix = self._base.path.rstrip("/")
-        return self._base.copy_with(path=(prefix.removesuffix("/v1") if at_root else prefix) + path)
+        return self._base.at((prefix.removesuffix("/v1") if at_root else prefix) + path)
 
-    async def _request(self, url: httpx2.URL, headers: dict[str, str], body: bytes | None) -> httpx2.Request:
-        return httpx2.Request(
-            "GET" if body is None else "POST",
-            url,
-            headers=await self._headers(headers),
-            content=body,
-            extensions={"timeout": self._timeout},
-        )
+    async def _request(self, url: Url, headers: dict[str, str], body: bytes | None) -> HttpRequest:
+        method, connect = "GET" if body is None else "POST", min(self._idle, _CONNECT_SECONDS)
+        return HttpRequest(method, url, await self._headers(headers), body, connect, self._idle)
 
-    async def _open(self, request: httpx2.Request, retries: int) -> tuple[Attempt, httpx2.Response]:
+    async def _open(self, request: HttpRequest, retries: int) -> tuple[Attempt, HttpResponse]:
         """A successful response whose body is yet to be read. The caller ends the attempt."""
         for number in range(min(retries, _MAX_RETRIES)):
             try:
@@ -153,56 +145,54 @@ class Endpoint:
             await anyio.sleep(wait)
         return await self._send(request)
 
-    async def _send(self, request: httpx2.Request) -> tuple[Attempt, httpx2.Response]:
+    async def _send(self, request: HttpRequest) -> tuple[Attempt, HttpResponse]:
         attempt = Attempt(request, self._dump_to, self._redact)
         await attempt.begin()
         try:
-            response = attempt.response = await client().send(request, stream=True)
-        except (httpx2.HTTPError, OSError) as error:
+            response = attempt.response = await client().send(request)
+        except HttpError as error:
             await attempt.end(_cause(error))
-            if isinstance(error, httpx2.ReadTimeout):
+            if isinstance(error, ReadTimeout):
                 raise  # As for a silent stream: it has taken too long already to be retried in silence.
-            never_connected = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError)
+            if isinstance(error, BadHeader):
+                raise ModelError(str(error)) from None
             raise ModelError(
-                f"Connection failed: {shown(request.url)}: {_cause(error)}. "
+                f"Connection failed: {request.url.shown}: {_cause(error)}. "
                 "Check the provider's `base_url`, and that its server is running.",
                 {"httpConnectionFailed": {"httpStatusCode": None}},
                 # An address that has never answered is more likely wrong than down.
-                retryable=self._reached or not never_connected,
+                retryable=self._reached or not isinstance(error, NeverConnected),
             ) from None
         self._reached = True
         if response.is_success:
             return attempt, response
         text = ""
         try:
-            with contextlib.suppress(httpx2.HTTPError):
+            with contextlib.suppress(HttpError):
                 text = (await _read(response, attempt, _ERROR_BYTES)).decode(errors="replace").strip()
         finally:
             await attempt.end(self._redact(text)[:_MESSAGE_CHARS])
-        raise http_failure(response.status_code, response.headers, text, shown(request.url), self._keys.advice)
+        raise http_failure(response.status, response.headers, text, request.url.shown, self._keys.advice)
 
-    async def _headers(self, own: dict[str, str]) -> list[tuple[bytes, bytes]]:
+    async def _headers(self, own: dict[str, str]) -> dict[str, str]:
         config = self._config
         from_env = {name: os.environ.get(variable, "").strip() for name, variable in config.env_http_headers.items()}
         headers = {"user-agent": f"appserver/{__version__}", "content-type": "application/json"}
         for layer in own, self._api.authorize(await self._keys.current()), config.http_headers, from_env:
             headers |= {name.lower(): value.strip() for name, value in layer.items() if value}
         self._secrets.update(secrets_among(headers.items()), from_env.values())
-        for name, value in headers.items():
-            if not _HEADER_NAME.fullmatch(name) or _NOT_IN_HEADER.search(value):
-                raise ModelError(f"The header {name!r} cannot be sent: its name or value holds a forbidden character.")
-        return [(name.encode(), value.encode()) for name, value in headers.items()]
+        return headers
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
         try:
             yield
-        except (ModelError, httpx2.HTTPError) as error:
+        except (ModelError, HttpError) as error:
             raise self._explained(error) from None
 
     def _explained(self, error: Exception) -> ModelError:
         """Every failure leaves through here, because a service may quote the key that it was given."""
-        if isinstance(error, httpx2.ReadTimeout):
+        if isinstance(error, ReadTimeout):
             error = disconnected(f"the provider sent nothing for {self._idle:g} s (`stream_idle_timeout_ms`)")
         elif not isinstance(error, ModelError):
             error = disconnected(_cause(error))
@@ -214,19 +204,17 @@ class Endpoint:
         return redact(text, self._secrets)
 
 
-def _base_url(provider_id: str, config: ProviderConfig) -> httpx2.URL:
-    with contextlib.suppress(httpx2.InvalidURL, ValueError):
-        url = httpx2.URL((config.base_url or "").strip())
-        if url.scheme in ("http", "https") and url.host and 0 <= (url.port or 0) < 1 << 16:
-            return url.copy_merge_params(config.query_params) if config.query_params else url
+def _base_url(provider_id: str, config: ProviderConfig) -> Url:
+    with contextlib.suppress(ValueError):
+        return Url.parse(config.base_url or "").with_params(config.query_params)
     raise ModelError(f"The provider `{provider_id}` needs a `base_url` such as https://host/v1 or http://host:8080/v1.")
 
 
-def _wrong_answer(response: httpx2.Response, wanted: str, body: bytes) -> ModelError:
+def _wrong_answer(response: HttpResponse, wanted: str, body: bytes) -> ModelError:
     return ModelError(
-        f"{shown(response.url)} did not answer with {wanted}; check the provider's `base_url` and `wire_api`. "
+        f"{response.request.url.shown} did not answer with {wanted}; check the provider's `base_url` and `wire_api`. "
         f"It said: {body[:_ERROR_BYTES].decode(errors='replace').strip()}",
-        status=response.status_code,
+        status=response.status,
     )
 
 
@@ -249,20 +237,20 @@ async def _next_chunk(chunks: AsyncGenerator[bytes, None], adapter: Adapter) -> 
     """None at the end. An answer that has given its stop reason is whole, however its connection ends."""
     try:
         return await anext(chunks, None)
-    except httpx2.HTTPError:
+    except HttpError:
         if adapter.stop_reason:
             return None
         raise
 
 
-async def _chunks(response: httpx2.Response, attempt: Attempt) -> AsyncGenerator[bytes, None]:
-    async with contextlib.aclosing(response.aiter_bytes()) as chunks:
+async def _chunks(response: HttpResponse, attempt: Attempt) -> AsyncGenerator[bytes, None]:
+    async with contextlib.aclosing(response.chunks()) as chunks:
         async for chunk in chunks:
             attempt.receive(chunk)
             yield chunk
 
 
-async def _read(response: httpx2.Response, attempt: Attempt, limit: int) -> bytes:
+async def _read(response: HttpResponse, attempt: Attempt, limit: int) -> bytes:
     """The body, or a little more than `limit` bytes of it."""
     body = bytearray()
     async with contextlib.aclosing(_chunks(response, attempt)) as chunks:

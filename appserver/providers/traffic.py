@@ -3,14 +3,14 @@
 import itertools
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 import anyio.to_thread
-import httpx2
 
 from appserver.providers.keys import is_secret_name
 from appserver.support.files import make_folder, private
+from appserver.support.http.messages import HttpRequest, HttpResponse
 from appserver.support.log import log
 
 _numbers = itertools.count(1)
@@ -19,19 +19,19 @@ _numbers = itertools.count(1)
 class Attempt:
     """One request and its reply. `folder` is where to write them, if anywhere."""
 
-    def __init__(self, request: httpx2.Request, folder: Path | None, redact: Callable[[str], str]) -> None:
+    def __init__(self, request: HttpRequest, folder: Path | None, redact: Callable[[str], str]) -> None:
         self._request = request
         self._redact = redact
         self._began = time.monotonic()
         self._stem = folder and folder / f"{time.strftime('%Y-%m-%dT%H-%M-%S')}-{os.getpid()}-{next(_numbers):04}"
         self._chunks: list[bytes] = []
-        self.response: httpx2.Response | None = None
+        self.response: HttpResponse | None = None
 
     async def begin(self) -> None:
         request = self._request
         if self._stem:
-            line = f"{request.method} {request.url.copy_with(userinfo=b'')}"
-            await self._write("request", line, request.headers.multi_items(), request.content)
+            line = f"{request.method} {request.url.origin}{request.url.target}"
+            await self._write("request", line, request.headers, request.body or b"")
 
     def receive(self, chunk: bytes) -> None:
         if self._stem:
@@ -40,12 +40,12 @@ class Attempt:
     async def end(self, failure: str | None) -> None:
         """Closes the response. It runs to its end even in a cancelled task."""
         response, request = self.response, self._request
-        status = f"{response.status_code} {response.reason_phrase}" if response else None
+        status = f"{response.status} {response.reason}" if response else None
         log(
             "debug",
             "model request",
             method=request.method,
-            url=self._redact(shown(request.url)),
+            url=self._redact(request.url.shown),
             status=status,
             seconds=round(time.monotonic() - self._began, 3),
             error=failure and self._redact(failure),
@@ -54,12 +54,12 @@ class Attempt:
             if response:
                 await response.aclose()
             if self._stem:
-                headers = response.headers.multi_items() if response else []
+                headers = response.headers if response else {}
                 await self._write("reply", status or f"No reply: {failure}", headers, b"".join(self._chunks))
 
-    async def _write(self, kind: str, first_line: str, headers: Iterable[tuple[str, str]], body: bytes) -> None:
+    async def _write(self, kind: str, first_line: str, headers: dict[str, str], body: bytes) -> None:
         def write(path: Path) -> None:
-            lines = [f"{name}: {'[redacted]' if is_secret_name(name) else value}" for name, value in headers]
+            lines = [f"{name}: {'[redacted]' if is_secret_name(name) else value}" for name, value in headers.items()]
             text = "\n".join([first_line, *lines, "", body.decode(errors="replace")])
             make_folder(path.parent)
             with open(path, "w", encoding="utf-8", opener=private) as file:
@@ -69,8 +69,3 @@ class Attempt:
             await anyio.to_thread.run_sync(write, Path(f"{self._stem}-{kind}.txt"))
         except OSError as error:
             log("warning", "cannot dump a model request", cause=str(error))
-
-
-def shown(url: httpx2.URL) -> str:
-    """Without the password and the query, which may hold a key."""
-    return f"{url.scheme}://{url.netloc.decode()}{url.path}"

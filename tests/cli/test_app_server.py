@@ -15,6 +15,8 @@ HELLO = json.dumps({"id": 1, "method": "initialize", "params": {"clientInfo": {"
 LIBRARIES = {
     "anyio",
     "asyncio",
+    "h11",
+    "httpcore2",
     "httpx2",
     "pydantic",
     "pydantic_core",
@@ -65,12 +67,7 @@ def test_a_plain_turn_loads_only_the_libraries_that_it_uses(rig, monkeypatch):
     client = rig.start()
     client.turn(client.thread(), "hi")
     modules = imported((rig.root / "stderr.log").read_text().splitlines())
-    assert (modules & LIBRARIES) - {"zstandard"} == {
-        "anyio",
-        "asyncio",
-        "httpx2",
-        "pydantic_core",
-    }  # httpx2 may load it.
+    assert modules & LIBRARIES == {"anyio", "asyncio", "h11", "pydantic_core"}
 
 
 def test_another_packages_pydantic_plugin_is_not_loaded(rig, monkeypatch):

@@ -4,8 +4,10 @@ import pytest
 
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.values import ConfigValues
-from appserver.providers import http, provider
+from appserver.providers import provider
 from appserver.providers.provider import make_provider
+from appserver.support.http.client import client
+from appserver.support.http.network import certificates
 from tests.support.apis import APIS
 from tests.support.service import Service
 
@@ -53,6 +55,6 @@ async def connect(service, tmp_path, monkeypatch):
 
     yield connect
     # Connections belong to the event loop that made them, and each test has its own.
-    await http.client().aclose()
-    http.client.cache_clear()
-    http._certificates.cache_clear()
+    await client().aclose()
+    client.cache_clear()
+    certificates.cache_clear()

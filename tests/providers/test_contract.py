@@ -6,7 +6,6 @@ import threading
 from typing import get_args
 
 import anyio
-import httpx2
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -18,6 +17,7 @@ from appserver.providers.events import ItemAdded, ModelError, Usage
 from appserver.providers.item_ids import OPENING_REASONING
 from appserver.providers.study import Study
 from appserver.providers.target import ADAPTERS, Target
+from appserver.support.http.messages import HttpError
 from tests.support.apis import APIS, Answer, Refusal
 from tests.support.asking import IMAGE, PIXEL, ask, call, namespace, request, result, tool, user
 from tests.support.service import Plain
@@ -168,7 +168,7 @@ async def test_a_connection_is_used_again_and_cancelling_closes_it(provider, ser
     assert first == second != third
 
 
-@pytest.mark.parametrize("raised", [ValueError("x"), httpx2.ReadError("x"), ModelError("x"), TimeoutError()])
+@pytest.mark.parametrize("raised", [ValueError("x"), HttpError("x"), ModelError("x"), TimeoutError()])
 async def test_what_the_listener_raises_passes_through(provider, raised):
     async def listener(_):
         raise raised

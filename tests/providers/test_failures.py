@@ -8,7 +8,7 @@ import threading
 from email.utils import formatdate
 
 import anyio
-import httpx2
+import httpcore2
 import pytest
 
 from appserver.config.credentials import store_key
@@ -275,7 +275,7 @@ async def test_a_stream_left_open_after_its_end_does_not_hold_the_turn(connect, 
 
 
 async def test_plain_http_loads_no_certificates(connect, monkeypatch):
-    monkeypatch.setattr(httpx2, "create_ssl_context", lambda: pytest.fail("certificates were loaded"))
+    monkeypatch.setattr(httpcore2, "default_ssl_context", lambda: pytest.fail("certificates were loaded"))
     monkeypatch.setenv("SSL_CERT_FILE", "/no/such/file")
     assert (await ask(connect())).completed
 
@@ -305,5 +305,5 @@ async def test_proxy_variables_are_honoured(connect, service, monkeypatch, varia
 
 
 def test_making_a_provider_imports_no_http_client():
-    code = "import sys, appserver.providers.provider; sys.exit('httpx2' in sys.modules)"
+    code = "import sys, appserver.providers.provider; sys.exit('h11' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

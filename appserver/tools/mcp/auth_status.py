@@ -1,10 +1,11 @@
 """How a server is authenticated to, or could be."""
 
 import anyio
-import httpx2
 
 from appserver.protocol.mcp import AuthStatus
-from appserver.providers.http import client
+from appserver.support.http.client import client
+from appserver.support.http.messages import HttpError, HttpRequest
+from appserver.support.http.url import Url
 from appserver.tools.mcp.headers import fixed_headers
 from appserver.tools.mcp.logins import McpLogin
 
@@ -25,18 +26,19 @@ async def auth_status(login: McpLogin) -> AuthStatus:
         if not config.enabled or config.http_headers_helper:
             return "unknown"  # The first must not be contacted, and the second may get a token from its helper.
         with anyio.fail_after(PROBE_SECONDS):
-            return "notLoggedIn" if await _offers_oauth(httpx2.URL(config.url), headers) else "unsupported"
-    except (OSError, ValueError, httpx2.HTTPError, httpx2.InvalidURL):
+            return "notLoggedIn" if await _offers_oauth(Url.parse(config.url), headers) else "unsupported"
+    except (OSError, ValueError, HttpError):
         return "unknown"
 
 
-async def _offers_oauth(url: httpx2.URL, headers: dict[str, str]) -> bool:
+async def _offers_oauth(url: Url, headers: dict[str, str]) -> bool:
     """Whether it publishes OAuth metadata, in a well-known place or in its challenge. No body is read."""
     path = url.path.rstrip("/")
     documents = [f"oauth-protected-resource{path}", "oauth-protected-resource", "oauth-authorization-server"]
     for document in dict.fromkeys(documents):
-        async with client().stream("GET", url.join(f"/.well-known/{document}"), headers=headers) as response:
+        place = url.at(f"/.well-known/{document}")._replace(query="")
+        async with client().exchange(HttpRequest("GET", place, headers)) as response:
             if response.is_success and "json" in response.headers.get("content-type", ""):
                 return True
-    async with client().stream("GET", url, headers=headers) as response:
+    async with client().exchange(HttpRequest("GET", url, headers)) as response:
         return "resource_metadata" in response.headers.get("www-authenticate", "")

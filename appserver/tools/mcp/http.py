@@ -2,15 +2,17 @@
 
 import contextlib
 from collections.abc import AsyncIterator
+from urllib.parse import urljoin
 
 import anyio
-import httpx2
 from anyio.abc import TaskGroup
 
 from appserver.config.schema.mcp import McpServerConfig
-from appserver.providers.http import client
 from appserver.providers.sse import EventSplitter
 from appserver.rpc.messages import too_deep
+from appserver.support.http.client import client
+from appserver.support.http.messages import BadHeader, HttpError, HttpRequest, HttpResponse
+from appserver.support.http.url import Url
 from appserver.support.jsons import Json, dumps, loads
 from appserver.support.lines import MAX_LINE
 from appserver.support.tasks import task_group
@@ -58,6 +60,7 @@ class McpEndpoint:
         self._login = login
         self._tasks = tasks
         self._url = config.url or ""
+        self._moved: Url | None = None
         self._configured: dict[str, str] = {}
         self._session: dict[str, str] = {}  # The headers that `initialize` settles.
         self._listening = anyio.CancelScope()
@@ -105,21 +108,23 @@ class McpEndpoint:
                 return await self._relay(response)
             body = await _start_of(response)
         if slashed := _with_added_slash(response):
-            self._url = slashed
+            self._moved = slashed
             return await self._request(method, message, own, may_renew)
-        if response.status_code == 401 and may_renew and await self._renew_credentials(token):
+        if response.status == 401 and may_renew and await self._renew_credentials(token):
             return await self._request(method, message, own, may_renew=False)
         return self._fail(message, response, body)
 
     @contextlib.asynccontextmanager
-    async def _response(self, method: str, message: Json, headers: dict[str, str]) -> AsyncIterator[httpx2.Response]:
+    async def _response(self, method: str, message: Json, headers: dict[str, str]) -> AsyncIterator[HttpResponse]:
         body = dumps(message) if message else None
         try:
-            async with client().stream(method, self._url, headers=headers, content=body) as response:
+            async with client().exchange(
+                HttpRequest(method, self._moved or Url.parse(self._url), headers, body)
+            ) as response:
                 yield response
-        except (httpx2.LocalProtocolError, UnicodeError):  # Their text would quote the header, which may be a token.
+        except BadHeader:
             raise OSError("a header in its configuration is not valid") from None
-        except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
+        except (HttpError, ValueError) as error:
             raise ConnectionError(f"the connection failed: {str(error) or type(error).__name__}") from None
 
     async def _renew_credentials(self, rejected_token: str | None) -> bool:
@@ -131,9 +136,9 @@ class McpEndpoint:
             return True
         return False
 
-    def _fail(self, message: Json, response: httpx2.Response, body: bytes) -> None:
+    def _fail(self, message: Json, response: HttpResponse, body: bytes) -> None:
         """Raise for an HTTP error, or pass on the JSON-RPC error that it carries."""
-        status, error = response.status_code, _error_in(body)
+        status, error = response.status, _error_in(body)
         reason = " ".join(str(error["message"] if error else body.decode(errors="replace")).split())[:MAX_REASON]
         said = f"it answered with HTTP {status}" + (f" ({reason})" if reason else "")
         challenge = response.headers.get("www-authenticate", "")
@@ -147,14 +152,14 @@ class McpEndpoint:
             raise SessionExpired(f"it has forgotten our session: {said}")
         if error and "id" in message and "method" in message:
             return self._receive(dumps({"id": message["id"], "error": error}))  # The server's own id is often null.
-        if response.is_redirect:
+        if _is_redirect(response):
             raise OSError(f"{said}, a redirect to {response.headers.get('location')}; put that in `url` if it is right")
         raise RequestRejected(said) if status in (400, 404, 405) else OSError(said)
 
-    async def _relay(self, response: httpx2.Response) -> None:
+    async def _relay(self, response: HttpResponse) -> None:
         if response.headers.get("content-type", "").startswith("text/event-stream"):
             events = EventSplitter(MAX_LINE)
-            async for data in response.aiter_bytes():
+            async for data in response.chunks():
                 try:
                     payloads = events.feed(data)
                 except ValueError:
@@ -165,25 +170,32 @@ class McpEndpoint:
                 self._receive(payload)
             return
         body = bytearray()
-        async for data in response.aiter_bytes():
+        async for data in response.chunks():
             body += data
             if len(body) > MAX_LINE:
                 raise OSError(TOO_LONG)
         self._receive(bytes(body))
 
 
-def _with_added_slash(response: httpx2.Response) -> str | None:
+def _with_added_slash(response: HttpResponse) -> Url | None:
     """The one redirect that is followed, which many frameworks make. Any other address could be handed our token."""
-    asked, moved = response.url, response.next_request
-    if moved and not asked.path.endswith("/") and moved.url == asked.copy_with(path=asked.path + "/"):
-        return str(moved.url)
+    asked = response.request.url
+    with contextlib.suppress(ValueError):
+        moved = Url.parse(urljoin(asked.origin + asked.target, response.headers.get("location", "")))
+        if _is_redirect(response) and not asked.path.endswith("/"):
+            slashed = asked.at(asked.path + "/")
+            return slashed if (moved.origin, moved.target) == (slashed.origin, slashed.target) else None
     return None
 
 
-async def _start_of(response: httpx2.Response) -> bytes:
+def _is_redirect(response: HttpResponse) -> bool:
+    return 300 <= response.status < 400
+
+
+async def _start_of(response: HttpResponse) -> bytes:
     body = bytearray()
-    with anyio.move_on_after(ERROR_SECONDS), contextlib.suppress(httpx2.HTTPError):
-        async for data in response.aiter_bytes():
+    with anyio.move_on_after(ERROR_SECONDS), contextlib.suppress(HttpError):
+        async for data in response.chunks():
             body += data
             if len(body) > MAX_ERROR_BODY:
                 break
