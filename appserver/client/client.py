@@ -50,6 +50,8 @@ class Client:
 
     async def resume(self, thread_id: str, *, instructions: str = "", tools: Functions = (), **params: Any) -> Thread:
         """Take up a stored thread, or raise RpcError. `tools` serve the tools that the thread was started with."""
+        if not isinstance(thread_id, str):
+            raise TypeError(f"`resume` needs a thread's id, not {thread_id!r}; `resume_or_start` takes None")
         params = to_params(params, "thread/resume") | _developer(instructions)
         opened = await self._threads.resume(thread_id, params, tools_of(tools))
         return Thread(opened.id, instructions, True, None, self._threads, opened)

@@ -76,7 +76,7 @@ class Follower:
     def _listening(self, limits: RunLimits) -> Iterator[Mailbox[Event]]:
         """Entered before the request, since a turn's events may come before the response that names it."""
         if not self._thread.subscribed:
-            raise RpcError(f"thread {self._thread.id} is closed; resume it first")
+            raise RpcError(f"thread {self._thread.id} is closed; `resume` gives an open one")
         with contextlib.ExitStack() as stack:
             if not self._threads.ours:
                 self._meter = Meter(self._link, self._thread.id, limits, self._threads.totals)

@@ -1,6 +1,7 @@
 """The threads that one connection has open, and what all handles of each one share."""
 
-from collections.abc import Awaitable, Callable, Iterable
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
@@ -34,10 +35,28 @@ class OpenThread:
     subscribed: bool = False
     # Taken without yielding, so that an interrupt that follows a prompt cannot overtake it.
     lock: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
+    busy_tasks: set[int] = field(default_factory=set)  # The lock's holder, and the tools that its turn waits for.
     starting: Pending[None] | None = None  # The request that began the turn that a `run` is following.
     # These two are by `clientUserMessageId`.
     turn_ids: dict[str, str] | None = None  # For the reference, which would run a repeated message again.
     results: dict[str, TurnResult] = field(default_factory=dict)  # For an ephemeral thread, which has no history.
+
+    @contextlib.contextmanager
+    def busy(self) -> Iterator[None]:
+        """Within this, the current task would wait for the lock for ever."""
+        self.busy_tasks.add(task := anyio.get_current_task().id)
+        try:
+            yield
+        finally:
+            self.busy_tasks.discard(task)
+
+    @property
+    def called_from_within(self) -> bool:
+        return anyio.get_current_task().id in self.busy_tasks
+
+    async def call(self, tool: "HostTool", arguments: object) -> Json:
+        with self.busy():
+            return await tool.call(arguments)
 
 
 class OpenThreads:
@@ -70,15 +89,24 @@ class OpenThreads:
     async def fork(self, source: OpenThread, params: Json) -> OpenThread:
         return await self._open("thread/fork", params | {"threadId": source.id, "excludeTurns": True}, source.tools)
 
-    def forget(self, thread: OpenThread) -> None:
-        thread.subscribed = False
-        if self._threads.get(thread.id) is thread:
-            del self._threads[thread.id]
+    @contextlib.asynccontextmanager
+    async def holding(self, thread: OpenThread) -> AsyncIterator[None]:
+        """Have the thread to oneself. If it is closed meanwhile, it is let go afterwards, so its turn is heard out."""
+        if thread.called_from_within:
+            raise RuntimeError("a turn's own tool or `on_event` cannot wait for that turn to end; use another thread")
+        async with thread.lock:
+            try:
+                with thread.busy():
+                    yield
+            finally:
+                if not thread.subscribed and self._threads.get(thread.id) is thread:
+                    del self._threads[thread.id]
+                    self.link.call("thread/unsubscribe", {"threadId": thread.id})
 
     def find_tool(self, call: Json) -> Callable[[], Awaitable[Json]] | None:
         thread = self._threads.get(call.get("threadId", ""))
         if thread and not call.get("namespace") and (tool := thread.tools.get(call["tool"])):
-            return partial(tool.call, call["arguments"])
+            return partial(thread.call, tool, call["arguments"])
         return None
 
     def note_total(self, event: Event) -> None:

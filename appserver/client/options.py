@@ -42,6 +42,14 @@ KNOWN = {
     "turn/steer": {*_INPUT.split(), "expectedTurnId"},
 }
 
+# These belong to another call. A warning is not enough for them, as the agent would run without the restriction.
+MISPLACED = {
+    **dict.fromkeys(("maxRequests", "maxTokens", "limits"), "it limits one turn, so give it to `run`"),
+    "sandbox": "give it to `start` or `resume`, or give `run` a `sandbox_policy`",
+    "sandboxPolicy": "give it to `run`, or give the thread a `sandbox`",
+    "tools": "give them to `start`",
+}
+
 
 def to_params(options: Mapping[str, Any], *methods: str) -> Json:
     """An option that none of the methods takes gives a warning. It is still sent, as a newer server may know it."""
@@ -51,8 +59,8 @@ def to_params(options: Mapping[str, Any], *methods: str) -> Json:
         name = _camel(given) if _camel(given) in known else given
         if name in params:
             raise TypeError(f"`{_snake(name)}` and `{name}` are the same option")
-        if name in ("max_requests", "max_tokens", "limits") and name not in known:
-            raise TypeError(f"`{name}` limits one turn, so give it to `run`")
+        if name not in known and (advice := MISPLACED.get(_camel(name))):
+            raise TypeError(f"{methods[0]} has no option `{given}`: {advice}")
         if name not in known:
             warnings.warn(f"{methods[0]} has no option `{given}`{_hint(given, known)}", stacklevel=3)
         if name == "sandboxPolicy" and isinstance(value, Mapping):

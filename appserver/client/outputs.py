@@ -18,6 +18,8 @@ class OutputType(Generic[T]):
     """Any type that pydantic can validate, with the schema that asks a model for it."""
 
     def __init__(self, wanted: type[T]) -> None:
+        if not isinstance(wanted, type) and type(wanted).__module__ not in ("types", "typing", "typing_extensions"):
+            raise TypeError(f"`output` must be a type, not {wanted!r}; a JSON Schema goes in `output_schema`")
         self._adapter = TypeAdapter(wanted)
         root = self._adapter.json_schema()
         definitions = root.pop("$defs", {})

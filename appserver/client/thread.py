@@ -11,7 +11,7 @@ from appserver.client.opened import OpenThread, OpenThreads
 from appserver.client.options import to_params
 from appserver.client.pages import newest_turns
 from appserver.client.results import OutputT, TurnFailed, TurnResult, failed, joined, result_of
-from appserver.protocol.errors import RpcError
+from appserver.protocol.errors import METHOD_NOT_FOUND, RpcError
 from appserver.support.jsons import Json
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class Thread:
                 raise TypeError("give `output` or `output_schema`, not both")
             wanted = OutputType(output)
             params["outputSchema"] = wanted.schema
-        async with self._shared.lock:
+        async with self._threads.holding(self._shared):
             result = await Follower(self._threads, self._shared, on_event).prompt(params, limits)
             if wanted and result.status == "completed":
                 result = await self._typed(result, wanted, params, limits, on_event)
@@ -74,7 +74,7 @@ class Thread:
 
     async def compact(self) -> TurnResult:
         """Shorten the model's context, in a turn of its own after any `run`. The history stays whole."""
-        async with self._shared.lock:
+        async with self._threads.holding(self._shared):
             return _unless_failed(await Follower(self._threads, self._shared, None).compact())
 
     async def turns(self) -> list[TurnResult]:
@@ -89,7 +89,7 @@ class Thread:
 
     async def diff(self, turn_id: str | None = None) -> FilesDiff:
         """What that turn did to the files, or else all of the thread's turns."""
-        return FilesDiff.of(await self._ask("thread/files/diff", turnId=turn_id))
+        return FilesDiff.of(await self._files("diff", turnId=turn_id))
 
     async def undo(self, turn_id: str | None = None, *, force: bool = False, dry_run: bool = False) -> FilesRestored:
         """Put the files back as they were before that turn, or else before the last turn that changed any.
@@ -98,27 +98,22 @@ class Thread:
         """
         if not (turn_id := turn_id or await self._turn_to_undo()):
             return FilesRestored(False, {}, [], [])
-        result = await self._ask("thread/files/restore", beforeTurnId=turn_id, force=force, dryRun=dry_run)
+        result = await self._files("restore", beforeTurnId=turn_id, force=force, dryRun=dry_run)
         return FilesRestored.of(result)
 
     async def redo(self) -> FilesRestored:
         """Take back the last `undo`."""
-        return FilesRestored.of(await self._ask("thread/files/redo"))
+        return FilesRestored.of(await self._files("redo"))
 
     async def rename(self, name: str) -> None:
         await self._ask("thread/name/set", name=name)
 
     async def close(self) -> None:
         """Interrupt any `run`, and let go of the thread, so that the server can unload it. It can be resumed."""
-        if not self._shared.subscribed:
-            return
         self._shared.subscribed = False  # Runs that wait for their turn raise.
         if self._shared.starting:
             await self.interrupt()
-        async with self._shared.lock:
-            if not self._shared.subscribed:  # It may have been resumed meanwhile.
-                self._threads.forget(self._shared)
-                await self._ask("thread/unsubscribe")
+        await self._let_go()
 
     async def archive(self) -> None:
         """Close the thread, and leave it out of lists until `Client.unarchive`."""
@@ -132,11 +127,23 @@ class Thread:
         return await self._threads.link.request(method, params | {"threadId": self.id})
 
     async def _end(self, method: str) -> None:
+        """If the server refuses, the thread stays open."""
         if self._shared.starting:
             await self.interrupt()
-        async with self._shared.lock:
-            await self._ask(method)
-            self._threads.forget(self._shared)
+        await self._ask(method)
+        self._shared.subscribed = False
+        await self._let_go()
+
+    async def _let_go(self) -> None:
+        """Wait for any `run` to end, unless that is the caller. Whoever holds the thread last unsubscribes."""
+        if not self._shared.called_from_within:
+            async with self._threads.holding(self._shared):
+                pass
+
+    async def _files(self, action: str, **params: Any) -> Any:
+        if not self._threads.ours:
+            raise RpcError("only appserver keeps the snapshots that diff, undo and redo need", METHOD_NOT_FOUND)
+        return await self._ask(f"thread/files/{action}", **params)
 
     async def _typed(
         self,
@@ -175,7 +182,7 @@ class Thread:
     async def _turn_to_undo(self) -> str | None:
         """A turn that has been undone has nothing left to restore, so each `undo` goes one turn further back."""
         async for turn in newest_turns(self._threads.link.request, self.id, "notLoaded"):
-            trial = await self._ask("thread/files/restore", beforeTurnId=turn["id"], dryRun=True)
+            trial = await self._files("restore", beforeTurnId=turn["id"], dryRun=True)
             if trial["files"] or trial["conflicts"]:
                 return str(turn["id"])
         return None

@@ -16,7 +16,7 @@ def test_every_param_of_either_server_is_known_and_no_other(rig, reference, tmp_
     for method, known in KNOWN.items():
         ours = resolve(method).params
         theirs = json.loads(next(tmp_path.rglob(f"{ours.__name__}.json")).read_text())["properties"]
-        assert known == {field.alias for field in ours.model_fields.values()} | theirs.keys(), method
+        assert known == {field.names[0] for field in ours.model_fields.values()} | theirs.keys(), method
 
 
 @pytest.mark.filterwarnings("error")
@@ -35,6 +35,9 @@ def test_either_spelling_is_taken_and_the_hosts_own_keys_are_left_alone():
         "sandboxPolicy": {"type": "workspaceWrite", "writableRoots": ["/out"]},
         "outputSchema": {"properties": {"due_date": {}}},
     }
+    for options, method in ({"sandbox": "read-only"}, "turn/start"), ({"sandbox_policy": {}}, "thread/start"):
+        with pytest.raises(TypeError, match="give it to"):
+            to_params(options, method)
     with pytest.raises(TypeError, match="the same option"):
         to_params({"approval_policy": "never", "approvalPolicy": "untrusted"}, "turn/start")
 

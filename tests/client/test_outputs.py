@@ -47,6 +47,13 @@ def test_a_type_that_is_no_object_is_wrapped_in_one(answer):
     assert wanted.schema["required"] == ["value"] and wanted.parse(answer) == [Verdict(urgent=True)]
 
 
+def test_what_is_no_type_is_refused():
+    for mistake in {"type": "object"}, Verdict(urgent=True), "Verdict":
+        with pytest.raises(TypeError, match="must be a type"):
+            OutputType(mistake)
+    assert OutputType(Verdict | None).parse('{"value": null}') is None
+
+
 async def test_one_repair_is_made_counted_and_not_repeated(rig, either):
     rig.model.will(say('{"urgent": "very"}'), say('{"urgent": true}'))
     async with either() as client:

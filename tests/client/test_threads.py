@@ -68,6 +68,22 @@ async def test_a_steer_joins_the_running_turn_and_a_close_interrupts_it(rig, con
     gate.set()
 
 
+async def test_a_turns_own_tool_and_handler_cannot_make_it_wait_for_itself(rig, connected):
+    async def recurse():
+        return (await thread.run("inner")).text
+
+    async def close(event):
+        if event.method == "turn/started":
+            await thread.close()
+
+    rig.model.will(call("recurse"))
+    async with connected() as client:
+        thread = await client.start(tools=[recurse])
+        assert (await thread.run("go")).text == "ok" and "use another thread" in rig.model.saw()
+        await thread.run("again", on_event=close)
+        assert await client.request("thread/unsubscribe", {"threadId": thread.id}) == {"status": "notSubscribed"}
+
+
 async def test_files_are_diffed_undone_a_turn_at_a_time_and_redone(rig, connected):
     async with connected() as client:
         thread = await client.start()

@@ -2,12 +2,13 @@
 
 import subprocess
 import sys
+import threading
 
 import pytest
 
 from appserver.client import RpcError, TurnFailed, TurnUsage
 from tests.support.delegating import play, spawn, wait
-from tests.support.rig import response, say
+from tests.support.rig import message, response, say
 from tests.support.steps import function, shell
 
 pytestmark = pytest.mark.anyio
@@ -49,13 +50,16 @@ async def test_usage_is_the_turns_own_with_its_sub_agents(rig, either):
 
 @pytest.mark.parametrize("limit", [{"max_requests": 3}, {"max_tokens": 25}, {"limits": {"requests": 3}}], ids=str)
 async def test_a_runaway_turn_stops_at_its_limit_and_the_thread_goes_on(rig, either, limit):
-    rig.model.default = lambda body: [0.05, *response(function("missing", {"n": len(rig.model.requests)}))]
+    gate = threading.Event()  # The reference may begin a fourth request before the interrupt reaches it.
+    rig.model.will(*(response(function("missing", {"n": n})) for n in range(3)))
+    rig.model.default = lambda body: say(gate, "ok")
     async with either() as client:
         thread = await client.start()
         with pytest.raises(TurnFailed, match=r"limit of (3 requests|25 tokens)") as caught:
             await thread.run("loop", **limit)
-        assert caught.value.result.usage.requests in (3, 4) and len(rig.model.requests) <= 5
-        rig.model.default = lambda body: say("ok")
+        result = caught.value.result
+        assert (result.usage.requests, result.error["codexErrorInfo"]) == (3, "sessionBudgetExceeded")
+        gate.set()
         assert (await thread.run("go on", max_requests=1)).status == "completed"
 
 
@@ -67,6 +71,27 @@ async def test_the_references_sub_agents_are_stopped_too(rig, on_reference):
                 await (await client.start()).run("delegate", max_requests=4)
             ended = (event.params["turn"]["status"] async for event in events if event.method == "turn/completed")
             assert [await anext(ended), await anext(ended)] == ["interrupted"] * 2
+
+
+async def test_the_reference_is_stopped_if_its_provider_reports_no_usage(rig, on_reference):
+    def uncounted(body):
+        steps = response(*(step for _ in range(10) for step in message("more")), function("missing", {}))
+        del steps[-1]["response"]["usage"]
+        return steps
+
+    rig.model.default = uncounted
+    async with on_reference() as client:
+        with pytest.raises(TurnFailed, match="reports no usage"):
+            await (await client.start()).run("loop", max_requests=3)
+
+
+async def test_a_price_in_the_config_gives_a_cost_that_the_history_keeps(rig, connected):
+    rig.configure(tables="prices.scripted = {input = 1000, output = 2000}")
+    async with connected() as client:
+        thread = await client.start()
+        usage = (await thread.run("hi")).usage
+        [stored] = await thread.turns()
+    assert usage == stored.usage and usage.cost_usd == stored.usage.cost_usd == 0.011
 
 
 async def test_a_limit_that_cannot_be_kept_is_refused(rig, on_reference):
