@@ -172,6 +172,8 @@ class Endpoint:
                 text = (await _read(response, attempt, _ERROR_BYTES)).decode(errors="replace").strip()
         finally:
             await attempt.end(self._redact(text)[:_MESSAGE_CHARS])
+        if request.method == "GET" and response.status == 404:  # Routine, as we ask for pages that few servers have.
+            raise ModelError(f"Check the provider's `base_url`: {request.url.shown} gives HTTP 404.", status=404)
         raise http_failure(response.status, response.headers, text, request.url.shown, self._keys.advice)
 
     async def _headers(self, own: dict[str, str]) -> dict[str, str]:

@@ -4,7 +4,6 @@ import math
 import re
 import time
 from collections.abc import Mapping
-from http import HTTPStatus
 from typing import Any
 
 from appserver.providers import wording
@@ -132,6 +131,8 @@ def http_failure(status: int, headers: Mapping[str, str], body: str, url: str, k
 
 
 def status_phrase(status: int) -> str:
+    from http import HTTPStatus
+
     return next((known.phrase for known in HTTPStatus if known == status), "")
 
 

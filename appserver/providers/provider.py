@@ -1,6 +1,7 @@
 """A thread's way to its model. Adapters and the HTTP client are imported when a request first needs them."""
 
 import contextlib
+import importlib
 import re
 from collections import defaultdict
 from dataclasses import replace
@@ -66,6 +67,19 @@ class Provider:
             if not study.settled and self._may_tell_of(model):
                 inquiry = Inquiry(self._endpoint, self.config, model, self._server, self._whole_list)
                 await study.pursue(inquiry, _LEARN_LOCAL_SECONDS if self._server else _LEARN_SECONDS)
+
+    def load(self) -> None:
+        """Do the slow part of a first request that needs no network. It blocks, so call it in a worker."""
+        if self.scripted:
+            return
+        importlib.import_module("appserver.providers.endpoint")
+        adapter_for(self.config.wire_api)
+        if (self.config.base_url or "").startswith("https:"):
+            from appserver.support.http.messages import HttpError
+            from appserver.support.http.network import certificates
+
+            with contextlib.suppress(HttpError):  # The request that follows will report it.
+                certificates()
 
     async def stream(self, request: Request, listener: Listener) -> None:
         """One attempt, with its silent retries. Returns after delivering `Completed`, or raises ModelError."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.values import ConfigValues
-from appserver.providers.abilities import Abilities, abilities_of
+from appserver.providers.abilities import Abilities, Facts, abilities_of
 from appserver.providers.adapter import Adapter, Terms
 from appserver.providers.events import Request, Usage
 from appserver.providers.gauge import Gauge
@@ -35,6 +35,7 @@ class Target:
     refused_images: set[str] = field(default_factory=set)
     told: set[str] = field(default_factory=set)  # A notice is given once.
     gauge: Gauge = field(default_factory=Gauge)
+    _judged: tuple[Facts, Abilities] | None = None  # A turn asks for the abilities dozens of times.
 
     @property
     def quirks(self) -> Quirks:
@@ -42,7 +43,10 @@ class Target:
 
     @property
     def abilities(self) -> Abilities:
-        return abilities_of(self.model, self.study.facts, self.values)
+        facts = self.study.facts
+        if not self._judged or self._judged[0] is not facts:
+            self._judged = facts, abilities_of(self.model, facts, self.values)
+        return self._judged[1]
 
     @property
     def native(self) -> bool:

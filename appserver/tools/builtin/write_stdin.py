@@ -1,7 +1,7 @@
 """`write_stdin`: type into a running command, or wait for more of its output."""
 
 import contextlib
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import anyio
 
@@ -13,8 +13,10 @@ from appserver.tools.budget import output_budget
 from appserver.tools.call import Approval, Report, ToolCall, ToolError, may_ask
 from appserver.tools.fit import is_short
 from appserver.tools.host import Host
-from appserver.tools.shell.session import Session
 from appserver.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from appserver.tools.shell.session import Session
 
 CTRL_C = "\x03"
 WRITE_SECONDS = 10
@@ -54,7 +56,7 @@ class WriteStdin(Tool):
             host.tool_state.sessions.pop(session.id, None)
         return report
 
-    async def _type(self, host: Host, call: ToolCall, session: Session) -> None:
+    async def _type(self, host: Host, call: ToolCall, session: "Session") -> None:
         if not session.tty and self.chars != CTRL_C:
             remedy = "Start the command again with `tty: true` to type into it."
             if is_short(host) or not host.config.values.feature("unified_exec_tty"):
@@ -73,7 +75,7 @@ class WriteStdin(Tool):
         if writing.cancelled_caught:
             raise ToolError("The command is not reading its input, and got only part of it.")
 
-    async def _seek_approval(self, host: Host, call: ToolCall, session: Session) -> None:
+    async def _seek_approval(self, host: Host, call: ToolCall, session: "Session") -> None:
         """What is typed into a terminal outside the sandbox runs outside it too."""
         if not may_ask(host.settings, "sandbox_approval"):
             raise ToolError("Refused: this terminal is outside the sandbox, and approvals are off.")

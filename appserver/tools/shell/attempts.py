@@ -1,0 +1,179 @@
+"""Carrying out an `exec_command`: judge it, ask if need be, run it, and perhaps run it again outside the sandbox."""
+
+import dataclasses
+import os
+import shutil
+from collections.abc import Hashable
+from functools import partial
+from typing import Any, Literal, Protocol
+
+from appserver.config.permissions import Permissions
+from appserver.protocol.items import CommandExecution
+from appserver.support.clock import now_ms
+from appserver.support.jsons import Json
+from appserver.support.log import log
+from appserver.support.process import user_shell
+from appserver.tools.approvals import Refused, approve
+from appserver.tools.budget import output_budget
+from appserver.tools.call import Approval, Output, Report, ToolCall, ToolError
+from appserver.tools.host import Host
+from appserver.tools.sandbox.launch import failure_advice, sandbox_problem
+from appserver.tools.shell.invocation import launch_script, shell_argv
+from appserver.tools.shell.patches import with_apply_patch
+from appserver.tools.shell.policy import Ruling, judge, looks_denied, offers_rerun, proposed_rule
+from appserver.tools.shell.rules import allow_prefix, current_rules
+from appserver.tools.shell.runners import SHELLS
+from appserver.tools.shell.script import Script, off_loop_if_long, read_script
+from appserver.tools.shell.session import Session, command_item
+
+MAX_SESSIONS = 64
+TERMINAL = (24, 80)
+SYSTEM_PATH = "/bin:/usr/bin:/usr/local/bin:/opt/homebrew/bin"
+RERUN = Ruling(ask=True, sandboxed=False, reason="The sandbox seems to have stopped this. Run it again, outside?")
+
+
+class CommandArguments(Protocol):
+    """What the model asked for. `ExecCommand` describes each member."""
+
+    cmd: str
+    workdir: str
+    shell: str | None
+    login: bool
+    tty: bool
+    yield_time_ms: float
+    max_output_tokens: int | None
+    sandbox_permissions: Literal["use_default", "require_escalated"]
+    justification: str | None
+    prefix_rule: list[str] | None
+
+
+class CommandAttempts:
+    """The one or two runs of a command."""
+
+    def __init__(self, asked: CommandArguments) -> None:
+        self._asked = asked
+
+    async def run(self, host: Host, call: ToolCall) -> Output | Report:
+        if self._asked.tty and not host.config.values.feature("unified_exec_tty"):
+            raise ToolError("Refused: the user has switched terminals off. Run it without `tty`.")
+        sessions = host.tool_state.sessions
+        workdir = os.path.normpath(os.path.join(host.settings.cwd, self._asked.workdir))
+        script = await off_loop_if_long(self._asked.cmd, partial(read_script, self._asked.cmd))
+        item = command_item(call.id, self._argv(host, self._asked.cmd), workdir, script)
+        ruling = await self._judge(host, script)
+        if offers_rerun(host.settings) and self._grant(script, item, sandboxed=False) in host.tool_state.grants:
+            ruling = ruling._replace(sandboxed=False)  # Its rerun is granted, and running it twice could do harm.
+        _make_room(sessions)
+        session = Session(
+            item, self._asked.cmd, host.stage, host.tool_state.tasks, host.provider, call, self._asked.tty
+        )
+        if not ruling.ask:
+            item["source"] = "unifiedExecStartup"
+            item["processId"] = str(session.id)
+        host.stage.start(item)
+        try:
+            report = await self._attempt(host, call, script, session, ruling)
+            if ruling.sandboxed and offers_rerun(host.settings) and looks_denied(item):
+                try:
+                    return await self._attempt(host, call, script, session, RERUN)
+                except Refused as refusal:
+                    return report._replace(output=f"{report.output}\nIt was not rerun outside the sandbox. {refusal}")
+            return report
+        except BaseException as error:
+            await session.kill()
+            if item["status"] == "inProgress":
+                item["status"] = error.status if isinstance(error, Refused) else "declined"
+            raise
+        finally:
+            session.release()
+            if session.exited.is_set():
+                sessions.pop(session.id, None)
+
+    async def _attempt(self, host: Host, call: ToolCall, script: Script, session: Session, ruling: Ruling) -> Report:
+        settings, item = host.settings, session.item
+        if ruling.ask:
+            await self._seek_approval(host, call, script, item, ruling)
+        permissions = _offline(settings.permissions) if ruling.offline else settings.permissions
+        launching = launch_script(
+            host.config,
+            self._argv(host, with_apply_patch(self._asked.cmd)),
+            item["cwd"],
+            stage=host.stage,
+            session_id=host.tool_state.session_id,
+            call_id=item["id"],
+            confinement=(permissions, settings.cwd) if ruling.sandboxed else None,
+            terminal=TERMINAL if self._asked.tty else None,
+        )
+        item["source"] = "unifiedExecStartup"
+        item["processId"] = str(session.id)
+        session.start(launching, escalated=settings.permissions.sandboxed and not ruling.sandboxed)
+        host.tool_state.sessions[session.id] = session
+        waiting = max(250, min(self._asked.yield_time_ms, 30_000))
+        report = await session.collect(waiting, output_budget(host, self._asked.max_output_tokens))
+        if ruling.sandboxed and (advice := failure_advice(permissions, item["aggregatedOutput"] or "")):
+            return report._replace(output=f"{report.output}\n{advice}")
+        return report
+
+    def _argv(self, host: Host, script: str) -> list[str]:
+        return shell_argv(host.config, self._shell(), script, self._asked.login)
+
+    def _shell(self) -> str:
+        """Only a system's shell: approvals and rules judge the script, so what reads it must be what it seems."""
+        if not self._asked.shell or self._asked.shell == user_shell():
+            return user_shell()
+        name = os.path.basename(self._asked.shell)
+        if name not in SHELLS:
+            raise ToolError(f"`shell` must be one of {', '.join(sorted(SHELLS))}. Leave it out to use the user's.")
+        return shutil.which(name, path=SYSTEM_PATH) or user_shell()
+
+    async def _judge(self, host: Host, script: Script) -> Ruling:
+        try:
+            rules = await current_rules(*host.config.rule_folders)
+        except ValueError as error:
+            raise ToolError(f"No command can run until the user mends their rules: {error}") from None
+        problem = await sandbox_problem(host.settings.permissions, host.settings.cwd, host.stage.warn)
+        escalate = self._asked.sandbox_permissions == "require_escalated"
+        judging = partial(judge, self._argv(host, self._asked.cmd), script, escalate, host.settings, rules, problem)
+        return await off_loop_if_long(self._asked.cmd, judging)
+
+    async def _seek_approval(
+        self, host: Host, call: ToolCall, script: Script, item: CommandExecution, ruling: Ruling
+    ) -> None:
+        prefix = proposed_rule(self._argv(host, self._asked.cmd), script, self._asked.prefix_rule)
+        amendment = {"acceptWithExecpolicyAmendment": {"execpolicy_amendment": prefix}}
+        reason = "\n".join(filter(None, (self._asked.justification, ruling.reason))) or None
+        params: Json = {
+            "kind": "command",
+            "itemId": call.id,
+            "command": item["command"],
+            "cwd": item["cwd"],
+            "commandActions": item["commandActions"],
+            "reason": reason,
+            "proposedExecpolicyAmendment": prefix,
+            "availableDecisions": ["accept", amendment, "cancel"],
+            "startedAtMs": now_ms(),
+        }
+        action = {"type": "command", "source": "unifiedExec", "command": item["command"], "cwd": item["cwd"]}
+        grants = [self._grant(script, item, ruling.sandboxed)]
+        approval = Approval(call, action, reason, grants, "item/commandExecution/requestApproval", params)
+        if allowed := await approve(host, approval):
+            try:
+                allow_prefix(host.config.home, allowed)
+            except OSError as error:  # The command itself was accepted all the same.
+                log("warning", "a rule could not be saved", cause=str(error))
+
+    def _grant(self, script: Script, item: CommandExecution, sandboxed: bool) -> Hashable:
+        words = script.plain[0] if len(script.plain) == 1 else self._asked.cmd
+        return words, item["cwd"], sandboxed, self._asked.tty
+
+
+def _offline(permissions: Permissions) -> Permissions:
+    policy: Any = {**permissions.policy, "networkAccess": False}
+    return dataclasses.replace(permissions, policy=policy)
+
+
+def _make_room(sessions: dict[int, Session]) -> None:
+    if len(sessions) >= MAX_SESSIONS:
+        if not (ended := next((session for session in sessions.values() if session.exited.is_set()), None)):
+            raise ToolError(f"{MAX_SESSIONS} commands are still running. End one with write_stdin first.")
+        del sessions[ended.id]
