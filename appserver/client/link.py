@@ -83,7 +83,7 @@ class Link:
         return mailbox
 
     def _deliver(self, line: bytes) -> None:
-        match decode(line):
+        match decode(line, max_values=None):  # A page of history may be large.
             case Response() as response:
                 self._callers.resolve(response)
             case Notification(method, dict(params)):

@@ -114,7 +114,7 @@ class Reconnector:
         return await pending.result()
 
     def _receive(self, line: bytes) -> None:
-        match decode(line):
+        match decode(line, max_values=None):
             case Response() as response if pending := self._own.get(response.id):
                 self._own.resolve(response)
                 if pending.about:

@@ -1,5 +1,6 @@
 """One line of the wire, to and from its meaning."""
 
+import re
 from typing import Any, NamedTuple
 
 from appserver.protocol.errors import INTERNAL_ERROR, PARSE_ERROR, RpcError
@@ -8,7 +9,9 @@ from appserver.support.lines import MAX_LINE
 
 RequestId = str | int
 
+MAX_VALUES = 1_000_000  # A value costs far more memory than its bytes, so a limit on the line alone is not enough.
 MAX_DEPTH = 128  # Leaves room to wrap a value in a record or a model request: orjson writes 255 levels at most.
+_ENVELOPE = 1000  # Bytes at each end of a line in which its id and method are looked for.
 
 
 class Request(NamedTuple):
@@ -38,10 +41,12 @@ class Invalid(NamedTuple):
 Message = Request | Notification | Response | Invalid
 
 
-def decode(line: bytes | None) -> Message:
+def decode(line: bytes | None, max_values: int | None = MAX_VALUES) -> Message:
     """None stands for a line that was too long to keep."""
     if line is None:
         return Invalid(None, RpcError(f"Invalid request: the line is over {MAX_LINE >> 20} MiB"))
+    if max_values and len(line) > max_values and _has_more_values(line, max_values):
+        return _refused(line, RpcError(f"Invalid request: the line holds over {max_values:,} values"))
     try:
         message = loads(line)
     except ValueError as error:
@@ -77,6 +82,32 @@ def too_deep(value: object) -> bool:
             return False
         level = [child for group in groups for child in group]
     return True
+
+
+def _has_more_values(line: bytes, limit: int) -> bool:
+    """It counts the marks that come before a value, without parsing."""
+
+    def marks(text: bytes) -> int:
+        return sum(map(text.count, b",[{"))
+
+    if marks(line) <= limit:
+        return False
+    unescaped = line.replace(rb"\\", b"").replace(rb"\"", b"")
+    if unescaped.count(b'"') > 4 * limit:  # Even if each value is a string and has a key.
+        return True
+    return marks(b"".join(unescaped.split(b'"')[::2])) > limit
+
+
+def _refused(line: bytes, error: RpcError) -> Message:
+    """Whoever waits for the line is told, if its id can be read once all that is nested has been cut out."""
+    nested = re.compile(rb"[\[{]").search(line, line.find(b"{") + 1, _ENVELOPE)
+    tail = re.split(rb"[\]}]", line[-_ENVELOPE:].rstrip()[:-1])[-1]
+    match decode(line[: nested.start()] + b"null" + tail + b"}") if nested else None:
+        case Request(id=request_id):
+            return Invalid(request_id, error)
+        case Response(id=request_id):
+            return Response(request_id, None, error)
+    return Invalid(None, error)
 
 
 def _error(error: object) -> RpcError | None:
