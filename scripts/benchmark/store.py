@@ -46,29 +46,29 @@ def store(rig: Rig, scale: float) -> Figures:
         return {"empty turn on PostgreSQL, ms": turns(rig, scale)["empty turn, ms"]}
 
 
-def fleet(rig: Rig, scale: float) -> Figures:
+def fleet(server: str, scale: float) -> Figures:
     """Empty turns, as fast as they will go."""
     figures = {}
-    with on_postgres(rig.binary) as (rig, postgres):
+    with on_postgres(server) as (rig, postgres):
         for count in 1, 2, 4:
             servers = [rig.start() for _ in range(count)]
             with ThreadPoolExecutor(count) as pool:
                 threads = list(pool.map(_warm_threads, servers))
                 before, start = _spent(postgres, servers), time.perf_counter()
-                done = sum(pool.map(_turns_for_a_while, servers, threads))
+                done = sum(pool.map(_turns_for_a_while, servers, threads, [SECONDS * scale] * count))
             figures[f"{count} servers, turns a second"] = done / (time.perf_counter() - start)
             if count == 1:
                 spent = _spent(postgres, servers)
                 figures |= {name: (spent[name] - before[name]) / done for name in spent}
-            for server in servers:
-                server.close()
+            for one in servers:
+                one.close()
     return figures
 
 
-def crowd(rig: Rig, scale: float) -> Figures:
+def crowd(server: str, scale: float) -> Figures:
     """It fails if any of these queries is planned as a scan of a table."""
     count = int(THREADS * scale)
-    with on_postgres(rig.binary) as (rig, _):
+    with on_postgres(server) as (rig, _):
         client = rig.start()
         completed(client, client.thread(), "the model for the rest")
         _fill(rig.url, count)
@@ -110,8 +110,8 @@ def _one_turn_each(server: Client, threads: list[str]) -> None:
     assert all(server.finish(server.result(request)["turn"]["id"])["status"] == "completed" for request in asked)
 
 
-def _turns_for_a_while(server: Client, threads: list[str]) -> int:
-    done, until = 0, time.perf_counter() + SECONDS
+def _turns_for_a_while(server: Client, threads: list[str], seconds: float) -> int:
+    done, until = 0, time.perf_counter() + seconds
     while time.perf_counter() < until:
         _one_turn_each(server, threads)
         done += len(threads)
