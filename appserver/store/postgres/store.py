@@ -132,6 +132,9 @@ class PostgresStore:
             raise NotStored(thread_id)
         await self._take(thread_id, "archive" if archived else "unarchive")
 
+    async def check_archivable(self, thread_id: str) -> None:
+        """Archiving only sets a column."""
+
     async def check_deletable(self, thread_id: str) -> None:
         """No thread here is built on another."""
 
