@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from typing import NamedTuple
 
 import anyio
@@ -62,6 +62,7 @@ class Rollout:
         self._unwritten = [] if log.size else [header.to_record()]  # Nothing is stored until there is more to store.
         self._disturbed = False  # Another program has written to the log while we held it.
         self._committing = anyio.Lock(fast_acquire=True)
+        self._released: anyio.Event | None = None  # For those who wait in `settled`.
         self._meanwhile: list[Record] | None = None  # What has been appended since the commit under way began.
 
     @property
@@ -109,9 +110,18 @@ class Rollout:
         if self.log.size:
             self._write([], iso(now_ms()))
 
+    async def settled(self) -> None:
+        """Return when no commit is under way or waiting, so that the fold holds nothing that may yet be refused.
+
+        Records that are built from the fold, and committed with no wait in between, then overwrite nothing newer.
+        """
+        while self._committing.locked():
+            self._released = self._released or anyio.Event()
+            await self._released.wait()
+
     async def confirm(self) -> None:
         """Return once all that was appended would outlive this server, or raise StorageError."""
-        async with self._committing:
+        async with self._alone():
             try:
                 await self.log.confirm()
             except OSError as error:
@@ -123,7 +133,7 @@ class Rollout:
         It cannot be cancelled, as its caller would not know which of the two had happened.
         """
         with anyio.CancelScope(shield=True):
-            async with self._committing:
+            async with self._alone():
                 start, unwritten = self.log.size, list(self._unwritten)
                 self.append(*records)
                 self._meanwhile = []
@@ -154,6 +164,16 @@ class Rollout:
             if context.version == version:
                 context.keep(items, provider)
         return items
+
+    @contextlib.asynccontextmanager
+    async def _alone(self) -> AsyncIterator[None]:
+        try:
+            async with self._committing:
+                yield
+        finally:
+            if released := self._released:
+                self._released = None
+                released.set()
 
     async def _take_back(self, start: int, unwritten: list[Record], refused: set[str]) -> None:
         """Cut the log back, and store again what a running turn has added since, but for changes to a refused goal."""

@@ -95,6 +95,7 @@ class Manager:
     async def writing(self, thread_id: str) -> AsyncIterator[Writer]:
         """It does not load a thread that is not loaded."""
         if thread := self.loaded.get(thread_id):
+            await thread.rollout.settled()
             yield Writer(thread.rollout, thread.commit, thread)
             return
         rollout = await self.store.open(check_id(thread_id))

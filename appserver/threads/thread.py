@@ -121,13 +121,18 @@ class LoadedThread:
     async def reload(self, source: ConfigSource) -> None:
         """Take up what the config files now say. It needs no lock, as the settings stay."""
         state = self.state
+        config, provider = state.config, state.provider
         try:
-            setup = await in_worker(reloaded, source, before := state.config, state.settings, state.provider)
+            setup = await in_worker(reloaded, source, config, state.settings, provider)
         except ConfigError as error:
             state.warn(error.message)
             return
-        if state.config is before and not state.closing:
+        if state.config is not config or state.closing:
+            return
+        if state.provider is provider:
             self.take_up(setup._replace(settings=state.settings))
+        else:  # A resume has changed it meanwhile.
+            await self.reload(source)
 
     async def submit(self, given: Input, options: Options | None = None, settings: Settings | None = None) -> Turn:
         """Steer the running turn, or else start one. Either way the input is durable when this returns."""
@@ -215,11 +220,14 @@ class LoadedThread:
             await self.commit(*map(response_item, given.context))
 
     def tell(self, given: Input) -> None:
-        """Like `inject`, for news that no client waits to hear of. It needs no lock, and the next commit covers it."""
+        """Like `inject`, for news that no client waits to hear of. The next commit covers it.
+
+        It needs no lock, so it must store no settings: a request may be committing newer ones than the thread has.
+        """
         if self.turn and self.turn.inbox.open:
             self.turn.inbox.add(given)
         else:
-            self.rollout.append(*self.state.unsaved_settings(), *map(response_item, given.context))
+            self.rollout.append(*map(response_item, given.context))
 
     async def revert(self, position: int, *also: Record) -> None:
         """Drop the turn at this position, and all after it."""

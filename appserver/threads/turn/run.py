@@ -113,6 +113,7 @@ async def _store_end(turn: Turn, error: TurnError | None, interrupted: bool) -> 
     snapshots = await turn.changes.closing_records()
     try:
         await turn.inbox.close()
+        await rollout.settled()  # The goal, the queue and the read state are about to be built upon.
         ended = _as_ended(turn, error, interrupted)
         records = _closing_records(turn, ended)
         if read_state := _read_state(turn, ended):
