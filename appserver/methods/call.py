@@ -54,9 +54,15 @@ class Call:
         self.release()
         await self.queue(key)
 
+    def let_interrupts_pass(self) -> None:
+        """Nothing that this request has yet to do can set a turn going, so an interrupt need not wait for it."""
+        if self._held:
+            self.manager.passable.add(self._held)
+
     def release(self) -> None:
         """Let later requests go ahead. Anything slow that changes nothing comes after this."""
         if self._held:
+            self.manager.passable.discard(self._held)
             self._held.release()
             self._held = None
 

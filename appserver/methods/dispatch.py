@@ -1,7 +1,7 @@
 """From a request to its one response. This is the only place where an exception becomes an error."""
 
 from appserver.methods.call import Call
-from appserver.methods.table import EXPERIMENTAL, METHODS, SHARE_THE_HOME, resolve
+from appserver.methods.table import EXPERIMENTAL, LEAD_TO_TURNS, METHODS, SHARE_THE_HOME, resolve
 from appserver.protocol.base import Params
 from appserver.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 from appserver.rpc.handshake import Peer, greeting
@@ -49,19 +49,14 @@ async def _handle(call: Call, request: Request) -> object:
         raise RpcError(f"{gated} requires experimentalApi capability")
     if thread_id := getattr(params, "thread_id", None):
         bind(thread_id=thread_id[:80])
-        if not (name == "turn/interrupt" and _is_next(call, thread_id)):
+        if not (name == "turn/interrupt" and call.manager.may_interrupt_at_once(thread_id)):
             await call.queue(thread_id)
+            if not name.startswith(LEAD_TO_TURNS):
+                call.let_interrupts_pass()
             await call.manager.drop_if_taken(thread_id)
     elif name.startswith(SHARE_THE_HOME):
         await call.queue("home")
     return await method.handler(call, params)
-
-
-def _is_next(call: Call, thread_id: str) -> bool:
-    """An interrupt need not wait for a slow request that has begun: what that does to a running turn is done."""
-    thread = call.manager.loaded.get(thread_id)
-    running = thread is not None and thread.turn is not None and thread.turn.accepting
-    return running and not call.manager.order(thread_id).statistics().tasks_waiting
 
 
 def _initialize(call: Call, peer: Peer) -> object:

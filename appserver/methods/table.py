@@ -111,6 +111,17 @@ EXPERIMENTAL = (
 # These read and write files of the home, so they take effect in the order sent, as those of one thread do.
 SHARE_THE_HOME = ("config/", "account/", "skills/")
 
+# These may set a turn going, so an interrupt that is sent after one waits for it. See `Call.let_interrupts_pass`.
+LEAD_TO_TURNS = (
+    "turn/",
+    "review/start",
+    "thread/compact/start",
+    "thread/shellCommand",
+    "thread/resume",
+    "thread/queue/",
+    "thread/goal/set",
+)
+
 
 class Method(NamedTuple):
     """A handler, and the types of its params and result."""

@@ -34,6 +34,8 @@ async def start(call: Call, params: ThreadStartParams) -> ThreadStartResponse:
 async def resume(call: Call, params: ThreadResumeParams) -> ThreadResumeResponse:
     thread, loaded_now = await _resumed(call, params)
     rollout, state = thread.rollout, thread.state
+    thread.goals.held = False
+    call.let_interrupts_pass()
     # The thread's lock is kept, so that later requests, and unloading, find the caller subscribed.
     turns = [] if params.exclude_turns else await all_turns(rollout)
 
@@ -48,7 +50,6 @@ async def resume(call: Call, params: ThreadResumeParams) -> ThreadResumeResponse
     if loaded_now:
         state.announce_status()
         call.then(lambda: _warn(call, thread))
-    thread.goals.held = False
     call.then(lambda: go_on(thread))
     return response
 

@@ -44,6 +44,7 @@ async def start(call: Call, params: TurnStartParams) -> TurnStartResponse:
         given = inputs.tool_output(thread.state, params.tool_output)
     else:
         given = await _prompt(thread, settings, params)
+    call.let_interrupts_pass()  # A turn has the input before anything else waits, and only its sync is slow.
     turn = await thread.submit(inputs.with_additional(given, thread.told, params.additional_context), options, settings)
     _announce_settings(call, thread, before)
     return {"turn": turn.to_wire()}
@@ -58,6 +59,7 @@ async def steer(call: Call, params: TurnSteerParams) -> TurnSteerResponse:
     if earlier := await thread.delivered(params.client_user_message_id):
         return {"turnId": earlier["id"]}
     given = await _prompt(thread, thread.state.settings, params)
+    call.let_interrupts_pass()
     await thread.steer(params.expected_turn_id, inputs.with_additional(given, thread.told, params.additional_context))
     return {"turnId": params.expected_turn_id}
 

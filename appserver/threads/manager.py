@@ -53,6 +53,7 @@ class Manager:
         self.clients = Clients()
         self.loaded: dict[str, LoadedThread] = {}
         self.draining = False  # Running turns may end, but no other starts.
+        self.passable: set[anyio.Lock] = set()  # Those of `order` whose holders let an interrupt go ahead.
         self._children: defaultdict[str, set[str]] = defaultdict(set)  # The loaded ones, by parent.
         self._countdowns: dict[str, asyncio.TimerHandle] = {}
         self._locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
@@ -62,6 +63,14 @@ class Manager:
         if (lock := self._locks.get(key)) is None:
             lock = self._locks[key] = anyio.Lock(fast_acquire=True)
         return lock
+
+    def may_interrupt_at_once(self, thread_id: str) -> bool:
+        """Whether a turn is running, and no earlier request could still steer it or start another."""
+        thread = self.loaded.get(thread_id)
+        if not (thread and thread.turn and thread.turn.accepting):
+            return False
+        lock = thread.lock
+        return not lock.locked() or (lock in self.passable and not lock.statistics().tasks_waiting)
 
     def get(self, thread_id: str) -> LoadedThread:
         if not (thread := self.loaded.get(thread_id)):

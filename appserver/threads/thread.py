@@ -168,7 +168,7 @@ class LoadedThread:
             turn.ended.set()
             raise
         self.state.settings = settings or self.state.settings
-        self.goals.held = False
+        self.goals.held = turn.scope.cancel_called  # It may have been interrupted during the commit.
         self.state.tasks.start_soon(self._run, turn)
         return turn
 

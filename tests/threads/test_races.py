@@ -1,13 +1,15 @@
 """Orders of events that only a slow disk, a slow worker or a crash brings about. Each is forced, not waited for."""
 
 import contextlib
+import json
 import os
 import threading
 
 import pytest
 
 from tests.support.delegating import play, spawn
-from tests.support.rig import Client, say
+from tests.support.rig import Client, say, text
+from tests.support.steps import hold, prompts
 
 # Loaded into the server by Python itself. While GATE is a named pipe, the next sync waits for it to be closed.
 GATED_SYNC = """
@@ -65,3 +67,29 @@ def test_a_report_that_arrives_while_settings_are_synced_does_not_bring_back_the
     slow.result(request)
     slow.close()
     assert rig.start().ask("thread/resume", threadId=thread)["sandbox"]["type"] == "readOnly"
+
+
+@pytest.mark.parametrize("method", ["turn/start", "turn/steer"])
+def test_an_interrupt_does_not_overtake_a_prompt_that_is_still_being_read(rig, client, method):
+    (skill := rig.workspace / "SKILL.md").write_text("Be brief.")
+    turn, gate = hold(rig, client, thread := client.thread(), "first")
+    given = [*text("second"), {"type": "skill", "name": "brief", "path": str(skill)}]
+    requests = [
+        {"id": "prompt", "method": method, "params": {"threadId": thread, "input": given, "expectedTurnId": turn}},
+        {"id": "stop", "method": "turn/interrupt", "params": {"threadId": thread, "turnId": turn}},
+    ]
+    client.write("".join(json.dumps(request) + "\n" for request in requests).encode())  # They are read together.
+    client.result("prompt")
+    assert client.finish(turn)["status"] == "interrupted"
+    [stored] = client.turns(thread)
+    assert prompts([stored]) == ["first", "second"]
+    gate.set()
+
+
+def test_an_interrupt_does_not_wait_for_the_sync_of_a_steer(rig, slow):
+    turn, gate = hold(rig, slow, thread := slow.thread(), "first")
+    with slow.stuck("turn/steer", threadId=thread, expectedTurnId=turn, input=text("second")):
+        slow.ask("turn/interrupt", threadId=thread, turnId=turn)
+    assert slow.finish(turn)["status"] == "interrupted"
+    assert prompts(slow.turns(thread)) == ["first", "second"]
+    gate.set()
