@@ -44,6 +44,7 @@ async def list_entries(call: Call, params: QueueListParams) -> QueueListResponse
 
 async def update(call: Call, params: QueueUpdateParams) -> QueueEntryResponse:
     async with _writing(call, params.thread_id) as writer:
+        _check_not_started(writer, params.queued_submission_id)
         entry, record = queue.updated(writer.rollout, params.queued_submission_id, params.input)
         await _change(call, writer, record)
     return {"queuedSubmission": entry}
@@ -51,6 +52,7 @@ async def update(call: Call, params: QueueUpdateParams) -> QueueEntryResponse:
 
 async def delete(call: Call, params: QueueEntryParams) -> QueueDeleteResponse:
     async with _writing(call, params.thread_id) as writer:
+        _check_not_started(writer, params.queued_submission_id)
         if found := params.queued_submission_id in writer.rollout.fold.queue.entries:
             await _change(call, writer, queue_record(drop=params.queued_submission_id))
     return {"deleted": found}
@@ -74,6 +76,11 @@ async def _writing(call: Call, thread_id: str) -> AsyncIterator[Writer]:
         if writer.rollout.ephemeral:
             raise RpcError(f"ephemeral thread does not support queued submissions: {thread_id}")
         yield writer
+
+
+def _check_not_started(writer: Writer, entry_id: str) -> None:
+    if writer.loaded and writer.loaded.turn and writer.loaded.turn.inbox.is_screening(entry_id):
+        raise RpcError(f"queued submission has already started: {entry_id}")
 
 
 async def _change(call: Call, writer: Writer, *records: Record) -> None:

@@ -31,9 +31,8 @@ async def start_queued(thread: LoadedThread, entry_id: str | None) -> Turn:
     await thread.stop_turn()
     entry = queue.find_entry(thread.rollout, entry_id)
     given = await inputs.prompt(thread.state, thread.state.settings.cwd, entry["input"], entry["clientUserMessageId"])
-    turn = await thread.begin(RegularTurn(thread.parts), given, None, queue_record(drop=entry["id"], held=False))
-    thread.state.broadcast("thread/queue/changed")
-    return turn
+    given.queued_id = entry["id"]
+    return await thread.begin(RegularTurn(thread.parts), given, None, queue_record(held=False))
 
 
 def go_on(thread: LoadedThread, with_goal: bool = True) -> None:

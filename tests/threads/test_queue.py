@@ -1,5 +1,8 @@
 """A thread's queue."""
 
+import pytest
+
+from tests.support.hooking import hook, install
 from tests.support.rig import text
 from tests.support.steps import fork, hold, prompts, refusal, restart, resumed, talk
 
@@ -79,3 +82,21 @@ def test_what_could_never_run_is_refused(rig, client):
     )
     assert "empty" in refusal(client, "thread/queue/start", threadId=thread)[1]
     assert "resume" in refusal(restart(rig, client), "thread/queue/start", threadId=thread)[1]
+
+
+@pytest.mark.parametrize("stop", ["kill", "terminate"])
+def test_an_entry_stays_until_its_hook_has_judged_it(rig, stop):
+    judge = "while [ -e slow ]; do sleep 0.02; done; if grep -q banned; then echo No. >&2; exit 2; fi"
+    client = install(rig, UserPromptSubmit=[hook(judge)])
+    (rig.workspace / "slow").touch()
+    job = add(client, thread := client.thread(), "job")
+    client.expect("hook/started")
+    add(client, thread, "banned")
+    assert "already started" in refusal(client, "thread/queue/delete", threadId=thread, queuedSubmissionId=job)[1]
+    getattr(client.process, stop)()
+    client.process.wait()
+    (rig.workspace / "slow").unlink()
+    client = resumed(rig, thread)
+    turns_end(client, 2)
+    assert (prompts(client.turns(thread)), waiting(client, thread)) == (["job"], [])
+    assert len(client.events("thread/queue/changed")) == 2

@@ -29,6 +29,7 @@ class Input:
     context: list[Json]
     item: UserMessage | FunctionCallOutput | None = None
     told: dict[str, str] = field(default_factory=dict)  # Fingerprints of the additional context in it.
+    queued_id: str | None = None  # The entry of the queue that it comes from.
 
     @property
     def message(self) -> UserMessage | None:

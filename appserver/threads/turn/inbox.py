@@ -2,6 +2,7 @@
 
 It is stored when it is accepted: as ordinary records if nothing is to come before it, and otherwise as a provisional
 one. The exception is a prompt that a hook has yet to let in, since that hook may be there to keep it off the disk.
+A prompt from the queue leaves the queue in the write that stores it, or that stores its hook's refusal.
 """
 
 from collections import deque
@@ -14,6 +15,7 @@ import anyio
 from appserver.hooks.runner import Verdict
 from appserver.protocol.items import prompt_text
 from appserver.protocol.responses import message
+from appserver.rollout.fold.queue import queue_record
 from appserver.rollout.fold.recovery import settling, waiting, withdrawn
 from appserver.rollout.format.records import Record, response_item
 from appserver.support.clock import new_id, now_ms
@@ -45,7 +47,12 @@ class Accepted:
     def to_store_now(self) -> list[Record]:
         if self.stored is Stored.NOT_YET:
             return []
-        return self.records if self.stored is Stored.IN_PLACE else [waiting(self.records)]
+        records = self.records if self.stored is Stored.IN_PLACE else [waiting(self.records)]
+        return [*records, *self.leaving_queue]
+
+    @property
+    def leaving_queue(self) -> list[Record]:
+        return [queue_record(drop=self.given.queued_id)] if self.given.queued_id else []
 
 
 class Inbox:
@@ -54,6 +61,7 @@ class Inbox:
     def __init__(self, state: ThreadState, stage: TurnStage, screen: Screen | None) -> None:
         self.waiting: deque[Accepted] = deque()
         self.open = True
+        self.left_in_queue = False  # The turn ended before the hooks had judged its prompt from the queue.
         self._state = state
         self._rollout = state.rollout
         self._stage = stage
@@ -70,6 +78,8 @@ class Inbox:
             raise
         finally:
             entry.decided.set()
+        if entry.stored is not Stored.NOT_YET:
+            self._announce_leaving(entry)
         return entry
 
     def add(self, given: Input) -> None:
@@ -81,6 +91,10 @@ class Inbox:
 
     def holds(self, client_id: str) -> bool:
         return any(entry.given.message and entry.given.message["clientId"] == client_id for entry in self.waiting)
+
+    def is_screening(self, queued_id: str) -> bool:
+        """Whether this entry of the queue is with the hooks."""
+        return any(entry.given.queued_id == queued_id and entry.stored is Stored.NOT_YET for entry in self.waiting)
 
     async def admit(self) -> list[Input]:
         """Give the model everything that waits, and return what got past the hooks."""
@@ -129,10 +143,12 @@ class Inbox:
             raise
 
     def _give_up_on(self, entry: Accepted) -> None:
-        if entry.stored is Stored.NOT_YET:
-            self._state.warn("A message was dropped: the turn ended before its UserPromptSubmit hook did.")
-        else:
+        if entry.stored is not Stored.NOT_YET:
             self._place(entry)
+        elif entry.given.queued_id:
+            self.left_in_queue = True
+        else:
+            self._state.warn("A message was dropped: the turn ended before its UserPromptSubmit hook did.")
 
     def _prepare(self, given: Input, in_place: bool) -> Accepted:
         records = list(map(response_item, given.context))
@@ -148,8 +164,10 @@ class Inbox:
         return Accepted(given, settling(new_id(), records), Stored.PROVISIONALLY)
 
     def _place(self, entry: Accepted) -> None:
-        if entry.stored is not Stored.IN_PLACE:
+        if entry.stored is Stored.PROVISIONALLY:
             self._rollout.append_or_keep(*entry.records)
+        elif entry.stored is Stored.NOT_YET:
+            self._store_verdict(entry, entry.records)
         if item := entry.given.item:
             self._stage.start(item)
             self._stage.announce_end(item)
@@ -157,3 +175,15 @@ class Inbox:
     def _withdraw(self, entry: Accepted) -> None:
         if entry.stored is Stored.PROVISIONALLY:
             self._rollout.append_or_keep(*withdrawn(entry.records))
+        elif entry.stored is Stored.NOT_YET:
+            self._store_verdict(entry, [])
+
+    def _store_verdict(self, entry: Accepted, records: list[Record]) -> None:
+        try:
+            self._rollout.append_or_keep(*records, *entry.leaving_queue)
+        finally:
+            self._announce_leaving(entry)
+
+    def _announce_leaving(self, entry: Accepted) -> None:
+        if entry.given.queued_id:
+            self._state.broadcast("thread/queue/changed")

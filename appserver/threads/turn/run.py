@@ -161,9 +161,17 @@ def _as_ended(turn: Turn, error: TurnError | None, interrupted: bool) -> WireTur
 
 
 def _closing_records(turn: Turn, ended: WireTurn) -> list[Record]:
-    stopped_by_user = ended["status"] == "interrupted" and not turn.state.closing
-    held = holding(turn.state.rollout) if stopped_by_user else []
+    held = holding(turn.state.rollout) if _holds_queue(turn, ended) else []
     return [*turn.conclude(ended), *held, *_end_records(turn, ended)]
+
+
+def _holds_queue(turn: Turn, ended: WireTurn) -> bool:
+    """Whether the queue is to wait for `thread/queue/start`."""
+    if turn.state.closing:
+        return False
+    if ended["status"] == "interrupted":
+        return True
+    return turn.inbox.left_in_queue and not turn.fault  # Or the same entry would fail again and again.
 
 
 def _end_records(turn: Turn, ended: WireTurn) -> list[Record]:
