@@ -2,12 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import anyio.lowlevel
+import anyio.to_thread
 
 from appserver.protocol.errors import RpcError
 from appserver.rollout.format.header import Header
@@ -28,7 +29,9 @@ from appserver.support.tasks import in_worker
 if TYPE_CHECKING:
     from appserver.store.files.caches import Caches
 
+T = TypeVar("T")
 SUMMARIES_AT_ONCE = 32
+WORKERS_PER_INDEX = 2
 
 
 class FileStore:
@@ -39,6 +42,9 @@ class FileStore:
         self._names = Names(home)
         self._writing: dict[str, Rollout] = {}
         self._closed: list[Rollout] = []  # Until `tidy` has taken what is known of them.
+        # An index serves one at a time. Those who wait for it must not take up the workers that turns need.
+        self._listing = anyio.CapacityLimiter(WORKERS_PER_INDEX)
+        self._searching = anyio.CapacityLimiter(WORKERS_PER_INDEX)
 
     async def create(self, header: Header, lines: Iterable[bytes] | None = None) -> Rollout:
         return self._adopt(*await in_worker(self._create, header, lines))
@@ -70,10 +76,11 @@ class FileStore:
             live.append(summarize(rollout))
             if count % SUMMARIES_AT_ONCE == 0:
                 await anyio.lowlevel.checkpoint()
-        return await in_worker(lambda: self._caches.select(query, live, self._names.all()))
+        workers = self._searching if query.said else self._listing
+        return await _among(workers, lambda: self._caches.select(query, live, self._names.all()))
 
     async def descendants(self, thread_id: str) -> list[str]:
-        return await in_worker(lambda: self._caches.index.descendants(thread_id))
+        return await _among(self._listing, lambda: self._caches.index.descendants(thread_id))
 
     async def rename(self, thread_id: str, name: str) -> None:
         if not ((rollout := self._writing.get(thread_id)) and rollout.stored):
@@ -88,11 +95,11 @@ class FileStore:
             own = {file.rollout_id for file in self._files(thread_id)}
             return self._caches.index.needed_by_others(thread_id, own)
 
-        if await in_worker(is_needed):
+        if await _among(self._listing, is_needed):
             raise RpcError(f"cannot delete thread {thread_id}: forked history still references it")
 
     async def delete(self, thread_id: str) -> None:
-        await in_worker(self._delete, thread_id)
+        await _among(self._searching, lambda: self._delete(thread_id))  # It ends by clearing both indexes.
 
     async def check(self) -> None:
         nearest = next(folder for folder in (self._home, *self._home.parents) if folder.exists())
@@ -106,7 +113,7 @@ class FileStore:
         closed, self._closed = self._closed, []
         try:
             if closed:
-                await in_worker(lambda: self._caches.learn(closed))
+                await _among(self._listing, lambda: self._caches.learn(closed))
         except Exception:  # No cache is worth a failure.
             log("error", "the caches could not be brought up to date", exc_info=True)
 
@@ -196,6 +203,10 @@ class FileStore:
 
     def _files(self, thread_id: str) -> list[RolloutFile]:
         return [file for file in find_files(self._home, thread_id) if file.thread_id == thread_id]
+
+
+async def _among(workers: anyio.CapacityLimiter, work: Callable[[], T]) -> T:
+    return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=workers)
 
 
 def _move_all(targets: dict[Path, Path]) -> None:
