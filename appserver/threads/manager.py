@@ -111,9 +111,13 @@ class Manager:
         try:
             yield Writer(rollout, rollout.commit, None)
         finally:
-            with anyio.CancelScope(shield=True):
-                await rollout.log.close()
-            self.tasks.start_soon(self.store.tidy)
+            await self.release(rollout)
+
+    async def release(self, rollout: Rollout) -> None:
+        """Stop being the writer of a thread that is not loaded."""
+        with anyio.CancelScope(shield=True):
+            await rollout.log.close()
+        self.tasks.start_soon(self.store.tidy)
 
     async def refresh_name(self, rollout: Rollout) -> None:
         """Another server may have renamed a thread that is loaded here."""
@@ -233,6 +237,7 @@ class Manager:
             thread.state.broadcast("thread/status/changed", status={"type": "notLoaded"})
             for child in list(self.below(thread.id)):
                 self.reconsider(child)
+            self.tasks.start_soon(self.store.tidy)  # Until then the store holds on to the rollout.
 
     async def _unload(self, thread: LoadedThread) -> None:
         async with thread.lock:
@@ -240,4 +245,3 @@ class Manager:
                 return
             await thread.close()
             thread.state.broadcast("thread/closed")
-        await self.store.tidy()  # Outside the lock, as no turn may wait for a cache.

@@ -70,7 +70,7 @@ async def resume_thread(manager: Manager, thread_id: str, params: ThreadResumePa
             return thread, False
         await thread.close(farewell=False)
     rollout = await manager.store.open(thread_id)
-    async with closed_on_failure(rollout):
+    async with closed_on_failure(manager, rollout):
         setup = await in_worker(set_up, manager.source, params, _stored_settings(rollout), rollout.header.role_limits)
     records = _amendments(rollout, params)
     to_commit = records if records or _overrides_anything(params) else None
@@ -114,7 +114,7 @@ async def fork_thread(
     await claim(thread_id)
     rollout = await new_rollout(manager.store, header, params.ephemeral, lines)
     try:
-        async with closed_on_failure(rollout):
+        async with closed_on_failure(manager, rollout):
             if (name := source.name or source.fold.name) and not params.ephemeral:
                 await manager.store.rename(thread_id, name)
                 rollout.name = name

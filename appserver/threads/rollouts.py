@@ -3,13 +3,12 @@
 import contextlib
 from collections.abc import AsyncIterator, Iterable
 
-import anyio
-
 from appserver.rollout.format.header import Header
 from appserver.rollout.log import MemoryLog
 from appserver.rollout.rollout import Rollout
 from appserver.store.store import Store
 from appserver.support.tasks import in_worker
+from appserver.threads.manager import Manager
 
 
 async def new_rollout(store: Store, header: Header, ephemeral: bool, lines: Iterable[bytes] | None = None) -> Rollout:
@@ -22,11 +21,10 @@ async def new_rollout(store: Store, header: Header, ephemeral: bool, lines: Iter
 
 
 @contextlib.asynccontextmanager
-async def closed_on_failure(rollout: Rollout) -> AsyncIterator[None]:
+async def closed_on_failure(manager: Manager, rollout: Rollout) -> AsyncIterator[None]:
     """For the steps before a thread is loaded. From then on the thread closes it."""
     try:
         yield
     except BaseException:
-        with anyio.CancelScope(shield=True):
-            await rollout.log.close()
+        await manager.release(rollout)
         raise

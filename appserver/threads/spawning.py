@@ -53,7 +53,7 @@ async def reopen_child(manager: Manager, turn: Turn, thread_id: str) -> LoadedTh
     """It keeps its model and its role's limits, and takes the rest from its parent as that is now."""
     family = manager.get(turn.state.id).family
     rollout = await manager.store.open(thread_id)
-    async with closed_on_failure(rollout):
+    async with closed_on_failure(manager, rollout):
         stored = rollout.fold.settings if rollout.fold.settings.get("provider") == turn.settings.provider else {}
         settings = replace(turn.settings, **{key: stored[key] for key in ("model", "effort") if key in stored})
         config, settings = await in_worker(within_limits, turn.config, settings, rollout.header.role_limits)

@@ -1,7 +1,16 @@
 """The caches of a home may be slow, but they hold up no turn, lose no work and keep nothing alive."""
 
+import gc
 import os
+import weakref
 
+import anyio
+import pytest
+
+from appserver.config.layers import ConfigSource
+from appserver.methods.server import running
+from appserver.protocol.threads import ThreadResumeParams, ThreadStartParams
+from appserver.threads import keeping, opening
 from tests.support.steps import talk
 
 FOLDER = "sessions/2025/01/01"
@@ -19,3 +28,24 @@ def test_lists_and_searches_that_wait_for_an_index_leave_workers_for_turns(rig, 
     for request in requests:
         client.result(request)
     assert [found["id"] for found in client.ask("thread/list")["data"]] == [thread]
+
+
+async def reload(manager, thread_id):
+    await opening.resume_thread(manager, thread_id, ThreadResumeParams.parse({"threadId": thread_id, "model": "other"}))
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("close", [keeping.delete, keeping.archive, reload])
+async def test_a_rollout_is_let_go_however_its_thread_is_closed(rig, monkeypatch, close):
+    monkeypatch.setenv("HOME", str(rig.root))
+    async with running(ConfigSource(rig.home, {})) as manager:
+        params = ThreadStartParams.parse({"cwd": str(rig.workspace)})
+        thread = await opening.start_thread(manager, params, "test", lambda _: anyio.sleep(0))
+        await thread.commit()
+        thread_id, rollout = thread.id, weakref.ref(thread.rollout)
+        del thread
+        await close(manager, thread_id)
+        with anyio.fail_after(10):
+            while rollout():
+                await anyio.sleep(0.01)
+                gc.collect()

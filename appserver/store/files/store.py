@@ -42,6 +42,7 @@ class FileStore:
         self._names = Names(home)
         self._writing: dict[str, Rollout] = {}
         self._closed: list[Rollout] = []  # Until `tidy` has taken what is known of them.
+        self._tidying = anyio.Lock()
         # An index serves one at a time. Those who wait for it must not take up the workers that turns need.
         self._listing = anyio.CapacityLimiter(WORKERS_PER_INDEX)
         self._searching = anyio.CapacityLimiter(WORKERS_PER_INDEX)
@@ -110,12 +111,13 @@ class FileStore:
         """Nothing is retried."""
 
     async def tidy(self) -> None:
-        closed, self._closed = self._closed, []
-        try:
-            if closed:
-                await _among(self._listing, lambda: self._caches.learn(closed))
-        except Exception:  # No cache is worth a failure.
-            log("error", "the caches could not be brought up to date", exc_info=True)
+        async with self._tidying:  # What closes meanwhile is then taken in one batch.
+            closed, self._closed = self._closed, []
+            try:
+                if closed:
+                    await _among(self._listing, lambda: self._caches.learn(closed))
+            except Exception:  # No cache is worth a failure.
+                log("error", "the caches could not be brought up to date", exc_info=True)
 
     @cached_property
     def _caches(self) -> "Caches":
