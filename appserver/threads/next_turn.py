@@ -11,7 +11,7 @@ from appserver.threads.state import inputs, queue
 from appserver.threads.state.goals import reminder
 from appserver.threads.thread import LoadedThread
 from appserver.threads.turn.loop import RegularTurn
-from appserver.threads.turn.turn import Turn
+from appserver.threads.turn.turn import Options, Turn
 
 
 def goal_changed(thread: LoadedThread, before: Goal | None) -> None:
@@ -57,4 +57,4 @@ async def _start_next(thread: LoadedThread, with_goal: bool) -> None:
         else:
             await start_queued(thread, None)
     if with_goal and (goal := thread.goals.current) and thread.goals.goes_on and not (thread.goals.held or thread.turn):
-        await thread.submit(reminder(goal))
+        await thread.submit(reminder(goal), Options(payer=thread.goals.payer))

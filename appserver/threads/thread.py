@@ -140,7 +140,7 @@ class LoadedThread:
             return await self.begin(RegularTurn(self.parts, options, settings), given, settings)
         await self._steer(turn, given, settings, INTERNAL_ERROR)
         if options:
-            turn.account.tighten(options.max_requests, options.max_tokens)
+            turn.account.tighten(options.max_requests, options.max_tokens, options.payer)
         return turn
 
     async def steer(self, turn_id: str, given: Input) -> None:
@@ -168,6 +168,7 @@ class LoadedThread:
             turn.ended.set()
             raise
         self.state.settings = settings or self.state.settings
+        self.goals.running_account = turn.account
         self.goals.held = turn.scope.cancel_called  # It may have been interrupted during the commit.
         self.state.tasks.start_soon(self._run, turn)
         return turn

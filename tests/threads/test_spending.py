@@ -1,10 +1,11 @@
 """What a turn spends, and its limits."""
 
 import json
+import threading
 
-from tests.support.delegating import play, spawn, wait
+from tests.support.delegating import agent, first_child, play, spawn, wait
 from tests.support.rig import call, say
-from tests.support.steps import compact, hold, refusal, restart, shell, talk
+from tests.support.steps import compact, hold, refusal, restart, resumed, shell, talk
 from tests.support.tools import escalated
 
 
@@ -69,3 +70,46 @@ def test_a_sample_is_answered_from_the_context_and_leaves_only_its_tokens(rig, c
     assert (sampled["tools"], sampled["input"][: len(first["input"])]) == (first["tools"], first["input"])
     client.turn(thread, "next")
     assert ("A title?" in rig.model.saw(), thread_total(client), list(rig.workspace.iterdir())) == (False, 130, [])
+
+
+def test_input_for_a_running_sub_agent_brings_the_senders_limit(rig, client):
+    gate = threading.Event()
+
+    def send(request):
+        return agent("send_input", target=first_child(request), message="more")
+
+    errands = [shell(f"echo {n}", login=False) for n in range(20)]
+    play(rig, go=[spawn("child")], child=[say("half", gate)], again=[send], more=errands)
+    client.turn(thread := client.thread(), "go")
+    child = client.until(lambda m: m.get("params", {}).get("delta") == "half")["params"]
+    client.turn(thread, "again", limits={"requests": 4})
+    gate.set()
+    assert "limit of 4 requests" in client.finish(child["turnId"])["error"]["message"]
+    assert len(rig.model.requests) == 3 + 4
+
+
+def goal_is_blocked(message):
+    return message.get("method") == "thread/goal/updated" and message["params"]["goal"]["status"] == "blocked"
+
+
+def test_a_goal_that_the_model_makes_spends_from_the_limit_of_that_turn_until_a_client_sets_it(rig, client):
+    rig.model.will(call("create_goal", objective="go on"))
+    client.turn(thread := client.thread(), "go", limits={"requests": 4})
+    client.until(goal_is_blocked)
+    assert len(rig.model.requests) == 4
+    rig.model.will(call("update_goal", status="complete"))
+    client.forget()
+    client.ask("thread/goal/set", threadId=thread, status="active")
+    client.expect("turn/started")
+    assert client.finish(client.events("turn/started")[0]["turn"]["id"])["status"] == "completed"
+
+
+def test_the_limit_on_such_a_goal_outlives_the_server(rig, client):
+    gate = threading.Event()
+    rig.model.will(call("create_goal", objective="go on"), say("ok"), say("half", gate))
+    client.turn(thread := client.thread(), "go", limits={"requests": 5})
+    client.until(lambda m: m.get("params", {}).get("delta") == "half")
+    client.close()
+    resumed(rig, thread).until(goal_is_blocked)
+    assert len(rig.model.requests) == 5
+    gate.set()

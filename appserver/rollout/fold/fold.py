@@ -34,7 +34,7 @@ TURN_ENDS = ("task_complete", "turn_complete", "turn_aborted")
 # The members of a fold that are JSON as they are.
 _PLAIN = (
     "base_instructions", "opening_instructions", "later_instructions",
-    "usage", "goal", "read_state", "name", "git", "extended",
+    "usage", "goal", "goal_allowance", "read_state", "name", "git", "extended",
     "updated_ms", "recency_ms", "damaged", "_offset", "_explicit_turns",
 )  # fmt: skip
 
@@ -50,6 +50,7 @@ class Fold:
         self.settings: Json = {"provider": header.provider} if header.provider else {}  # Fields of `Settings`.
         self.usage: TokenUsage | None = None
         self.goal: Goal | None = None
+        self.goal_allowance: dict[str, int] | None = None  # What a goal that the model made may still spend.
         self.read_state: ReadState = {"firstUnread": None, "revision": header.id}
         self.name: str | None = None
         self.git = header.git
@@ -158,7 +159,7 @@ class Fold:
             case "appserver_extended":
                 self.extended = True
             case "appserver_goal":
-                self.goal = _goal(payload["goal"])
+                self.goal, self.goal_allowance = _goal(payload["goal"]), _allowance(payload.get("allowance"))
             case "appserver_read_state":
                 self.read_state = _read_state(payload)
             case "appserver_queue":
@@ -272,6 +273,10 @@ def _goal(stored: Json | None) -> Goal | None:
     if stored is None:
         return None
     return conforming(Goal, cast(Goal, {key: stored.get(key) for key in Goal.__annotations__}))
+
+
+def _allowance(stored: Json | None) -> dict[str, int] | None:
+    return None if stored is None else {noun: int(left) for noun, left in dict(stored).items()}
 
 
 def _read_state(stored: Json) -> ReadState:

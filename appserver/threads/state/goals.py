@@ -9,6 +9,7 @@ from appserver.providers.events import Usage
 from appserver.rollout.format.records import Record
 from appserver.support.clock import now_ms
 from appserver.threads.state import prompts
+from appserver.threads.state.account import Account
 from appserver.threads.state.inputs import Input
 from appserver.threads.state.state import ThreadState
 
@@ -46,8 +47,9 @@ def changed(current: Goal | None, params: GoalSetParams, values: ConfigValues) -
     return _checked(goal)
 
 
-def goal_record(goal: Goal | None) -> Record:
-    return Record("appserver_goal", {"goal": goal})
+def goal_record(goal: Goal | None, payer: Account | None = None) -> Record:
+    """A goal that the model made is stored with what its payer may still spend. A client's change makes it theirs."""
+    return Record("appserver_goal", {"goal": goal, **({"allowance": payer.allowance} if payer else {})})
 
 
 def reminder(goal: Goal) -> Input:
@@ -59,7 +61,9 @@ class Goals:
 
     def __init__(self, state: ThreadState) -> None:
         self.held = False  # By an interrupt, until the next turn, resume or change of goal.
+        self.running_account: Account | None = None  # That of the newest turn.
         self._state = state
+        self._payer: Account | None = None
         self._charged: str | None = None  # The last turn that worked while the goal was active.
         self._paid_up = False  # That turn has ended the goal, and is charged no more tokens.
         self._empty_turns = 0
@@ -73,6 +77,15 @@ class Goals:
         return self._state.rollout.fold.goal
 
     @property
+    def payer(self) -> Account | None:
+        """The account of the turn in which the model made the goal, so that a goal is no way round a limit."""
+        if (allowance := self._state.rollout.fold.goal_allowance) is None:
+            return None
+        if not self._payer:  # That turn ran before the thread was loaded.
+            self._payer = Account(allowance.get("requests"), allowance.get("tokens"))
+        return self._payer
+
+    @property
     def goes_on(self) -> bool:
         active = self.current is not None and self.current["status"] == "active"
         return active and self.available and self._state.settings.mode != "plan" and not self._state.closing
@@ -81,7 +94,10 @@ class Goals:
         """For the model, during its turn."""
         if self.goes_on and (turn_id := self._state.rollout.running):
             self._charge(turn_id)
-        return self._store(changed(None if fresh else self.current, params, self._state.config.values))
+        goal = changed(None if fresh else self.current, params, self._state.config.values)
+        if fresh:
+            self._payer = self.running_account
+        return self._store(goal, self._payer if fresh else None)
 
     def spend(self, turn_id: str, usage: Usage) -> bool:
         """True if this has used up the budget.
@@ -98,7 +114,11 @@ class Goals:
         return (goal["status"], after["status"]) == ("active", "budgetLimited")
 
     def conclude(self, ended: WireTurn, worked: bool) -> None:
-        if not self.current or not (self.goes_on or self._charged == ended["id"]):
+        if not self.current:
+            return
+        if not (self.goes_on or self._charged == ended["id"]):
+            if self.payer and self._state.closing:  # A request that was cut off counts too.
+                self._state.rollout.append(goal_record(self.current, self.payer))
             return
         goal = self.current.copy()
         goal["timeUsedSeconds"] += round((ended["durationMs"] or 0) / 1000)
@@ -112,8 +132,8 @@ class Goals:
     def _charge(self, turn_id: str) -> None:
         self._charged, self._paid_up = turn_id, False
 
-    def _store(self, goal: Goal) -> Goal:
-        self._state.rollout.append(goal_record(goal))
+    def _store(self, goal: Goal, new_payer: Account | None = None) -> Goal:
+        self._state.rollout.append(goal_record(goal, new_payer or self.payer))
         self._state.broadcast("thread/goal/updated", turnId=self._state.rollout.running, goal=goal)
         return goal
 

@@ -11,7 +11,7 @@ from appserver.rollout.format.stored_turns import store_counts
 from appserver.support.jsons import Json
 from appserver.support.log import log
 from appserver.support.tasks import task_group
-from appserver.threads.turn.account import wire_counts
+from appserver.threads.state.account import wire_counts
 from appserver.threads.turn.calls import Calls
 from appserver.threads.turn.reply import Reply
 from appserver.threads.turn.request import build_request

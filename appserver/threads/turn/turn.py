@@ -18,10 +18,10 @@ from appserver.rollout.format.records import Record, response_item
 from appserver.rollout.rollout import StorageError
 from appserver.support.clock import new_id, now_ms
 from appserver.support.jsons import Json
+from appserver.threads.state.account import Account
 from appserver.threads.state.goals import Goals
 from appserver.threads.state.servers import Servers
 from appserver.threads.state.state import ThreadState
-from appserver.threads.turn.account import Account
 from appserver.threads.turn.changes import TurnChanges
 from appserver.threads.turn.inbox import Inbox, Screen
 from appserver.threads.turn.instructions import base_instructions
@@ -52,7 +52,7 @@ class Options:
     metadata: dict[str, str] = field(default_factory=dict)
     max_requests: int | None = None
     max_tokens: int | None = None
-    payer: Account | None = None  # For a sub-agent's turn, that of the turn that set it to work.
+    payer: Account | None = None  # That of the turn that set a sub-agent to work, or that made the goal.
 
 
 class Turn(ABC):

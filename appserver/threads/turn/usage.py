@@ -9,7 +9,7 @@ from appserver.rollout.format.stored_turns import store_counts
 from appserver.rollout.rollout import Rollout
 from appserver.support.jsons import without_nulls
 from appserver.threads.state import prompts
-from appserver.threads.turn.account import wire_counts
+from appserver.threads.state.account import wire_counts
 from appserver.threads.turn.turn import Turn
 
 LEAST_GROWTH = 500  # Tokens that a context must have gained, to be compacted again after that did little good.

@@ -19,33 +19,38 @@ def wire_counts(usage: Usage) -> TokenCounts:
 
 
 class Account:
-    """One turn's requests and tokens. A sub-agent's are charged to the turn that set it to work as well."""
+    """One turn's requests and tokens. They are charged to its payers too: the turns that set it to work."""
 
-    def __init__(self, max_requests: int | None, max_tokens: int | None, parent: "Account | None") -> None:
+    def __init__(self, max_requests: int | None, max_tokens: int | None, payer: "Account | None" = None) -> None:
         self._max_requests = max_requests
         self._max_tokens = max_tokens
-        self._parent = parent
+        self._payers = [payer] if payer else []
         self._rows: dict[tuple[str, str], ModelUsage] = {}
 
     @property
     def usage(self) -> list[ModelUsage]:
         return [row.copy() for row in self._rows.values()]
 
-    def tighten(self, max_requests: int | None, max_tokens: int | None) -> None:
+    @property
+    def allowance(self) -> dict[str, int]:
+        """How many more `requests` and `tokens` it may spend. What has no limit is left out."""
+        left: dict[str, int] = {}
+        for noun, most, spent in self._limits():
+            left[noun] = max(0, min(most - spent, left.get(noun, most)))
+        return left
+
+    def tighten(self, max_requests: int | None, max_tokens: int | None, payer: "Account | None") -> None:
+        """The turn has been steered by someone with limits of their own."""
+        if payer and payer not in self._payers:
+            self._payers.append(payer)
         self._max_requests = min(filter(None, (self._max_requests, max_requests)), default=None)
         self._max_tokens = min(filter(None, (self._max_tokens, max_tokens)), default=None)
 
     def check(self) -> None:
         """Raises ModelError if this turn, or one that it works for, may make no more requests."""
-        for account in self._lineage():
-            rows = account._rows.values()
-            limits = (
-                ("requests", account._max_requests, sum(row["requests"] for row in rows)),
-                ("tokens", account._max_tokens, sum(row["totalTokens"] for row in rows)),
-            )
-            for noun, most, spent in limits:
-                if most and spent >= most:
-                    raise ModelError(f"The turn has reached its limit of {most} {noun}.", "sessionBudgetExceeded")
+        for noun, most, spent in self._limits():
+            if spent >= most:
+                raise ModelError(f"The turn has reached its limit of {most} {noun}.", "sessionBudgetExceeded")
 
     def begin_request(self, provider: str, model: str) -> None:
         self.check()
@@ -72,7 +77,18 @@ class Account:
             }
         return self._rows[provider, model]
 
-    def _lineage(self) -> Iterator["Account"]:
-        yield self
-        if self._parent:
-            yield from self._parent._lineage()
+    def _limits(self) -> Iterator[tuple[str, int, int]]:
+        """Each limit that binds it: of what, how many, and how many are spent."""
+        for account in self._lineage():
+            rows = account._rows.values()
+            if account._max_requests is not None:
+                yield "requests", account._max_requests, sum(row["requests"] for row in rows)
+            if account._max_tokens is not None:
+                yield "tokens", account._max_tokens, sum(row["totalTokens"] for row in rows)
+
+    def _lineage(self) -> list["Account"]:
+        """This one, its payers and theirs, each once."""
+        found = [self]
+        for account in found:
+            found += [payer for payer in account._payers if payer not in found]
+        return found
