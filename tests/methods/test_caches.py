@@ -10,6 +10,8 @@ import pytest
 from appserver.config.layers import ConfigSource
 from appserver.methods.server import running
 from appserver.protocol.threads import ThreadResumeParams, ThreadStartParams
+from appserver.store.files import tables
+from appserver.store.files.index import Index
 from appserver.threads import keeping, opening
 from tests.support.steps import talk
 
@@ -49,3 +51,23 @@ async def test_a_rollout_is_let_go_however_its_thread_is_closed(rig, monkeypatch
             while rollout():
                 await anyio.sleep(0.01)
                 gc.collect()
+
+
+def test_a_first_list_that_is_cut_off_goes_on_from_where_it_was(tmp_path, monkeypatch):
+    (tmp_path / FOLDER).mkdir(parents=True)
+    for number in range(5):
+        (tmp_path / FOLDER / NAME.format(number)).touch()
+    read, summarize = [], tables.summarize
+
+    def cut_off_at_the_fourth(rollout):
+        read.append(rollout.header.id)
+        if len(read) == 4:
+            raise KeyboardInterrupt
+        return summarize(rollout)
+
+    monkeypatch.setattr(tables, "SAVE_SECONDS", -1)
+    monkeypatch.setattr(tables, "summarize", cut_off_at_the_fourth)
+    with pytest.raises(KeyboardInterrupt):
+        Index(tmp_path).refresh()
+    Index(tmp_path).refresh()
+    assert (len(read), len(set(read))) == (6, 5)

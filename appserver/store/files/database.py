@@ -11,6 +11,7 @@ from appserver.support.files import make_folder
 from appserver.support.log import log
 
 T = TypeVar("T")
+SAVE_SECONDS = 0.1  # The most work that is lost if a first indexing is cut off.
 # What is deleted must not linger in free pages, since it may be a deleted thread's words.
 _SETTINGS = "pragma synchronous = off; pragma secure_delete = on;"
 

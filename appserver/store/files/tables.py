@@ -16,6 +16,7 @@ from appserver.rollout.format.records import MALFORMED
 from appserver.rollout.rollout import Rollout
 from appserver.rollout.summary import Summary, summarize
 from appserver.store.files.checkpoints import Checkpoint
+from appserver.store.files.database import SAVE_SECONDS
 from appserver.store.files.file_rollout import FileRollout
 from appserver.store.files.layout import RolloutFile, file_stamp, find_folders, names_in
 from appserver.store.query import Query
@@ -51,6 +52,7 @@ class Tables:
         self._db = db
         self._loaded = loaded
         self._changes: list[tuple[str, tuple[object, ...]]] = []
+        self._saved = time.monotonic()
 
     def catch_up(self, thorough: bool) -> None:
         known = dict(self._db.execute("select folder, stamp from folders_2"))
@@ -102,6 +104,7 @@ class Tables:
             for statement, values in self._changes:
                 self._db.execute(statement, values)
         self._changes.clear()
+        self._saved = time.monotonic()
 
     def descendants(self, thread_id: str) -> list[str]:
         query = """
@@ -125,6 +128,8 @@ class Tables:
             changed = stamp != file_stamp(prefix + name)
             if changed and (file := RolloutFile.at(name)) and (stamp is None or file.thread_id not in self._loaded):
                 whole &= self._read_file(folder, name) is not None
+                if time.monotonic() - self._saved > SAVE_SECONDS:
+                    self.commit()
         for name in known:  # It is gone, perhaps deleted by the reference, which knows nothing of checkpoints.
             self._changes.append(("delete from rollouts_2 where folder = ? and name = ?", (folder, name)))
             if file := RolloutFile.at(name):

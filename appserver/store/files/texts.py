@@ -11,7 +11,7 @@ from appserver.protocol.errors import RpcError
 from appserver.rollout.format.records import MALFORMED
 from appserver.rollout.rollout import Rollout
 from appserver.rollout.said import caseless, first_snippet, utterances
-from appserver.store.files.database import Database
+from appserver.store.files.database import SAVE_SECONDS, Database
 from appserver.store.files.file_rollout import FileRollout
 from appserver.store.files.layout import RolloutFile, current_files, file_stamp, find_files
 from appserver.support.jsons import dumps, loads
@@ -19,7 +19,6 @@ from appserver.support.log import log
 
 T = TypeVar("T")
 CHUNK = 64 << 10  # Characters. Messages are indexed in chunks, so that a common term finds few rows.
-SAVE_SECONDS = 0.1  # The most work that is lost if a first indexing is cut off.
 MAX_TRIGRAMS = 32  # More of a term's would rule out little more.
 TAIL = 256
 
