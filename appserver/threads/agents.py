@@ -76,7 +76,8 @@ class SubAgents:
 
     async def close(self, thread_id: str) -> None:
         child = self._find(thread_id)
-        for thread in (child, *self._manager.below(child.id)):
+        await self._manager.stop_turns(child)
+        for thread in reversed([child, *self._manager.below(child.id)]):  # Each is heard through those above it.
             async with self._manager.order(thread.id):
                 await thread.close()
 

@@ -33,7 +33,8 @@ async def rename(manager: Manager, thread_id: str, name: str) -> None:
 async def archive(manager: Manager, thread_id: str) -> None:
     if (thread := manager.loaded.get(thread_id)) and not thread.rollout.ephemeral:
         await thread.commit()
-        await manager.close_with_sub_agents(thread)
+        await manager.stop_turns(thread)
+        await thread.close()
     await manager.store.set_archived(thread_id, True)
 
 
@@ -50,7 +51,8 @@ async def delete(manager: Manager, thread_id: str) -> None:
         raise RpcError(f"thread is not persisted and cannot be deleted: {thread_id}")
     await manager.store.check_deletable(thread_id)
     if thread:
-        await manager.close_with_sub_agents(thread)
+        await manager.stop_turns(thread)
+        await thread.close()
     if not thread or thread.rollout.stored:
         await manager.store.delete(thread_id)
         await free_snapshots(manager.source.home, thread_id)

@@ -201,11 +201,10 @@ class Manager:
         if first:
             thread.state.broadcast("thread/closed")
 
-    async def close_with_sub_agents(self, thread: LoadedThread) -> None:
-        """Their turns end first, as their events reach clients through this thread."""
+    async def stop_turns(self, thread: LoadedThread) -> None:
+        """End its turn and its sub-agents'. Do so before closing it, as their events reach clients through it."""
         while working := self.at_work(thread):
             await working[0].stop_turn()
-        await thread.close()
 
     def interrupt_all(self) -> None:
         """The server is stopping."""

@@ -195,3 +195,15 @@ def test_the_end_of_a_childs_turn_is_heard_when_its_parent_goes(client, hand, me
     client.ask(method, threadId=parent)
     assert event(client, "turn/completed", child)["turn"]["status"] == "interrupted"
     gate.set()
+
+
+def test_the_end_of_a_grandchilds_turn_is_heard_when_the_child_is_closed(client, hand):
+    root, gate = client.thread(config={"agents.max_depth": 2}), threading.Event()
+    hand.replies["leaf"] = [say("deep", gate)]
+    child = hand.spawn(client, root, "middle", agent("spawn_agent", message="leaf"), say("half", gate))
+    leaf = client.until(lambda m: m.get("params", {}).get("delta") == "deep")["params"]
+    hand.use(client, root, "close_agent", target=child)
+    assert client.finish(leaf["turnId"])["status"] == "interrupted"
+    assert len(client.events("item/started")) == len(client.events("item/completed"))
+    assert client.ask("thread/loaded/list")["data"] == [root]
+    gate.set()
