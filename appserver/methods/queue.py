@@ -67,7 +67,10 @@ async def reorder(call: Call, params: QueueReorderParams) -> Empty:
 async def start(call: Call, params: QueueStartParams) -> TurnStartResponse:
     if not (thread := call.manager.loaded.get(params.thread_id)):
         raise RpcError("resume the thread before starting a queued message")
-    return {"turn": (await start_queued(thread, params.queued_submission_id)).to_wire()}
+    turn = await start_queued(thread, params.queued_submission_id)
+    if not thread.turn:  # The entry had been delivered already.
+        call.then(lambda: go_on(thread, with_goal=False))
+    return {"turn": turn}
 
 
 @contextlib.asynccontextmanager

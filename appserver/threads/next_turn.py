@@ -4,6 +4,7 @@ import contextlib
 
 from appserver.protocol.errors import RpcError
 from appserver.protocol.goals import Goal
+from appserver.protocol.turns import WireTurn
 from appserver.rollout.fold.queue import queue_record
 from appserver.rollout.rollout import StorageError
 from appserver.support.log import log
@@ -11,7 +12,7 @@ from appserver.threads.state import inputs, queue
 from appserver.threads.state.goals import reminder
 from appserver.threads.thread import LoadedThread
 from appserver.threads.turn.loop import RegularTurn
-from appserver.threads.turn.turn import Options, Turn
+from appserver.threads.turn.turn import Options
 
 
 def goal_changed(thread: LoadedThread, before: Goal | None) -> None:
@@ -24,15 +25,23 @@ def goal_changed(thread: LoadedThread, before: Goal | None) -> None:
             thread.tell(reminder(goal))
 
 
-async def start_queued(thread: LoadedThread, entry_id: str | None) -> Turn:
-    """Make a turn of an entry of the queue, by default the first. The rest then follow by themselves."""
+async def start_queued(thread: LoadedThread, entry_id: str | None) -> WireTurn:
+    """Make a turn of an entry of the queue, by default the first. The rest then follow by themselves.
+
+    An entry whose message has been delivered meanwhile is only dropped, and the turn that has it is returned.
+    """
     if thread.turn and thread.turn.accepting:
         raise RpcError("thread already has an active or pending turn")
     await thread.stop_turn()
     entry = queue.find_entry(thread.rollout, entry_id)
+    if earlier := await thread.delivered(entry["clientUserMessageId"]):
+        await thread.commit(queue_record(drop=entry["id"], held=False))
+        thread.state.broadcast("thread/queue/changed")
+        return earlier
     given = await inputs.prompt(thread.state, thread.state.settings.cwd, entry["input"], entry["clientUserMessageId"])
     given.queued_id = entry["id"]
-    return await thread.begin(RegularTurn(thread.parts), given, None, queue_record(held=False))
+    turn = await thread.begin(RegularTurn(thread.parts), given, None, queue_record(held=False))
+    return turn.to_wire()
 
 
 def go_on(thread: LoadedThread, with_goal: bool = True) -> None:
@@ -51,10 +60,6 @@ def go_on(thread: LoadedThread, with_goal: bool = True) -> None:
 
 async def _start_next(thread: LoadedThread, with_goal: bool) -> None:
     while not thread.turn and (waiting := thread.rollout.fold.queue).entries and not waiting.held:
-        if queue.is_delivered(thread.rollout, entry := queue.find_entry(thread.rollout, None)):
-            await thread.commit(queue_record(drop=entry["id"]))
-            thread.state.broadcast("thread/queue/changed")
-        else:
-            await start_queued(thread, None)
+        await start_queued(thread, None)
     if with_goal and (goal := thread.goals.current) and thread.goals.goes_on and not (thread.goals.held or thread.turn):
         await thread.submit(reminder(goal), Options(payer=thread.goals.payer))

@@ -100,3 +100,14 @@ def test_an_entry_stays_until_its_hook_has_judged_it(rig, stop):
     turns_end(client, 2)
     assert (prompts(client.turns(thread)), waiting(client, thread)) == (["job"], [])
     assert len(client.events("thread/queue/changed")) == 2
+
+
+def test_starting_an_entry_that_was_delivered_meanwhile_does_not_run_it_again(rig, client):
+    turn, _ = hold(rig, client, thread := client.thread(), "first")
+    add(client, thread, "job"), add(client, thread, "next")
+    client.ask("turn/interrupt", threadId=thread, turnId=turn)
+    client.finish(turn)
+    by_hand = client.turn(thread, "job", clientUserMessageId="job")
+    assert client.ask("thread/queue/start", threadId=thread)["turn"]["id"] == by_hand["id"]
+    turns_end(client, 1)
+    assert (prompts(client.turns(thread)), waiting(client, thread)) == (["first", "job", "next"], [])
