@@ -61,7 +61,7 @@ class SubAgents:
         async with self._manager.order(thread_id):
             child = self._find(thread_id)
             if interrupt:
-                await child.stop_turn()
+                await child.stop_turn(replacing=True)
             return await self._submit(child, await inputs.prompt(child.state, child.state.settings.cwd, prompt))
 
     async def wait(self, thread_ids: list[str]) -> None:

@@ -40,8 +40,7 @@ class Relations:
         thread = self._manager.get(turn.state.id)
         self._report_to_parent(thread)
         self._manager.reconsider(self._manager.get(turn.state.audience.lineage[-1].thread_id))
-        if not turn.fault:
-            go_on(thread, with_goal=not (turn.state.failed or turn.scope.cancel_called))
+        go_on(thread, with_goal=not (turn.state.failed or turn.scope.cancel_called))
 
     def taken_over(self, state: ThreadState) -> None:
         cause = TakenOver("another server has taken the thread")

@@ -2,6 +2,8 @@
 
 import contextlib
 
+import anyio
+
 from appserver.protocol.errors import RpcError
 from appserver.protocol.goals import Goal
 from appserver.protocol.turns import WireTurn
@@ -13,6 +15,9 @@ from appserver.threads.state.goals import reminder
 from appserver.threads.thread import LoadedThread
 from appserver.threads.turn.loop import RegularTurn
 from appserver.threads.turn.turn import Options
+
+FIRST_PAUSE = 0.25  # Seconds before a turn that could not be stored is tried again. It doubles each time.
+LONGEST_PAUSE = 30
 
 
 def goal_changed(thread: LoadedThread, before: Goal | None) -> None:
@@ -46,16 +51,26 @@ async def start_queued(thread: LoadedThread, entry_id: str | None) -> WireTurn:
 
 def go_on(thread: LoadedThread, with_goal: bool = True) -> None:
     """Start a turn soon for the queue or else the goal, unless a request has started one by then."""
-
-    async def proceed() -> None:
-        async with thread.lock:
-            try:
-                await _start_next(thread, with_goal)
-            except RpcError as error:
-                log("info", "the next turn could not start", cause=error.message)
-
     if not thread.state.closing and (thread.rollout.fold.queue.entries or (with_goal and thread.goals.goes_on)):
-        thread.state.tasks.start_soon(proceed)
+        thread.state.tasks.start_soon(_keep_trying, thread, with_goal)
+
+
+async def _keep_trying(thread: LoadedThread, with_goal: bool) -> None:
+    """No request waits for this turn, so a warning is the only way to say that it cannot start."""
+    pause = FIRST_PAUSE
+    while not thread.state.closing:
+        try:
+            async with thread.lock:
+                await _start_next(thread, with_goal)
+            return
+        except RpcError as error:
+            log("info", "the next turn could not start", cause=error.message)
+            if pause == FIRST_PAUSE and not thread.state.closing:
+                thread.state.warn(f"The next turn could not start: {error.message}")
+            if not isinstance(error, StorageError):
+                return
+        await anyio.sleep(pause)
+        pause = min(2 * pause, LONGEST_PAUSE)
 
 
 async def _start_next(thread: LoadedThread, with_goal: bool) -> None:

@@ -155,7 +155,7 @@ class LoadedThread:
     ) -> Turn:
         """End any running turn, and start this one. It runs once the caller next waits, so after their response."""
         self.family.check_open(self.state)
-        await self.stop_turn()
+        await self.stop_turn(replacing=True)
         if self.state.skills:  # Their list is sized to the model's window, and stored with the opening.
             await turn.provider.learn(turn.settings.model)
         if self.state.closing:
@@ -187,9 +187,10 @@ class LoadedThread:
         if turn:
             turn.interrupt()
 
-    async def stop_turn(self) -> None:
-        """Return once no turn is running."""
+    async def stop_turn(self, replacing: bool = False) -> None:
+        """Return once no turn is running. That holds the queue, unless another turn is to take this one's place."""
         while turn := self.turn:
+            turn.replaced |= replacing and turn.accepting
             turn.interrupt()
             await turn.ended.wait()
 

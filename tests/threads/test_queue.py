@@ -111,3 +111,11 @@ def test_starting_an_entry_that_was_delivered_meanwhile_does_not_run_it_again(ri
     assert client.ask("thread/queue/start", threadId=thread)["turn"]["id"] == by_hand["id"]
     turns_end(client, 1)
     assert (prompts(client.turns(thread)), waiting(client, thread)) == (["first", "job", "next"], [])
+
+
+def test_a_compaction_that_replaces_a_turn_does_not_hold_the_queue(rig, client):
+    hold(rig, client, thread := client.thread(), "first")
+    add(client, thread, "job")
+    client.ask("thread/compact/start", threadId=thread)
+    assert turns_end(client, 3) == ["interrupted", "completed", "completed"]
+    assert prompts(client.turns(thread)) == ["first", "job"]

@@ -60,3 +60,24 @@ def test_a_thread_whose_first_turn_is_refused_is_not_stored(rig, frail):
     assert (listed(frail), list(rig.home.rglob("rollout-*"))) == ([], [])
     frail.turn(thread, "first")
     assert prompts(rig.start().turns(thread)) == ["first"]
+
+
+def test_the_queue_goes_on_after_a_failed_sync(rig, frail):
+    turn, gate = hold(rig, frail, thread := frail.thread(), "first")
+    frail.ask("thread/queue/add", threadId=thread, clientUserMessageId="job", input=text("job"))
+    frail.refused("thread/metadata/update", threadId=thread, gitInfo={"sha": "a"})
+    assert frail.finish(turn)["status"] == "failed"
+    assert frail.expect("turn/completed")["params"]["turn"]["status"] == "completed"
+    gate.set()
+
+
+def test_a_queued_turn_that_cannot_be_stored_is_warned_of_and_tried_again(rig, frail):
+    earlier = rig.start()
+    thread, _ = talk(earlier, "first")
+    earlier.close()
+    frail.ask("thread/queue/add", threadId=thread, clientUserMessageId="job", input=text("job"))
+    (rig.root / "fail").touch()
+    frail.ask("thread/resume", threadId=thread)
+    assert "could not start: failed to store" in frail.expect("warning")["params"]["message"]
+    frail.expect("turn/completed")
+    assert prompts(frail.turns(thread)) == ["first", "job"]

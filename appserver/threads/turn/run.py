@@ -170,7 +170,7 @@ def _holds_queue(turn: Turn, ended: WireTurn) -> bool:
     if turn.state.closing:
         return False
     if ended["status"] == "interrupted":
-        return True
+        return not turn.replaced
     return turn.inbox.left_in_queue and not turn.fault  # Or the same entry would fail again and again.
 
 

@@ -85,6 +85,7 @@ class Turn(ABC):
         self.answer: AgentMessage | None = None
         self.worked = False  # It has said or called something.
         self.accepting = True  # It can still be steered or interrupted.
+        self.replaced = False  # It was stopped to make way for another turn, not by the user.
         self.fault: StorageError | None = None  # What stopped it from outside, if that was no interrupt.
         self.scope = anyio.CancelScope()
         self.ended = anyio.Event()
