@@ -29,7 +29,8 @@ def empty_rollout():
     return Rollout(Header("thread", 0, "thread"), MemoryLog())
 
 
-async def test_a_turn_calls_a_tool_and_answers(tmp_path, monkeypatch):
+async def run_a_turn(tmp_path, monkeypatch):
+    """The turn as it is stored."""
     monkeypatch.setenv("HOME", str(tmp_path))
     edit = {"name": "write_file", "arguments": {"path": "made", "content": "hello"}}
     (tmp_path / "replies").write_text(f"{json.dumps({'calls': [edit]})}\n{json.dumps({'text': 'Done.'})}")
@@ -42,9 +43,20 @@ async def test_a_turn_calls_a_tool_and_answers(tmp_path, monkeypatch):
         await run.begin(turn, given, state.settings, [])
         await run.run(turn, agents=None, root=None)
         state.tasks.cancel_scope.cancel()
-    shown = shown_turn(rollout, rollout.fold.history.turns[0], "full")
+    return shown_turn(rollout, rollout.fold.history.turns[0], "full")
+
+
+async def test_a_turn_calls_a_tool_and_answers(tmp_path, monkeypatch):
+    shown = await run_a_turn(tmp_path, monkeypatch)
     assert [item["type"] for item in shown["items"]] == ["userMessage", "fileChange", "agentMessage"]
     assert (shown["status"], (tmp_path / "made").read_text()) == ("completed", "hello")
+
+
+@pytest.mark.parametrize("step", ["changes.TurnChanges.closing_records", "loop.RegularTurn.conclude"])
+async def test_a_bug_at_the_end_of_a_turn_fails_only_that_turn(tmp_path, monkeypatch, step):
+    monkeypatch.setattr(f"appserver.threads.turn.{step}", None)
+    shown = await run_a_turn(tmp_path, monkeypatch)
+    assert shown["status"] == "failed" and "internal error" in shown["error"]["message"]
 
 
 async def test_a_record_that_the_policy_does_not_list_is_an_error():

@@ -70,6 +70,8 @@ async def _run(turn: Turn) -> WireTurn:
             with anyio.move_on_after(SCREENING_SECONDS), contextlib.suppress(RpcError):
                 await turn.inbox.admit()  # What was accepted is kept, if its hooks are quick to let it in.
             await turn.hook("Interrupt")
+    except Exception as fault:
+        error = _own_fault(fault)
     finally:
         turn.accepting = False
         with anyio.CancelScope(shield=True):
@@ -103,15 +105,16 @@ async def _attempt(turn: Turn) -> TurnError | None:
     except (ModelError, RpcError) as error:
         return _error(error.message, error.info if isinstance(error, ModelError) else "other")
     except Exception as error:
-        log("error", "a turn failed", exc_info=True)
-        return _error(f"internal error: {error!r}")
+        return _own_fault(error)
     return None
 
 
 async def _store_end(turn: Turn, error: TurnError | None, interrupted: bool) -> WireTurn:
+    """It raises nothing, as the turn's end is announced whatever goes wrong."""
     rollout = turn.state.rollout
-    snapshots = await turn.changes.closing_records()
+    snapshots: list[Record] = []
     try:
+        snapshots = await turn.changes.closing_records()
         await turn.inbox.close()
         await rollout.settled()  # The goal, the queue and the read state are about to be built upon.
         ended = _as_ended(turn, error, interrupted)
@@ -119,14 +122,19 @@ async def _store_end(turn: Turn, error: TurnError | None, interrupted: bool) -> 
         if read_state := _read_state(turn, ended):
             records.append(Record("appserver_read_state", {**read_state}))
         await rollout.commit(*snapshots, *records)
-    except StorageError as fault:
-        turn.fault = turn.fault or fault
+    except Exception as fault:
+        if isinstance(fault, StorageError):
+            turn.fault = turn.fault or fault
+        else:
+            error = _own_fault(fault)
         while turn.inbox.waiting:
             with contextlib.suppress(StorageError):
                 await turn.inbox.close()
         ended = _as_ended(turn, error, interrupted)
         with contextlib.suppress(StorageError):
             rollout.append_or_keep(*snapshots, *_end_records(turn, ended))
+            if not turn.fault:
+                await rollout.commit()
     else:
         if read_state:
             turn.state.broadcast("thread/readState/changed", readState=read_state)
@@ -194,6 +202,11 @@ def _read_state(turn: Turn, ended: WireTurn) -> ReadState | None:
         return None
     unread = rollout.fold.read_state["firstUnread"]
     return {"firstUnread": unread or {"type": "turn", "turnId": turn.id}, "revision": new_id()}
+
+
+def _own_fault(error: Exception) -> TurnError:
+    log("error", "a turn failed", exc_info=True)
+    return _error(f"internal error: {error!r}")
 
 
 def _error(text: str, info: str | Json = "other") -> TurnError:
