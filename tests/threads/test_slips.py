@@ -4,7 +4,7 @@ import pytest
 
 from appserver.threads.turn.slips import is_call
 from appserver.tools.repeats import STOP_AT, Repeats
-from tests.support.rig import response, say
+from tests.support.rig import call, response, say
 from tests.support.steps import outputs, shell
 
 CALL = '{"name": "exec_command", "arguments": {"cmd": "ls"}}'
@@ -55,3 +55,11 @@ def test_a_slip_is_tried_again_once_and_then_warned_of(rig, client, slip):
     assert (len(rig.model.requests), len(client.events("warning"))) == (4, 1)
     client.turn(thread, "three", outputSchema={"type": "object"})
     assert len(rig.model.requests) == 5
+
+
+def test_a_thread_is_warned_once_of_calls_that_fail_in_the_same_words(rig, client):
+    thread = client.thread()
+    for name in ("no_such_tool", "no_such_tool", "nor_this"):
+        rig.model.will(call(name))
+        client.turn(thread, "go")
+    assert [warning["message"].split()[4] for warning in client.events("warning")] == ["no_such_tool", "nor_this"]

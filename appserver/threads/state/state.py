@@ -38,7 +38,7 @@ class ThreadState:
         self.failed = False  # Its last turn did.
         self.closing = False
         self.cramped = False  # The last compaction left the context almost as full as it may be.
-        self.warned: set[str] = set()  # What is not worth saying at every turn.
+        self._warned: set[str] = set()
         self._saved: tuple[Settings, Json] | None = None  # Settings, and the stored ones that they were found to equal.
         self.take_up(setup)
 
@@ -71,6 +71,12 @@ class ThreadState:
 
     def warn(self, text: str) -> None:
         self.audience.notify("warning", {"message": encodable(text)})
+
+    def warn_once(self, text: str) -> None:
+        """For what is not worth saying again while the thread is loaded."""
+        if text not in self._warned:
+            self._warned.add(text)
+            self.warn(text)
 
     def unsaved_settings(self, settings: Settings | None = None) -> list[Record]:
         """The record of these settings, by default the thread's, unless they are the stored ones."""

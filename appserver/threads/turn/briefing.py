@@ -45,9 +45,8 @@ def _sections(turn: Turn, told: dict[str, str] | None) -> Iterator[tuple[str, st
     yield "later", "developer", fold.later_instructions
     if state.skills:
         listing = skill_listing(turn.config, state.skills, turn.provider.abilities(settings.model).window)
-        if listing.warning and listing.warning not in state.warned:
-            state.warned.add(listing.warning)
-            state.warn(listing.warning)
+        if listing.warning:
+            state.warn_once(listing.warning)
         yield "skills", "developer", listing.text
     if values.include_permissions_instructions and settings.has_environment:
         yield "permissions", "developer", f"<permissions>\n{_sandbox(settings)} {_approvals(settings)}\n</permissions>"

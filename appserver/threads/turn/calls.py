@@ -122,9 +122,7 @@ class Calls:
         if running.item["call_id"] not in self._turn.stage.started:
             name = str(running.item.get("name") or running.item["type"])[:80]
             text = f"The model's call of {name} failed: {cut_middle(running.output, SHOWN_REASON, '…')}"
-            if text not in self._turn.rejections:  # Once a turn is enough for the same words.
-                self._turn.rejections.add(text)
-                self._turn.stage.warn(text)
+            self._turn.state.warn_once(text)
 
     def _finish(self, running: Running, polls: bool) -> None:
         if not polls:

@@ -80,7 +80,6 @@ class Turn(ABC):
         self.inbox = Inbox(self.state, self.stage, self.screen)
         self.changes = TurnChanges(self.state, self.settings, self.stage)
         self.repeats = Repeats()
-        self.rejections: set[str] = set()  # The failed calls that the user has been warned of.
 
         self.answer: AgentMessage | None = None
         self.worked = False  # It has said or called something.
