@@ -65,8 +65,11 @@ class Store(Protocol):
     async def set_archived(self, thread_id: str, archived: bool) -> None:
         """Raises Busy, or NotStored if there is no such thread in the opposite state."""
 
+    async def check_archivable(self, thread_id: str) -> None:
+        """Raise if archiving is bound to fail. It is asked before a loaded thread is closed for that."""
+
     async def check_deletable(self, thread_id: str) -> None:
-        """Raise if another thread cannot do without this one."""
+        """Raise if deleting is bound to fail, or another thread cannot do without this one."""
 
     async def delete(self, thread_id: str) -> None:
         """Raises NotStored or Busy. No word of the thread stays in any index."""

@@ -1,7 +1,7 @@
 """Naming, archiving and deleting a thread, whether or not it is loaded."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from appserver.protocol.errors import RpcError
 from appserver.rollout.format.records import event
@@ -9,6 +9,7 @@ from appserver.rollout.rollout import StorageError
 from appserver.store.store import NotStored
 from appserver.threads.manager import Manager
 from appserver.threads.snapshots import free_snapshots
+from appserver.threads.thread import LoadedThread
 
 Action = Callable[[Manager, str], Awaitable[None]]
 
@@ -31,11 +32,14 @@ async def rename(manager: Manager, thread_id: str, name: str) -> None:
 
 
 async def archive(manager: Manager, thread_id: str) -> None:
-    if (thread := manager.loaded.get(thread_id)) and not thread.rollout.ephemeral:
+    thread = manager.loaded.get(thread_id)
+    if thread and thread.rollout.ephemeral:
+        raise NotStored(thread_id)
+    if thread:
+        await manager.store.check_archivable(thread_id)
         await thread.commit()
-        await manager.stop_turns(thread)
-        await thread.close()
-    await manager.store.set_archived(thread_id, True)
+    async with _closed(manager, thread):
+        await manager.store.set_archived(thread_id, True)
 
 
 async def unarchive(manager: Manager, thread_id: str) -> None:
@@ -50,12 +54,11 @@ async def delete(manager: Manager, thread_id: str) -> None:
     if thread and thread.rollout.ephemeral:
         raise RpcError(f"thread is not persisted and cannot be deleted: {thread_id}")
     await manager.store.check_deletable(thread_id)
-    if thread:
-        await manager.stop_turns(thread)
-        await thread.close()
-    if not thread or thread.rollout.stored:
+    async with _closed(manager, thread):
+        if thread and not thread.rollout.stored:
+            return
         await manager.store.delete(thread_id)
-        await free_snapshots(manager.source.home, thread_id)
+    await free_snapshots(manager.source.home, thread_id)
 
 
 async def with_sub_agents(manager: Manager, action: Action, thread_id: str) -> list[str]:
@@ -74,3 +77,17 @@ async def with_sub_agents(manager: Manager, action: Action, thread_id: str) -> l
                     await action(manager, descendant)
                     done.append(descendant)
     return done
+
+
+@contextlib.asynccontextmanager
+async def _closed(manager: Manager, thread: LoadedThread | None) -> AsyncIterator[None]:
+    """Close the thread for what the store is to do. If that fails after all, clients hear that it was closed."""
+    if thread:
+        await manager.stop_turns(thread)
+        await thread.close()
+    try:
+        yield
+    except Exception:
+        if thread:
+            thread.state.broadcast("thread/closed")
+        raise

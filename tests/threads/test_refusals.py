@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.rig import text
-from tests.support.steps import hold, listed, prompts, resumed, talk
+from tests.support.steps import hold, listed, prompts, refusal, resumed, talk
 
 NOTE = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "REFUSED"}]}
 CHANGES = {
@@ -81,3 +81,21 @@ def test_a_queued_turn_that_cannot_be_stored_is_warned_of_and_tried_again(rig, f
     assert "could not start: failed to store" in frail.expect("warning")["params"]["message"]
     frail.expect("turn/completed")
     assert prompts(frail.turns(thread)) == ["first", "job"]
+
+
+def test_an_archive_that_is_bound_to_fail_leaves_the_turn_running(rig, client):
+    turn, gate = hold(rig, client, thread := client.thread())
+    (rig.home / "archived_sessions").touch()
+    assert "archived_sessions is not a folder" in refusal(client, "thread/archive", threadId=thread)[1]
+    gate.set()
+    assert client.finish(turn)["status"] == "completed"
+    assert client.ask("thread/loaded/list")["data"] == [thread]
+
+
+def test_a_delete_that_fails_once_the_thread_is_closed_says_that_it_is(rig, frail):
+    thread, _ = talk(frail, "first")
+    listed(frail)  # Making the index takes a sync too.
+    (rig.root / "fail").touch()
+    refusal(frail, "thread/delete", threadId=thread)
+    assert frail.events("thread/closed") == [{"threadId": thread}]
+    assert prompts(frail.turns(thread)) == ["first"]

@@ -16,7 +16,7 @@ from appserver.rollout.rollout import Rollout
 from appserver.rollout.summary import Summary, summarize
 from appserver.store.files.checkpoints import Checkpoint
 from appserver.store.files.file_rollout import FileRollout
-from appserver.store.files.layout import RolloutFile, current_files, displaced, find_files, new_path
+from appserver.store.files.layout import ARCHIVED, RolloutFile, current_files, displaced, find_files, new_path
 from appserver.store.files.locks import WriterLock, writing_since
 from appserver.store.files.log import FileLog, open_to_append
 from appserver.store.files.names import Names
@@ -91,10 +91,15 @@ class FileStore:
     async def set_archived(self, thread_id: str, archived: bool) -> None:
         await in_worker(self._set_archived, thread_id, archived)
 
+    async def check_archivable(self, thread_id: str) -> None:
+        files = await in_worker(self._files, thread_id)
+        await in_worker(_check_writable, self._home / ARCHIVED, *(Path(file.path).parent for file in files))
+
     async def check_deletable(self, thread_id: str) -> None:
         def is_needed() -> bool:
-            own = {file.rollout_id for file in self._files(thread_id)}
-            return self._caches.index.needed_by_others(thread_id, own)
+            files = self._files(thread_id)
+            _check_writable(*(Path(file.path).parent for file in files))
+            return self._caches.index.needed_by_others(thread_id, {file.rollout_id for file in files})
 
         if await _among(self._listing, is_needed):
             raise RpcError(f"cannot delete thread {thread_id}: forked history still references it")
@@ -103,9 +108,7 @@ class FileStore:
         await _among(self._searching, lambda: self._delete(thread_id))  # It ends by clearing both indexes.
 
     async def check(self) -> None:
-        nearest = next(folder for folder in (self._home, *self._home.parents) if folder.exists())
-        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-            raise OSError(f"{nearest} is not a folder that can be written")
+        _check_writable(self._home)
 
     def hurry(self, deadline: float) -> None:
         """Nothing is retried."""
@@ -209,6 +212,14 @@ class FileStore:
 
 async def _among(workers: anyio.CapacityLimiter, work: Callable[[], T]) -> T:
     return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=workers)
+
+
+def _check_writable(*folders: Path) -> None:
+    """A folder that is not there yet will do, if it can be made."""
+    for folder in folders:
+        nearest = next(found for found in (folder, *folder.parents) if os.path.lexists(found))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            raise OSError(f"{nearest} is not a folder that can be written")
 
 
 def _move_all(targets: dict[Path, Path]) -> None:
