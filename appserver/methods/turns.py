@@ -1,5 +1,7 @@
 """Starting, steering and interrupting turns, and the settings that they run with."""
 
+import contextlib
+
 from appserver.config.settings import Settings
 from appserver.methods.call import Call
 from appserver.protocol.base import Empty, ThreadParams
@@ -15,7 +17,9 @@ from appserver.protocol.turns import (
     TurnSteerParams,
     TurnSteerResponse,
 )
+from appserver.rollout.rollout import StorageError
 from appserver.threads.state import inputs
+from appserver.threads.state.queue import holding
 from appserver.threads.thread import LoadedThread
 from appserver.threads.turn.compaction import CompactionTurn
 from appserver.threads.turn.turn import Options
@@ -65,7 +69,12 @@ async def steer(call: Call, params: TurnSteerParams) -> TurnSteerResponse:
 
 
 async def interrupt(call: Call, params: TurnInterruptParams) -> Empty:
-    call.manager.get(params.thread_id).interrupt(params.turn_id)
+    thread = call.manager.get(params.thread_id)
+    holds_the_queue = bool(holding(thread.rollout))
+    thread.interrupt(params.turn_id)
+    if holds_the_queue:  # That must outlive this server, or the next one would start what waits.
+        with contextlib.suppress(StorageError):
+            await thread.rollout.confirm()
     return {}
 
 
