@@ -6,8 +6,9 @@ from collections import defaultdict
 
 import pytest
 
+from tests.support.delegating import agent
 from tests.support.rig import response, say
-from tests.support.steps import answer, finished, function, offered, outputs, restart
+from tests.support.steps import answer, finished, offered, outputs, restart
 from tests.support.tools import CAUTIOUS, COMMAND, escalated, write
 
 
@@ -42,10 +43,6 @@ class Stagehand:
 @pytest.fixture
 def hand(rig):
     return Stagehand(rig)
-
-
-def agent(tool, **arguments):
-    return response(function(tool, arguments, namespace="multi_agent_v1"))
 
 
 def event(client, method, thread):
