@@ -114,6 +114,9 @@ async def test_a_first_prompt_that_was_still_waiting_is_listed_and_read(stores):
     await rollout.log.close()
     assert [summary.thread["preview"] for summary in await theirs.select(Query(9))] == ["still waiting"]
     assert await said(theirs, rollout.header.id) == ["still waiting"]
+    (resumed := await theirs.open(rollout.header.id)).flush()
+    await resumed.log.close()
+    assert await found(ours, said="waiting") == [rollout.header.id]
 
 
 async def test_a_long_copy_is_stored_whole_and_outlives_its_source(stores):

@@ -104,6 +104,25 @@ async def test_a_server_that_reopens_a_thread_first_takes_back_what_it_refused(o
     assert await said(ours, thread_id) == ["before", "after"]
 
 
+async def test_a_refused_prompt_is_not_sent_while_it_is_being_taken_back(ours, theirs, link, monkeypatch):
+    rollout = await ours.open(thread_id := await stored(ours, "before"))
+    seen = []
+
+    async def slowly(work, *arguments, urgent):
+        link.refusing = False
+        with anyio.move_on_after(0.5):
+            await rollout.log.confirm()  # As any request about the thread would.
+        seen.append(await said(theirs, thread_id))
+        return work(*arguments)
+
+    monkeypatch.setattr("appserver.rollout.rollout.in_worker", slowly)
+    link.refusing = True
+    link.cut()
+    with impatient(), pytest.raises(StorageError):
+        await begin(rollout, "refused")
+    assert seen == [["before"]]
+
+
 async def test_a_refused_revert_leaves_its_turns_searchable(ours, theirs, link):
     rollout = await ours.open(thread_id := await stored(ours, "kept"))
     with stored_but_refused(link, b"thread_rolled_back"):
