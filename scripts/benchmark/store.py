@@ -56,7 +56,7 @@ def fleet(server: str, scale: float) -> Figures:
                 threads = list(pool.map(_warm_threads, servers))
                 before, start = _spent(postgres, servers), time.perf_counter()
                 done = sum(pool.map(_turns_for_a_while, servers, threads, [SECONDS * scale] * count))
-            figures[f"{count} servers, turns a second"] = done / (time.perf_counter() - start)
+            figures[f"turns a second, fleet of {count}"] = done / (time.perf_counter() - start)
             if count == 1:
                 spent = _spent(postgres, servers)
                 figures |= {name: (spent[name] - before[name]) / done for name in spent}

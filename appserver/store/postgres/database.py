@@ -1,6 +1,7 @@
 """Connections to the database, and trying again while it is away. No connection is left with any state of its own."""
 
 import contextlib
+import logging
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
@@ -27,6 +28,9 @@ COMMIT_SECONDS = 0.5  # Between the last moment at which a change may be made, a
 BEGIN = "begin isolation level read committed; set local idle_in_transaction_session_timeout = 5000"
 LONGEST_PAUSE = 0.25
 PASSING = (psycopg.OperationalError, ReadOnlySqlTransaction)  # The second is a primary that has become a standby.
+
+# The driver would remark on stderr on each query that is given up, and some clients take that for a failure.
+logging.getLogger("psycopg").addHandler(logging.NullHandler())
 
 
 class StoreFailed(OSError):
