@@ -107,11 +107,21 @@ class Manager:
             await thread.rollout.settled()
             yield Writer(thread.rollout, thread.commit, thread)
             return
-        rollout = await self.store.open(check_id(thread_id))
+        rollout = await self.open(check_id(thread_id))
         try:
             yield Writer(rollout, rollout.commit, None)
         finally:
             await self.release(rollout)
+
+    async def open(self, thread_id: str) -> Rollout:
+        """Become the writer of a thread that is not loaded."""
+        rollout = await self.store.open(thread_id)
+        try:
+            rollout.header.check_format()
+        except RpcError:
+            await self.release(rollout)
+            raise
+        return rollout
 
     async def release(self, rollout: Rollout) -> None:
         """Stop being the writer of a thread that is not loaded."""

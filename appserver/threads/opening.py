@@ -69,7 +69,7 @@ async def resume_thread(manager: Manager, thread_id: str, params: ThreadResumePa
         if await _rejoin(manager, thread, params):
             return thread, False
         await thread.close(farewell=False)
-    rollout = await manager.store.open(thread_id)
+    rollout = await manager.open(thread_id)
     async with closed_on_failure(manager, rollout):
         setup = await in_worker(set_up, manager.source, params, _stored_settings(rollout), rollout.header.role_limits)
     records = _amendments(rollout, params)
@@ -88,6 +88,7 @@ async def fork_thread(
         raise Archived(source_id) if source.archived else NotStored(source_id)
     if params.ephemeral and source.header.mode == "paginated" and not params.exclude_turns:
         raise RpcError("ephemeral paginated thread/fork requires `excludeTurns: true`")
+    source.header.check_format()
     await manager.refresh_name(source)
     loaded = manager.loaded.get(source_id)
     inherited = vars(loaded.state.settings) if loaded else _stored_settings(source)

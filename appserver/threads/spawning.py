@@ -52,7 +52,7 @@ async def spawn_thread(manager: Manager, turn: Turn, child: ChildSetup, origin: 
 async def reopen_child(manager: Manager, turn: Turn, thread_id: str) -> LoadedThread:
     """It keeps its model and its role's limits, and takes the rest from its parent as that is now."""
     family = manager.get(turn.state.id).family
-    rollout = await manager.store.open(thread_id)
+    rollout = await manager.open(thread_id)
     async with closed_on_failure(manager, rollout):
         stored = rollout.fold.settings if rollout.fold.settings.get("provider") == turn.settings.provider else {}
         settings = replace(turn.settings, **{key: stored[key] for key in ("model", "effort") if key in stored})

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.rig import text
-from tests.support.steps import hold, listed, prompts, refusal, resumed, talk
+from tests.support.steps import hold, listed, prompts, refusal, resumed, talk, with_one_turn
 
 NOTE = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "REFUSED"}]}
 CHANGES = {
@@ -99,3 +99,13 @@ def test_a_delete_that_fails_once_the_thread_is_closed_says_that_it_is(rig, frai
     refusal(frail, "thread/delete", threadId=thread)
     assert frail.events("thread/closed") == [{"threadId": thread}]
     assert prompts(frail.turns(thread)) == ["first"]
+
+
+def test_a_thread_of_a_later_format_can_be_read_but_not_built_upon(rig, client):
+    thread, path = with_one_turn(client)
+    client.close()
+    path.write_bytes(later := path.read_bytes().replace(b'"format":1', b'"format":2'))
+    client = rig.start()
+    for method in ("thread/resume", "thread/fork", "thread/goal/set", "thread/queue/add"):
+        assert "stored in format 2" in refusal(client, method, threadId=thread, **CHANGES.get(method, {}))[1]
+    assert (prompts(client.turns(thread)), path.read_bytes()) == (["first prompt"], later)

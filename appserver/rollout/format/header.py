@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from appserver import PROTOCOL_VERSION
+from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import DynamicTool, GitInfo, HistoryMode
 from appserver.rollout.format.records import Record
 from appserver.rollout.format.shapes import conforming, folder_or_none, text_or_none
@@ -37,6 +38,7 @@ class Header:
     role_limits: list[Json] = field(default_factory=list)  # Config by which a sub-agent's roles narrow it, for good.
     history_base: tuple[str, int] | None = None  # The rollout that comes before this one, and how many bytes of it.
     ours: bool = True  # Unless the reference wrote it.
+    format: int = FORMAT
 
     @property
     def spawn(self) -> Json:
@@ -46,6 +48,14 @@ class Header:
             case {"subagent": {"thread_spawn": {"depth": int()} as spawn}}:
                 return dict(spawn) | {name: text_or_none(spawn.get(name)) for name in ("agent_nickname", "agent_role")}
         return {}
+
+    def check_format(self) -> None:
+        """Raise RpcError for a later format, whose thread may be read as far as it makes sense, but not built upon."""
+        if self.format > FORMAT:
+            raise RpcError(
+                f"thread {self.id} is stored in format {self.format}, and this release writes only format {FORMAT}. "
+                "Upgrade appserver to go on with it."
+            )
 
     def to_record(self) -> Record:
         own: Json = {"format": FORMAT, "extended": self.extended, "developer_instructions": self.developer_instructions}
@@ -108,6 +118,7 @@ class Header:
             role_limits=[table for table in get("role_limits", list, own) or () if isinstance(table, dict)],
             history_base=(str(base["thread_id"]), max(0, int(base["end_byte_offset"]))) if base else None,
             ours=bool(own),
+            format=get("format", int, own) or FORMAT,
         )
         header.parent_id = get("parent_thread_id") or get("parent_thread_id", str, header.spawn)
         return header
