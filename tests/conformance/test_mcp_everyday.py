@@ -99,6 +99,16 @@ def test_an_mcp_image_reaches_the_model_as_an_image(rig, result):
     assert "input_image" in rig.model.saw()
 
 
+@beyond
+def test_structured_content_does_not_hide_the_rest_of_a_result(rig):
+    content = [{"type": "image", "mimeType": "image/png", "data": PICTURE}]
+    rig.configure(tables=mcp(result={"content": content, "structuredContent": {"width": 1}}))
+    rig.model.will(call_shot())
+    client = rig.start()
+    ok(client.turn(client.thread(), "Take one."))
+    assert "input_image" in rig.model.saw()
+
+
 def test_an_mcp_server_inherits_the_companys_certificates(rig):
     rig.configure(tables=mcp())
     client = launch(rig, NODE_EXTRA_CA_CERTS="/company.pem")
