@@ -11,6 +11,7 @@ from appserver.methods import server
 from appserver.rpc.connection import Connection
 from appserver.rpc.memory import MemoryTransport
 from appserver.rpc.outbox import Outbox
+from appserver.support.tasks import task_group
 
 
 class InProcess:
@@ -44,7 +45,7 @@ class InProcess:
     async def run(self, on_line: Callable[[bytes], None]) -> ServerExited:
         # Shielded, so that a caller who is being cancelled can still interrupt its turn and have it stored.
         with anyio.CancelScope(shield=True):
-            async with anyio.create_task_group() as tasks:
+            async with task_group() as tasks:
                 tasks.start_soon(self._send)
                 tasks.start_soon(self._deliver, on_line)
                 try:
@@ -57,7 +58,7 @@ class InProcess:
         return ServerExited(0, "")
 
     async def _serve(self) -> None:
-        async with anyio.create_task_group() as writer:
+        async with task_group() as writer:
             writer.start_soon(self._connection.write)
             async with server.running(self._source, self._origin) as manager:
                 await server.serve(manager, self._connection)

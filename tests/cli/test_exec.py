@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import threading
 
 import pytest
@@ -162,3 +163,10 @@ def test_a_plain_run_imports_nothing_for_terminals_prices_or_images(rig):
     err = run(rig, "go", env={"PYTHONPROFILEIMPORTTIME": "1", "TERM": os.environ.get("TERM", "xterm")}).stderr
     loaded = {line.rpartition("|")[2].strip() for line in err.splitlines() if line.startswith("import time")}
     assert "anyio" in loaded and not loaded & {"rich", "shtab", "genai_prices", "PIL", "structlog", "tomlkit"}
+
+
+def test_a_core_that_cannot_start_says_why_in_one_line(rig):
+    without_driver = "import sys; sys.modules['psycopg'] = None; from appserver.cli import main; sys.exit(main())"
+    words = [sys.executable, "-c", without_driver, "exec", "-c", f"store=postgresql:///threads?host={rig.root}", "hi"]
+    ran = subprocess.run(words, env=rig.env, cwd=rig.workspace, input="", capture_output=True, text=True)
+    assert ran.returncode == 1 and ran.stderr.count("\n") == 1 and "the extra `postgres`" in ran.stderr
