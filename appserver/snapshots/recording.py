@@ -53,6 +53,14 @@ class Recording:
             if not busy:
                 self._mailbox.set_busy(False)
 
+    def pause(self, busy: bool) -> None:
+        """Some tools have ended. It takes a snapshot only if there are others to tell of what those changed."""
+        if self._mailbox.has_company:
+            self.note(busy)
+        elif not busy:
+            with self._alone():
+                self._mailbox.set_busy(False)
+
     def disputed(self) -> list[str]:
         """The paths that others have changed meanwhile, or may have. "" is the whole folder."""
         try:

@@ -209,8 +209,14 @@ def test_snapshots_that_are_elsewhere_or_were_never_taken_are_refused_whole(rig,
 def test_the_turns_diff_shows_commands_from_the_projects_root_and_patches_beyond_the_snapshot(rig, client):
     write(work := rig.workspace / "sub", {"a": "1\n", ".gitignore": "build/\n", "build/x": "1\n"})
     commit_all(rig.workspace)
-    rig.model.will(shell("echo 2 > a; head -c 9999 /dev/zero > zeros"), patch("*** Update File: build/x", "+2"))
-    client.turn(client.thread(cwd=str(work)), "go")
+    seen = threading.Event()
+    rig.model.will(
+        shell("echo 2 > a; head -c 9999 /dev/zero > zeros"), [seen, *patch("*** Update File: build/x", "+2")]
+    )
+    turn = client.begin(client.thread(cwd=str(work)), "go")
+    client.expect("turn/diff/updated")
+    seen.set()
+    client.finish(turn["id"])
     first, last = (event["diff"] for event in client.events("turn/diff/updated"))
     assert "+++ b/sub/a\n" in first and "Binary files /dev/null and b/sub/zeros differ" in first
     assert last.endswith(first) and "+++ b/sub/build/x\n" in last

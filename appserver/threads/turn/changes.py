@@ -25,6 +25,7 @@ if TYPE_CHECKING:  # A turn that is quick and calls no tool imports none of thes
     from appserver.tools.patch.diff import TurnDiff
 
 PREPARE_AFTER_SECONDS = 0.2
+SHOW_AFTER_SECONDS = 0.1  # Quick commands share one snapshot and one diff.
 PATIENCE_SECONDS = 1  # For a snapshot that an interrupt or a shutdown cannot cancel.
 TURNED_OFF = "`undo.enabled` is false"
 PREPARED_SECONDS = 30
@@ -41,10 +42,15 @@ class TurnChanges:
         self._stage = stage
         self._stored = settings.has_environment and not state.rollout.ephemeral
         self._preparing: asyncio.TimerHandle | None = None
-        self._lock = anyio.Lock(fast_acquire=True)
+        self._showing: asyncio.TimerHandle | None = None
+        self._lock = anyio.Lock(fast_acquire=True)  # Over the first snapshot.
+        self._catching_up = anyio.Lock(fast_acquire=True)
+        self._closed = False  # It is too late for any snapshot or diff.
         self._opened = False
         self._recorder: TurnRecording | None = None  # None unless there is a snapshot from before the first tool.
         self._tools_running = False
+        self._batches = 0  # The responses whose tools have begun.
+        self._batches_noted = 0  # Those that had ended before the latest snapshot.
         self._patches: TurnDiff | None = None
         self._patch_count = 0
         self._shown_for: tuple[str | None, int] = (None, 0)  # The snapshot and the patches in the last diff.
@@ -63,6 +69,7 @@ class TurnChanges:
                 await self._open()
             elif self._recorder and not self._tools_running:
                 await self._attempt(self._recorder.resume)
+            self._batches += not self._tools_running
             self._tools_running = True
 
     async def patched(self, changes: list["Change"]) -> None:
@@ -72,23 +79,33 @@ class TurnChanges:
         self._patches.add(changes)
         self._patch_count += 1
         with anyio.move_on_after(PATIENCE_SECONDS):  # If it takes longer, `after_tools` sends the diff.
-            await self._catch_up(busy=True, even_if_same=True)
+            await self._catch_up(even_if_same=True)
 
     async def after_tools(self) -> None:
-        if self._tools_running:
-            await self._catch_up(busy=bool(self._state.tool_state.sessions))
-            self._tools_running = False
+        """The next request to the model does not wait for the snapshot and the diff."""
+        if not self._tools_running:
+            return
+        if self._recorder:
+            await self._attempt(self._recorder.pause, bool(self._state.tool_state.sessions))
+            if not self._showing:
+                loop = asyncio.get_running_loop()
+                self._showing = loop.call_later(SHOW_AFTER_SECONDS, self._state.tasks.start_soon, self._show_later)
+        else:
+            await self._catch_up()
+        self._tools_running = False
 
     async def closing_records(self) -> list[Record]:
-        if self._preparing:
-            self._preparing.cancel()
+        for timer in filter(None, (self._preparing, self._showing)):
+            timer.cancel()
         if not (recorder := self._recorder):
             return []
-        # If the last snapshot is not taken in time, the one after the last tool will do, provided that tool had ended.
-        whole = not self._tools_running and not self._fault
+        # If the last snapshot is not taken in time, the one before it will do, unless a tool has run since.
+        whole = self._batches_noted == self._batches and not self._fault
         with anyio.move_on_after(PATIENCE_SECONDS / (3 if self._state.closing else 1)):
-            whole = await self._attempt(recorder.note, False) or whole
-            await self._show()
+            async with self._catching_up:
+                whole = await self._attempt(recorder.note, False) or whole
+                await self._show()
+        self._closed = True
         after = recorder.latest if whole else None
         disputed = await in_worker(recorder.finish, urgent=True)
         turn_id = self._stage.ids["turnId"]
@@ -142,16 +159,27 @@ class TurnChanges:
             return False
         return True
 
-    async def _catch_up(self, busy: bool, even_if_same: bool = False) -> None:
-        if self._recorder:
-            await self._attempt(self._recorder.note, busy)
-        await self._show(even_if_same)
+    async def _show_later(self) -> None:
+        self._showing = None
+        try:
+            await self._catch_up()
+        except Exception:  # It runs in the thread's task group, and must not end the thread.
+            log("error", "showing a turn's changes failed", exc_info=True)
+
+    async def _catch_up(self, even_if_same: bool = False) -> None:
+        async with self._catching_up:
+            if self._recorder and not self._closed:
+                batch = None if self._tools_running else self._batches
+                if await self._attempt(self._recorder.note, True) and batch is not None:
+                    self._batches_noted = batch
+            if not self._closed:
+                await self._show(even_if_same)
 
     async def _show(self, even_if_same: bool = False) -> None:
         moment = (self._recorder.latest if self._recorder else None, self._patch_count)
         if moment != self._shown_for:
             diff = await in_worker(self._diff)
-            if diff != self._shown or even_if_same:
+            if (diff != self._shown or even_if_same) and not self._closed:
                 self._stage.notify("turn/diff/updated", diff=diff)
             self._shown_for, self._shown = moment, diff
 
