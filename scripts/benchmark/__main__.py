@@ -9,14 +9,14 @@ from pathlib import Path
 
 from codex_cli_bin import bundled_codex_path
 
-from scripts.benchmark import large, workloads
+from scripts.benchmark import large, store, workloads
 from scripts.benchmark.chart import chart
 from scripts.benchmark.soak import soak
 from tests.support.rig import Rig
 
 EVERYDAY = "startup paused one_shot turns stream shell sandboxed parallel history listing search editing"
 WORKLOADS = {name: getattr(workloads, name) for name in EVERYDAY.split()}
-WORKLOADS |= {work.__name__: work for work in (large.many, large.search_many, large.long, large.neighbour)}
+WORKLOADS |= {work.__name__: work for work in (large.many, large.search_many, large.long, large.neighbour, store.store)}
 
 # The highest ratio to the reference that each figure may have.
 TARGETS = {
@@ -70,6 +70,9 @@ def main() -> int:
     parser.add_argument("--scale", type=float, default=1, help="multiplies deltas, threads, turns and bytes")
     parser.add_argument("--alone", action="store_true", help="leave the reference out")
     parser.add_argument("--soak", action="store_true", help="instead, see that memory, files and tasks stay flat")
+    parser.add_argument(
+        "--fleet", action="store_true", help="instead, several servers and 100,000 threads on PostgreSQL"
+    )
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the ratios, as SVG")
     parser.add_argument("--check", action="store_true", help="exit 1 if a figure is over its target")
     args = parser.parse_args()
@@ -81,6 +84,11 @@ def main() -> int:
         grew = soak(args.server)
         print("grew: " + "; ".join(grew) if grew else "flat")
         return 1 if grew and args.check else 0
+    if args.fleet:
+        for work in store.fleet, store.crowd:
+            for figure, value in work(args.server, args.scale).items():
+                print(f"{figure:37}{value:11.1f}", flush=True)
+        return 0
 
     sides, rows = [args.server] if args.alone else [args.server, str(bundled_codex_path())], []
     print(f"{'':38}{'appserver':>10}" + ("" if args.alone else f"{'reference':>11}{'ratio':>7}{'target':>8}"))
