@@ -23,6 +23,7 @@ async def entries(ask: Ask, method: str, params: Json) -> AsyncIterator[Json]:
 
 async def newest_turns(ask: Ask, thread_id: str, view: str = "full") -> AsyncIterator[Json]:
     params = {"threadId": thread_id, "sortDirection": "desc", "itemsView": view, "limit": TURNS_AT_ONCE}
+    params["includeUsage"] = True  # For a turn that ended while the link was down. The reference ignores it.
     try:
         async for turn in entries(ask, "thread/turns/list", params):
             yield turn

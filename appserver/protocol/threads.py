@@ -126,6 +126,7 @@ class TurnsPageParams(Params):
     limit: Count | None = None
     sort_direction: SortDirection = "desc"
     items_view: ItemsView = "summary"
+    include_usage: bool = Field(False, description="Give each ended turn the `usage` that `turn/completed` had.")
 
 
 class ThreadResumeParams(OpenParams, ThreadParams):
