@@ -1,6 +1,7 @@
 """The flags that override config.toml. They may stand before a subcommand or after it."""
 
 import argparse
+import re
 
 # argparse replaces a list that an outer parser filled, so each depth of subcommand has a list of its own.
 DEPTHS = ("before", "after", "innermost")
@@ -51,5 +52,5 @@ def overrides(args: argparse.Namespace) -> list[str]:
 
 def _toml_string(text: str) -> str:
     """Quoted, so that a model named `4` is not read as a number."""
-    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
+    escaped = re.sub(r'["\\\x00-\x1f\x7f]', lambda found: f"\\u{ord(found[0]):04x}", text)
     return f'"{escaped}"'

@@ -19,6 +19,8 @@ from appserver.protocol.errors import RpcError
 from appserver.support.files import read_text
 from appserver.support.jsons import Json
 
+MAX_SEGMENTS = 64
+
 
 class ConfigError(RpcError):
     """A config that cannot be used. Its cause names the file."""
@@ -46,9 +48,11 @@ def parse_flags(flags: Iterable[str]) -> Json:
         key, equals, text = flag.partition("=")
         if not equals or not key.strip():
             raise ConfigError("an override must have the form KEY=VALUE")
+        if legible(flag) != flag:
+            raise ConfigError(f"the override of `{key.strip()}` is not UTF-8")
         try:
             pairs.append((key.strip(), tomllib.loads(f"value = {text}")["value"]))
-        except tomllib.TOMLDecodeError:
+        except (ValueError, RecursionError):
             pairs.append((key.strip(), text.strip()))
     return expand(pairs)
 
@@ -62,7 +66,9 @@ def split_key(key: str) -> list[str]:
 def expand(pairs: Iterable[tuple[str, object]]) -> Json:
     tables = []
     for key, value in pairs:
-        for segment in reversed(split_key(key)):
+        if len(segments := split_key(key)) > MAX_SEGMENTS:
+            raise ConfigError(f"an override's key may have at most {MAX_SEGMENTS} parts")
+        for segment in reversed(segments):
             value = {segment: value}
         assert isinstance(value, dict)
         tables.append(value)

@@ -12,6 +12,7 @@ import pytest
 from appserver.cli.exec_arguments import settle
 from appserver.cli.parser import parse
 from appserver.client import Event
+from appserver.config.tables import ConfigError, parse_flags
 from appserver.fronts.exec.events import JsonEvents
 from tests.support.execs import events, git, in_repository, refuse, run, shown, spawn, thread_of
 from tests.support.rig import say
@@ -170,3 +171,13 @@ def test_a_core_that_cannot_start_says_why_in_one_line(rig):
     words = [sys.executable, "-c", without_driver, "exec", "-c", f"store=postgresql:///threads?host={rig.root}", "hi"]
     ran = subprocess.run(words, env=rig.env, cwd=rig.workspace, input="", capture_output=True, text=True)
     assert ran.returncode == 1 and ran.stderr.count("\n") == 1 and "the extra `postgres`" in ran.stderr
+
+
+def test_a_flags_text_reaches_the_config_as_it_is_unless_it_is_not_utf8():
+    for model in "4", 'a"\\b', "saved-with-crlf\r", "é\x7f":
+        assert parse_flags(parse(["exec", "-m", model]).overrides) == {"model": model}
+    assert parse_flags(["a=" + "[" * 3000]) == {"a": "[" * 3000}
+    with pytest.raises(ConfigError, match="at most 64 parts"):
+        parse_flags(["a." * 3000 + "a=1"])
+    with pytest.raises(ConfigError, match="the override of `model` is not UTF-8"):
+        parse_flags(parse(["exec", "-m", os.fsdecode(b"caf\xe9")]).overrides)
