@@ -10,6 +10,7 @@ from tests.support.rig import message, output, response, say, text
 from tests.support.steps import DATA, PATCHING_MODEL, finished, function, hold, outputs, patch, shell
 
 FROZEN = DATA / "format-1"
+FROZEN_ADDITIONS = DATA / "format-1b"  # The same format, with queues, snapshots, usage and roles.
 REASONING = {"type": "reasoning", "id": "rs_1", "summary": [{"type": "summary_text", "text": "[musing]"}]}
 
 
@@ -86,10 +87,11 @@ def path_of(client, thread):
     return Path(client.ask("thread/read", threadId=thread)["thread"]["path"])
 
 
-def thaw(rig):
+def thaw(rig, frozen=FROZEN):
     """Copy the frozen home in. Returns what its writer showed of each thread."""
-    shutil.copytree(FROZEN / "home", rig.home, dirs_exist_ok=True)
-    return json.loads((FROZEN / "expected.json").read_text())
+    # The copies get new times, as snapshots expire by theirs.
+    shutil.copytree(frozen / "home", rig.home, dirs_exist_ok=True, copy_function=shutil.copy)
+    return json.loads((frozen / "expected.json").read_text())
 
 
 def command(rig, *words):

@@ -12,10 +12,10 @@ from appserver.rollout.log import MemoryLog
 from appserver.rollout.rollout import Folded, Rollout
 from appserver.rollout.shown import shown_turn
 from appserver.support.jsons import dumps
-from tests.rollout.story import FROZEN, compact, steered
+from tests.rollout.story import FROZEN, FROZEN_ADDITIONS, compact, steered
 from tests.support.steps import SAMPLES, fork, hold, shell
 
-ROLLOUTS = sorted([*FROZEN.rglob("rollout-*"), *SAMPLES.rglob("rollout-*")])
+ROLLOUTS = sorted(path for home in (FROZEN, FROZEN_ADDITIONS, SAMPLES) for path in home.rglob("rollout-*"))
 STEPS = ["prompt", "command", "failure", "steer", "interrupt", "compact", "inject", "revert", "fork", "settings"]
 MODES = [{}, {"historyMode": "legacy"}, {"historyMode": "legacy", "persistExtendedHistory": True}]
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
