@@ -38,7 +38,8 @@ async def _export(store: Store, args: argparse.Namespace) -> None:
         for item in filter(is_memory, rollout.fold.context.everything(rollout.payload_at)):
             say_json(item, indent=None)
     elif args.format == "json":
-        say_json(summary.thread | {"turns": [shown_turn(rollout, turn, "full") for turn in rollout.fold.history.turns]})
+        turns = [shown_turn(rollout, turn, "full", with_usage=True) for turn in rollout.fold.history.turns]
+        say_json(summary.thread | {"turns": turns})
     else:
         sub_agents = await every_thread(store, replace(EVERYTHING, ancestor_id=rollout.header.id))
         for block in _markdown(summary.thread, rollout, Pricer(args).bill([summary, *sub_agents])):

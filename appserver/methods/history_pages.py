@@ -46,7 +46,7 @@ def turns_page(rollout: Rollout, params: TurnsPageParams, cursor: str | None = N
     size = page_size(params.limit)
     turns = list(itertools.islice(history.turns.walk(start, step), size + 1))
     return {
-        "data": [shown_turn(rollout, turn, params.items_view) for turn in turns[:size]],
+        "data": [shown_turn(rollout, turn, params.items_view, params.include_usage) for turn in turns[:size]],
         "nextCursor": make_cursor(scope, turns[size].id) if len(turns) > size else None,
         "backwardsCursor": make_cursor(scope, turns[0].id) if turns else None,
     }

@@ -28,8 +28,8 @@ def shown_items(rollout: Rollout, turn: StoredTurn, ids: Iterable[str]) -> Itera
         yield item
 
 
-def shown_turn(rollout: Rollout, turn: StoredTurn, view: ItemsView) -> WireTurn:
-    """A turn that has no end and is not running was cut off."""
+def shown_turn(rollout: Rollout, turn: StoredTurn, view: ItemsView, with_usage: bool = False) -> WireTurn:
+    """A turn that has no end and is not running was cut off. Without its usage, it is as the reference shows it."""
     ids = [] if view == "notLoaded" else list(turn.items)
     if view == "summary":
         ids = turn.ids_of("userMessage")[:1] + turn.ids_of("agentMessage")[-1:]
@@ -45,6 +45,6 @@ def shown_turn(rollout: Rollout, turn: StoredTurn, view: ItemsView) -> WireTurn:
         "completedAt": turn.completed_at,
         "durationMs": turn.duration_ms,
     }
-    if turn.usage_at and (usage := load_usage(rollout.payload_at(turn.usage_at).get("usage"))):
+    if with_usage and turn.usage_at and (usage := load_usage(rollout.payload_at(turn.usage_at).get("usage"))):
         shown["usage"] = usage
     return shown

@@ -23,7 +23,9 @@ def test_a_turn_counts_its_reviewers_requests_and_keeps_the_count(rig, client):
     rig.model.will(escalated("true"), say(verdict, tokens=500), say("done", tokens=30))
     turn = client.turn(thread, "go")
     assert (totals(turn), thread_total(client)) == ([("scripted", 3, 540, None)], 540)
-    assert restart(rig, client).turns(thread)[0]["usage"] == turn["usage"]
+    client = restart(rig, client)
+    assert client.ask("thread/turns/list", threadId=thread, includeUsage=True)["data"][-1]["usage"] == turn["usage"]
+    assert "usage" not in client.turns(thread)[0]
 
 
 def test_a_remote_compaction_is_counted(rig):
