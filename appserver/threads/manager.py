@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import NamedTuple
@@ -26,6 +27,9 @@ from appserver.threads.setup import Setup
 from appserver.threads.state.state import ThreadState
 from appserver.threads.thread import Family, LoadedThread
 from appserver.tools.shell.rules import rule_warnings
+
+WORTH_COLLECTING = 8 << 20  # Bytes of the rollouts of unloaded threads.
+COLLECT_AFTER = 0.5  # Seconds, by which the request that closed a thread has let go of it.
 
 
 def check_id(thread_id: str, noun: str = "thread") -> str:
@@ -56,6 +60,8 @@ class Manager:
         self.passable: set[anyio.Lock] = set()  # Those of `order` whose holders let an interrupt go ahead.
         self._children: defaultdict[str, set[str]] = defaultdict(set)  # The loaded ones, by parent.
         self._countdowns: dict[str, asyncio.TimerHandle] = {}
+        self._uncollected = 0
+        self._collecting: asyncio.TimerHandle | None = None
         self._locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
 
     def order(self, key: str) -> anyio.Lock:
@@ -246,7 +252,18 @@ class Manager:
             thread.state.broadcast("thread/status/changed", status={"type": "notLoaded"})
             for child in list(self.below(thread.id)):
                 self.reconsider(child)
-            self.tasks.start_soon(self.store.tidy)  # Until then the store holds on to the rollout.
+            self.tasks.start_soon(self._free, thread.rollout.log.size)
+
+    async def _free(self, size: int) -> None:
+        """A thread's parts refer to each other, and the collector counts objects, not bytes, so it comes too late."""
+        await self.store.tidy()  # Until then the store holds on to the rollout.
+        self._uncollected += size
+        if self._uncollected >= WORTH_COLLECTING and not self._collecting:
+            self._collecting = asyncio.get_running_loop().call_later(COLLECT_AFTER, self._collect)
+
+    def _collect(self) -> None:
+        self._uncollected, self._collecting = 0, None
+        gc.collect()
 
     async def _unload(self, thread: LoadedThread) -> None:
         async with thread.lock:

@@ -1,6 +1,5 @@
 """The caches of a home may be slow, but they hold up no turn, lose no work and keep nothing alive."""
 
-import gc
 import os
 import weakref
 
@@ -40,6 +39,7 @@ async def reload(manager, thread_id):
 @pytest.mark.parametrize("close", [keeping.delete, keeping.archive, reload])
 async def test_a_rollout_is_let_go_however_its_thread_is_closed(rig, monkeypatch, close):
     monkeypatch.setenv("HOME", str(rig.root))
+    monkeypatch.setattr("appserver.threads.manager.WORTH_COLLECTING", 1)
     async with running(ConfigSource(rig.home, {})) as manager:
         params = ThreadStartParams.parse({"cwd": str(rig.workspace)})
         thread = await opening.start_thread(manager, params, "test", lambda _: anyio.sleep(0))
@@ -50,7 +50,6 @@ async def test_a_rollout_is_let_go_however_its_thread_is_closed(rig, monkeypatch
         with anyio.fail_after(10):
             while rollout():
                 await anyio.sleep(0.01)
-                gc.collect()
 
 
 def test_a_first_list_that_is_cut_off_goes_on_from_where_it_was(tmp_path, monkeypatch):
