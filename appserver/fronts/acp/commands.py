@@ -7,8 +7,10 @@ from typing import NamedTuple
 from appserver.fronts.acp import undoing
 from appserver.fronts.acp.content import text_block
 from appserver.fronts.acp.session import EditorSession
+from appserver.fronts.revisions import check_revision
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.support.jsons import Json
+from appserver.support.tasks import in_worker
 
 
 class SlashCommand(NamedTuple):
@@ -31,12 +33,14 @@ async def _review(session: EditorSession, text: str) -> None:
 async def _review_branch(session: EditorSession, text: str) -> None:
     if not text:
         raise RpcError("/review-branch needs the name of a branch", INVALID_PARAMS)
+    await in_worker(check_revision, text, session.place.cwd)
     await session.run_turn("review/start", target={"type": "baseBranch", "branch": text})
 
 
 async def _review_commit(session: EditorSession, text: str) -> None:
     if not text:
         raise RpcError("/review-commit needs the hash of a commit", INVALID_PARAMS)
+    await in_worker(check_revision, text, session.place.cwd)
     await session.run_turn("review/start", target={"type": "commit", "sha": text})
 
 

@@ -5,7 +5,8 @@ import sys
 import threading
 
 from tests.support import tiny_mcp
-from tests.support.editor import CANCELLED, PERMISSION, TERMINALS, selected
+from tests.support.editor import CANCELLED, PERMISSION, TERMINALS, error_of, selected
+from tests.support.execs import git
 from tests.support.rig import message, response, say
 from tests.support.steps import function, shell, told
 from tests.support.tools import escalated
@@ -47,6 +48,16 @@ def test_a_skill_is_a_command(rig, editor):
     editor.prompt(editor.session(), "/$greet the world")
     assert "$greet" in [command["name"] for command in editor.update("available_commands_update")["availableCommands"]]
     assert rig.model.saw().count("SKILL-BODY") == 1 and "$greet the world" in rig.model.saw()
+
+
+def test_a_review_of_a_branch_or_commit_that_is_not_there_asks_no_model(rig, editor):
+    git(rig, "init", "-b", "main")
+    git(rig, "commit", "--allow-empty", "-m", "First")
+    session = editor.session()
+    for command in ("/review-branch mian", "/review-commit 123abc", "/review-branch --all"):
+        error = error_of(editor.prompt, session, command)
+        assert error.code == -32602 and command.split()[1] in error.message
+    assert not rig.model.requests and editor.prompt(session, "/review-branch main") == "end_turn"
 
 
 def test_a_command_that_outlives_its_turn_stops_spinning_and_is_updated_when_it_exits(rig, editor):
