@@ -8,6 +8,7 @@ from functools import cached_property
 
 from appserver.cli.figures import dollars
 from appserver.cli.startup import config_source
+from appserver.config.schema.providers import ProviderConfig
 from appserver.protocol.errors import RpcError
 from appserver.rollout.fold.spending import Spent
 from appserver.rollout.summary import Summary
@@ -64,7 +65,7 @@ class Bill:
 
 
 class Pricer:
-    """Takes the cost that was stored with a request, and otherwise its list price."""
+    """Takes the cost that was stored with a request, or else the price in the config, or else the list price."""
 
     def __init__(self, args: argparse.Namespace) -> None:
         self._args = args
@@ -72,6 +73,10 @@ class Pricer:
     def cost(self, spent: Spent) -> float | None:
         if spent.cost_usd is not None:
             return spent.cost_usd
+        provider = self._providers.get(spent.provider)
+        if provider and (price := provider.prices.get(spent.model)):
+            cached, written = spent.cached_input_tokens, spent.cache_write_input_tokens
+            return price.of(spent.input_tokens, cached, written, spent.output_tokens)
         return list_price(
             spent.provider,
             spent.model,
@@ -81,7 +86,7 @@ class Pricer:
             cache_write_input_tokens=spent.cache_write_input_tokens,
             requests=spent.requests,
             at=spent.since,
-            base_url=self._addresses.get(spent.provider),
+            base_url=provider.base_url if provider else None,
         )
 
     def bill(self, summaries: Iterable[Summary]) -> Bill:
@@ -92,8 +97,7 @@ class Pricer:
         return bill
 
     @cached_property
-    def _addresses(self) -> dict[str, str | None]:
+    def _providers(self) -> dict[str, ProviderConfig]:
         with contextlib.suppress(RpcError):  # Threads can be read while the config is broken.
-            providers = config_source(self._args).load("/").values.model_providers
-            return {name: provider.base_url for name, provider in providers.items()}
+            return config_source(self._args).load("/").values.model_providers
         return {}

@@ -54,3 +54,10 @@ def test_tokens_are_totalled_once_and_priced_where_the_price_is_known(rig, clien
         "110,000 tokens in 1 request, with 80% of the input cached. Cost: $0.14."
         in command(rig, "export", priced).stdout
     )
+
+
+def test_a_price_in_the_config_applies_to_requests_that_were_made_before_it_was_set(rig, client):
+    rig.model.will(spending(1_000_000, 500_000, 100_000))
+    talk(client, "unpriced so far")
+    rig.configure(tables="prices.scripted = {input = 2, cached_input = 1, output = 10}")
+    assert usage(rig)["total"]["costUsd"] == 2.5
