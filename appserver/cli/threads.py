@@ -1,12 +1,14 @@
 """`appserver threads`: list and search threads, or draw one's turns as a tree by lineage."""
 
 import argparse
+import contextlib
 import os
 import re
 import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from appserver.cli import figures, lineage
 from appserver.cli.costs import Bill, Pricer
@@ -15,13 +17,20 @@ from appserver.cli.output import say, say_json
 from appserver.cli.screen import Screen, Span
 from appserver.cli.startup import config_source
 from appserver.cli.stored import EVERYTHING, every_thread, families, find_thread, short_ids, title, with_store
-from appserver.rollout.said import caseless
+from appserver.rollout.said import caseless, utterances
 from appserver.rollout.summary import Summary, summarize
-from appserver.store.store import Store
+from appserver.store.store import NotStored, Store
 
 HEADINGS = ("ID", "USED", "FOLDER", "MODEL", "TOKENS", "COST", "TITLE")
 NARROW = 18  # The most that a terminal gives to a folder or a model.
 LEAD_IN = 24  # The characters before a match that a terminal shows, so that the match itself fits.
+
+
+class FoundTurn(NamedTuple):
+    """The first turn of a thread in which a term was said."""
+
+    number: int  # As `export` counts them.
+    id: str
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,18 +63,19 @@ async def _list(store: Store, args: argparse.Namespace) -> None:
     pricer = Pricer(args)
     with progress("Pricing the threads"):
         bills = [pricer.bill(grouped.get(summary.thread["id"], [summary])) for summary in shown]
+    turns = await _turns_found(store, shown, args.search)
     if args.json:
-        say_json(
-            [
-                {**s.thread, "shortId": short[s.thread["id"]], "usage": bill.to_json(), "snippet": s.snippet}
-                for s, bill in zip(shown, bills, strict=True)
-            ]
-        )
+        listed = []
+        for summary, bill in zip(shown, bills, strict=True):
+            thread_id = summary.thread["id"]
+            match = {"snippet": summary.snippet, "turnId": turns[thread_id].id if thread_id in turns else None}
+            listed.append({**summary.thread, "shortId": short[thread_id], "usage": bill.to_json(), **match})
+        say_json(listed)
     elif not shown:
         kind = "archived threads" if args.archived else "threads"
         say(f"No {kind}{' match' if args.search or args.cwd else ' are stored'}.")
     else:
-        _print(shown, short, bills, args.search)
+        _print(shown, short, bills, args.search, turns)
         if len(found) > len(shown):
             print(f"These are the newest {len(shown)}. `--limit 0` lists them all.", file=sys.stderr)
 
@@ -89,6 +99,22 @@ async def _find(store: Store, args: argparse.Namespace) -> list[Summary]:
     return sorted(found.values(), key=query.position, reverse=True)
 
 
+async def _turns_found(store: Store, summaries: list[Summary], term: str) -> dict[str, FoundTurn]:
+    """By thread. A store's search gives only the words around a match, so each thread is read as far as that."""
+    matched = [summary.thread["id"] for summary in summaries if summary.snippet]
+    wanted = caseless(term)
+    found = {}
+    with progress("Finding the turns", len(matched)) as advance:
+        for thread_id in matched:
+            with contextlib.suppress(NotStored):  # Another process has just deleted it.
+                rollout = await store.view(thread_id)
+                if said := next((said for said in utterances(rollout) if wanted in caseless(said.text)), None):
+                    ids = [turn.id for turn in rollout.fold.history.turns]
+                    found[thread_id] = FoundTurn(ids.index(said.turn_id) + 1, said.turn_id)
+            advance()
+    return found
+
+
 async def _draw(store: Store, args: argparse.Namespace) -> None:
     rollout = await find_thread(store, args.thread)
     members = [rollout, *[await store.view(child) for child in sorted(await store.descendants(rollout.header.id))]]
@@ -98,13 +124,15 @@ async def _draw(store: Store, args: argparse.Namespace) -> None:
     if args.json:
         say_json({"thread": summaries[0].thread, "turns": turns, "usage": bill.to_json()})
         return
-    _print(summaries[:1], {rollout.header.id: rollout.header.id}, [bill], "")
+    _print(summaries[:1], {rollout.header.id: rollout.header.id}, [bill], "", {})
     screen = Screen(sys.stdout)
     for line in lineage.draw(turns):
         screen.row(line)
 
 
-def _print(summaries: list[Summary], ids: dict[str, str], bills: list[Bill], term: str) -> None:
+def _print(
+    summaries: list[Summary], ids: dict[str, str], bills: list[Bill], term: str, turns: dict[str, FoundTurn]
+) -> None:
     """Only a terminal gets the headings, so that every line in a pipe is about a thread."""
     screen = Screen(sys.stdout)
     rows = [
@@ -117,7 +145,9 @@ def _print(summaries: list[Summary], ids: dict[str, str], bills: list[Bill], ter
     for summary, line in zip(summaries, lines, strict=True):
         screen.row(*line)
         if summary.snippet:
-            screen.row("    ", *_highlighted(summary.snippet, term, screen.interactive))
+            turn = turns.get(summary.thread["id"])
+            where = f"turn {turn.number}: " if turn else ""
+            screen.row("    ", (where, "cyan"), *_highlighted(summary.snippet, term, screen.interactive))
 
 
 def _cells(summary: Summary, bill: Bill, narrow: bool) -> list[Span]:

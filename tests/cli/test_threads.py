@@ -47,11 +47,12 @@ def test_a_list_can_be_searched_and_filtered(rig, ids):
 
 def test_a_search_finds_what_was_said_in_any_turn_and_shows_where(rig, client):
     rig.model.will(say("first"), say("Die Straße is (closed*)"))
-    thread, _ = talk(client, "one", "two")
+    thread, (_, second) = talk(client, "one", "two")
     talk(client, "other")
     assert found(rig, "-s", "STRASSE") == [thread] and found(rig, "-s", "absent") == []
     row, where = command(rig, "threads", "-s", "(closed*").stdout.splitlines()
-    assert row.startswith(thread[-8:]) and where == "    Die Straße is (closed*)"
+    assert row.startswith(thread[-8:]) and where == "    turn 2: Die Straße is (closed*)"
+    assert [hit["turnId"] for hit in json.loads(command(rig, "threads", "-s", "straße", "--json").stdout)] == [second]
 
 
 def test_a_home_that_is_not_there_has_no_threads_and_is_not_made(rig):
