@@ -46,7 +46,7 @@ class HostTool:
             if anyio.current_effective_deadline() == -math.inf:
                 raise  # The call itself is cancelled, and not just something that the tool waited for.
             logging.getLogger("appserver.client").info("the tool %s raised", self.name, exc_info=True)
-            return _result(False, f"{type(error).__name__}: {error}"[:MAX_RESULT])
+            return _result(False, _described(error)[:MAX_RESULT])
 
     async def _call(self, arguments: object) -> Json:
         if not isinstance(arguments, dict):
@@ -94,6 +94,13 @@ def _validator(parameters: list[inspect.Parameter]) -> TypeAdapter[Json]:
     vars(arguments)["__signature__"] = signature
     arguments.__annotations__ = {each.name: each.annotation for each in parameters if each.annotation is not each.empty}
     return TypeAdapter(cast(Any, arguments))
+
+
+def _described(error: BaseException) -> str:
+    try:
+        return f"{type(error).__name__}: {error}"
+    except Exception:  # Its `__str__` is the host's code too.
+        return type(error).__name__
 
 
 def _result(success: bool, text: str) -> Json:

@@ -86,10 +86,18 @@ async def test_methods_exits_and_results_that_cannot_be_sent():
         def flood(self):
             return "x" * (9 << 20)
 
+        def mumble(self):
+            raise Mumbled
+
+    class Mumbled(Exception):
+        def __str__(self):
+            return self.never_set
+
     success, text = await outcome(Desk().half, {})
     assert success and text.encode().startswith(b"half ")
     assert await outcome(Desk().leave, {}) == (False, "SystemExit: 2")
     assert await outcome(Desk().orphan, {}) == (False, "CancelledError: ")
+    assert await outcome(Desk().mumble, {}) == (False, "Mumbled")
     assert "too long" in (await outcome(Desk().flood, {}))[1]
 
 
