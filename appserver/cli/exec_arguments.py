@@ -3,6 +3,7 @@
 import argparse
 from typing import NoReturn
 
+from appserver import VERSION_LINE
 from appserver.cli import flags
 
 USAGE = """\
@@ -18,7 +19,8 @@ OWNERS = {"last": "resume", "all": "resume", **dict.fromkeys(("uncommitted", "ba
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.allow_abbrev = False
-    parser.set_defaults(misuse=parser.error)
+    parser.set_defaults(misuse=parser.error, print_help=parser.print_help)
+    parser.add_argument("-V", "--version", action="version", version=VERSION_LINE)
     parser.add_argument("words", nargs="*", metavar="PROMPT", help="what to ask; with `-` or none, stdin is read")
     flags.add_settings(parser)
 
@@ -67,6 +69,9 @@ def add_resume_flags(parser: argparse.ArgumentParser) -> None:
 def settle(args: argparse.Namespace, action: str | None = None) -> None:
     """Sort the words into `args.action`, `args.thread` and `args.prompt`. Exits with 2 if arguments conflict."""
     words = list(args.words)
+    if not action and words[:1] == ["help"] and set(words[1:]) <= set(ACTIONS):
+        args.print_help()
+        raise SystemExit(0)
     if not action and words and words[0] in ACTIONS:
         action = words.pop(0)
     words += args.literal_words

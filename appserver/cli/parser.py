@@ -34,6 +34,7 @@ COMMANDS = {
     "completion": "print a completion script for bash, zsh or fish",
 }
 ALIASES = {"exec": ["e"]}
+EXEC_NAMES = ("exec", "e", "review")
 UNCONFIGURED = ("demo", "logout", "completion")  # Those that do not read config.toml.
 
 
@@ -57,6 +58,12 @@ class CommandParser(argparse.ArgumentParser):
 
 def parse(words: list[str]) -> argparse.Namespace:
     """`args.overrides` holds, as `KEY=VALUE`, all that the flags before and after the subcommand say of the config."""
+    if words[:1] == ["help"]:
+        words = [*words[1:], "--help"]
+    if any(word in EXEC_NAMES for word in words):
+        from appserver.cli.exec_words import arranged
+
+        words = arranged(words, EXEC_NAMES)
     names = {alias: name for name in COMMANDS for alias in (name, *ALIASES.get(name, ()))}
     first = names.get(words[0]) if words else None
     if first:  # Each parser costs start-up time, and so does each import.

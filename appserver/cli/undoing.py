@@ -14,6 +14,7 @@ from appserver.cli.startup import start_serving
 from appserver.client.client import attached
 from appserver.config.layers import ConfigSource
 from appserver.fronts.core import InProcess
+from appserver.fronts.latest import latest_thread
 from appserver.fronts.undoing import RESTORED, Ask
 from appserver.protocol.errors import RpcError
 from appserver.support.jsons import Json
@@ -21,7 +22,6 @@ from appserver.support.jsons import Json
 Question = Callable[[Ask, str], Awaitable[Json | None]]  # Takes a thread's id.
 
 _STYLES = {"add": "green", "update": "yellow", "delete": "red"}
-_STARTED_BY_PEOPLE = ["cli", "vscode", "exec", "appServer", "unknown"]
 
 
 def add_thread(parser: argparse.ArgumentParser) -> None:
@@ -69,10 +69,6 @@ async def _ask(source: ConfigSource, thread_id: str | None, question: Question) 
 
 async def _latest(ask: Ask) -> str:
     folder = os.getcwd()
-    filters = {"sortKey": "updated_at", "limit": 1, "modelProviders": [], "sourceKinds": _STARTED_BY_PEOPLE}
-    spellings = [folder]
-    if os.path.realpath(typed := os.environ.get("PWD", folder)) == folder:  # A thread's cwd may go through a link.
-        spellings.append(typed)
-    if threads := (await ask("thread/list", filters | {"cwd": spellings}))["data"]:
-        return str(threads[0]["id"])
+    if thread_id := await latest_thread(ask, folder):
+        return thread_id
     raise RpcError(f"no thread has worked in {folder}; name one, which `appserver threads` lists")

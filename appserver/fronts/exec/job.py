@@ -6,10 +6,10 @@ from typing import Literal
 from appserver.client.link import Link
 from appserver.config.layers import Config
 from appserver.config.settings import Settings, opening_settings
+from appserver.fronts.latest import latest_thread
 from appserver.protocol.threads import OpenParams
 from appserver.support.jsons import Json
 
-TOP_LEVEL_SOURCES = ["cli", "vscode", "exec", "appServer", "unknown"]  # Every kind of thread but a sub-agent's.
 MODES = {"readOnly": "read-only", "workspaceWrite": "workspace-write", "dangerFullAccess": "danger-full-access"}
 
 
@@ -35,7 +35,9 @@ async def open_thread(link: Link, job: Job) -> Json:
     """Returns the response of the request that opened it."""
     params = _settings(job)
     new = {"ephemeral": job.ephemeral, "threadSource": job.thread_source}
-    thread_id = job.thread_id or (await _newest(link, job) if job.action == "resume" else None)
+    thread_id = job.thread_id
+    if not thread_id and job.action == "resume":
+        thread_id = await latest_thread(link.request, None if job.any_folder else str(job.config.cwd))
     if not thread_id:
         return dict(await link.request("thread/start", params | new))
     params = _as_configured(job.config) | params | {"threadId": thread_id, "excludeTurns": True}
@@ -89,14 +91,3 @@ def _as_configured(config: Config) -> Json:
 
 def _fresh_settings(config: Config) -> Settings:
     return opening_settings(config, OpenParams.parse({"approvalPolicy": "never"}), {})
-
-
-async def _newest(link: Link, job: Job) -> str | None:
-    query = {
-        "cwd": None if job.any_folder else str(job.config.cwd),
-        "sourceKinds": TOP_LEVEL_SOURCES,
-        "sortKey": "updated_at",
-        "limit": 1,
-    }
-    found = (await link.request("thread/list", query))["data"]
-    return str(found[0]["id"]) if found else None

@@ -1,0 +1,52 @@
+"""Command lines that scripts have for the reference, and threads that other clients have left behind."""
+
+import pytest
+
+from appserver.cli.exec_arguments import settle
+from appserver.cli.parser import parse
+from tests.support.execs import in_repository, run, thread_of
+
+
+@pytest.fixture
+def rig(rig):
+    with in_repository(rig):
+        yield rig
+
+
+@pytest.mark.parametrize(
+    ("line", "meaning"),
+    [
+        ("-C sub -p fast --yolo exec go", {"cd": "sub", "profile": "fast", "yolo": True, "prompt": "go"}),
+        ("-C review --add-dir=a e --add-dir b go", {"cd": "review", "add_dir": ["a", "b"], "action": None}),
+        ("-c a=1 exec -c a=2 go", {"overrides": ["a=1", "a=2"]}),
+        ("-i a.png exec go", {"image": ["a.png"], "prompt": "go"}),
+        ("exec go -i a.png b.png", {"image": ["a.png", "b.png"], "prompt": "go"}),
+        ("exec resume --last -i a.png go", {"image": ["a.png"], "prompt": "go"}),
+        ("exec fork --image a.png ID -i b.png -- -i", {"image": ["a.png", "b.png"], "thread": "ID", "prompt": "-i"}),
+        ("exec -- help", {"prompt": "help"}),
+    ],
+)
+def test_flags_are_read_as_the_reference_reads_them(line, meaning):
+    settle(args := parse(line.split()))
+    assert {name: getattr(args, name) for name in meaning} == meaning
+
+
+def test_another_commands_words_are_left_alone():
+    assert parse(["-c", "a=1", "run", "review"]).prompt == "review"
+    with pytest.raises(SystemExit, match="2"):
+        parse(["--yolo", "run", "exec"])
+
+
+@pytest.mark.parametrize("line", ["exec help", "exec help resume", "help exec", "exec --version"])
+def test_a_call_for_help_is_no_prompt(capsys, line):
+    with pytest.raises(SystemExit, match="0"):
+        settle(parse(line.split()))
+    assert "appserver" in capsys.readouterr().out
+
+
+def test_the_last_thread_of_a_folder_is_found_through_a_link_either_way(rig):
+    (link := rig.root / "link").symlink_to(rig.workspace)
+    direct = thread_of(run(rig, "--json", "go"))
+    assert thread_of(run(rig, "--json", "-C", link, "resume", "--last", "go")) == direct
+    linked = thread_of(run(rig, "--json", "-C", link, "go"))
+    assert thread_of(run(rig, "--json", "resume", "--last", "go")) == linked
