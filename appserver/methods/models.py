@@ -3,7 +3,7 @@
 from appserver.config.providers import default_model
 from appserver.methods.call import Call
 from appserver.methods.paging import by_offset
-from appserver.protocol.account import Model, ModelListResponse, ProviderCapabilities, ServiceTier
+from appserver.protocol.account import ModelListResponse, ProviderCapabilities, ServiceTier, WireModel
 from appserver.protocol.base import PageParams, Params
 from appserver.providers.catalog import OPENAI_MODELS, ModelInfo
 from appserver.providers.provider import Provider
@@ -42,7 +42,7 @@ async def read_capabilities(call: Call, params: Params) -> ProviderCapabilities:
     return {"imageGeneration": False, "webSearch": searches}
 
 
-def _to_wire(model: ModelInfo, provider: Provider, chosen: str | None, sees: bool) -> Model:
+def _to_wire(model: ModelInfo, provider: Provider, chosen: str | None, sees: bool) -> WireModel:
     fast = model.id in OPENAI_MODELS and provider.config.wire_api in ("responses", "chat")
     return {
         "id": model.id,

@@ -6,39 +6,55 @@ from appserver.protocol.base import Params
 
 
 class ApiKeyAccount(TypedDict):
+    """A login with an API key, the only kind that we offer."""
+
     type: Literal["apiKey"]
 
 
 class AccountResponse(TypedDict):
+    """Who is logged in, and whether the provider needs anyone to be."""
+
     account: ApiKeyAccount | None
     requiresOpenaiAuth: bool
 
 
 class LoginParams(Params):
+    """The params of `account/login/start`."""
+
     type: str
     api_key: str | None = None
 
 
 class CancelLoginParams(Params):
+    """The params of `account/login/cancel`."""
+
     login_id: str
 
 
 class CancelLoginResponse(TypedDict):
+    """The result of `account/login/cancel`. A login ends at once, so none is ever found."""
+
     status: Literal["notFound"]
 
 
 class EffortOption(TypedDict):
+    """A reasoning effort that a model takes."""
+
     reasoningEffort: str
     description: str
 
 
 class ServiceTier(TypedDict):
+    """A tier of speed and price at which a model is served."""
+
     id: str
     name: str
     description: str
 
 
-class Model(TypedDict):
+class WireModel(TypedDict):
+    """A model as clients are shown it."""
+
     id: str
     model: str
     displayName: str
@@ -53,30 +69,42 @@ class Model(TypedDict):
 
 
 class ModelListResponse(TypedDict):
-    data: list[Model]
+    """A page of the provider's models."""
+
+    data: list[WireModel]
     nextCursor: str | None
 
 
 class ProviderCapabilities(TypedDict):
+    """The tools that a provider runs itself."""
+
     imageGeneration: bool
     webSearch: bool
 
 
 class AppListResponse(TypedDict):
+    """The result of `app/list`, which is always empty."""
+
     data: list[None]
     nextCursor: None
 
 
 class PluginListResponse(TypedDict):
+    """The result of `plugin/list`, which is always empty."""
+
     marketplaces: list[None]
     marketplaceLoadErrors: list[None]
     featuredPluginIds: list[str]
 
 
 class RateLimits(TypedDict):
+    """A subscription's rate limits, which an API key does not have."""
+
     primary: None
     secondary: None
 
 
 class RateLimitsResponse(TypedDict):
+    """The result of `account/rateLimits/read`."""
+
     rateLimits: RateLimits

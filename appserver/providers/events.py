@@ -10,6 +10,8 @@ from appserver.support.jsons import Json
 
 @dataclass(slots=True)
 class Request:
+    """What a model is asked, whichever API carries it."""
+
     model: str
     instructions: str
     context: Sequence[ContextItem]
@@ -32,6 +34,8 @@ class ItemAdded:
 
 @dataclass(slots=True)
 class Delta:
+    """More of the text of the item that is being streamed."""
+
     kind: Literal["text", "summary", "reasoning"]
     text: str
     index: int = 0
@@ -39,6 +43,8 @@ class Delta:
 
 @dataclass(slots=True)
 class SummaryPartAdded:
+    """The start of another part of a reasoning summary."""
+
     index: int
 
 
@@ -51,6 +57,8 @@ class ItemDone:
 
 @dataclass(slots=True)
 class Usage:
+    """The tokens and the cost of one response."""
+
     input: int = 0  # Cached tokens included.
     cached: int = 0
     cache_write: int = 0
@@ -62,6 +70,8 @@ class Usage:
 
 @dataclass(slots=True)
 class Completed:
+    """The last event of a response."""
+
     usage: Usage | None = None
     end_turn: bool = True  # False if the model is to be asked again even without a tool call.
 

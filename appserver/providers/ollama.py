@@ -7,7 +7,7 @@ from appserver.providers.chat_messages import results_and_user
 from appserver.providers.conversation import Conversation, Image, PastReasoning, Round
 from appserver.providers.events import Usage
 from appserver.providers.fields import as_count, as_object, as_objects, as_text
-from appserver.providers.sse import LineSplitter
+from appserver.providers.sse import JsonLines
 from appserver.providers.translator import PartialCall, Translator
 from appserver.support.jsons import Json, to_text, without_nulls
 
@@ -20,7 +20,7 @@ class Ollama(Translator):
 
     path = "/api/chat"
     at_root = True
-    splitter = LineSplitter
+    splitter = JsonLines
     reasoning_kind = "reasoning"
     _usage: Usage | None = None
 

@@ -36,12 +36,16 @@ from appserver.support.text import tokens
 
 
 class ScriptedCall(Table, extra="forbid"):
+    """A tool call that a script has the model make."""
+
     name: Annotated[str, Field(min_length=1)]
     namespace: str | None = None
     arguments: dict[str, Any] = {}
 
 
 class Reply(Table, extra="forbid"):
+    """One line of a script: what the model does for one request."""
+
     reasoning: str | list[str] = ""
     text: str | list[str] = ""
     calls: list[ScriptedCall] = []

@@ -61,7 +61,7 @@ class EventSplitter:
         return lines
 
 
-class LineSplitter(EventSplitter):
+class JsonLines(EventSplitter):
     """Yields each line, for a stream of one JSON object a line."""
 
     def feed(self, data: bytes) -> list[bytes]:
