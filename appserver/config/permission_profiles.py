@@ -13,6 +13,7 @@ from appserver.config.permissions import (
     WorkspaceRoots,
     from_mode,
     from_paths,
+    keeping_limits,
     tmpdir,
 )
 from appserver.config.schema.sandbox import ProfileConfig
@@ -57,6 +58,25 @@ def from_profile(name: str, config: Config, cwd: str, roots: WorkspaceRoots = No
     except ValueError as error:
         raise ConfigError(f"permission profile `{name}` cannot enforce {error}") from None
     return replace(permissions, profile={"id": name, "extends": chain[-1].extends if chain else None})
+
+
+def with_limits(chosen: Permissions, before: Permissions | None, config: Config, cwd: str) -> Permissions:
+    """A mode or a policy cannot hide a path, so it keeps what the last sandbox hid, or else the configured profile."""
+    if chosen.profile or not chosen.sandboxed:
+        return chosen
+    if not (before and before.sandboxed):
+        before = _default_files(config, cwd, chosen.workspace_roots)
+    return keeping_limits(before, chosen, cwd) if before else chosen
+
+
+def _default_files(config: Config, cwd: str, roots: WorkspaceRoots) -> Permissions | None:
+    """What the configured profile says of files. The network is for the mode to decide."""
+    name = config.values.default_permissions
+    if name is None or name in BUILT_IN:
+        return None
+    profiles = {key: profile.model_copy(update={"network": {}}) for key, profile in config.values.permissions.items()}
+    values = config.values.model_copy(update={"permissions": profiles})
+    return from_profile(name, replace(config, values=values), cwd, roots)
 
 
 def _ancestry(name: str, config: Config) -> tuple[str | None, list[ProfileConfig]]:

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 
 from appserver.config.layers import Config
 from appserver.config.schema.sandbox import WorkspaceWriteConfig
@@ -51,6 +52,10 @@ class Permissions:
     @property
     def network(self) -> bool:
         return not self.sandboxed or self.policy.get("networkAccess") is True
+
+    @property
+    def hides(self) -> bool:
+        return bool(self.denied_globs or self.with_access("deny"))
 
     def with_access(self, access: str) -> list[str]:
         return [path for path, given in self.paths if given == access]
@@ -161,6 +166,17 @@ def keeping_limits(before: Permissions, chosen: Permissions, cwd: str) -> Permis
     opened = chosen.writable_roots(cwd)
     kept = tuple((path, how) for path, how in paths.items() if how == "deny" or path not in opened)
     return replace(chosen, paths=kept, denied_globs=before.denied_globs, scan_depth=before.scan_depth)
+
+
+def lifted(permissions: Permissions, cwd: str) -> Permissions:
+    """For a command that is let out of the sandbox: it may do anything but reach what is hidden."""
+    hidden = permissions.with_access("deny")
+    paths = dict.fromkeys(hidden, "deny")
+    for path in permissions.with_access("read"):
+        if any(PurePath(path).is_relative_to(folder) for folder in hidden):
+            paths[path] = "read"
+    paths = dict.fromkeys(permissions.writable_roots(cwd), "write") | paths
+    return replace(permissions, policy={"type": "dangerFullAccess"}, profile=None, paths=tuple(paths.items()))
 
 
 def carried_over(permissions: Permissions, old: Sequence[str], new: Sequence[str]) -> Permissions:

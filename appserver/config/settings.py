@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from appserver.config import permissions
 from appserver.config.layers import Config, expand
-from appserver.config.permission_profiles import configured, from_profile
+from appserver.config.permission_profiles import configured, from_profile, with_limits
 from appserver.config.permissions import Permissions, WorkspaceRoots
 from appserver.config.providers import default_model
 from appserver.config.reading import legible
@@ -212,7 +212,7 @@ def _updated_permissions(
         before = _moved(before, old_cwd, config, cwd, roots)
     if params.sandbox_policy:
         chosen = replace(permissions.from_policy(params.sandbox_policy), workspace_roots=roots)
-        return permissions.keeping_limits(before, chosen, cwd)
+        return with_limits(chosen, before, config, cwd)
     return before
 
 
@@ -239,7 +239,7 @@ def _opening_permissions(config: Config, params: OpenParams, given: Json, stored
     else:
         table = given.get("sandbox_workspace_write")
         return permissions.with_table(before, config, table) if table else before
-    return permissions.keeping_limits(before, chosen, cwd) if before and not chosen.profile else chosen
+    return with_limits(chosen, before, config, cwd)
 
 
 def _moved(before: Permissions, old_cwd: str, config: Config, cwd: str, roots: WorkspaceRoots) -> Permissions:

@@ -22,13 +22,14 @@ _MAX_STEPS = 1000  # An end to links that lead in a circle.
 def access_rules(permissions: Permissions, cwd: str) -> Rules:
     """Outermost first. Globs are not among them: see `glob_matches` and `readable`."""
     roots = _real_roots(permissions, cwd)
-    rules = dict.fromkeys(roots, "write")
+    rules = dict.fromkeys(roots if permissions.sandboxed else ["/", *roots], "write")
     for how in ("read", "deny"):
         rules |= {os.path.realpath(path): how for path in permissions.with_access(how)}
-    folders = dict.fromkeys([*roots, *map(os.path.realpath, (cwd, *permissions.workspace(cwd)))])
+    workspace = map(os.path.realpath, (cwd, *permissions.workspace(cwd)))
+    folders = dict.fromkeys([*roots, *workspace] if permissions.sandboxed else ())
     protected = [path for folder in folders for path in _protected(folder, roots) if access(rules, path) == "write"]
     snapshots = os.path.realpath(find_home() / "appserver" / "snapshots")
-    if permissions.denied_globs or permissions.with_access("deny"):
+    if permissions.hides and access(rules, snapshots) != "deny":
         rules[snapshots] = "deny"  # They hold copies of the workspace's files, hidden ones included.
     elif access(rules, snapshots) == "write":
         rules[snapshots] = "read"

@@ -99,3 +99,18 @@ async def test_files_that_never_end_are_given_up_on(tmp_path, monkeypatch, anyio
     warnings = []
     found = await snapshot.snapshot_for("thread", "/bin/bash", env, None, warnings.append)
     assert found.variables == env and "without them" in warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "rc"),
+    [
+        ("bash", "IFS=:; greet() { echo hello; }; other() { :; }"),
+        ("zsh", "setopt ksh_arrays no_unset; greet() { echo hello; }; other() { :; }"),
+        ("zsh", 'fpath=("$HOME/my functions" $fpath); autoload -Uz greet'),
+    ],
+)
+def test_functions_are_kept_however_the_rc_file_sets_the_shell_up(rig, client, name, rc):
+    if not shutil.which(name):
+        pytest.skip(f"{name} is not installed")
+    write(rig.root, {FILES[name][1]: rc, "my functions/greet": "echo hello"})
+    assert output(rig, client, client.thread(config=SNAPSHOT), "greet", shell=name) == "hello\n"

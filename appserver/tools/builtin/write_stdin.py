@@ -62,7 +62,7 @@ class WriteStdin(Tool):
             if is_short(host) or not host.config.values.feature("unified_exec_tty"):
                 remedy = "Start the command again, and pipe its input to it."
             raise ToolError(f"This session has no stdin. {remedy}")
-        if session.escalated and self.chars != CTRL_C:
+        if self.chars != CTRL_C and _is_outside(host, session):
             await self._seek_approval(host, call, session)
         assert session.process
         ids = {"itemId": session.item["id"], "processId": str(session.id)}
@@ -95,3 +95,13 @@ class WriteStdin(Tool):
             "startedAtMs": now_ms(),
         }
         await approve(host, Approval(call, action, reason, (), "item/commandExecution/requestApproval", params))
+
+
+def _is_outside(host: Host, session: "Session") -> bool:
+    """It was let out of the sandbox, or the thread's sandbox has been narrowed since it started."""
+    from appserver.tools.sandbox.narrowing import exceeds
+
+    settings = host.settings
+    if session.escalated or not session.confinement:
+        return settings.permissions.sandboxed
+    return exceeds(*session.confinement, settings.permissions, settings.cwd)

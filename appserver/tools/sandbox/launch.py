@@ -23,7 +23,7 @@ async def launch(
     argv: Sequence[str], workdir: str, env: dict[str, str], confinement: tuple[Permissions, str] | None, **options: Any
 ) -> AsyncIterator[Process]:
     """`confinement` is the permissions and their folder. Raises OSError rather than run outside the sandbox."""
-    if not (confinement and confinement[0].sandboxed):
+    if not (confinement and (confinement[0].sandboxed or confinement[0].hides)):
         async with Process(argv, workdir, env, **options) as process:
             yield process
         return
@@ -35,7 +35,8 @@ async def launch(
         plan = await anyio.to_thread.run_sync(make_plan, permissions, cwd, abandon_on_cancel=True)
     else:
         plan = make_plan(permissions, cwd)
-    backend = await proven_backend(plan.rules)
+    # A command that was let out may write anywhere, and would rule out every `bwrap` but the system's.
+    backend = await proven_backend(plan.rules if permissions.sandboxed else plan.rules | {"/": "read"})
     async with backend.start(plan, argv, workdir, env, **options) as process:
         yield process
 

@@ -1,11 +1,11 @@
-"""Permissions for work done on a thread's behalf, by a sub-agent or a review. They are never wider than its own."""
+"""Permissions for work done on a thread's behalf, as by a sub-agent or a review. They are never wider than its own."""
 
 import os
 from dataclasses import replace
 
 from appserver.config.layers import Config, Layer, validate
 from appserver.config.permission_profiles import configured
-from appserver.config.permissions import PROTECTED, Permissions, from_mode, from_paths, with_table
+from appserver.config.permissions import PROTECTED, Permissions, carried_over, from_mode, from_paths, with_table
 from appserver.config.settings import Settings
 from appserver.support.jsons import Json
 from appserver.tools.access import Rules, access, access_rules
@@ -30,6 +30,35 @@ def for_role(parent: Settings, config: Config, role: Json) -> Permissions:
 def read_only(settings: Settings) -> Permissions:
     """Reads what the thread may read, writes nowhere and has no network."""
     return narrowed(settings.permissions, from_mode("read-only"), settings.cwd)
+
+
+def within(own: Settings, limit: Settings) -> Settings:
+    """For work that is under way when its thread, or its parent, is given new settings. Only restrictions reach it."""
+    permissions, allowed, cwd = own.permissions, limit.permissions, own.cwd
+    if limit.cwd != cwd:
+        allowed = carried_over(allowed, [limit.cwd], [cwd])
+    if exceeds(permissions, cwd, allowed, cwd):
+        permissions = narrowed(permissions, allowed, cwd) if exceeds(allowed, cwd, permissions, cwd) else allowed
+    # With no sandbox, "never" lets more through than any other policy.
+    looser = own.approval_policy == "untrusted" or (limit.approval_policy == "never" and not allowed.sandboxed)
+    return replace(
+        own,
+        permissions=permissions,
+        approval_policy=own.approval_policy if looser else limit.approval_policy,
+        reviewer="user" if limit.reviewer == "user" else own.reviewer,
+        has_environment=own.has_environment and limit.has_environment,
+    )
+
+
+def exceeds(own: Permissions, own_cwd: str, limit: Permissions, limit_cwd: str) -> bool:
+    """Whether a command may do anything under `own` that it may not under `limit`."""
+    if not limit.sandboxed or (own, own_cwd) == (limit, limit_cwd):
+        return False
+    if not own.sandboxed or (own.network and not limit.network) or set(limit.denied_globs) - set(own.denied_globs):
+        return True
+    first, second = access_rules(own, own_cwd), access_rules(limit, limit_cwd)
+    rank = _NARROWEST_FIRST.index
+    return any(rank(access(first, path)) > rank(access(second, path)) for path in first | second)
 
 
 def narrowed(parent: Permissions, asked: Permissions, cwd: str) -> Permissions:

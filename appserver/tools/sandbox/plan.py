@@ -27,7 +27,7 @@ def make_plan(permissions: Permissions, cwd: str) -> Plan:
     matches = [path for path in glob_matches(permissions) if os.path.isfile(path) or os.path.isdir(path)]
     rules = _with_hidden(access_rules(permissions, cwd), map(os.path.realpath, matches))
     folders = dict.fromkeys(map(os.path.realpath, (cwd, *permissions.workspace(cwd))))
-    closed = [os.path.join(folder, name) for folder in folders for name in PROTECTED]
+    closed = [os.path.join(folder, name) for folder in folders for name in PROTECTED if permissions.sandboxed]
     closed += [path for path, how in permissions.paths if how != "write"]
     for path in closed:
         if not os.path.exists(path) and (link := writable_link(rules, path)):

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from functools import partial
 from typing import Any, Literal, Protocol
 
-from appserver.config.permissions import Permissions
+from appserver.config.permissions import Permissions, lifted
 from appserver.protocol.items import CommandExecution
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
@@ -94,6 +94,11 @@ class CommandAttempts:
         if ruling.ask:
             await self._seek_approval(host, call, script, item, ruling)
         permissions = _offline(settings.permissions) if ruling.offline else settings.permissions
+        if not ruling.sandboxed:
+            permissions = lifted(permissions, settings.cwd)
+        # The user has been told if there is no sandbox, without which nothing can be hidden.
+        hiding = permissions.hides and not await sandbox_problem(settings.permissions, settings.cwd, host.stage.warn)
+        session.confinement = (permissions, settings.cwd) if ruling.sandboxed or hiding else None
         launching = launch_script(
             host.config,
             self._argv(host, with_apply_patch(self._asked.cmd)),
@@ -101,7 +106,7 @@ class CommandAttempts:
             stage=host.stage,
             session_id=host.tool_state.session_id,
             call_id=item["id"],
-            confinement=(permissions, settings.cwd) if ruling.sandboxed else None,
+            confinement=session.confinement,
             terminal=TERMINAL if self._asked.tty else None,
         )
         item["source"] = "unifiedExecStartup"

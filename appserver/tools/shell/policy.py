@@ -50,7 +50,7 @@ def judge(
         if unclear:
             raise ToolError(f"Refused: {_UNCLEAR} Use simple syntax, and write out each program and its arguments.")
         raise ToolError("Refused: the user's rules want approval for this command, and approvals are off.")
-    if allowed and not prompt:
+    if allowed and not prompt and not (problem and settings.permissions.hides):
         return Ruling(ask=False, sandboxed=False)
 
     destructive = forces_removal(script)

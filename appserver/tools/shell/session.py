@@ -11,6 +11,7 @@ from contextlib import AbstractAsyncContextManager
 import anyio
 from anyio.abc import TaskGroup
 
+from appserver.config.permissions import Permissions
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import CommandExecution
 from appserver.providers.provider import Provider
@@ -67,6 +68,7 @@ class Session:
         self.call = call  # None for a command that the user typed.
         self.item = item
         self.tty = tty
+        self.confinement: tuple[Permissions, str] | None = None  # The sandbox that it is in, and its folder.
         self.escalated = False
         self.process: Process | None = None
         self.exited = anyio.Event()

@@ -36,14 +36,18 @@ trap - DEBUG; set +T
 shopt -u expand_aliases
 """
 # Each prints names and definitions by turns. An alias that hides a command is left out: `rm -i` would wait for an
-# answer, and a model expects `ls` and `cat` to print what they usually do.
+# answer, and a model expects `ls` and `cat` to print what they usually do. A zsh function that is not loaded yet
+# says `autoload`, which brings in the folders to load it from.
 _DEFINITIONS = {
     "bash": r"""
+unset IFS
 for _appserver in $(compgen -A function); do printf '%s\0' "$_appserver"; declare -f -- "$_appserver"; printf '\0'; done
 for _appserver in $(compgen -a); do
     type -- "$_appserver" >/dev/null || { printf '%s\0' "$_appserver"; alias -- "$_appserver"; printf '\0'; }
 done""",
     "zsh": r"""
+emulate -R zsh
+printf '%s\0fpath=(%s)\n\0' autoload "${(j: :)${(@q)fpath}}"
 for _appserver in ${(k)functions}; do printf '%s\0' $_appserver; typeset -f -- $_appserver; printf '\0'; done
 for _appserver in ${(k)aliases}; do
     (( $+commands[$_appserver] || $+builtins[$_appserver] || $+functions[$_appserver] )) ||
@@ -120,7 +124,7 @@ def _must_confine(confinement: tuple[Permissions, str], files: list[str], env: d
     rules = access_rules(*confinement)
     paths = [*files, *filter(os.path.isabs, os.get_exec_path(env))]
     changeable = (access(rules, os.path.realpath(path)) == "write" or writable_link(rules, path) for path in paths)
-    return bool(confinement[0].with_access("deny") or confinement[0].denied_globs) or any(changeable)
+    return confinement[0].hides or any(changeable)
 
 
 async def _take(shell: str, env: dict[str, str], confinement: Confinement) -> Snapshot:
