@@ -3,6 +3,7 @@
 import argparse
 
 from appserver.cli import exec_arguments, flags
+from appserver.cli.words import word_positions
 
 IMAGE_FLAGS = ("-i", "--image")
 
@@ -19,20 +20,12 @@ def arranged(words: list[str], commands: tuple[str, ...]) -> list[str]:
 
 
 def _command_position(words: list[str]) -> int | None:
-    """That of the first word that is neither a flag nor a flag's value."""
     if not words[0].startswith("-"):
         return 0
     parser = argparse.ArgumentParser()
     flags.add_overrides(parser, "before")
     exec_arguments.add_flags(parser)
-    with_values = {name for action in parser._actions if action.nargs != 0 for name in action.option_strings}
-    numbered = enumerate(words)
-    for place, word in numbered:
-        if word in with_values:
-            next(numbered, None)
-        elif not word.startswith("-"):
-            return place
-    return None
+    return next(word_positions(parser, words), None)
 
 
 def _one_image_each(words: list[str]) -> list[str]:

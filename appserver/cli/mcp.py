@@ -52,8 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         return added
 
     add = action("add", "add a server to config.toml, or replace one: give --url URL, or -- COMMAND...")
-    # With `*`, argparse would match an empty command straight after the name, before it had seen the flags.
-    add.add_argument("program", nargs="+", default=[], metavar="COMMAND", help="starts the server").required = False
+    add.add_argument("program", nargs="*", metavar="COMMAND", help="starts the server")
     add.add_argument("--env", action="append", default=[], metavar="KEY=VALUE", help="set a variable for the command")
     add.add_argument("--url", help="the address of a server on streamable HTTP")
     for flag, (metavar, summary) in HTTP_FLAGS.items():

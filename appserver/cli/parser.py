@@ -42,11 +42,20 @@ class CommandParser(argparse.ArgumentParser):
     """A subcommand's parser. If it has a positional named `words`, flags may stand between them.
 
     argparse's own way to allow that does not work under a subcommand. What follows `--` is in `literal_words`.
+    A positional named `program` takes the rest of the line, flags and all.
     """
 
     def parse_known_args(self, args: Iterable[str] | None = None, namespace: Any = None) -> tuple[Any, list[str]]:
         given = list(args or ())
-        if not any(action.dest == "words" for action in self._actions):
+        names = {action.dest for action in self._actions}
+        if "program" in names:
+            from appserver.cli.words import split_off_program
+
+            own, program = split_off_program(self, given)
+            parsed, unknown = super().parse_known_args(own, namespace)
+            parsed.program = program
+            return parsed, unknown
+        if "words" not in names:
             return super().parse_known_args(given, namespace)
         end = given.index("--") if "--" in given else len(given)
         parsed, rest = super().parse_known_args(given[:end], namespace)

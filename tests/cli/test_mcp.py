@@ -3,12 +3,31 @@
 import json
 import subprocess
 
+import pytest
+
+from appserver.cli.parser import parse
 from tests.support.oauth_mcp import browse, protected_server
 
 
 def mcp(rig, *args, binary=None):
     command = [binary or rig.binary, "mcp", *args]
     return subprocess.run(command, input="", env=rig.env, cwd=rig.workspace, capture_output=True, text=True, timeout=60)
+
+
+@pytest.mark.parametrize(
+    ("line", "program", "env"),
+    [
+        ("a npx -y server", "npx -y server", []),
+        ("a --env A=1 docker run --env B=2 -c 3 image", "docker run --env B=2 -c 3 image", ["A=1"]),
+        ("--env A=1 a x -- y", "x -- y", ["A=1"]),
+        ("a --env=A=1 -- x -- y", "x -- y", ["A=1"]),
+        ("-- a x --url y", "x --url y", []),
+        ("a --url u", "", []),
+    ],
+)
+def test_flags_after_the_first_word_of_a_command_are_its_own(line, program, env):
+    args = parse(["mcp", "add", *line.split()])
+    assert (args.name, args.program, args.env) == ("a", program.split(), env)
 
 
 def test_servers_come_and_go_with_the_comments_kept_and_the_references_json(rig, reference):
