@@ -56,6 +56,7 @@ class Manager:
         self.origin = origin  # The `source` of new threads.
         self.clients = Clients()
         self.loaded: dict[str, LoadedThread] = {}
+        self.one_shot = False  # The process ends with its client's turn, so queues and goals wait for another.
         self.draining = False  # Running turns may end, but no other starts.
         self.passable: set[anyio.Lock] = set()  # Those of `order` whose holders let an interrupt go ahead.
         self._children: defaultdict[str, set[str]] = defaultdict(set)  # The loaded ones, by parent.

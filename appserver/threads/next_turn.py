@@ -51,7 +51,9 @@ async def start_queued(thread: LoadedThread, entry_id: str | None) -> WireTurn:
 
 def go_on(thread: LoadedThread, with_goal: bool = True) -> None:
     """Start a turn soon for the queue or else the goal, unless a request has started one by then."""
-    if not thread.state.closing and (thread.rollout.fold.queue.entries or (with_goal and thread.goals.goes_on)):
+    if thread.state.closing or not thread.family.starts_turns_unasked():
+        return
+    if thread.rollout.fold.queue.entries or (with_goal and thread.goals.goes_on):
         thread.state.tasks.start_soon(_keep_trying, thread, with_goal)
 
 

@@ -40,6 +40,9 @@ class Family(Protocol):
     def check_open(self, state: ThreadState) -> None:
         """Raise RpcError if the thread may start no turn, as while the server drains."""
 
+    def starts_turns_unasked(self) -> bool:
+        """Whether a queue or a goal may start a turn."""
+
     def turn_ended(self, turn: Turn) -> None:
         """Set going whatever follows from it."""
 
