@@ -13,6 +13,7 @@ from appserver.support.log import log
 from appserver.support.tasks import task_group
 from appserver.threads.state.account import wire_counts
 from appserver.threads.turn.calls import Calls
+from appserver.threads.turn.instructions import fitted_request
 from appserver.threads.turn.reply import Reply
 from appserver.threads.turn.request import build_request
 from appserver.threads.turn.tracing import request_span
@@ -114,7 +115,7 @@ async def _stream(turn: Turn, reply: Reply, last: bool) -> ModelError | None:
     failure = None
     try:
         with turn.abandonable(), request_span(turn) as traced:
-            await turn.provider.stream(await build_request(turn), reply.hear)
+            await turn.provider.stream(fitted_request(turn, await build_request(turn)), reply.hear)
             traced.usage = reply.spent
     except ModelError as error:
         failure = error
