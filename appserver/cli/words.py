@@ -18,7 +18,7 @@ def word_positions(parser: argparse.ArgumentParser, given: list[str]) -> Iterato
 
 
 def split_off_program(parser: argparse.ArgumentParser, given: list[str]) -> tuple[list[str], list[str]]:
-    """`NAME [--] PROGRAM...`, as the parser's own part and the program. Flags after its first word are the program's."""
+    """`NAME [--] PROGRAM...`, as the parser's own part and the program. Flags within the program are its own."""
     places = list(word_positions(parser, given))
     if len(places) > 1:
         return given[: places[1]], given[places[1] :]
