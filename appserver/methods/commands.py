@@ -145,11 +145,9 @@ def _check(call: Call, params: ExecParams) -> None:
 def _permissions(params: ExecParams, config: Config) -> permissions.Permissions:
     if params.permission_profile:
         return permission_profiles.from_profile(params.permission_profile, config, str(config.cwd))
-    return (
-        permissions.from_policy(params.sandbox_policy)
-        if params.sandbox_policy
-        else permission_profiles.configured(config)
-    )
+    policy = params.sandbox_policy
+    chosen = permissions.from_policy(policy) if policy else permission_profiles.configured(config)
+    return permission_profiles.with_limits(chosen, None, config, str(config.cwd))
 
 
 def _size(size: TerminalSize) -> tuple[int, int]:

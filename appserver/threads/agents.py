@@ -3,6 +3,7 @@
 import anyio
 
 from appserver.config.schema.values import AgentsConfig
+from appserver.config.settings import Settings
 from appserver.protocol.agents import is_final
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import AgentState, UserInput
@@ -10,7 +11,7 @@ from appserver.rollout.shown import shown_turn
 from appserver.support.clock import is_thread_id
 from appserver.support.jsons import Json
 from appserver.support.tasks import in_worker
-from appserver.threads.children import for_child
+from appserver.threads.children import for_child, within_parent
 from appserver.threads.manager import Manager
 from appserver.threads.spawning import reopen_child, spawn_thread
 from appserver.threads.state import inputs
@@ -62,7 +63,8 @@ class SubAgents:
             child = self._find(thread_id)
             if interrupt:
                 await child.stop_turn(replacing=True)
-            return await self._submit(child, await inputs.prompt(child.state, child.state.settings.cwd, prompt))
+            settings = await in_worker(within_parent, child.config, child.state.settings, self._turn.settings)
+            return await self._submit(child, await inputs.prompt(child.state, settings.cwd, prompt), settings)
 
     async def wait(self, thread_ids: list[str]) -> None:
         async def watch(turn: Turn) -> None:
@@ -111,9 +113,9 @@ class SubAgents:
             raise RpcError(f"The limit of {most} open agents is reached. Close one first.")
         return others
 
-    async def _submit(self, child: LoadedThread, given: inputs.Input) -> str:
+    async def _submit(self, child: LoadedThread, given: inputs.Input, settings: Settings | None = None) -> str:
         options = Options(self._turn.root_id, self._turn.id, payer=self._turn.account)
-        return (await child.submit(given, options)).id
+        return (await child.submit(given, options, settings)).id
 
 
 def agent_state(thread: LoadedThread) -> AgentState:

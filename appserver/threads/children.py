@@ -12,7 +12,7 @@ from appserver.config.settings import Settings
 from appserver.protocol.errors import RpcError
 from appserver.protocol.policies import ApprovalPolicy
 from appserver.support.jsons import Json, without_nulls
-from appserver.tools.sandbox.narrowing import for_role
+from appserver.tools.sandbox.narrowing import for_role, within
 
 
 class ChildSetup(NamedTuple):
@@ -59,6 +59,12 @@ def within_limits(config: Config, settings: Settings, limits: Iterable[Json]) ->
         kept = config.role_limits if table in config.role_limits else (*config.role_limits, table)
         config = replace(config, values=values, role_limits=kept)
     return config, settings
+
+
+def within_parent(config: Config, settings: Settings, parent: Settings) -> Settings:
+    """A child's settings, less whatever its parent has lost since it started."""
+    narrower = within(settings, parent)
+    return settings if narrower == settings else within_limits(config, narrower, config.role_limits)[1]
 
 
 def _find(config: Config, name: str) -> Role:

@@ -20,7 +20,7 @@ from appserver.support.tasks import in_worker
 from appserver.threads.family import Relations
 from appserver.threads.manager import Manager
 from appserver.threads.rollouts import closed_on_failure, new_rollout
-from appserver.threads.setup import Setup, set_up
+from appserver.threads.setup import Setup, set_up, set_up_stored
 from appserver.threads.snapshots import free_snapshots, share_snapshots
 from appserver.threads.thread import LoadedThread
 from appserver.tools.builtin.dynamic import checked
@@ -71,7 +71,8 @@ async def resume_thread(manager: Manager, thread_id: str, params: ThreadResumePa
         await thread.close(farewell=False)
     rollout = await manager.open(thread_id)
     async with closed_on_failure(manager, rollout):
-        setup = await in_worker(set_up, manager.source, params, _stored_settings(rollout), rollout.header.role_limits)
+        stored = _stored_settings(rollout)
+        setup = await in_worker(set_up_stored, manager.source, params, stored, rollout.header.role_limits)
     records = _amendments(rollout, params)
     to_commit = records if records or _overrides_anything(params) else None
     return await manager.load(rollout, setup, Relations(manager), "resume", to_commit), True
@@ -92,7 +93,9 @@ async def fork_thread(
     await manager.refresh_name(source)
     loaded = manager.loaded.get(source_id)
     inherited = vars(loaded.state.settings) if loaded else _stored_settings(source)
-    setup = await in_worker(set_up, manager.source, params, inherited, source.header.role_limits)
+    setup = await in_worker(
+        set_up if loaded else set_up_stored, manager.source, params, inherited, source.header.role_limits
+    )
     thread_id = new_id()
     header = replace(
         source.header,
@@ -135,7 +138,9 @@ async def _rejoin(manager: Manager, thread: LoadedThread, params: ThreadResumePa
     records = _amendments(thread.rollout, params)
     if _overrides_anything(params):
         # This comes first, so that overrides that are refused do not unload it.
-        setup = await in_worker(set_up, manager.source, params, vars(state.settings), thread.rollout.header.role_limits)
+        limits = thread.rollout.header.role_limits
+        in_force = None if manager.is_abandoned(thread) and thread.rollout.stored else state.config
+        setup = await in_worker(set_up, manager.source, params, vars(state.settings), limits, in_force)
         if manager.is_abandoned(thread) and thread.rollout.stored:
             return False
         if _must_apply(params, setup, thread):

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from appserver.config.agents_md import project_instructions
-from appserver.config.layers import Config, ConfigError, ConfigSource
+from appserver.config.layers import Config, ConfigError, ConfigSource, expand, merged
 from appserver.config.notices import opening_warnings
 from appserver.config.providers import find_provider
-from appserver.config.settings import Settings, absolute_cwd, opening_settings, requested_cwd
+from appserver.config.settings import KEYS, Settings, absolute_cwd, opening_settings, requested_cwd
 from appserver.config.skills import find_skills
 from appserver.hooks.discovery import Declared
 from appserver.protocol.errors import RpcError
@@ -34,16 +34,40 @@ class Setup(NamedTuple):
     config_warnings: list[str]  # For the client that opens the thread.
 
 
-def set_up(source: ConfigSource, params: OpenParams, stored: Json, role_limits: Sequence[Json] = ()) -> Setup:
-    """`stored` holds the fields of `Settings` that the thread already has, and `role_limits` those of its header."""
-    config = source.load(absolute_cwd(requested_cwd(params) or stored.get("cwd") or "."), params.config)
-    config, settings = _narrowed(config, opening_settings(config, params, stored), role_limits)
+def set_up(
+    source: ConfigSource,
+    params: OpenParams,
+    stored: Json,
+    role_limits: Sequence[Json] = (),
+    in_force: Config | None = None,
+) -> Setup:
+    """`stored` holds the fields of `Settings` that the thread already has, and `role_limits` those of its header.
+
+    `in_force` is the config of a thread that stays loaded. The request's `config` is laid over its overrides.
+    """
+    cwd = absolute_cwd(requested_cwd(params) or stored.get("cwd") or ".")
+    config = source.load(cwd, _joined(in_force.overrides, params.config) if in_force else params.config)
+    settings = opening_settings(config, params, stored)
+    config, settings = _narrowed(config, settings, role_limits)
     if settings.provider == stored.get("provider") and not find_provider(config.values, settings.provider):
         raise RpcError(
             f"This chat uses model provider “{settings.provider}”, which is no longer configured. "
             "Add it to config.toml, or resume with another `modelProvider`."
         )
     return complete_setup(config, settings, open_provider(config, settings.provider), Declared(config))
+
+
+def set_up_stored(source: ConfigSource, params: OpenParams, stored: Json, role_limits: Sequence[Json]) -> Setup:
+    """For a thread that is not loaded, and may have been stored by a server whose flags allowed more."""
+    setup = set_up(source, params, stored, role_limits)
+    if not source.flags:
+        return setup
+    from appserver.threads.flags import within_flags
+
+    settings = within_flags(setup.settings, setup.config, source.flags, params)
+    if settings == setup.settings:
+        return setup
+    return setup._replace(settings=_narrowed(setup.config, settings, role_limits)[1])
 
 
 def reloaded(source: ConfigSource, config: Config, settings: Settings, provider: Provider) -> Setup:
@@ -62,6 +86,13 @@ def open_provider(config: Config, provider_id: str) -> Provider:
     if not (found := find_provider(config.values, provider_id)):
         raise ConfigError(f"Model provider `{provider_id}` not found")
     return make_provider(provider_id, found, config.values, config.home)
+
+
+def _joined(before: Json | None, given: Json | None) -> Json:
+    """The keys that feed a setting are left behind, as the thread's settings may have moved on from them."""
+    settled = {key for keys in KEYS.values() for key in keys}
+    kept = {key: value for key, value in expand((before or {}).items()).items() if key not in settled}
+    return merged([kept, expand((given or {}).items())])
 
 
 def _narrowed(config: Config, settings: Settings, role_limits: Sequence[Json]) -> tuple[Config, Settings]:

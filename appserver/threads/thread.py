@@ -142,6 +142,8 @@ class LoadedThread:
         if not ((turn := self.turn) and turn.accepting):
             return await self.begin(RegularTurn(self.parts, options, settings), given, settings)
         await self._steer(turn, given, settings, INTERNAL_ERROR)
+        if self.state.settings != turn.settings:
+            turn.restrict(self.state.settings)
         if options:
             turn.account.tighten(options.max_requests, options.max_tokens, options.payer)
         return turn

@@ -83,6 +83,9 @@ class RegularTurn(Turn):
         return True
 
     async def _admit(self) -> bool:
+        if self.newly_restricted:
+            self.newly_restricted = False
+            self.context.append(*briefing.news(self))
         admitted = await self.inbox.admit()
         if messages := [given.message for given in admitted if given.message]:
             self._prompts += tuple(prompt_text(item["content"]) for item in messages)

@@ -3,7 +3,7 @@
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
 
@@ -83,6 +83,7 @@ class Turn(ABC):
 
         self.answer: AgentMessage | None = None
         self.worked = False  # It has said or called something.
+        self.newly_restricted = False  # The model has yet to be told.
         self.accepting = True  # It can still be steered or interrupted.
         self.replaced = False  # It was stopped to make way for another turn, not by the user.
         self.fault: StorageError | None = None  # What stopped it from outside, if that was no interrupt.
@@ -123,6 +124,16 @@ class Turn(ABC):
     def toolbox(self) -> Toolbox:
         """It is made at the first request, and stays the same so that the provider's cache holds."""
         return Toolbox(self.host)
+
+    def restrict(self, limit: Settings) -> None:
+        """From now on, do nothing that these settings rule out. Their other changes wait for the next turn."""
+        from appserver.tools.sandbox.narrowing import within
+
+        if (settings := within(self.settings, limit)) != self.settings:
+            self.settings, self.newly_restricted = settings, True
+            vars(self).pop("toolbox", None)
+            if hasattr(self, "host"):
+                self.host = replace(self.host, settings=settings)
 
     def interrupt(self, fault: StorageError | None = None) -> None:
         """With a fault, the turn fails."""
