@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import threading
+import time
 
 import anyio
 import psutil
@@ -159,6 +160,23 @@ async def test_a_write_that_arrives_after_it_was_given_up_does_nothing(ours, the
     while sql("select from pg_stat_activity where pid = %s", [backend]).rowcount:
         await anyio.sleep(0.02)
     assert await said(theirs, thread_id) == ["before"]
+
+
+async def test_a_server_that_was_frozen_during_a_commit_finds_out_how_it_ended(ours, theirs, link):
+    rollout = await ours.open(thread_id := await stored(ours, "before"))
+    link.refusing, link.lose_reply_to = True, b"frozen"
+
+    async def freeze():
+        while link.lose_reply_to:
+            await anyio.sleep(0.001)
+        time.sleep(1.6)  # It stops the event loop until well after the commit's deadline.
+        link.refusing = False
+
+    with impatient():
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(freeze)
+            await begin(rollout, "frozen")
+    assert await said(theirs, thread_id) == ["before", "frozen"]
 
 
 async def test_a_commit_counts_if_its_reply_is_lost_and_the_thread_is_then_taken(ours, theirs, link):

@@ -26,6 +26,7 @@ CONNECTIONS: dict[Lane, int] = {"writes": 5, "reads": 4, "leases": 1}
 RETRY_SECONDS = 5.0
 COMMIT_SECONDS = 0.5  # Between the last moment at which a change may be made, and giving up on its reply.
 BEGIN = "begin isolation level read committed; set local idle_in_transaction_session_timeout = 5000"
+FROZEN_SECONDS = 0.5  # A server that gives up this late was frozen, and has yet to give the database a fair try.
 LONGEST_PAUSE = 0.25
 PASSING = (psycopg.OperationalError, ReadOnlySqlTransaction)  # The second is a primary that has become a standby.
 
@@ -53,25 +54,14 @@ class Database:
 
     async def run(self, work: Work[T], lane: Lane, extra_seconds: float = 0, retry: bool = True) -> T:
         """`extra_seconds` are for work that is slow even when all is well."""
-        last_try = anyio.current_time() + RETRY_SECONDS
-        deadline = last_try + extra_seconds + COMMIT_SECONDS
-        cause: object = "it did not answer in time"
-        pause = 0.0
-        with anyio.CancelScope(deadline=deadline):
-            while True:
-                try:
-                    async with self._lanes[lane], self._connection() as connection:
-                        return await work(connection, deadline - COMMIT_SECONDS + self._clock_ahead)
-                except psycopg.Error as error:
-                    cause = error
-                    if not isinstance(error, PASSING):
-                        break
-                await self.close()  # Whatever broke that connection has probably broken the idle ones.
-                if not retry or anyio.current_time() + pause > min(last_try, self._last_try):
-                    break
-                await anyio.sleep(pause)
-                pause = min(LONGEST_PAUSE, pause * 2 + 0.01)
-        raise StoreFailed(self.address, cause)
+        while True:
+            last_try = anyio.current_time() + RETRY_SECONDS
+            deadline = last_try + extra_seconds + COMMIT_SECONDS
+            try:
+                return await self._run(work, lane, last_try if retry else -math.inf, deadline)
+            except StoreFailed:
+                if anyio.current_time() < deadline + FROZEN_SECONDS:
+                    raise
 
     async def read(self, statement: str, values: Values = (), lane: Lane = "reads") -> list[Row]:
         return await self.run(lambda connection, _: rows(connection, statement, values), lane)
@@ -84,6 +74,25 @@ class Database:
         """Close the idle connections. It does not wait."""
         while self._idle:
             await self._idle.pop().close()
+
+    async def _run(self, work: Work[T], lane: Lane, last_try: float, deadline: float) -> T:
+        cause: object = "it did not answer in time"
+        pause = 0.0
+        with anyio.CancelScope(deadline=deadline):
+            while True:
+                try:
+                    async with self._lanes[lane], self._connection() as connection:
+                        return await work(connection, deadline - COMMIT_SECONDS + self._clock_ahead)
+                except psycopg.Error as error:
+                    cause = error
+                    if not isinstance(error, PASSING):
+                        break
+                await self.close()  # Whatever broke that connection has probably broken the idle ones.
+                if anyio.current_time() + pause > min(last_try, self._last_try):
+                    break
+                await anyio.sleep(pause)
+                pause = min(LONGEST_PAUSE, pause * 2 + 0.01)
+        raise StoreFailed(self.address, cause)
 
     @contextlib.asynccontextmanager
     async def _connection(self) -> AsyncIterator[AsyncConnection]:
