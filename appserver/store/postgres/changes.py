@@ -16,7 +16,7 @@ from appserver.support.jsons import Json, packed
 PIECE_BYTES = 2 << 20
 
 
-class Listing(NamedTuple):
+class SummaryRow(NamedTuple):
     """A thread's row of `summaries`, in the order of its columns after the id."""
 
     archived: bool
@@ -34,7 +34,7 @@ class Listing(NamedTuple):
 class Shown(NamedTuple):
     """All that a list shows of a thread. A part that is None is left as it is."""
 
-    listing: Listing | None = None
+    listing: SummaryRow | None = None
     preview: str | None = None
 
     def beyond(self, stored: "Shown") -> "Shown":
@@ -45,7 +45,7 @@ class Shown(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Change:
+class RolloutChange:
     """A rollout from `start` to `end`, taken at one moment."""
 
     start: int
@@ -56,7 +56,7 @@ class Change:
     reverted: list[str]
 
     @classmethod
-    def of(cls, rollout: Rollout, start: int, running: str | None) -> "Change":
+    def of(cls, rollout: Rollout, start: int, running: str | None) -> "RolloutChange":
         end = rollout.log.size
         if end == start:
             return cls(start, end, running, _shown(rollout) if end else Shown(), [], [])
@@ -75,7 +75,7 @@ class Change:
             folded = [caseless(utterance.text) for utterance in said]
             values = {
                 "running": None if self.running is None else raw(self.running),
-                **(listing._asdict() if listing else dict.fromkeys(Listing._fields)),
+                **(listing._asdict() if listing else dict.fromkeys(SummaryRow._fields)),
                 "preview": None if preview is None else raw(preview),
                 "preview_grams": None if preview is None else grams.of_text(preview),
                 "reverted": [] if number else list(map(raw, self.reverted)),
@@ -99,7 +99,7 @@ def _shown(rollout: Rollout) -> Shown:
     preview = thread["preview"]
     thread["preview"], thread["name"] = "", None  # `titles` has these.
     parent_id = thread["parentThreadId"]
-    listing = Listing(
+    listing = SummaryRow(
         archived=rollout.archived,
         listed=summary.listed,
         parent_id=parent_id and key(parent_id),

@@ -48,7 +48,7 @@ class Mark(NamedTuple):
     serial: int = 0
 
 
-class Facts(NamedTuple):
+class ThreadFacts(NamedTuple):
     """What the store knows of a thread beyond its records."""
 
     name: str | None
@@ -93,7 +93,7 @@ class Copies:
         self._locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
 
     @contextlib.asynccontextmanager
-    async def current(self, thread_id: str) -> AsyncIterator[tuple[Copy, Facts]]:
+    async def current(self, thread_id: str) -> AsyncIterator[tuple[Copy, ThreadFacts]]:
         """A copy that is up to date, and stays as it is during the block. Raises NotStored."""
         async with self._locks.setdefault(thread_id, anyio.Lock(fast_acquire=True)):
             copy = self._kept.get(thread_id) or Copy()
@@ -119,7 +119,7 @@ class Copies:
     def _too_much(self) -> bool:
         return len(self._kept) > MOST_THREADS or sum(copy.spool.size for copy in self._kept.values()) > MOST_BYTES
 
-    async def _catch_up(self, thread_id: str, copy: Copy) -> tuple[Copy, Facts]:
+    async def _catch_up(self, thread_id: str, copy: Copy) -> tuple[Copy, ThreadFacts]:
         while True:
             held = copy.mark.size
             wanted = {"id": key(thread_id), "size": held, "until": held + FETCH_BYTES}
@@ -134,6 +134,6 @@ class Copies:
                 copy.spool.append(data)
                 copy.mark = Mark(*last_fetched)
             if copy.mark.size == size:
-                return copy, Facts(name and name.decode(), archived, running and running.decode())
+                return copy, ThreadFacts(name and name.decode(), archived, running and running.decode())
             if not data:
                 raise OSError(f"the store lacks the bytes of thread {thread_id} from {held} on")

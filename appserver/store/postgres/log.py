@@ -10,7 +10,7 @@ from appserver.rollout.format.header import Header
 from appserver.rollout.format.records import Record
 from appserver.rollout.log import TakenOver
 from appserver.rollout.rollout import Folded, Rollout
-from appserver.store.postgres.changes import Change
+from appserver.store.postgres.changes import RolloutChange
 from appserver.store.postgres.writer import Writer
 from appserver.support.log import log
 
@@ -129,7 +129,7 @@ class PostgresLog:
         if self._cut_due:
             await self._cut_due.wait()
         if not self.writer.taken:
-            await self.writer.write(Change.of(self.rollout, self.writer.size, self.running), retry)
+            await self.writer.write(RolloutChange.of(self.rollout, self.writer.size, self.running), retry)
         if self.writer.taken:
             self.lose()
 

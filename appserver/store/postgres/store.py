@@ -14,7 +14,7 @@ from appserver.rollout.rollout import Folded, Rollout
 from appserver.rollout.summary import Summary
 from appserver.store.postgres import grams, lists, schema
 from appserver.store.postgres.address import Address
-from appserver.store.postgres.changes import Change
+from appserver.store.postgres.changes import RolloutChange
 from appserver.store.postgres.copies import Copies, Copy
 from appserver.store.postgres.database import Database, Row, key, raw, rows
 from appserver.store.postgres.leases import renew_leases
@@ -173,7 +173,7 @@ class PostgresStore:
     async def _extend(self, header: Header, writer: Writer, lines: Iterable[bytes], archived: bool = False) -> Folded:
         copy = writer.copy
 
-        def spool() -> tuple[Change, Folded]:
+        def spool() -> tuple[RolloutChange, Folded]:
             for line in lines:
                 copy.spool.append(line)
             folded = copy.folded(header)
@@ -181,7 +181,7 @@ class PostgresStore:
             rollout = Rollout(header, SpooledLog(copy.spool), None if folded.fold.unsettled() else folded)
             rollout.recover()
             rollout.archived = archived
-            return Change.of(rollout, writer.size, None), folded
+            return RolloutChange.of(rollout, writer.size, None), folded
 
         change, folded = await in_worker(spool)
         if not await writer.write(change):

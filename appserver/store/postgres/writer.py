@@ -5,7 +5,7 @@ from functools import partial
 
 from psycopg import AsyncConnection
 
-from appserver.store.postgres.changes import Change, Shown
+from appserver.store.postgres.changes import RolloutChange, Shown
 from appserver.store.postgres.copies import Copy, Mark
 from appserver.store.postgres.database import Database, rows, transaction
 from appserver.support.jsons import Json
@@ -46,7 +46,7 @@ class Writer:
         """How many bytes are known to be stored."""
         return self.copy.mark.size
 
-    async def write(self, change: Change, retry: bool = True) -> bool:
+    async def write(self, change: RolloutChange, retry: bool = True) -> bool:
         """In one transaction. It replaces whatever is in doubt. False if another server took the thread first."""
         size = change.end - change.start
         prepare = partial(change.pieces, self._shown)
