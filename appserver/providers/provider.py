@@ -222,11 +222,3 @@ class Provider:
 
         dump_to = self._home / DUMP_FOLDER if self._values.dump_model_requests else None
         return Endpoint(self.id, self.config, self._keys, adapter_for(self.config.wire_api), dump_to)
-
-
-def make_provider(provider_id: str, config: ProviderConfig, values: ConfigValues, home: Path) -> Provider:
-    if config.wire_api != "scripted":
-        return Provider(provider_id, config, values, home)
-    from appserver.providers.scripted import ScriptedProvider
-
-    return ScriptedProvider(provider_id, config, values, home)

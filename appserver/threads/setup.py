@@ -13,7 +13,8 @@ from appserver.config.skills import find_skills
 from appserver.hooks.discovery import Declared
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import OpenParams
-from appserver.providers.provider import Provider, make_provider
+from appserver.providers.making import make_provider
+from appserver.providers.provider import Provider
 from appserver.support.jsons import Json
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ import pytest
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.values import ConfigValues
 from appserver.providers import provider
-from appserver.providers.provider import make_provider
+from appserver.providers.making import make_provider
 from appserver.support.http.client import client
 from appserver.support.http.network import certificates
 from tests.support.apis import APIS

@@ -81,6 +81,6 @@ class ExecCommand(Tool):
         return command
 
     async def run(self, host: Host, call: ToolCall) -> Output | Report:
-        from appserver.tools.shell.attempts import CommandAttempts
+        from appserver.tools.builtin.command_attempts import CommandAttempts
 
         return await CommandAttempts(self).run(host, call)
