@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from appserver.client.items import headline
-from appserver.rpc.messages import Request
+from appserver.rpc.messages import RpcRequest
 from appserver.support.jsons import Json, to_text
 
 Decision = Literal["accept", "acceptForSession", "decline", "cancel"]
@@ -29,7 +29,7 @@ class Approval:
 ApprovalHandler = Callable[[Approval], Decision | Awaitable[Decision]]
 
 
-def approval_of(request: Request, patch: Json | None) -> Approval | None:
+def approval_of(request: RpcRequest, patch: Json | None) -> Approval | None:
     """A patch's request leaves out its changes. They are in `patch`, its item, without which it cannot be shown."""
     params = request.params
     if request.method == COMMAND:

@@ -3,7 +3,7 @@
 import itertools
 
 from appserver.client.events import Event
-from appserver.rpc.messages import Request, RequestId
+from appserver.rpc.messages import RequestId, RpcRequest
 
 
 class Asked:
@@ -14,9 +14,9 @@ class Asked:
 
     def __init__(self) -> None:
         self._ids = itertools.count()
-        self._open: dict[int, Request] = {}
+        self._open: dict[int, RpcRequest] = {}
 
-    def admit(self, request: Request) -> Request:
+    def admit(self, request: RpcRequest) -> RpcRequest:
         own_id = next((own_id for own_id, known in self._open.items() if known == request), None)
         if own_id is None:
             self._open[own_id := next(self._ids)] = request
@@ -40,7 +40,7 @@ class Asked:
                 return Event(event.method, event.params | {"requestId": own_id})
         return None
 
-    def withdraw_all_but(self, asked_again: list[Request]) -> list[Event]:
+    def withdraw_all_but(self, asked_again: list[RpcRequest]) -> list[Event]:
         """What is not asked again on a new connection was settled meanwhile. Returns the events that say so."""
         settled = {own_id: request for own_id, request in self._open.items() if request not in asked_again}
         for own_id in settled:

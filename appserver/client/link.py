@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from appserver.client.events import Event, Mailbox
 from appserver.client.process import ServerExited
 from appserver.protocol.errors import RpcError
-from appserver.rpc.messages import Invalid, Notification, Request, Response, decode, encode
+from appserver.rpc.messages import Invalid, Notification, Response, RpcRequest, decode, encode
 from appserver.rpc.pending import Pending, PendingRequests
 from appserver.support.jsons import Json
 from appserver.support.lines import MAX_LINE
@@ -34,7 +34,7 @@ class Link:
         self._callers = PendingRequests[None](first_id=1)
         self._listeners: dict[Mailbox[Event], str | None] = {}
         self._exit: ServerExited | None = None
-        self.incoming = Mailbox[Request | Event]()  # For whoever answers the server's requests.
+        self.incoming = Mailbox[RpcRequest | Event]()  # For whoever answers the server's requests.
         self.watchers: list[Callable[[Event], None]] = []  # Called as each event comes, however slow the listeners.
 
     async def request(self, method: str, params: Json) -> Any:
@@ -94,7 +94,7 @@ class Link:
                     if thread_id in (None, event.thread_id):
                         mailbox.put(event)
                 self.incoming.put(event)
-            case Request() as request:
+            case RpcRequest() as request:
                 self.incoming.put(request)
             case Invalid(request_id, error) if request_id is not None:
                 self.send({"id": request_id, "error": error.to_wire()})

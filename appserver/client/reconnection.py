@@ -15,7 +15,7 @@ from appserver.client.process import ServerExited
 from appserver.client.rejoining import lost_turn, rejoin, turns_since
 from appserver.client.websocket import ServerSocket
 from appserver.protocol.errors import RpcError
-from appserver.rpc.messages import Notification, Request, Response, decode, encode
+from appserver.rpc.messages import Notification, Response, RpcRequest, decode, encode
 from appserver.rpc.pending import PendingRequests
 from appserver.support.clock import new_id
 from appserver.support.jsons import Json, loads
@@ -48,7 +48,7 @@ class Reconnector:
         self._own = PendingRequests[str | None](first_id=-(2**40))  # The client's ids count up from 1.
         self._unanswered: dict[object, Json] = {}
         self._unsent: list[Json] = []
-        self._held: list[Event | Request] | None = None  # None while the link is up and has caught up.
+        self._held: list[Event | RpcRequest] | None = None  # None while the link is up and has caught up.
         self._configs: dict[str, Json | None] = {}  # Of each thread that the client subscribes to.
         self._lost: dict[str, str] = {}  # Threads that could not be rejoined, and why.
         self._heard = Heard()
@@ -126,7 +126,7 @@ class Reconnector:
                 self._on_line(line)
             case Notification(method, dict(params)):
                 self._take(Event(method, params))
-            case Request() as request:
+            case RpcRequest() as request:
                 self._take(request)
 
     def _note_success(self, method: str, params: Json, result: Json) -> None:
@@ -148,10 +148,10 @@ class Reconnector:
             self._configs.pop(params["threadId"], None)
             self._heard.turns.pop(params["threadId"], None)
 
-    def _take(self, message: Event | Request) -> None:
+    def _take(self, message: Event | RpcRequest) -> None:
         if self._held is not None:
             self._held.append(message)
-        elif isinstance(message, Request):
+        elif isinstance(message, RpcRequest):
             self._on_line(encode(self._asked.admit(message)._asdict()))
         elif event := self._asked.translated(message):
             self._tell(event)
@@ -207,13 +207,13 @@ class Reconnector:
     def _catch_up(self, missed: dict[str, list[Json]]) -> None:
         held, self._held = self._held or [], None
         events = [message for message in held if isinstance(message, Event)]
-        for event in self._asked.withdraw_all_but([message for message in held if isinstance(message, Request)]):
+        for event in self._asked.withdraw_all_but([message for message in held if isinstance(message, RpcRequest)]):
             self._tell(event)
         for thread_id, turns in missed.items():
             self._tell_missed(thread_id, turns, events)
         overlaps = {key: Overlap(turn, events) for key, turn in self._heard.turns.items() if not turn.ended}
         for message in held:
-            if isinstance(message, Request):
+            if isinstance(message, RpcRequest):
                 self._take(message)
                 continue
             overlap = overlaps.get(key := message.thread_id or "")

@@ -13,7 +13,7 @@ from appserver.client.events import Event
 from appserver.client.link import Link
 from appserver.client.process import ServerExited
 from appserver.protocol.errors import METHOD_NOT_FOUND, RpcError
-from appserver.rpc.messages import Request, RequestId
+from appserver.rpc.messages import RequestId, RpcRequest
 from appserver.support.jsons import Json
 
 QUESTIONS = "item/tool/requestUserInput"
@@ -33,7 +33,7 @@ Work = Callable[[], Awaitable[Json]]  # Comes to the result of one request.
 class Answering:
     """One request that the host's code was given. It is kept while the server may ask again."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: RpcRequest) -> None:
         self.request = request
         self.scope = anyio.CancelScope()
         self.response: Json | None = None
@@ -90,7 +90,7 @@ class Responder:
             if about.items() <= answering.request.params.items():
                 self._open.pop(request_id).scope.cancel()
 
-    def _work_for(self, request: Request) -> Work | None:
+    def _work_for(self, request: RpcRequest) -> Work | None:
         method, params = request.method, request.params
         if method == TOOL_CALL:
             return self._find_tool(params)
@@ -118,7 +118,7 @@ class Responder:
         self._link.send(response)
 
 
-def _refusal(request: Request) -> Json:
+def _refusal(request: RpcRequest) -> Json:
     if request.method in REFUSALS:
         return {"id": request.id, "result": REFUSALS[request.method]}
     error = RpcError(f"this client cannot answer {request.method}", METHOD_NOT_FOUND)

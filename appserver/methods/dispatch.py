@@ -5,12 +5,12 @@ from appserver.methods.table import EXPERIMENTAL, LEAD_TO_TURNS, METHODS, SHARE_
 from appserver.protocol.base import Params
 from appserver.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 from appserver.rpc.handshake import Peer, greeting
-from appserver.rpc.messages import Request
+from appserver.rpc.messages import RpcRequest
 from appserver.support.log import bind, log
 from appserver.support.text import encodable
 
 
-async def answer(call: Call, request: Request) -> None:
+async def answer(call: Call, request: RpcRequest) -> None:
     connection = call.connection
     try:
         connection.respond(request.id, await _handle(call, request))
@@ -34,7 +34,7 @@ async def answer(call: Call, request: Request) -> None:
         call.release()
 
 
-async def _handle(call: Call, request: Request) -> object:
+async def _handle(call: Call, request: RpcRequest) -> object:
     name = request.method
     log("debug", "request", method=name[:80])
     if name == "initialize":
@@ -66,7 +66,7 @@ def _initialize(call: Call, peer: Peer) -> object:
     return greeting(call.manager.source.home)
 
 
-def _experimental_use(request: Request, params: Params) -> str | None:
+def _experimental_use(request: RpcRequest, params: Params) -> str | None:
     if request.method.startswith(EXPERIMENTAL):
         return request.method
     if isinstance(getattr(params, "approval_policy", None), dict):

@@ -21,7 +21,7 @@ from appserver.protocol.queue import (
 from appserver.protocol.turns import TurnStartResponse
 from appserver.rollout.fold.queue import queue_record
 from appserver.rollout.format.records import Record
-from appserver.threads.manager import Writer
+from appserver.threads.manager import ThreadWriter
 from appserver.threads.next_turn import go_on, start_queued
 from appserver.threads.state import queue
 
@@ -74,19 +74,19 @@ async def start(call: Call, params: QueueStartParams) -> TurnStartResponse:
 
 
 @contextlib.asynccontextmanager
-async def _writing(call: Call, thread_id: str) -> AsyncIterator[Writer]:
+async def _writing(call: Call, thread_id: str) -> AsyncIterator[ThreadWriter]:
     async with call.manager.writing(thread_id) as writer:
         if writer.rollout.ephemeral:
             raise RpcError(f"ephemeral thread does not support queued submissions: {thread_id}")
         yield writer
 
 
-def _check_not_started(writer: Writer, entry_id: str) -> None:
+def _check_not_started(writer: ThreadWriter, entry_id: str) -> None:
     if writer.loaded and writer.loaded.turn and writer.loaded.turn.inbox.is_screening(entry_id):
         raise RpcError(f"queued submission has already started: {entry_id}")
 
 
-async def _change(call: Call, writer: Writer, *records: Record) -> None:
+async def _change(call: Call, writer: ThreadWriter, *records: Record) -> None:
     await writer.commit(*records)
     if records:
         call.then_broadcast("thread/queue/changed", threadId=writer.rollout.header.id)

@@ -8,16 +8,22 @@ from appserver.support.models import Field
 
 
 class ShellCommandParams(ThreadParams):
+    """The params of `thread/shellCommand`: a command that the user typed."""
+
     command: str
     timeout_ms: Annotated[int, Field(ge=0, lt=1 << 63)] = 3_600_000
 
 
 class TerminalSize(TypedDict):
+    """A terminal's height and width, in characters."""
+
     rows: Annotated[int, Field(ge=0, lt=1 << 16)]
     cols: Annotated[int, Field(ge=0, lt=1 << 16)]
 
 
 class ExecParams(Params):
+    """The params of `command/exec`: a command to run outside any thread."""
+
     experimental = ("permissionProfile",)
 
     command: list[str]
@@ -37,29 +43,39 @@ class ExecParams(Params):
 
 
 class ExecResponse(TypedDict):
+    """How a command ended, with the output that was not streamed."""
+
     exitCode: int
     stdout: str
     stderr: str
 
 
 class ProcessParams(Params):
+    """Names a running command."""
+
     process_id: str
 
 
 class ExecWriteParams(ProcessParams):
+    """The params of `command/exec/write`: input for a running command."""
+
     delta_base64: str | None = None
     close_stdin: bool = False
 
 
 class ExecResizeParams(ProcessParams):
+    """The params of `command/exec/resize`."""
+
     size: TerminalSize
 
 
 class TerminalListParams(ThreadParams, PageParams):
-    pass
+    """The params of `thread/backgroundTerminals/list`."""
 
 
 class Terminal(TypedDict):
+    """A command that a thread has left running."""
+
     processId: str
     itemId: str
     command: str
@@ -67,13 +83,17 @@ class Terminal(TypedDict):
 
 
 class TerminalListResponse(TypedDict):
+    """A page of the commands that a thread has left running."""
+
     data: list[Terminal]
     nextCursor: str | None
 
 
 class TerminateParams(ThreadParams, ProcessParams):
-    pass
+    """The params of `thread/backgroundTerminals/terminate`."""
 
 
 class TerminateResponse(TypedDict):
+    """Whether there was such a command to end."""
+
     terminated: bool

@@ -8,6 +8,8 @@ GoalStatus = Literal["active", "paused", "blocked", "usageLimited", "budgetLimit
 
 
 class Goal(TypedDict):
+    """An objective that a thread keeps starting turns for, and what it has spent so far."""
+
     threadId: str
     objective: str
     status: GoalStatus
@@ -19,14 +21,20 @@ class Goal(TypedDict):
 
 
 class GoalSetParams(ThreadParams):
+    """The params of `thread/goal/set`. What is left out stays as it is."""
+
     objective: str | None = None
     status: GoalStatus | None = None
     token_budget: int | None = None
 
 
 class GoalResponse(TypedDict):
+    """A thread's goal, if it has one."""
+
     goal: Goal | None
 
 
 class GoalClearResponse(TypedDict):
+    """Whether there was a goal to clear."""
+
     cleared: bool

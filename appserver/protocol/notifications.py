@@ -15,11 +15,15 @@ Members = dict[str, object]
 
 
 class PlanStep(TypedDict):
+    """One step of the model's checklist."""
+
     step: str
     status: Literal["pending", "inProgress", "completed"]
 
 
 class ApprovalReview(TypedDict):
+    """What the automatic reviewer has made of a request for approval."""
+
     status: Literal["inProgress", "approved", "denied", "aborted"]
     rationale: str | None
 

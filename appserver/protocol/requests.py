@@ -10,14 +10,20 @@ Decision = Literal["accept", "acceptForSession", "decline", "cancel"]
 
 
 class Amendment(TypedDict):
+    """The first words of the commands to allow from now on."""
+
     execpolicy_amendment: list[str]
 
 
 class AcceptWithAmendment(TypedDict):
+    """A decision that accepts a command, and saves a rule for others like it."""
+
     acceptWithExecpolicyAmendment: Amendment
 
 
 class Question(TypedDict):
+    """Something that the model asks the user."""
+
     id: str
     header: str
     question: str
@@ -27,6 +33,8 @@ class Question(TypedDict):
 
 
 class Answer(TypedDict):
+    """What the user chose or wrote for one question."""
+
     answers: list[str]
 
 

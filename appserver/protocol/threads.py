@@ -24,17 +24,23 @@ ActiveFlag = Literal["waitingOnApproval", "waitingOnUserInput"]
 
 
 class ThreadStatus(TypedDict):
+    """Whether a thread is loaded and at work, and what it waits for."""
+
     type: Literal["notLoaded", "idle", "active", "systemError"]
     activeFlags: NotRequired[list[ActiveFlag]]
 
 
 class GitInfo(TypedDict):
+    """The commit, branch and remote that a thread works on."""
+
     sha: str | None
     branch: str | None
     originUrl: str | None
 
 
 class WireThread(TypedDict):
+    """A thread as clients are shown it."""
+
     id: str
     sessionId: str
     forkedFromId: str | None
@@ -64,6 +70,8 @@ class WireThread(TypedDict):
 
 
 class ThreadSettings(TypedDict):
+    """What a thread's next turn will run with."""
+
     model: str
     modelProvider: str
     effort: str | None
@@ -95,6 +103,8 @@ class DynamicTool(DynamicMember):
 
 
 class OpenParams(Params):
+    """The overrides that starting, resuming and forking a thread all take."""
+
     model: str | None = None
     model_provider: str | None = None
     service_tier: str | None = None
@@ -111,6 +121,8 @@ class OpenParams(Params):
 
 
 class ThreadStartParams(OpenParams):
+    """The params of `thread/start`."""
+
     experimental = ("historyMode", "dynamicTools", "environments", "permissions", "runtimeWorkspaceRoots")
 
     ephemeral: bool = False
@@ -123,6 +135,8 @@ class ThreadStartParams(OpenParams):
 
 
 class TurnsPageParams(Params):
+    """The size, order and detail of a page of turns."""
+
     limit: Count | None = None
     sort_direction: SortDirection = "desc"
     items_view: ItemsView = "summary"
@@ -130,6 +144,8 @@ class TurnsPageParams(Params):
 
 
 class ThreadResumeParams(OpenParams, ThreadParams):
+    """The params of `thread/resume`."""
+
     experimental = ("path", "history", "initialTurnsPage", "permissions", "runtimeWorkspaceRoots")
 
     path: str | None = None
@@ -141,6 +157,8 @@ class ThreadResumeParams(OpenParams, ThreadParams):
 
 
 class ThreadForkParams(OpenParams, ThreadParams):
+    """The params of `thread/fork`."""
+
     experimental = ("path", "beforeTurnId", "permissions", "runtimeWorkspaceRoots")
 
     path: str | None = None
@@ -153,10 +171,14 @@ class ThreadForkParams(OpenParams, ThreadParams):
 
 
 class ThreadResponse(TypedDict):
+    """A result that is one thread."""
+
     thread: WireThread
 
 
 class ThreadStartResponse(ThreadResponse):
+    """A thread that has been opened, and the settings that it runs with."""
+
     model: str
     modelProvider: str
     reasoningEffort: str | None
@@ -171,30 +193,42 @@ class ThreadStartResponse(ThreadResponse):
 
 
 class TurnsPage(TypedDict):
+    """A page of a thread's turns."""
+
     data: list[WireTurn]
     nextCursor: str | None
     backwardsCursor: str | None
 
 
 class BackwardsCursors(TypedDict):
+    """Where to start paging back from a thread's newest turn or item."""
+
     turnsBackwardsCursor: str | None
     itemsBackwardsCursor: str | None
 
 
 class Replay(TypedDict):
+    """Whether a replay holds every event of the running turn."""
+
     complete: bool
 
 
 class ThreadResumeResponse(ThreadStartResponse, BackwardsCursors):
+    """The result of `thread/resume`."""
+
     collaborationMode: CollaborationMode
     initialTurnsPage: TurnsPage | None
     replay: NotRequired[Replay]
 
 
 class UnsubscribeResponse(TypedDict):
+    """The result of `thread/unsubscribe`."""
+
     status: Literal["unsubscribed", "notSubscribed", "notLoaded"]
 
 
 class LoadedListResponse(TypedDict):
+    """A page of the ids of loaded threads."""
+
     data: list[str]
     nextCursor: str | None

@@ -22,12 +22,16 @@ ItemsView = Literal["notLoaded", "summary", "full"]
 
 
 class TurnError(TypedDict):
+    """Why a turn failed."""
+
     message: str
     codexErrorInfo: str | Json | None
     additionalDetails: str | None
 
 
 class TokenCounts(TypedDict):
+    """Tokens by kind. The input includes the cached ones, and the output the reasoning."""
+
     totalTokens: int
     inputTokens: int
     cachedInputTokens: int
@@ -46,6 +50,8 @@ class ModelUsage(TokenCounts):
 
 
 class WireTurn(TypedDict):
+    """A turn as clients are shown it."""
+
     id: str
     rootTurnId: str | None
     items: list[ThreadItem]
@@ -59,23 +65,31 @@ class WireTurn(TypedDict):
 
 
 class TokenUsage(TypedDict):
+    """A thread's tokens, in all and for its last request."""
+
     total: TokenCounts
     last: TokenCounts
     modelContextWindow: int | None
 
 
 class AdditionalContext(TypedDict):
+    """Text that a client puts ahead of a prompt, and whether it is to be trusted."""
+
     kind: Literal["application", "untrusted"]
     value: str
 
 
 class ToolOutput(TypedDict):
+    """A tool's output that a client gives in place of a prompt."""
+
     name: str
     namespace: NotRequired[str | None]
     output: str | list[Json]
 
 
 class SettingsUpdateParams(ThreadParams):
+    """Changes to a thread's settings, which hold from its next turn on."""
+
     model: str | None = None
     effort: str | None = None
     summary: ReasoningSummary | None = None
@@ -90,6 +104,8 @@ class SettingsUpdateParams(ThreadParams):
 
 
 class InputParams(ThreadParams):
+    """The input that starting and steering a turn both take."""
+
     experimental: ClassVar[tuple[str, ...]] = ("additionalContext", "responsesapiClientMetadata")
 
     input: list[UserInput]
@@ -106,6 +122,8 @@ class TurnLimits(TypedDict, total=False):
 
 
 class TurnStartParams(InputParams, SettingsUpdateParams):
+    """The params of `turn/start`, which steers the running turn if there is one."""
+
     experimental = (
         *InputParams.experimental,
         "collaborationMode",
@@ -126,37 +144,53 @@ class TurnStartParams(InputParams, SettingsUpdateParams):
 
 
 class TurnStartResponse(TypedDict):
+    """The turn that has the input."""
+
     turn: WireTurn
 
 
 class TurnSteerParams(InputParams):
+    """The params of `turn/steer`: more input for the running turn."""
+
     expected_turn_id: str
 
 
 class TurnSteerResponse(TypedDict):
+    """The id of the turn that has the input."""
+
     turnId: str
 
 
 class TurnInterruptParams(ThreadParams):
+    """The params of `turn/interrupt`."""
+
     turn_id: str
 
 
 class UncommittedTarget(TypedDict):
+    """A review of what has not been committed."""
+
     type: Literal["uncommittedChanges"]
 
 
 class BranchTarget(TypedDict):
+    """A review of the changes against a base branch."""
+
     type: Literal["baseBranch"]
     branch: str
 
 
 class CommitTarget(TypedDict):
+    """A review of one commit."""
+
     type: Literal["commit"]
     sha: str
     title: NotRequired[str | None]
 
 
 class CustomTarget(TypedDict):
+    """A review of whatever the instructions say."""
+
     type: Literal["custom"]
     instructions: str
 
@@ -165,16 +199,22 @@ ReviewTarget = Annotated[UncommittedTarget | BranchTarget | CommitTarget | Custo
 
 
 class ReviewStartParams(ThreadParams):
+    """The params of `review/start`."""
+
     target: ReviewTarget
     delivery: Literal["inline"] | None = None
 
 
 class ReviewStartResponse(TypedDict):
+    """The review's turn, and the thread that it runs in."""
+
     turn: WireTurn
     reviewThreadId: str
 
 
 class SampleParams(ThreadParams):
+    """The params of `thread/sample`: a question for a thread's model, outside any turn."""
+
     expected_turn_id: str
     prompt: str
     effort: str | None = None
@@ -182,6 +222,8 @@ class SampleParams(ThreadParams):
 
 
 class SampleResponse(TypedDict):
+    """The model's answer to `thread/sample`, and the tokens that it took."""
+
     sourceTurnId: str
     responseId: str
     text: str | None
@@ -191,4 +233,6 @@ class SampleResponse(TypedDict):
 
 
 class SampleCancelParams(Params):
+    """Names the `thread/sample` request to cancel."""
+
     request_id: str | int

@@ -87,10 +87,10 @@ class MemoryLog:
 def lines(log: Log, start: int = 0, end: int | None = None, chunk: int = CHUNK) -> Iterator[bytes]:
     """The lines that the log holds now, whatever is appended meanwhile."""
     end = log.size if end is None else end
-    return iter(io.BufferedReader(_Reader(log, start, end), min(chunk, end + 1)))
+    return iter(io.BufferedReader(_Stretch(log, start, end), min(chunk, end + 1)))
 
 
-class _Reader(io.RawIOBase):
+class _Stretch(io.RawIOBase):
     """A stretch of a log as a file, so that the standard library can split it into lines."""
 
     def __init__(self, log: Log, start: int, end: int) -> None:

@@ -9,7 +9,7 @@ import anyio
 from appserver.protocol.errors import RpcError
 from appserver.rpc.deltas import Stream
 from appserver.rpc.handshake import Peer
-from appserver.rpc.messages import Invalid, Notification, Request, RequestId, Response, decode, encode
+from appserver.rpc.messages import Invalid, Notification, RequestId, Response, RpcRequest, decode, encode
 from appserver.rpc.outbox import Outbox, notification
 
 MAX_IN_FLIGHT = 1024
@@ -18,6 +18,8 @@ ANSWER_GRACE = 2  # Seconds that requests already read have to finish, once the 
 
 
 class Transport(Protocol):
+    """Carries whole messages to and from one peer."""
+
     async def receive(self) -> list[bytes | None]:
         """The next messages, with None for one that was too long. Raises `anyio.EndOfStream`."""
 
@@ -26,6 +28,8 @@ class Transport(Protocol):
 
 
 class Connection:
+    """One client: it reads the client's messages, and queues ours for it."""
+
     def __init__(
         self,
         transport: Transport,
@@ -69,15 +73,15 @@ class Connection:
 
     async def read(
         self,
-        on_request: Callable[[Request], Awaitable[None]],
+        on_request: Callable[[RpcRequest], Awaitable[None]],
         on_response: Callable[[Response], None],
         on_notification: Callable[[Notification], Coroutine[None, None, None]] | None = None,
     ) -> None:
         """Run each request in a task of its own until the peer stops sending. A flood is read more slowly."""
 
-        async def run(message: Request | Invalid) -> None:
+        async def run(message: RpcRequest | Invalid) -> None:
             try:
-                if isinstance(message, Request):
+                if isinstance(message, RpcRequest):
                     await on_request(message)
                 else:
                     self.respond(message.id, message.error)
@@ -89,7 +93,7 @@ class Connection:
             with self._reading:
                 while lines := await self._receive():
                     for message in map(decode, lines):
-                        if isinstance(message, Request | Invalid):
+                        if isinstance(message, RpcRequest | Invalid):
                             await self._take_slot()
                             requests.start_soon(run, message)
                         elif isinstance(message, Response):

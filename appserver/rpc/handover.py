@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from appserver.protocol.errors import RpcError
 from appserver.rpc.handshake import Peer, greeting
-from appserver.rpc.messages import Request, decode, encode
+from appserver.rpc.messages import RpcRequest, decode, encode
 
 WAIT = 0.05  # For a client that is slower than this, the time is better spent on imports.
 
@@ -34,7 +34,7 @@ def open_stdio(home: Path) -> Handover:
     source, sink, data, _ = take_stdio()
     line, newline, rest = data.partition(b"\n")
     request = decode(line)
-    if not (newline and isinstance(request, Request) and request.method == "initialize"):
+    if not (newline and isinstance(request, RpcRequest) and request.method == "initialize"):
         return Handover(source, sink, data, None)
     try:
         peer = Peer.parse(request.params)

@@ -14,18 +14,24 @@ MAX_DEPTH = 128  # Leaves room to wrap a value in a record or a model request: o
 _ENVELOPE = 1000  # Bytes at each end of a line in which its id and method are looked for.
 
 
-class Request(NamedTuple):
+class RpcRequest(NamedTuple):
+    """A message that is owed one response."""
+
     id: RequestId
     method: str
     params: Any
 
 
 class Notification(NamedTuple):
+    """A message that gets no response."""
+
     method: str
     params: Any
 
 
 class Response(NamedTuple):
+    """The result or the error that answers a request."""
+
     id: RequestId | None
     result: Any
     error: RpcError | None
@@ -38,7 +44,7 @@ class Invalid(NamedTuple):
     error: RpcError
 
 
-Message = Request | Notification | Response | Invalid
+Message = RpcRequest | Notification | Response | Invalid
 
 
 def decode(line: bytes | None, max_values: int | None = MAX_VALUES) -> Message:
@@ -66,7 +72,7 @@ def decode(line: bytes | None, max_values: int | None = MAX_VALUES) -> Message:
         return Invalid(None, RpcError("Invalid request: `id` must be a string or a 64-bit integer"))
     if too_deep(params):
         return Invalid(usable, RpcError(f"Invalid request: `params` is nested over {MAX_DEPTH} levels deep"))
-    return Request(usable, method, params)
+    return RpcRequest(usable, method, params)
 
 
 def encode(message: object) -> bytes:
@@ -103,7 +109,7 @@ def _refused(line: bytes, error: RpcError) -> Message:
     nested = re.compile(rb"[\[{]").search(line, line.find(b"{") + 1, _ENVELOPE)
     tail = re.split(rb"[\]}]", line[-_ENVELOPE:].rstrip()[:-1])[-1]
     match decode(line[: nested.start()] + b"null" + tail + b"}") if nested else None:
-        case Request(id=request_id):
+        case RpcRequest(id=request_id):
             return Invalid(request_id, error)
         case Response(id=request_id):
             return Response(request_id, None, error)

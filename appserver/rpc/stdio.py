@@ -13,6 +13,8 @@ from appserver.support.lines import LineSplitter
 
 
 class Stdio:
+    """A `Transport` over standard input and output, with one message a line."""
+
     def __init__(self, handover: Handover) -> None:
         self._input, self._output, self._unread, _ = handover
         self._lines = LineSplitter()

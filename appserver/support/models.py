@@ -89,7 +89,7 @@ class Discriminator(NamedTuple):
     member: str
 
 
-class Options(NamedTuple):
+class ModelOptions(NamedTuple):
     """Given as keywords of a `class` statement, and inherited."""
 
     strict: bool = True  # If not, "5" passes for 5.
@@ -112,7 +112,7 @@ class Model:
     __pydantic_fields_set__: set[str]
 
     model_fields: ClassVar[dict[str, FieldInfo]] = {}
-    model_options: ClassVar[Options] = Options()
+    model_options: ClassVar[ModelOptions] = ModelOptions()
 
     def __init_subclass__(cls, **options: Any) -> None:
         cls.model_options = cls.model_options._replace(**options)

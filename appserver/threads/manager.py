@@ -38,7 +38,7 @@ def check_id(thread_id: str, noun: str = "thread") -> str:
     return thread_id
 
 
-class Writer(NamedTuple):
+class ThreadWriter(NamedTuple):
     """The right to change one thread, whether or not it is loaded."""
 
     rollout: Rollout
@@ -108,15 +108,15 @@ class Manager:
             raise missing or RpcError(f"thread not loaded: {thread_id}") from None
 
     @contextlib.asynccontextmanager
-    async def writing(self, thread_id: str) -> AsyncIterator[Writer]:
+    async def writing(self, thread_id: str) -> AsyncIterator[ThreadWriter]:
         """It does not load a thread that is not loaded."""
         if thread := self.loaded.get(thread_id):
             await thread.rollout.settled()
-            yield Writer(thread.rollout, thread.commit, thread)
+            yield ThreadWriter(thread.rollout, thread.commit, thread)
             return
         rollout = await self.open(check_id(thread_id))
         try:
-            yield Writer(rollout, rollout.commit, None)
+            yield ThreadWriter(rollout, rollout.commit, None)
         finally:
             await self.release(rollout)
 

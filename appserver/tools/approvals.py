@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import anyio.lowlevel
 
-from appserver.tools.call import Approval, ToolError
+from appserver.tools.call import ApprovalRequest, ToolError
 from appserver.tools.host import Host
 
 
@@ -16,7 +16,7 @@ class Refused(ToolError):
         self.status = status
 
 
-async def approve(host: Host, approval: Approval) -> list[str] | None:
+async def approve(host: Host, approval: ApprovalRequest) -> list[str] | None:
     """Return if the action may run, with the command prefix that is to be allowed from now on, if any."""
     if approval.grants and host.tool_state.grants.issuperset(approval.grants):
         return None
@@ -41,7 +41,7 @@ async def approve(host: Host, approval: Approval) -> list[str] | None:
     raise Refused("This was not done: the request for approval got no valid answer.", "failed")
 
 
-def _is_prefix(approval: Approval, words: list[Any]) -> bool:
+def _is_prefix(approval: ApprovalRequest, words: list[Any]) -> bool:
     return approval.action["type"] == "command" and all(isinstance(word, str) for word in words)
 
 

@@ -58,7 +58,7 @@ class Report(NamedTuple):
     result: object
 
 
-class Approval(NamedTuple):
+class ApprovalRequest(NamedTuple):
     """A request for leave to act, for a hook, the automatic reviewer or the client."""
 
     call: ToolCall
@@ -70,7 +70,7 @@ class Approval(NamedTuple):
 
 
 class Judgement(NamedTuple):
-    """The answer to an `Approval` from someone other than the client."""
+    """The answer to an `ApprovalRequest` from someone other than the client."""
 
     allow: bool
     reason: str

@@ -11,7 +11,7 @@ from appserver.config.settings import Settings
 from appserver.protocol.goals import Goal, GoalSetParams
 from appserver.protocol.items import AgentState, UserInput
 from appserver.providers.provider import Provider
-from appserver.tools.call import Approval, Judgement, Stage
+from appserver.tools.call import ApprovalRequest, Judgement, Stage
 
 if TYPE_CHECKING:  # Most turns use none of these, and never import them.
     from appserver.tools.mcp.server import McpServer
@@ -83,6 +83,6 @@ class Host:
     agents: Agents | None
     interrupt: Callable[[], None]
     # The word of a hook or of the automatic reviewer, or None if it is for the client to say.
-    prejudge: Callable[[Approval], Awaitable[Judgement | None]]
+    prejudge: Callable[[ApprovalRequest], Awaitable[Judgement | None]]
     # Told of files that a patch has changed, for the turn's diff.
     patched: Callable[[list["Change"]], Awaitable[None]]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from appserver.rpc.messages import Invalid, Request, Response, decode
+from appserver.rpc.messages import Invalid, Response, RpcRequest, decode
 
 MANY = [{}] * 30
 
@@ -31,4 +31,4 @@ def test_whoever_waits_for_the_line_is_told_wherever_its_id_stands():
 
 @pytest.mark.parametrize("text", [",[{" * 99, '",' * 99, '\\",\\\\,' * 99, "\\"])
 def test_marks_inside_strings_are_not_values(text):
-    assert decoded(id=1, method="m", params=[text, "," * 99]) == Request(1, "m", [text, "," * 99])
+    assert decoded(id=1, method="m", params=[text, "," * 99]) == RpcRequest(1, "m", [text, "," * 99])

@@ -2,7 +2,7 @@
 
 import anyio
 
-from appserver.fronts.acp.greeting import Abilities
+from appserver.fronts.acp.greeting import EditorAbilities
 from appserver.rpc.connection import Connection
 from appserver.rpc.handover import Handover
 from appserver.rpc.messages import Response, encode
@@ -33,7 +33,7 @@ class EditorStdio(Stdio):
 class Editor:
     """Sends the editor updates and questions."""
 
-    def __init__(self, connection: Connection, abilities: Abilities) -> None:
+    def __init__(self, connection: Connection, abilities: EditorAbilities) -> None:
         self.connection = connection
         self.abilities = abilities
         self._questions = PendingRequests[None]()

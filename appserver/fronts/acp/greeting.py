@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from appserver import __version__
 from appserver.rpc.handover import Handover
-from appserver.rpc.messages import Request, decode, encode
+from appserver.rpc.messages import RpcRequest, decode, encode
 from appserver.support.jsons import Json
 
 VERSION = 1  # Whatever the editor offers: version 2 is still a preview.
@@ -13,7 +13,7 @@ LOGIN = "login"
 SESSION_CAPABILITIES = ("list", "resume", "fork", "close", "delete", "title", "additionalDirectories")
 
 
-class Abilities(NamedTuple):
+class EditorAbilities(NamedTuple):
     """What an editor said that it can do, beyond what every editor must."""
 
     terminal_output: bool = False
@@ -22,7 +22,7 @@ class Abilities(NamedTuple):
     forms: bool = False
 
     @classmethod
-    def parse(cls, params: object) -> "Abilities":
+    def parse(cls, params: object) -> "EditorAbilities":
         def has(group: str, name: str) -> bool:
             value = params
             for key in ("clientCapabilities", group, name):
@@ -37,7 +37,7 @@ class Abilities(NamedTuple):
         )
 
 
-def introduction(abilities: Abilities) -> Json:
+def introduction(abilities: EditorAbilities) -> Json:
     """The result of `initialize`."""
     methods: list[Json] = [
         {"id": API_KEY, "name": "API key", "description": "Use the key that is stored, or set in the environment"}
@@ -58,13 +58,13 @@ def introduction(abilities: Abilities) -> Json:
     }
 
 
-def greet(handover: Handover) -> tuple[Handover, Abilities]:
+def greet(handover: Handover) -> tuple[Handover, EditorAbilities]:
     """Answer `initialize` if it is already waiting. Anything else is left for the agent."""
     line, newline, rest = handover.unread.partition(b"\n")
     request = decode(line)
-    if not (newline and isinstance(request, Request) and request.method == "initialize"):
-        return handover, Abilities()
-    abilities = Abilities.parse(request.params)
+    if not (newline and isinstance(request, RpcRequest) and request.method == "initialize"):
+        return handover, EditorAbilities()
+    abilities = EditorAbilities.parse(request.params)
     with open(handover.output, "wb", closefd=False) as wire:
         wire.write(encode({"jsonrpc": "2.0", "id": request.id, "result": introduction(abilities)}) + b"\n")
     return handover._replace(unread=rest), abilities

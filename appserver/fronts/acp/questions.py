@@ -12,7 +12,7 @@ from appserver.fronts.acp.calls import as_content
 from appserver.fronts.acp.content import text_block
 from appserver.fronts.acp.editor import Editor
 from appserver.protocol.errors import METHOD_NOT_FOUND, RpcError
-from appserver.rpc.messages import Request, RequestId
+from appserver.rpc.messages import RequestId, RpcRequest
 from appserver.support.jsons import Json
 
 APPROVALS = ("item/commandExecution/requestApproval", "item/fileChange/requestApproval")
@@ -43,7 +43,7 @@ class Questions:
         self._calls = calls
         self._asking: dict[RequestId, anyio.CancelScope] = {}
 
-    def put(self, request: Request, tasks: TaskGroup) -> None:
+    def put(self, request: RpcRequest, tasks: TaskGroup) -> None:
         call = self._subject(request)
         is_form = request.method == ELICITATION and not _is_tool_approval(request)
         if call or (is_form and self._editor.abilities.forms and request.params["mode"] == "form"):
@@ -56,7 +56,7 @@ class Questions:
         if scope := self._asking.get(request_id):
             scope.cancel()
 
-    def _subject(self, request: Request) -> OpenCall | None:
+    def _subject(self, request: RpcRequest) -> OpenCall | None:
         """The call that an approval is about."""
         params = request.params
         for call in self._calls.of_thread(params["threadId"]):
@@ -69,14 +69,14 @@ class Questions:
                     return call
         return None
 
-    async def _answer(self, request: Request, call: OpenCall | None) -> None:
+    async def _answer(self, request: RpcRequest, call: OpenCall | None) -> None:
         with self._asking[request.id] as scope:
             if not scope.cancel_called:
                 result = await (self._approve(request, call) if call else self._fill_in(request.params))
                 self._backend.link.send({"id": request.id, "result": result})
         del self._asking[request.id]
 
-    async def _approve(self, request: Request, call: OpenCall) -> Json:
+    async def _approve(self, request: RpcRequest, call: OpenCall) -> Json:
         permits = _permits(request.params)
         options = [{"optionId": permit.id, "kind": permit.kind, "name": permit.name} for permit in permits]
         self._calls.announce(call)
@@ -113,13 +113,13 @@ class Questions:
         return {"action": "decline"}
 
 
-def refuse(backend: Backend, request: Request) -> None:
+def refuse(backend: Backend, request: RpcRequest) -> None:
     """Answer a request that cannot be put to the editor. The core takes an error for a no."""
     error = RpcError(f"an editor cannot answer {request.method}", METHOD_NOT_FOUND)
     backend.link.send({"id": request.id, "error": error.to_wire()})
 
 
-def _is_tool_approval(request: Request) -> bool:
+def _is_tool_approval(request: RpcRequest) -> bool:
     meta = request.params.get("_meta") or {}
     return request.method == ELICITATION and meta.get("codex_approval_kind") == "mcp_tool_call"
 

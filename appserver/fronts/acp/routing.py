@@ -8,9 +8,9 @@ from appserver.client.process import ServerExited
 from appserver.fronts.acp.backend import Backend
 from appserver.fronts.acp.questions import refuse
 from appserver.protocol.errors import RpcError
-from appserver.rpc.messages import Request
+from appserver.rpc.messages import RpcRequest
 
-Inbox = Mailbox[Request | Event]
+Inbox = Mailbox[RpcRequest | Event]
 
 
 class Router:
@@ -20,7 +20,7 @@ class Router:
         self._backend = backend
         self._inboxes: dict[str, Inbox] = {}  # By thread.
         self._openings = 0
-        self._early: list[Request | Event] = []
+        self._early: list[RpcRequest | Event] = []
 
     @contextlib.contextmanager
     def opening(self) -> Iterator[None]:
@@ -60,12 +60,12 @@ class Router:
             for inbox in self._inboxes.values():
                 inbox.end(exited)
 
-    def _deliver(self, message: Request | Event) -> None:
+    def _deliver(self, message: RpcRequest | Event) -> None:
         if inbox := self._inboxes.get(_thread_of(message) or ""):
             inbox.put(message)
         elif self._openings:
             self._early.append(message)
-        elif isinstance(message, Request):
+        elif isinstance(message, RpcRequest):
             refuse(self._backend, message)
 
     def _deliver_early(self) -> None:
@@ -84,9 +84,9 @@ class Router:
             self._inboxes[thread_id] = self._inboxes[ancestor]
 
 
-def _thread_of(message: Request | Event) -> str | None:
+def _thread_of(message: RpcRequest | Event) -> str | None:
     return message.thread_id if isinstance(message, Event) else message.params.get("threadId")
 
 
-def _is_unloading(message: Request | Event) -> bool:
+def _is_unloading(message: RpcRequest | Event) -> bool:
     return message.method == "thread/status/changed" and message.params["status"]["type"] == "notLoaded"

@@ -16,7 +16,7 @@ from appserver.fronts.acp import params
 from appserver.fronts.acp.agent import AcpAgent
 from appserver.fronts.acp.backend import Backend
 from appserver.fronts.acp.editor import Editor, EditorStdio
-from appserver.fronts.acp.greeting import Abilities, introduction
+from appserver.fronts.acp.greeting import EditorAbilities, introduction
 from appserver.fronts.acp.routing import Router
 from appserver.fronts.core import InProcess
 from appserver.methods.server import AFTER_SIGNAL
@@ -24,7 +24,7 @@ from appserver.protocol.base import Params
 from appserver.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
 from appserver.rpc.connection import Connection
 from appserver.rpc.handover import Handover
-from appserver.rpc.messages import Notification, Request
+from appserver.rpc.messages import Notification, RpcRequest
 from appserver.support.jsons import Json
 from appserver.support.log import log
 from appserver.support.tasks import task_group
@@ -48,7 +48,7 @@ METHODS: dict[str, tuple[type[Params], Callable[[AcpAgent, Any], Awaitable[Json]
 }
 
 
-async def serve(source: ConfigSource, handover: Handover, abilities: Abilities) -> None:
+async def serve(source: ConfigSource, handover: Handover, abilities: EditorAbilities) -> None:
     stdio = EditorStdio(handover)
     connection = Connection(stdio, hung_up=stdio.hung_up)
     editor = Editor(connection, abilities)
@@ -108,12 +108,12 @@ async def _cancel_at_end(stdio: EditorStdio, agent: AcpAgent) -> None:
     agent.cancel_all()
 
 
-async def _answer(agent: AcpAgent, editor: Editor, request: Request) -> None:
+async def _answer(agent: AcpAgent, editor: Editor, request: RpcRequest) -> None:
     """The only place where an exception becomes an error."""
     outcome: Json | RpcError = RpcError(f"{request.method} was cut off: the agent is stopping", INTERNAL_ERROR)
     try:
         if request.method == "initialize":
-            editor.abilities = Abilities.parse(request.params)
+            editor.abilities = EditorAbilities.parse(request.params)
             outcome = introduction(editor.abilities)
         else:
             outcome = await _handle(agent, request)
@@ -134,7 +134,7 @@ async def _heed(agent: AcpAgent, notification: Notification) -> None:
             await _handle(agent, notification)
 
 
-async def _handle(agent: AcpAgent, message: Request | Notification) -> Json:
+async def _handle(agent: AcpAgent, message: RpcRequest | Notification) -> Json:
     if message.method not in METHODS:
         raise RpcError(f"method not found: `{message.method[:200]}`", METHOD_NOT_FOUND)
     model, handler = METHODS[message.method]

@@ -15,7 +15,7 @@ from appserver.fronts.acp.params import Workplace
 from appserver.fronts.acp.questions import Questions
 from appserver.fronts.acp.view import SessionView
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
-from appserver.rpc.messages import Request
+from appserver.rpc.messages import RpcRequest
 from appserver.support.jsons import Json
 from appserver.support.log import log
 
@@ -47,7 +47,7 @@ class EditorSession:
         self._unloaded = False
         self._changed = anyio.Event()
 
-    async def follow(self, inbox: Mailbox[Request | Event]) -> None:
+    async def follow(self, inbox: Mailbox[RpcRequest | Event]) -> None:
         """Pass on what the core sends, until the thread is unloaded."""
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._await_servers)
@@ -129,8 +129,8 @@ class EditorSession:
             self._starting_servers.remove(name)
             self._wake()
 
-    def _take(self, message: Request | Event, tasks: TaskGroup) -> None:
-        if isinstance(message, Request):
+    def _take(self, message: RpcRequest | Event, tasks: TaskGroup) -> None:
+        if isinstance(message, RpcRequest):
             self._questions.put(message, tasks)
         else:
             self._note(message)

@@ -28,7 +28,7 @@ PRIVATE = (
 )  # fmt: skip
 
 
-class Mark(NamedTuple):
+class ContextMark(NamedTuple):
     """A point that the context can be rewound to."""
 
     length: int
@@ -99,10 +99,10 @@ class Context:
         self._briefings.append({})
         self.prefix, self._items = 0, None
 
-    def mark(self, back: int = 0) -> Mark:
-        return Mark(max(0, len(self._entries) - back), self.used, len(self._briefings))
+    def mark(self, back: int = 0) -> ContextMark:
+        return ContextMark(max(0, len(self._entries) - back), self.used, len(self._briefings))
 
-    def rewind(self, mark: Mark) -> None:
+    def rewind(self, mark: ContextMark) -> None:
         self.version += 1
         self._entries.truncate(mark.length)
         del self._briefings[mark.briefings :]

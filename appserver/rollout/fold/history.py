@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from appserver.rollout.fold.context import Mark
+from appserver.rollout.fold.context import ContextMark
 from appserver.rollout.fold.turns import StoredItem, StoredTurn, Turns
 from appserver.rollout.format.legacy_items import ITEM_OF
 from appserver.rollout.format.records import Place
@@ -34,7 +34,7 @@ class History:
     def turn_of_client_id(self, client_id: str) -> StoredTurn | None:
         return self.find(self._client_ids.get(client_id))
 
-    def open(self, turn_id: str, offset: int, mark: Mark) -> StoredTurn:
+    def open(self, turn_id: str, offset: int, mark: ContextMark) -> StoredTurn:
         self.turns.append(turn := StoredTurn(turn_id, offset, mark, self._numbered))
         return turn
 

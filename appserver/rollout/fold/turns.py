@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from appserver.protocol.turns import TurnError, TurnStatus
-from appserver.rollout.fold.context import Mark
+from appserver.rollout.fold.context import ContextMark
 from appserver.rollout.format.records import Place
 from appserver.support import jsons
 
@@ -23,7 +23,7 @@ class StoredTurn:
 
     id: str
     offset: int  # Where its first record is.
-    mark: Mark  # The context before it.
+    mark: ContextMark  # The context before it.
     numbered: int  # How many legacy items had been numbered before it.
     root_id: str | None = None
     parent_id: str | None = None
@@ -44,7 +44,7 @@ class StoredTurn:
     @classmethod
     def unpack(cls, packed: bytes) -> "StoredTurn":
         turn = cls(*jsons.loads(packed))
-        turn.mark = Mark(*turn.mark)
+        turn.mark = ContextMark(*turn.mark)
         turn.items = {key: StoredItem(*item) for key, item in turn.items.items()}
         return turn
 

@@ -16,8 +16,8 @@ SAVE_SECONDS = 0.1  # The most work that is lost if a first indexing is cut off.
 _SETTINGS = "pragma synchronous = off; pragma secure_delete = on;"
 
 
-class Database:
-    """It is rebuilt if it is damaged, and stands in memory for as long as the file cannot be used."""
+class CacheDatabase:
+    """The SQLite file of one index. It is rebuilt if damaged, and kept in memory while the file cannot be used."""
 
     def __init__(self, path: Path, schema: str) -> None:
         self.path = path

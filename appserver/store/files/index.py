@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from appserver.rollout.rollout import Rollout
 from appserver.rollout.summary import Summary
-from appserver.store.files.database import Database
+from appserver.store.files.database import CacheDatabase
 from appserver.store.files.tables import SCHEMA, Tables
 from appserver.store.query import Query
 
@@ -20,7 +20,7 @@ class Index:
 
     def __init__(self, home: Path) -> None:
         self._home = home
-        self._database = Database(home / "appserver" / "index.sqlite", SCHEMA)
+        self._database = CacheDatabase(home / "appserver" / "index.sqlite", SCHEMA)
         self._passed_over: set[str] | None = None  # The threads that were loaded when every file was last checked.
 
     def scan(

@@ -11,7 +11,7 @@ from appserver.protocol.errors import RpcError
 from appserver.rollout.format.records import MALFORMED
 from appserver.rollout.rollout import Rollout
 from appserver.rollout.said import caseless, first_snippet, utterances
-from appserver.store.files.database import SAVE_SECONDS, Database
+from appserver.store.files.database import SAVE_SECONDS, CacheDatabase
 from appserver.store.files.file_rollout import FileRollout
 from appserver.store.files.layout import RolloutFile, current_files, file_stamp, find_files
 from appserver.support.jsons import dumps, loads
@@ -48,7 +48,7 @@ class Texts:
 
     def __init__(self, home: Path) -> None:
         self._home = home
-        self._database = Database(home / "appserver" / "texts.sqlite", SCHEMA)
+        self._database = CacheDatabase(home / "appserver" / "texts.sqlite", SCHEMA)
 
     def search(self, term: str, choose: Callable[[set[str], Callable[[str], str | None]], T]) -> T:
         """`choose` gets the threads that may have the term, and a function that finds it in one or gives None."""

@@ -14,7 +14,7 @@ from appserver.threads.turn.request import build_request
 from appserver.threads.turn.retention import kept_prompts
 from appserver.threads.turn.sampling import consult
 from appserver.threads.turn.turn import Turn
-from appserver.tools.call import Approval, Judgement
+from appserver.tools.call import ApprovalRequest, Judgement
 
 PROMPT_TOKENS = 4000
 SCHEMA = {
@@ -25,7 +25,7 @@ SCHEMA = {
 }
 
 
-async def prejudge(turn: Turn, users: Rollout, approval: Approval) -> Judgement | None:
+async def prejudge(turn: Turn, users: Rollout, approval: ApprovalRequest) -> Judgement | None:
     """`users` holds the user's own words. A sub-agent's rollout does not: a model wrote its prompts."""
     fields = approval.call.hook_fields()
     if approval.reason:
@@ -37,7 +37,7 @@ async def prejudge(turn: Turn, users: Rollout, approval: Approval) -> Judgement 
     return await _review(turn, users, approval) if automatic else None
 
 
-async def _review(turn: Turn, users: Rollout, approval: Approval) -> Judgement:
+async def _review(turn: Turn, users: Rollout, approval: ApprovalRequest) -> Judgement:
     told = {"reviewId": new_id(), "targetItemId": approval.call.id, "action": approval.action, "startedAtMs": now_ms()}
     turn.stage.notify("item/autoApprovalReview/started", **told, review={"status": "inProgress", "rationale": None})
     review: dict[str, str | None] = {"status": "aborted", "rationale": None}
@@ -53,7 +53,7 @@ async def _review(turn: Turn, users: Rollout, approval: Approval) -> Judgement:
         )
 
 
-async def _ask_reviewer(turn: Turn, users: Rollout, approval: Approval) -> Judgement:
+async def _ask_reviewer(turn: Turn, users: Rollout, approval: ApprovalRequest) -> Judgement:
     """Anything but an explicit allow is a denial."""
     context = await users.context(turn.settings.provider)
     evidence = {

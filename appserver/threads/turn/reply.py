@@ -33,7 +33,7 @@ _REASONING = {
 }
 
 
-class Reply:
+class ReplyReader:
     """Turns the events of one response into the turn's items."""
 
     def __init__(self, turn: Turn, calls: Calls) -> None:

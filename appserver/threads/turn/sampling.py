@@ -14,7 +14,7 @@ from appserver.support.tasks import task_group
 from appserver.threads.state.account import wire_counts
 from appserver.threads.turn.calls import Calls
 from appserver.threads.turn.instructions import fitted_request
-from appserver.threads.turn.reply import Reply
+from appserver.threads.turn.reply import ReplyReader
 from appserver.threads.turn.request import build_request
 from appserver.threads.turn.tracing import request_span
 from appserver.threads.turn.turn import Turn
@@ -27,7 +27,7 @@ HOOK_SECONDS = 1  # For PostModelRequest hooks, when an interrupt is waiting.
 FIRST_WAIT, LONGEST_WAIT = 0.2, 30.0
 
 
-class Answer(NamedTuple):
+class SideAnswer(NamedTuple):
     """The response to a request on the side."""
 
     items: list[Json]
@@ -39,10 +39,10 @@ async def sample(turn: Turn) -> bool:
     return await retrying(turn, lambda last: _exchange(turn, last))
 
 
-async def consult(turn: Turn, request: Request, retries: int = MAX_RETRIES) -> Answer:
+async def consult(turn: Turn, request: Request, retries: int = MAX_RETRIES) -> SideAnswer:
     """A request on the side. Only its tokens are stored, and no call in its answer is run."""
 
-    async def attempt(_: bool) -> Answer:
+    async def attempt(_: bool) -> SideAnswer:
         kept: list[ItemDone | Completed] = []
 
         async def hear(events: list[Event]) -> None:
@@ -59,7 +59,7 @@ async def consult(turn: Turn, request: Request, retries: int = MAX_RETRIES) -> A
             usage = next((event.usage for event in kept if isinstance(event, Completed) and event.usage), Usage())
             traced.usage = usage
         count_aside(turn, usage)
-        return Answer([event.item for event in kept if isinstance(event, ItemDone)], usage)
+        return SideAnswer([event.item for event in kept if isinstance(event, ItemDone)], usage)
 
     return await retrying(turn, attempt, retries)
 
@@ -93,7 +93,7 @@ async def _exchange(turn: Turn, last: bool) -> bool:
     turn.changes.start()
     tasks = anyio.create_task_group()
     calls = Calls(turn, tasks)
-    reply = Reply(turn, calls)
+    reply = ReplyReader(turn, calls)
     try:
         async with task_group(tasks):
             tasks.start_soon(reply.keep_saving)
@@ -111,7 +111,7 @@ async def _exchange(turn: Turn, last: bool) -> bool:
     return bool(calls.made) or reply.completed is None or not reply.completed.end_turn
 
 
-async def _stream(turn: Turn, reply: Reply, last: bool) -> ModelError | None:
+async def _stream(turn: Turn, reply: ReplyReader, last: bool) -> ModelError | None:
     failure = None
     try:
         with turn.abandonable(), request_span(turn) as traced:
@@ -129,7 +129,7 @@ async def _stream(turn: Turn, reply: Reply, last: bool) -> ModelError | None:
     return failure
 
 
-def _account(turn: Turn, calls: Calls, reply: Reply) -> None:
+def _account(turn: Turn, calls: Calls, reply: ReplyReader) -> None:
     """Every call gets its output and every token is charged, however the response ended."""
     calls.answer()
     turn.worked |= bool(calls.made)

@@ -23,6 +23,8 @@ NAMESPACE = ("multi_agent_v1", "Sub-agents, which work beside you in the same fi
 
 
 class Part(Arguments):
+    """One part of a prompt."""
+
     type: Literal["text", "image", "local_image", "skill", "mention"]
     text: str = ""
     image_url: str = ""
@@ -41,6 +43,8 @@ class Part(Arguments):
 
 
 class AgentTool(Tool):
+    """A tool for working with sub-agents."""
+
     namespace: ClassVar[tuple[str, str] | None] = NAMESPACE
 
     @classmethod
@@ -53,6 +57,8 @@ class AgentTool(Tool):
 
 
 class Prompted(AgentTool):
+    """A tool that gives a sub-agent a prompt."""
+
     message: str | None = Field(None, description="The task, with all that is needed to do it.")
     items: list[Part] | None = Field(None, description="In place of `message`, to include images or skills.")
 

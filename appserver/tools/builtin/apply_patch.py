@@ -13,7 +13,7 @@ from appserver.support.models import Field
 from appserver.tools import fit, names
 from appserver.tools.access import access, access_rules, read_check
 from appserver.tools.approvals import Refused, approve
-from appserver.tools.call import Approval, HookView, ToolCall, ToolError, may_ask
+from appserver.tools.call import ApprovalRequest, HookView, ToolCall, ToolError, may_ask
 from appserver.tools.host import Host
 from appserver.tools.tool import Offer, Tool
 
@@ -130,8 +130,8 @@ def _keep_key(change: "Change", without_key: Callable[[str], str]) -> None:
         raise ToolError(f"Nothing was changed: {_MASK} hides a key in {change.name}. Edit only the other lines.")
 
 
-def _approval(call: ToolCall, cwd: str, paths: list[str], outside: list[str]) -> Approval:
+def _approval(call: ToolCall, cwd: str, paths: list[str], outside: list[str]) -> ApprovalRequest:
     reason = f"It writes outside the sandbox: {', '.join(outside)}" if outside else None
     params = {"itemId": call.id, "reason": reason, "grantRoot": None, "startedAtMs": now_ms()}
     action = {"type": "applyPatch", "cwd": cwd, "files": list(map(legible, paths))}
-    return Approval(call, action, reason, paths, "item/fileChange/requestApproval", params)
+    return ApprovalRequest(call, action, reason, paths, "item/fileChange/requestApproval", params)

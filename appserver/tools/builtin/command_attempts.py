@@ -15,7 +15,7 @@ from appserver.support.log import log
 from appserver.support.process import user_shell
 from appserver.tools.approvals import Refused, approve
 from appserver.tools.budget import output_budget
-from appserver.tools.call import Approval, Output, Report, ToolCall, ToolError
+from appserver.tools.call import ApprovalRequest, Output, Report, ToolCall, ToolError
 from appserver.tools.host import Host
 from appserver.tools.sandbox.launch import failure_advice, sandbox_problem
 from appserver.tools.shell.invocation import launch_script, shell_argv
@@ -160,7 +160,7 @@ class CommandAttempts:
         }
         action = {"type": "command", "source": "unifiedExec", "command": item["command"], "cwd": item["cwd"]}
         grants = [self._grant(script, item, ruling.sandboxed)]
-        approval = Approval(call, action, reason, grants, "item/commandExecution/requestApproval", params)
+        approval = ApprovalRequest(call, action, reason, grants, "item/commandExecution/requestApproval", params)
         if allowed := await approve(host, approval):
             try:
                 allow_prefix(host.config.home, allowed)

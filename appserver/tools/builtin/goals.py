@@ -14,6 +14,8 @@ from appserver.tools.tool import Tool
 
 
 class GoalTool(Tool):
+    """A tool for the thread's goal."""
+
     @classmethod
     def available(cls, host: Host) -> bool:
         return host.goals is not None

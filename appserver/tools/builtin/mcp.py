@@ -15,7 +15,7 @@ from appserver.support.jsons import Json, to_text, without_nulls
 from appserver.support.tasks import gather
 from appserver.tools.approvals import approve
 from appserver.tools.budget import fitted
-from appserver.tools.call import Approval, Output, Report, ToolCall, ToolError, may_ask
+from appserver.tools.call import ApprovalRequest, Output, Report, ToolCall, ToolError, may_ask
 from appserver.tools.host import Host
 from appserver.tools.mcp.content import resource_parts, tool_parts
 from appserver.tools.mcp.server import McpServer
@@ -99,7 +99,7 @@ class CallTool(NamedTuple):
         }
         action = {"type": "mcpToolCall", "server": self.server.name, "toolName": self.tool}
         grant = ("mcp", self.server.name, self.tool)
-        await approve(host, Approval(call, action, None, [grant], "mcpServer/elicitation/request", params))
+        await approve(host, ApprovalRequest(call, action, None, [grant], "mcpServer/elicitation/request", params))
 
 
 class ListResources(Tool):

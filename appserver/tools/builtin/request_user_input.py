@@ -14,11 +14,15 @@ IN_ANY_MODE = "default_mode_request_user_input"
 
 
 class Option(Arguments):
+    """A possible answer."""
+
     label: str = Field(description="A few words.")
     description: str = Field(description="What choosing it means, in one sentence.")
 
 
-class Question(Arguments):
+class AskedQuestion(Arguments):
+    """One question."""
+
     id: str = Field(description="The key of its answer, in snake_case.")
     header: str = Field(description="A title of up to 12 characters.")
     question: str
@@ -31,7 +35,7 @@ class RequestUserInput(Tool):
 
     name: ClassVar[str] = names.ASKING
 
-    questions: list[Question] = Field(min_length=1)
+    questions: list[AskedQuestion] = Field(min_length=1)
 
     @classmethod
     def available(cls, host: Host) -> bool:

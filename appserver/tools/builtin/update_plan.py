@@ -9,6 +9,8 @@ from appserver.tools.tool import Arguments, Tool
 
 
 class Step(Arguments):
+    """One step."""
+
     step: str
     status: Literal["pending", "in_progress", "completed"]
 

@@ -10,7 +10,7 @@ from appserver.support.jsons import Json
 from appserver.support.models import Field
 from appserver.tools.approvals import approve
 from appserver.tools.budget import output_budget
-from appserver.tools.call import Approval, Report, ToolCall, ToolError, may_ask
+from appserver.tools.call import ApprovalRequest, Report, ToolCall, ToolError, may_ask
 from appserver.tools.fit import is_short
 from appserver.tools.host import Host
 from appserver.tools.tool import Tool
@@ -94,7 +94,7 @@ class WriteStdin(Tool):
             "availableDecisions": ["accept", "cancel"],
             "startedAtMs": now_ms(),
         }
-        await approve(host, Approval(call, action, reason, (), "item/commandExecution/requestApproval", params))
+        await approve(host, ApprovalRequest(call, action, reason, (), "item/commandExecution/requestApproval", params))
 
 
 def _is_outside(host: Host, session: "Session") -> bool:

@@ -10,7 +10,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from appserver.protocol.errors import METHOD_NOT_FOUND
-from appserver.rpc.messages import Notification, Request, Response, decode
+from appserver.rpc.messages import Notification, Response, RpcRequest, decode
 from appserver.rpc.pending import Pending, PendingRequests
 from appserver.support.jsons import Json
 from appserver.tools.mcp import stateless
@@ -97,12 +97,12 @@ class McpExchange:
         match message := decode(line):
             case Response():
                 self._pending.resolve(message)
-            case Request(request_id, "elicitation/create", dict(params)):
+            case RpcRequest(request_id, "elicitation/create", dict(params)):
                 self._eliciting[request_id] = anyio.CancelScope()
                 self._soon(self._relay, request_id, params, self._eliciting[request_id])
-            case Request(request_id, "ping"):
+            case RpcRequest(request_id, "ping"):
                 self._soon(self.tell, {"id": request_id, "result": {}})
-            case Request(request_id, method):
+            case RpcRequest(request_id, method):
                 error = {"code": METHOD_NOT_FOUND, "message": f"{method} is not supported"}
                 self._soon(self.tell, {"id": request_id, "error": error})
             case Notification("notifications/cancelled", {"requestId": int(key) | str(key)}) if key in self._eliciting:

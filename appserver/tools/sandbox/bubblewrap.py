@@ -15,7 +15,7 @@ import anyio
 from appserver.support.placeholders import placeholder
 from appserver.support.process import Process, ended
 from appserver.tools.access import Rules, access, outermost_first, writable_link
-from appserver.tools.sandbox.plan import Plan
+from appserver.tools.sandbox.plan import SandboxPlan
 from appserver.tools.sandbox.seccomp import socket_filter
 
 APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
@@ -56,7 +56,7 @@ class Bubblewrap:
 
     @contextlib.asynccontextmanager
     async def start(
-        self, plan: Plan, argv: Sequence[str], workdir: str, env: dict[str, str], **options: Any
+        self, plan: SandboxPlan, argv: Sequence[str], workdir: str, env: dict[str, str], **options: Any
     ) -> AsyncIterator[Process]:
         async with contextlib.AsyncExitStack() as held:
             for path in plan.reserved:
@@ -103,7 +103,7 @@ async def _until_gone() -> AsyncIterator[int]:
                     await ended(int(first[1]))
 
 
-def _mounts(plan: Plan, with_proc: bool) -> Iterator[str]:
+def _mounts(plan: SandboxPlan, with_proc: bool) -> Iterator[str]:
     rules = {path: how for path, how in plan.rules.items() if os.path.exists(path) and not os.path.islink(path)}
     rules = dict.fromkeys(plan.fixed_folders, "write") | rules  # A folder that is mounted on cannot be renamed.
     hidden = [path for path, how in rules.items() if how == "deny" and os.path.isdir(path)]

@@ -10,7 +10,7 @@ from appserver.support import globs
 from appserver.tools.access import Rules, access, access_rules, glob_matches, outermost_first, steps, writable_link
 
 
-class Plan(NamedTuple):
+class SandboxPlan(NamedTuple):
     """Each back end turns this into its own terms. Every path in it is a real one."""
 
     rules: Rules
@@ -22,7 +22,7 @@ class Plan(NamedTuple):
     shown_links: Mapping[str, str] = {}  # Links in hidden folders that lead to what is open, each with its target.
 
 
-def make_plan(permissions: Permissions, cwd: str) -> Plan:
+def make_plan(permissions: Permissions, cwd: str) -> SandboxPlan:
     """With globs, it may walk a large tree. Raises OSError if something cannot be protected."""
     matches = [path for path in glob_matches(permissions) if os.path.isfile(path) or os.path.isdir(path)]
     rules = _with_hidden(access_rules(permissions, cwd), map(os.path.realpath, matches))
@@ -38,7 +38,7 @@ def make_plan(permissions: Permissions, cwd: str) -> Plan:
     passed = {step for path in (*closed, *matches) for step in steps(path)}
     passed |= {str(folder) for path in rules if os.path.exists(path) for folder in PurePath(path).parents}
     links = set(filter(os.path.islink, passed))
-    return Plan(
+    return SandboxPlan(
         rules,
         permissions.network,
         denied_globs=[globs.resolved(pattern) for pattern in permissions.denied_globs],

@@ -13,7 +13,7 @@ import anyio
 
 from appserver.support.process import Process, StreamName
 from appserver.tools.access import Rules
-from appserver.tools.sandbox.plan import Plan
+from appserver.tools.sandbox.plan import SandboxPlan
 
 PATIENCE = 10  # Seconds.
 
@@ -22,7 +22,7 @@ _ATTEMPTS = 'exec 2>/dev/null; echo >../outside; echo >.git; echo >.GIT; "$@"; e
 _FULL_ACCESS = "the `danger-full-access` sandbox"
 
 
-class Backend(Protocol):
+class SandboxBackend(Protocol):
     """A system's way of confining a command."""
 
     @property
@@ -32,7 +32,7 @@ class Backend(Protocol):
         """What the user can do if it fails its proof."""
 
     def start(
-        self, plan: Plan, argv: Sequence[str], workdir: str, env: dict[str, str], **options: Any
+        self, plan: SandboxPlan, argv: Sequence[str], workdir: str, env: dict[str, str], **options: Any
     ) -> AbstractAsyncContextManager[Process]: ...
 
 
@@ -45,11 +45,11 @@ class NoSandbox(OSError):
         self.remedy = remedy
 
 
-_faults: dict[Backend, str | None] = {}
+_faults: dict[SandboxBackend, str | None] = {}
 _proving = anyio.Lock(fast_acquire=True)
 
 
-async def proven_backend(rules: Rules) -> Backend:
+async def proven_backend(rules: Rules) -> SandboxBackend:
     """Raises NoSandbox. A program that these rules let a command replace is passed over."""
     async with _proving:
         for backend in _candidates(rules):
@@ -64,7 +64,7 @@ async def proven_backend(rules: Rules) -> Backend:
     raise NoSandbox(fault or "", backend.remedy())
 
 
-def _candidates(rules: Rules) -> list[Backend]:
+def _candidates(rules: Rules) -> list[SandboxBackend]:
     """At least one, best first."""
     system: str = sys.platform  # Annotated, so that the type checker reads every branch.
     if system == "linux":
@@ -84,7 +84,7 @@ def _candidates(rules: Rules) -> list[Backend]:
     )
 
 
-async def _fault_of(backend: Backend) -> str | None:
+async def _fault_of(backend: SandboxBackend) -> str | None:
     """It goes by what happened to our files and our port, not by what the command says."""
     said = bytearray()
 
@@ -95,7 +95,7 @@ async def _fault_of(backend: Backend) -> str | None:
         inside = os.path.join(os.path.realpath(scratch), "inside")
         protected = os.path.join(inside, ".git")
         os.mkdir(inside)
-        plan = Plan({inside: "write", protected: "read"}, network=False, reserved=[protected])
+        plan = SandboxPlan({inside: "write", protected: "read"}, network=False, reserved=[protected])
         argv = ["/bin/sh", "-c", _ATTEMPTS, "sh", *_connecting_to(port.getsockname()[1])]
         with anyio.fail_after(PATIENCE):
             async with backend.start(plan, argv, inside, {"PATH": os.environ.get("PATH", os.defpath)}) as process:

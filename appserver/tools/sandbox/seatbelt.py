@@ -8,7 +8,7 @@ from typing import Any
 
 from appserver.support import globs
 from appserver.support.process import Process
-from appserver.tools.sandbox.plan import Plan
+from appserver.tools.sandbox.plan import SandboxPlan
 
 PROGRAM = "/usr/bin/sandbox-exec"  # Never from PATH. The system lets nobody change this folder.
 
@@ -61,14 +61,16 @@ class Seatbelt:
             "or choose the `danger-full-access` sandbox."
         )
 
-    def start(self, plan: Plan, argv: Sequence[str], workdir: str, env: dict[str, str], **options: Any) -> Process:
+    def start(
+        self, plan: SandboxPlan, argv: Sequence[str], workdir: str, env: dict[str, str], **options: Any
+    ) -> Process:
         text, parameters = profile(plan)
         definitions = [f"-D{name}={value}" for name, value in parameters.items()]
         env = env | {"CODEX_SANDBOX": "seatbelt"} | ({} if plan.network else {"CODEX_SANDBOX_NETWORK_DISABLED": "1"})
         return Process([self.program, "-p", text, *definitions, "--", *argv], workdir, env, **options)
 
 
-def profile(plan: Plan) -> tuple[str, dict[str, str]]:
+def profile(plan: SandboxPlan) -> tuple[str, dict[str, str]]:
     """The profile's text and its parameters. No path is in the text, so none can be taken for a rule. No I/O."""
     parameters = _Parameters()
     lines = [_BASE, *_grants(plan, parameters, "file-read*", ("read", "write"))]
@@ -95,7 +97,7 @@ class _Parameters:
         return f'({kind} (param "{name}"))'
 
 
-def _grants(plan: Plan, parameters: _Parameters, operation: str, allowing: tuple[str, ...]) -> Iterator[str]:
+def _grants(plan: SandboxPlan, parameters: _Parameters, operation: str, allowing: tuple[str, ...]) -> Iterator[str]:
     """For each path that allows the operation, a rule that covers all below it but the paths that do not."""
     rules = {"/": "read"} | plan.rules
     closed = [path for path, how in rules.items() if how not in allowing]
