@@ -34,7 +34,7 @@ RARE, COMMON = "数据库迁移", "the"
 
 @contextlib.contextmanager
 def on_postgres(binary: str) -> Iterator[tuple[PostgresRig, Postgres]]:
-    with contextlib.closing(Postgres()) as postgres, PostgresRig(binary, postgres.emptied(), lease=15) as rig:
+    with contextlib.closing(Postgres(fsync=True)) as postgres, PostgresRig(binary, postgres.emptied(), lease=15) as rig:
         rig.timeout, rig.model.keep_requests = 900, False
         yield rig, postgres
 

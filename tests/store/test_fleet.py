@@ -82,6 +82,8 @@ def test_doctor_checks_the_database_and_changes_nothing(fleet, postgres):
     assert (reached[0], schema[0], durability[0]) == ("ok", "ok", "fault")
     assert "is empty" in schema[1] and "synchronous_commit is off" in durability[1]
     assert postgres.sql("select count(*) from pg_tables where schemaname = 'appserver'", fleet.database) == "0"
+    postgres.sql(f"alter database {fleet.database} reset synchronous_commit")
+    assert "fsync is off" in findings()[2][1]  # As it is in any scratch database.
     fleet.url = fleet.url.replace(PASSWORD, PASSWORD * 2)
     [(level, message)] = findings()
     assert level == "fault" and "password authentication failed" in message
