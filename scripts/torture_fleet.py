@@ -68,7 +68,9 @@ class Machine:
         self.client = Client(argv, env, self.rig.workspace, self.rig.timeout)
 
     def replace(self) -> None:
-        require(self.client.process.wait() == -signal.SIGKILL, "a server ended by itself")
+        status = self.client.process.wait()
+        log = (self.rig.root / "stderr.log").read_text(errors="replace")
+        require(status == -signal.SIGKILL, f"a server ended by itself, with status {status}\n{log}")
         self.client.close()
         shutil.rmtree(self.home)
         self.boot()

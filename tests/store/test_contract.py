@@ -40,7 +40,7 @@ async def test_a_thread_is_stored_from_its_first_record_on(stores):
     await rollout.log.close()
 
 
-@pytest.mark.parametrize("thread_id", [new_id(), "' or true --\0é"])
+@pytest.mark.parametrize("thread_id", ["01a2c184-7849-7000-a217-b6becfaeaf3f", "' or true --\0é"])
 async def test_a_thread_that_is_not_there_is_refused_by_every_method(stores, thread_id):
     store, _ = stores
     await stored(store, "another")
