@@ -11,7 +11,7 @@ from appserver.fronts.acp import content
 from appserver.fronts.acp import params as acp_params
 from appserver.methods.table import METHODS, resolve
 from appserver.protocol.errors import RpcError
-from appserver.rpc.messages import Invalid, Request, decode, encode
+from appserver.rpc.messages import Invalid, RpcRequest, decode, encode
 from appserver.support.lines import LineSplitter
 from scripts.fuzz_targets.inputs import damaged, split_anywhere, target
 
@@ -52,8 +52,8 @@ EDITOR_PARAMS = {
 @target('\ufeff{"id":1,"method":"m","params":{"a":["\\ud83d",1e5]}}\r\n{"id":"x","error":{"code":1}}\n')
 def framing(data):
     for message in map(decode, split_anywhere(lambda: LineSplitter(1000), data)):
-        if isinstance(message, Request | Invalid):
-            body = message.params if isinstance(message, Request) else message.error.to_wire()
+        if isinstance(message, RpcRequest | Invalid):
+            body = message.params if isinstance(message, RpcRequest) else message.error.to_wire()
             assert b"\n" not in encode([message.id, body])
 
 
