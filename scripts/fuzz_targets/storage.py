@@ -49,7 +49,8 @@ def rollout(data):
         header = Header.parse(orjson.loads(lines[0])["payload"], "id")
     opened = Rollout(header, MemoryLog(b"\n".join(lines)))
     opened.recover()
-    encode([tuple(summarize(opened)), [shown_turn(opened, turn, "full") for turn in opened.fold.history.turns]])
+    encode([shown_turn(opened, turn, "full", True) for turn in opened.fold.history.turns])
+    encode(tuple(summarize(opened)))
     opened.fold.context.read(opened.payload_at, "scripted")
     packed([opened.fold.state(), list(utterances(opened))])
 
