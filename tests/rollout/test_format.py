@@ -27,8 +27,8 @@ def test_the_frozen_home_opens_whole(rig, client, frozen):
         found = client.ask("thread/read", threadId=ids[name], includeTurns=True)
         found["thread"]["path"] = found["thread"]["path"].removeprefix(f"{rig.home}/")
         page = client.ask("thread/turns/list", threadId=ids[name], sortDirection="asc", includeUsage=True)
-        for turn, listed_turn in zip(found["thread"]["turns"], page["data"], strict=True):
-            turn["usage"] = listed_turn.get("usage")
+        for turn, paged in zip(found["thread"]["turns"], page["data"], strict=True):
+            turn["usage"] = paged.get("usage", [])
         if name == "archived":
             client.ask("thread/unarchive", threadId=ids[name])
         resumed = client.ask("thread/resume", threadId=ids[name], cwd=str(rig.workspace), excludeTurns=True)
