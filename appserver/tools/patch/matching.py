@@ -1,8 +1,10 @@
 """Applying a patch's chunks to a file's text. It does no I/O."""
 
+import bisect
 import re
 from collections.abc import Callable
 from functools import cached_property
+from itertools import accumulate
 
 from appserver.tools.call import ToolError
 from appserver.tools.patch.syntax import Chunk, Line
@@ -93,20 +95,29 @@ class _File:
         self.ending = "\r\n" if self.lines and self.lines[0].endswith("\r\n") else "\n"
         if self.lines and not self.lines[-1].endswith("\n"):
             self.lines[-1] += self.ending
-        self._views: dict[Callable[[str], str], list[str]] = {}
+        self._views: dict[Callable[[str], str], tuple[str, list[int]]] = {}
 
     @cached_property
     def _bare(self) -> list[str]:
         return [line.removesuffix("\n").removesuffix("\r") for line in self.lines]
 
     def find(self, wanted: list[str], start: int, at_end: bool = False) -> int | None:
-        last = len(self.lines) - len(wanted)
+        """It searches text, not lists of lines, which takes linear time however much the file repeats itself."""
+        first = max(start, len(self.lines) - len(wanted)) if at_end else start
         for view in PASSES:
-            if view not in self._views:
-                self._views[view] = list(map(view, self._bare))
-            lines = self._views[view]
-            pattern = [view(line.removeprefix(BOM)) for line in wanted]
-            for position in range(max(start, last) if at_end else start, last + 1):
-                if lines[position] == pattern[0] and lines[position : position + len(pattern)] == pattern:
-                    return position
+            text, offsets = self._seen_through(view)
+            pattern = _framed([view(line.removeprefix(BOM)) for line in wanted])
+            if (found := text.find(pattern, offsets[first])) >= 0:
+                return bisect.bisect_left(offsets, found)
         return None
+
+    def _seen_through(self, view: Callable[[str], str]) -> tuple[str, list[int]]:
+        """The text, and the place in it of the line break before each line and of the last one."""
+        if view not in self._views:
+            lines = list(map(view, self._bare))
+            self._views[view] = _framed(lines), list(accumulate((len(line) + 1 for line in lines), initial=0))
+        return self._views[view]
+
+
+def _framed(lines: list[str]) -> str:
+    return "\n".join(["", *lines, ""])
