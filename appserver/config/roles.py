@@ -1,6 +1,8 @@
 """Finding the roles that a sub-agent can be given: `[agents.<role>]` tables, and files under `agents` folders."""
 
+import contextlib
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -83,7 +85,7 @@ class Roles:
             try:
                 layer = self._read(path)
             except ConfigError as error:
-                self.broken[legible(path.stem)] = error.cause
+                self.broken[_name_in(path)] = error.cause
                 continue
             name = legible(layer.table.get("name", path.stem)).strip()
             if name in found:
@@ -157,6 +159,15 @@ def _role_files(folder: Path, seen: set[str]) -> list[Path]:
         if not path.name.startswith("."):
             files += [path] if path.suffix == ".toml" and not os.path.isdir(path) else _role_files(path, seen)
     return files
+
+
+def _name_in(path: Path) -> str:
+    """Which role a file that cannot be parsed was meant to limit."""
+    with contextlib.suppress(OSError):
+        text = path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
+        if found := re.search(r"""^[ \t]*name[ \t]*=[ \t]*["']([^"'\n]+)""", text, re.MULTILINE):
+            return found[1].strip()
+    return legible(path.stem)
 
 
 def _with_absolute_paths(layer: Layer, cwd: Path) -> Json:

@@ -10,6 +10,7 @@ import yaml
 
 from appserver.config.reading import legible, read_utf8
 from appserver.config.schema.table import lookup
+from appserver.config.skill_prompts import MAX_SKILL
 from appserver.protocol.config import FileError, Skill
 from appserver.support.casing import camel
 from appserver.support.jsons import Json
@@ -18,6 +19,8 @@ MAX_HEAD = 256 << 10  # Of either file.
 _TRUE = ("true", "yes", "on")
 _FALSE = ("false", "no", "off")
 
+Stamp = tuple[int, int, int] | None  # A file's inode, time of change and size.
+
 
 def read_skill(path: Path, scope: Literal["repo", "user", "admin"]) -> tuple[Skill | None, list[FileError]]:
     """The skill, unless it cannot be used, and the faults in its files. Neither may be changed: they are cached."""
@@ -25,7 +28,7 @@ def read_skill(path: Path, scope: Literal["repo", "user", "admin"]) -> tuple[Ski
     return _read(path, extras, scope, (_stamp(path), _stamp(extras)))
 
 
-def _stamp(path: Path) -> tuple[int, int, int] | None:
+def _stamp(path: Path) -> Stamp:
     try:
         status = path.stat()
     except OSError:
@@ -35,7 +38,7 @@ def _stamp(path: Path) -> tuple[int, int, int] | None:
 
 @lru_cache(4096)
 def _read(
-    path: Path, extras: Path, scope: Literal["repo", "user", "admin"], _stamps: object
+    path: Path, extras: Path, scope: Literal["repo", "user", "admin"], stamps: tuple[Stamp, Stamp]
 ) -> tuple[Skill | None, list[FileError]]:
     try:
         if legible(path) != str(path):
@@ -49,14 +52,20 @@ def _read(
             skill["shortDescription"] = short
     except (OSError, ValueError) as error:
         return None, [{"path": legible(path), "message": legible(error)}]
+    errors: list[FileError] = []
+    if stamps[0] and stamps[0][2] > MAX_SKILL:
+        cause = (
+            f"it is over {MAX_SKILL >> 10} KiB, so naming it does not send it to the model; move parts to other files"
+        )
+        errors.append({"path": str(path), "message": cause})
     try:
         if os.path.lexists(extras):
             _add_extras(skill, yaml.load(_text(extras), yaml.BaseLoader) or {}, path.parent)
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         skill["explicitOnly"] = True  # The file may have said so.
         cause = " ".join(legible(error).split())
-        return skill, [{"path": str(extras), "message": f"{cause}; until it is mended, the skill runs only when named"}]
-    return skill, []
+        errors.append({"path": str(extras), "message": f"{cause}; until it is mended, the skill runs only when named"})
+    return skill, errors
 
 
 def _text(path: Path) -> str:
