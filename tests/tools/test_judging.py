@@ -148,9 +148,11 @@ def test_a_faulty_rule_is_named_by_its_line(line):
 def test_programs_that_run_their_arguments_are_looked_behind_and_no_further():
     runners = ["sudo -u root -E", "doas", "timeout -k 1 5", "uv run --with x", "chroot /", "watch -n 1", "busybox"]
     runners += ["git bisect run", "xargs -I{}", "env -S", "find . -name a -exec true ';' -exec", "unknown bash -c"]
+    runners += ["gtimeout 5", "mise exec --", "nix develop -c", "nix-shell --run", "fd a -x", "mapfile -C", "perf stat"]
     for runner in runners:
         assert ruling(f"{runner} reboot") == "refuse", runner
-    for mention in ["sudo apt install", "timeout 5 grep", "xargs -0 grep", "find . -name", "command -v", "echo sh -c"]:
+    mentions = ["sudo apt install", "timeout 5 grep", "xargs -0 grep", "find . -name", "command -v", "echo sh -c"]
+    for mention in [*mentions, "fd", "mapfile -t", "nix-shell -p"]:
         assert ruling(f"{mention} reboot") == "run", mention
 
 

@@ -27,19 +27,25 @@ class Runner(NamedTuple):
     joins: bool = False  # It joins the command's words, and hands them to a shell.
     appends: bool = False  # It adds arguments of its own.
     opens_shell: bool = False  # Given no command, it may start a shell.
+    takes_command: bool = True  # If false, it runs only the values of `script_options`.
 
 
 _KEYWORDS = "! { if then elif else while until do - noglob nocorrect"
 _PLAIN = "builtin nohup busybox toybox chronic unbuffer caffeinate fakeroot eatmydata valgrind ltrace catchsegv"
 _PLAIN += " prlimit setpriv numactl systemd-run systemd-inhibit xvfb-run dbus-run-session proxychains torsocks arch"
+_PLAIN += " linux32 linux64 choom uclampset ssh-agent bunx uvx sshpass proxychains4 faketime"
 _TOOLS = "uv run,poetry run,pipenv run,pdm run,hatch run,pixi run,conda run,mamba run,micromamba run,bundle exec"
-_TOOLS += ",pnpm exec,yarn exec,asdf exec,pyenv exec,rbenv exec,git bisect run"
+_TOOLS += ",pnpm exec,yarn exec,asdf exec,pyenv exec,rbenv exec,git bisect run,dotenv run,pipx run,rye run"
+_TOOLS += ",mise exec,mise x,op run,doppler run,devbox run,nvm exec,fnm exec,volta run,perf stat,perf record"
 RUNNERS = {
     **dict.fromkeys([*_KEYWORDS.split(), *_PLAIN.split(), *_TOOLS.split(",")], Runner()),
     **dict.fromkeys(["npx", "npm exec"], Runner("yp:", script_options=("-c", "--call"))),
-    **dict.fromkeys(["repeat", "direnv exec", "rustup run", "setarch", "gosu"], Runner(operands=1)),
+    **dict.fromkeys(
+        ["repeat", "sched", "direnv exec", "rustup run", "setarch", "gosu", "runcon", "logsave"], Runner(operands=1)
+    ),
     **dict.fromkeys(["unshare", "nsenter", "pkexec"], Runner(opens_shell=True)),
     **dict.fromkeys(["su", "runuser", "script"], Runner(script_options=("-c", "--command"), opens_shell=True)),
+    **dict.fromkeys(["mapfile", "readarray", "compgen"], Runner(script_options=("-C",), takes_command=False)),
     "chroot": Runner(operands=1, opens_shell=True),
     "chrt": Runner("abdfiorRv", operands=1),
     "command": Runner("p"),
@@ -51,6 +57,7 @@ RUNNERS = {
     "git rebase": Runner(script_options=("-x", "--exec")),
     "git submodule foreach": Runner(joins=True),
     "ionice": Runner("tc:n:"),
+    "nix-shell": Runner(script_options=("--run", "--command"), takes_command=False),
     "nice": Runner("n:"),
     "parallel": Runner("kj:", joins=True, appends=True),
     "setsid": Runner("cfw"),
@@ -64,13 +71,21 @@ RUNNERS = {
     "watch": Runner("bcdegptwxn:q:", joins=True),
     "xargs": Runner("0oprtxa:d:E:I:J:L:n:P:s:", appends=True),
 }
+# GNU's programs, as Homebrew names them.
+RUNNERS |= {f"g{name}": RUNNERS[name] for name in ("env", "nice", "nohup", "stdbuf", "time", "timeout", "xargs")}
 _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
+# Programs that run all that follows one of these options.
+_BEFORE_COMMAND = {
+    **dict.fromkeys(["fd", "fdfind"], ("-x", "-X", "--exec", "--exec-batch")),
+    "gdb": ("--args",),
+    "nix": ("-c", "--command"),
+}
 
 Inner = Words | str | Source  # A command, a script, or where a script comes from.
 
 
 def runs_arguments(program: str) -> bool:
-    return program in RUNNERS or program in _ANY_SHELL or program in ("find", "trap", "coproc", "source", ".")
+    return program in (*RUNNERS, *_ANY_SHELL, *_BEFORE_COMMAND, "find", "trap", "coproc", "source", ".")
 
 
 def behind(words: Words) -> Iterator[Inner]:
@@ -96,6 +111,10 @@ def behind(words: Words) -> Iterator[Inner]:
             yield (UNKNOWN,)
         case "find":
             yield from _behind_find(arguments)
+        case _ if program in _BEFORE_COMMAND:
+            for position, word in enumerate(arguments):
+                if word in _BEFORE_COMMAND[program]:
+                    yield arguments[position + 1 :]
         case "echo" | "printf":
             pass
         case _:  # Whatever the program is, `sh -c` among its arguments is likely to be run.
@@ -107,7 +126,7 @@ def behind(words: Words) -> Iterator[Inner]:
 def _behind_runner(runner: Runner, arguments: Words) -> Iterator[Inner]:
     scripts = list(_option_values(runner.script_options, arguments))
     yield from scripts
-    starts = list(_command_starts(runner, arguments))
+    starts = list(_command_starts(runner, arguments)) if runner.takes_command else []
     for start in starts:
         command = _with_input(arguments[start:], arguments[:start]) if runner.appends else arguments[start:]
         yield " ".join(command) if runner.joins else command
