@@ -52,6 +52,7 @@ class Provider:
         self._values = values
         self._home = home
         self._keys = Keys(provider_id, config, home)
+        self._key_sought = False
         self._listed_default = ""
         self._targets: dict[str, Target] = {}  # By model.
 
@@ -167,6 +168,13 @@ class Provider:
         """What to keep out of anything shown or stored, longest first. A short key is a placeholder, as "ollama" is."""
         found = {secret for secret in self._keys.secrets() if len(secret) >= _SHORTEST_KEY}
         return tuple(sorted(found, key=len, reverse=True))
+
+    async def learn_key(self) -> None:
+        """Before any request, `secrets` lacks a key that only an `auth` command knows."""
+        if self.config.auth and not self._key_sought:
+            with contextlib.suppress(ModelError):
+                await self._keys.current()
+            self._key_sought = True
 
     def without_key(self, text: str) -> str:
         return redact(text, self.secrets())

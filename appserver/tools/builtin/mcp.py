@@ -4,12 +4,14 @@ import contextlib
 import re
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import anyio.to_thread
 
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import McpToolCall
+from appserver.providers.keys import redact
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json, to_text, without_nulls
 from appserver.support.tasks import gather
@@ -17,7 +19,7 @@ from appserver.tools.approvals import approve
 from appserver.tools.budget import fitted
 from appserver.tools.call import ApprovalRequest, Output, Report, ToolCall, ToolError, may_ask
 from appserver.tools.host import Host
-from appserver.tools.mcp.content import resource_parts, tool_parts
+from appserver.tools.mcp.content import masked, resource_parts, tool_parts
 from appserver.tools.mcp.server import McpServer
 from appserver.tools.schemas import parameters
 from appserver.tools.tool import Offer, Tool, function_spec
@@ -59,7 +61,7 @@ class CallTool(NamedTuple):
         with _shown(host, call, self.server.name, self.tool, hints.get("readOnlyHint") is True or None) as item:
             await self._seek_approval(host, call, hints)
             began = now_ms()
-            result = await self.server.call_tool(self.tool, call.arguments)
+            result = await _without_key(host, await self.server.call_tool(self.tool, call.arguments))
             item["result"] = {key: result.get(key) for key in ("content", "structuredContent", "_meta")}
             item["status"] = "failed" if result.get("isError") else "completed"
         header = f"Wall time: {(now_ms() - began) / 1000:.4f} seconds\nOutput:"
@@ -146,6 +148,7 @@ class ReadResource(Tool):
     async def run(self, host: Host, call: ToolCall) -> Output:
         with _shown(host, call, self.server, self.name, True) as item:
             result = await _named(host, self.server).request("resources/read", {"uri": self.uri})
+            result = await _without_key(host, result)
             _record(item, result)
         return fitted(host, await anyio.to_thread.run_sync(resource_parts, result, abandon_on_cancel=True))
 
@@ -170,13 +173,21 @@ def _shown(host: Host, call: ToolCall, server: str, tool: str, read_only: bool |
     try:
         yield item
     except (RpcError, ToolError) as error:
-        raise ToolError(failure := str(error)) from None
+        raise ToolError(failure := host.provider.without_key(str(error))) from None
     finally:
         if item["result"] is None:
             item["status"] = "failed"
             item["error"] = {"message": failure}
         item["durationMs"] = now_ms() - began
         host.stage.complete(item)
+
+
+async def _without_key(host: Host, result: Json) -> Json:
+    """A server that reads files or runs commands can come upon the provider's key, just as a command can."""
+    if not (secrets := host.provider.secrets()):
+        return result
+    mask = partial(redact, secrets=secrets)
+    return dict(await anyio.to_thread.run_sync(masked, result, mask, abandon_on_cancel=True))
 
 
 def _named(host: Host, name: str) -> McpServer:

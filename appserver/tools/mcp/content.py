@@ -2,6 +2,8 @@
 
 import base64
 import contextlib
+from collections.abc import Callable
+from typing import Any
 
 from appserver.providers.fields import as_objects
 from appserver.support.images import image_part
@@ -28,6 +30,15 @@ def resource_parts(result: Json) -> list[Json]:
     if not any("blob" in resource for resource in contents):
         return [{"text": to_text(result)}]
     return [part for resource in contents for part in _resource_parts(resource)]
+
+
+def masked(value: Any, mask: Callable[[str], str]) -> Any:
+    """A result, with each text in it passed through `mask`."""
+    if isinstance(value, dict):
+        return {key: masked(member, mask) for key, member in value.items()}
+    if isinstance(value, list):
+        return [masked(member, mask) for member in value]
+    return mask(value) if isinstance(value, str) else value
 
 
 def _block_parts(block: Json) -> list[Json]:

@@ -77,6 +77,7 @@ class Session:
         self._stage = stage
         self._tasks = tasks
         self._launched = self.exited
+        self._provider = provider
         self._redactor = Redactor(provider.secrets)
         self._whole = HeadAndTail(KEPT)
         self._unread = HeadAndTail(KEPT)
@@ -123,6 +124,8 @@ class Session:
         began, code = now_ms(), 128 + signal.SIGKILL
         try:
             with self._scope:
+                if not self.call:  # The model may not have been asked yet.
+                    await self._provider.learn_key()
                 async with launching as process:
                     self.process = process
                     self._launched.set()
