@@ -5,6 +5,8 @@ from typing import Any
 from appserver.providers.events import Usage
 from appserver.support.jsons import Json
 
+_ABSURD = 1 << 48  # Such as a counter that has wrapped round. Its sum with others could not be stored.
+
 
 def as_object(value: Any) -> Json:
     return value if type(value) is dict else {}
@@ -19,11 +21,11 @@ def as_text(value: Any) -> str:
 
 
 def as_count(value: Any) -> int:
-    return value if type(value) is int and value > 0 else 0
+    return value if type(value) is int and 0 < value < _ABSURD else 0
 
 
 def _dollars(value: Any) -> float | None:
-    return float(value) if type(value) in (int, float) and value >= 0 else None
+    return float(value) if type(value) in (int, float) and 0 <= value < _ABSURD else None
 
 
 def openai_usage(usage: Json, input_key: str, output_key: str) -> Usage | None:
