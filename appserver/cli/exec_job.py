@@ -85,12 +85,9 @@ def _review_target(args: argparse.Namespace, cwd: Path) -> Json:
 
 
 def _revision(name: str, cwd: Path) -> str:
-    import subprocess
+    from appserver.fronts.revisions import check_revision
 
-    command = ["git", "rev-parse", "--verify", "--quiet", "--end-of-options", name + "^{commit}"]
-    found = subprocess.run(command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    if found.returncode:
-        raise RpcError(f"git finds no branch or commit `{name}` in {cwd}. {found.stderr}".strip())
+    check_revision(name, str(cwd))
     return name
 
 
