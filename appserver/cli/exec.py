@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from appserver.cli import exec_arguments
+from appserver.cli import exec_arguments, flags
 from appserver.cli.startup import start_serving
 from appserver.fronts.signals import die_if_terminated
 
@@ -26,6 +26,7 @@ def run(args: argparse.Namespace, action: str | None = None) -> int:
 
 def _execute(args: argparse.Namespace) -> int:
     source = start_serving(args)
+    flags.check_features(args)
 
     from dataclasses import replace
 

@@ -8,15 +8,25 @@ DEPTHS = ("before", "after", "innermost")
 SETTINGS = ("model", "sandbox_mode", "approval_policy", "web_search")  # Config keys that have a flag of their own.
 
 
+class FeatureSwitch(str):
+    """An override that `--enable` or `--disable` stands for."""
+
+    @classmethod
+    def on(cls, feature: str) -> "FeatureSwitch":
+        return cls(f"features.{feature}=true")
+
+    @classmethod
+    def off(cls, feature: str) -> "FeatureSwitch":
+        return cls(f"features.{feature}=false")
+
+
 def add_overrides(parser: argparse.ArgumentParser, depth: str) -> None:
-    for names, metavar, template, summary in (
-        (["-c", "--config"], "KEY=VALUE", "{}", "override a key of config.toml"),
-        (["--enable"], "FEATURE", "features.{}=true", "turn a feature on"),
-        (["--disable"], "FEATURE", "features.{}=false", "turn a feature off"),
+    for names, metavar, read, summary in (
+        (["-c", "--config"], "KEY=VALUE", str, "override a key of config.toml"),
+        (["--enable"], "FEATURE", FeatureSwitch.on, "turn a feature on"),
+        (["--disable"], "FEATURE", FeatureSwitch.off, "turn a feature off"),
     ):
-        parser.add_argument(
-            *names, dest=depth, action="append", default=[], type=template.format, metavar=metavar, help=summary
-        )
+        parser.add_argument(*names, dest=depth, action="append", default=[], type=read, metavar=metavar, help=summary)
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
@@ -48,6 +58,20 @@ def overrides(args: argparse.Namespace) -> list[str]:
     if "sandbox_mode" in args:  # In one layer of the config, a named profile would beat the mode.
         given = [override for override in given if override.partition("=")[0].strip() != "default_permissions"]
     return given + [f"{key}={_toml_string(getattr(args, key))}" for key in SETTINGS if getattr(args, key, None)]
+
+
+def check_features(args: argparse.Namespace) -> None:
+    """Raises RpcError if a feature's name is unknown. After a slip in `--disable`, the turn would run with it on."""
+    if not (switches := [override for override in args.overrides if isinstance(override, FeatureSwitch)]):
+        return
+    from appserver.config.schema.keys import known_keys, nearest
+    from appserver.protocol.errors import RpcError
+
+    known = known_keys()["features"]
+    for switch in switches:
+        feature = switch.removeprefix("features.").rpartition("=")[0]
+        if feature.partition(".")[0] not in known:
+            raise RpcError(f"unknown feature `{feature}`{nearest(feature, known)}")
 
 
 def _toml_string(text: str) -> str:

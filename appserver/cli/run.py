@@ -45,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     source = start_serving(args)
+    flags.check_features(args)
     if args.resume:
         try:
             args.resume = checked.thread_id(source, args.resume)
@@ -75,7 +76,7 @@ class Interruption:
 
 async def _run(args: argparse.Namespace, source: ConfigSource) -> int:
     terminal = RunTerminal(streaming=not args.json)
-    core = InProcess(source)
+    core = InProcess(source, one_shot=True)
     interruption = Interruption(core)
     status = EXIT_STATUS["interrupted"]
     with anyio.open_signal_receiver(*stopping_signals()) as signals:

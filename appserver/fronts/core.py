@@ -18,12 +18,20 @@ class InProcess:
     """A `Carrier` whose server runs in this event loop. Signals are left to the caller."""
 
     def __init__(
-        self, source: ConfigSource, origin: str = "vscode", room: Callable[[], Awaitable[None]] | None = None
+        self,
+        source: ConfigSource,
+        origin: str = "vscode",
+        room: Callable[[], Awaitable[None]] | None = None,
+        one_shot: bool = False,
     ) -> None:
-        """`origin` is the `source` of new threads. While `room` waits, the server is not read, and so slows down."""
+        """`origin` is the `source` of new threads. While `room` waits, the server is not read, and so slows down.
+
+        A `one_shot` server is closed after its client's turn, so it starts none for a thread's queue or goal.
+        """
         self._source = source
         self._origin = origin
         self._room = room
+        self._one_shot = one_shot
         self._unsent = Outbox()
         self._near, self._far = MemoryTransport.pair()
         self._connection = Connection(self._far)
@@ -61,6 +69,7 @@ class InProcess:
         async with task_group() as writer:
             writer.start_soon(self._connection.write)
             async with server.running(self._source, self._origin) as manager:
+                manager.one_shot = self._one_shot
                 await server.serve(manager, self._connection)
                 server.hurry(manager, self._connection.ended_at + self._grace)
             self._connection.finish(server.AFTER_SIGNAL / 4)

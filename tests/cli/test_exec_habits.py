@@ -4,7 +4,10 @@ import pytest
 
 from appserver.cli.exec_arguments import settle
 from appserver.cli.parser import parse
-from tests.support.execs import in_repository, run, thread_of
+from tests.rollout.story import command
+from tests.support.execs import in_repository, refuse, run, thread_of
+from tests.support.rig import text
+from tests.support.steps import prompts, talk
 
 
 @pytest.fixture
@@ -50,3 +53,22 @@ def test_the_last_thread_of_a_folder_is_found_through_a_link_either_way(rig):
     assert thread_of(run(rig, "--json", "-C", link, "resume", "--last", "go")) == direct
     linked = thread_of(run(rig, "--json", "-C", link, "go"))
     assert thread_of(run(rig, "--json", "resume", "--last", "go")) == linked
+
+
+def test_a_feature_that_is_not_known_is_refused(rig):
+    assert "`shell_tool`" in refuse(rig, "--disable", "shel_tool", "go")
+    assert command(rig, "--enable", "nonsense", "run", "go").returncode == 1 and not rig.model.requests
+    run(rig, "--disable", "shell_tool", "-c", "features.of_a_later_release=true", "go")
+
+
+def test_a_one_shot_runs_its_own_turn_and_leaves_the_queue_and_the_goal(rig):
+    client = rig.start()
+    thread, _ = talk(client, "first")
+    client.close()
+    client = rig.start()
+    client.ask("thread/queue/add", threadId=thread, clientUserMessageId="job", input=text("queued"))
+    client.ask("thread/goal/set", threadId=thread, objective="Go on for ever.")
+    run(rig, "resume", thread, "second")
+    assert command(rig, "run", "--resume", thread, "third").returncode == 0
+    assert [prompts([turn]) for turn in client.turns(thread)] == [["first"], ["second"], ["third"]]
+    assert len(client.ask("thread/queue/list", threadId=thread)["data"]) == 1 and len(rig.model.requests) == 3

@@ -61,7 +61,7 @@ class JobRunner:
     def __init__(self, source: ConfigSource, job: Job, output: JobOutput) -> None:
         self._job = job
         self._output = output
-        self._core = InProcess(source, origin="exec")
+        self._core = InProcess(source, origin="exec", one_shot=True)
         self._link = Link(self._core)
         self._result = JobResult()
         self._working = anyio.CancelScope()
