@@ -22,7 +22,7 @@ from appserver.store.postgres.store import open_postgres
 from appserver.store.query import Query
 from appserver.store.store import NotStored
 from tests.support.database import Relay
-from tests.support.storing import begin, content, end, found, header, message_records, said, stored, turn
+from tests.support.storing import begin, content, found, header, message_records, said, stored, turn
 
 pytestmark = pytest.mark.anyio
 
@@ -179,7 +179,8 @@ async def test_a_server_that_was_frozen_during_a_commit_finds_out_how_it_ended(o
     assert await said(theirs, thread_id) == ["before", "frozen"]
 
 
-async def test_a_commit_counts_if_its_reply_is_lost_and_the_thread_is_then_taken(ours, theirs, link):
+@pytest.mark.parametrize("sent_unasked", [False, True])
+async def test_a_commit_counts_if_its_reply_is_lost_and_the_thread_is_then_taken(ours, theirs, link, sent_unasked):
     rollout = await ours.create(header())
     await begin(rollout, "prompt")
     link.refusing, link.lose_reply_to = True, b"task_complete"
@@ -192,7 +193,10 @@ async def test_a_commit_counts_if_its_reply_is_lost_and_the_thread_is_then_taken
 
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(take)
-        await end(rollout)
+        rollout.append(event("task_complete", turn_id=rollout.running))
+        while sent_unasked and link.lose_reply_to:
+            await anyio.sleep(0.01)
+        await rollout.commit()
     await rollout.log.lost()
 
 

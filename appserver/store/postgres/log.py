@@ -69,6 +69,7 @@ class PostgresLog:
     def cut(self, size: int) -> None:
         assert size >= self.writer.size, "what is known to be stored was never refused"
         self._spool.size = size
+        self.writer.disown()
         if self._cut_due:
             self._cut_due.set()
         self._cut_due = None
@@ -88,6 +89,8 @@ class PostgresLog:
         async with self._sending:
             if self.writer.size < end:
                 await self._send()
+            if self.writer.size < end:
+                await self.writer.settle()
         if self.writer.size < end:
             self._check_ours()
 

@@ -184,7 +184,10 @@ class PostgresStore:
             return RolloutChange.of(rollout, writer.size, None), folded
 
         change, folded = await in_worker(spool)
-        if not await writer.write(change):
+        await writer.write(change)
+        if writer.taken:
+            await writer.settle()
+        if writer.size < change.end:
             raise Busy(header.id)
         return folded
 

@@ -24,6 +24,10 @@ select appserver.write(
     %(preview)s, %(preview_grams)s, %(reverted)b, %(turn_ids)b, %(texts)b, %(caseless)b, %(grams)b
 )
 """
+LAST_STORED = """
+select start + length(data), epoch, serial from appserver.pieces
+where thread_id = %s and start >= %s and epoch = %s and serial > %s order by start desc limit 1
+"""
 
 
 class Writer:
@@ -39,6 +43,7 @@ class Writer:
         self._database = database
         self._lease_seconds = lease_seconds
         self._serial = 0
+        self._disowned = 0  # The last serial before the spool was cut.
         self._shown = Shown()
 
     @property
@@ -46,8 +51,8 @@ class Writer:
         """How many bytes are known to be stored."""
         return self.copy.mark.size
 
-    async def write(self, change: RolloutChange, retry: bool = True) -> bool:
-        """In one transaction. It replaces whatever is in doubt. False if another server took the thread first."""
+    async def write(self, change: RolloutChange, retry: bool = True) -> None:
+        """In one transaction. It replaces whatever is in doubt. It may find that the thread is taken."""
         size = change.end - change.start
         prepare = partial(change.pieces, self._shown)
         quick = size + len(change.shown.beyond(self._shown).preview or "") < QUICK_TO_INDEX
@@ -56,22 +61,32 @@ class Writer:
         self._serial += len(pieces)
         self.in_doubt, self._shown = True, Shown()
 
-        async def send(connection: AsyncConnection, deadline: float) -> str:
+        async def send(connection: AsyncConnection, deadline: float) -> bool:
             async with transaction(connection) if len(pieces) > 1 else contextlib.nullcontext():
                 for serial, (span, values) in enumerate(pieces, first_serial):
-                    [(outcome,)] = await rows(connection, WRITE, self._values(serial, span, deadline, values))
-                    if outcome != "stored":
+                    [(stored,)] = await rows(connection, WRITE, self._values(serial, span, deadline, values))
+                    if not stored:
                         break
-            return str(outcome)
+            return bool(stored)
 
-        outcome = await self._database.run(send, "writes", size / SLOWEST_BYTES_A_SECOND, retry)
-        self.in_doubt, self.taken = False, self.taken or outcome != "stored"
-        if outcome == "taken":
-            return False
-        self.running, self._shown = change.running, change.shown
+        if not await self._database.run(send, "writes", size / SLOWEST_BYTES_A_SECOND, retry):
+            self.taken = True
+            return
+        self.in_doubt, self.running, self._shown = False, change.running, change.shown
         if size:
             self.copy.mark = Mark(change.end, self.epoch, self._serial)
-        return True
+
+    def disown(self) -> None:
+        """The spool has been cut, so whatever is in doubt may no longer be what the spool holds."""
+        self._disowned = self._serial
+
+    async def settle(self) -> None:
+        """Once the thread has been taken: find out how much was stored before that, with its reply lost."""
+        if self.in_doubt:
+            values = [self.thread_id, self.size, self.epoch, self._disowned]
+            for found in await self._database.read(LAST_STORED, values, "writes"):
+                self.copy.mark = Mark(*found)
+            self.in_doubt = False
 
     async def check(self) -> None:
         """Find out whether the thread has been taken."""

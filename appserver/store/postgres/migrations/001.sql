@@ -105,13 +105,13 @@ begin
     end if;
 end $$;
 
--- Make `_data` all that the rollout holds from `_start` on. Returns 'stored', 'taken' or 'stored, then taken'.
+-- Make `_data` all that the rollout holds from `_start` on. False if the thread is no longer this writer's.
 create function appserver.write(
     _id text, _epoch bigint, _serial bigint, _start bigint, _data bytea,
     _running bytea, _lease_seconds float8, _deadline float8,
     _summary appserver.summaries, _preview bytea, _preview_grams smallint[],
     _reverted bytea[], _turn_ids bytea[], _texts bytea[], _caseless bytea[], _grams text[]
-) returns text language plpgsql as $$
+) returns boolean language plpgsql as $$
 declare
     thread appserver.threads;
 begin
@@ -120,14 +120,13 @@ begin
     end if;
     select * into thread from appserver.threads where id = _id for no key update;
     if thread.epoch is distinct from _epoch or thread.size < _start then
-        perform from appserver.pieces where (thread_id, start, epoch, serial) = (_id, _start, _epoch, _serial);
-        return case when found then 'stored, then taken' else 'taken' end;
+        return false;
     end if;
     if _serial <= thread.serial then  -- A retry, or an attempt that its retry has overtaken.
         update appserver.threads set leased_until = clock_timestamp() + _lease_seconds * interval '1 second'
         where id = _id and running is not null;
         perform appserver.check_deadline(_deadline);
-        return 'stored';
+        return true;
     end if;
 
     if _start < thread.size then  -- These were stored, but their writer never heard so.
@@ -168,5 +167,5 @@ begin
         where id = _id;
     end if;
     perform appserver.check_deadline(_deadline);
-    return 'stored';
+    return true;
 end $$;
