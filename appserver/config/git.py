@@ -1,6 +1,7 @@
 """Which commit a project is at, read from its files: running git would cost more than a whole turn."""
 
 import contextlib
+import re
 from pathlib import Path
 
 from appserver.protocol.threads import GitInfo
@@ -35,6 +36,13 @@ def git_info(root: Path) -> GitInfo | None:
         return {"sha": head, "branch": None, "originUrl": None}
     ref = head.removeprefix("ref: ")
     return {"sha": _resolve(folder, ref), "branch": ref.removeprefix("refs/heads/"), "originUrl": None}
+
+
+def without_credentials(remote: str) -> str:
+    """A remote's address often holds a token as its user or password. The user `git` of SSH hosts is no secret."""
+    if "://" in remote:
+        return re.sub(r"^(?!ssh://git@[^/@]*(?:/|$))([\w+.-]+://)[^/]*@", r"\1", remote)
+    return re.sub(r"^(?!git@)[^/]*@(?=[^/]*:)", "", remote)
 
 
 def _resolve(folder: Path, ref: str) -> str | None:

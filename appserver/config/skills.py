@@ -24,7 +24,7 @@ def find_skills(config: Config, disabled_too: bool = False) -> "SkillsEntry":
             from appserver.config.skill_files import read_skill
 
             skill, errors = read_skill(path, scope)
-            enabled = _is_enabled(skill["name"] if skill else path.parent.name, path, config)
+            enabled = is_enabled(skill["name"] if skill else path.parent.name, path, config)
             if enabled or disabled_too:
                 found["errors"] += errors
             if skill and (enabled or disabled_too):
@@ -44,7 +44,7 @@ def _roots(config: Config) -> dict[Path, Scope]:
     return roots
 
 
-def _is_enabled(name: str, path: Path, config: Config) -> bool:
+def is_enabled(name: str, path: Path, config: Config) -> bool:
     """The last `[[skills.config]]` that names the skill, its file or its folder decides."""
     for switch in reversed(config.values.skills.config if config.values.skills else []):
         named = switch.path and os.path.realpath(config.path(switch.path, "skills", "config"))
