@@ -1,5 +1,6 @@
 """Looking after stored threads: archiving, deleting, naming and marking them."""
 
+from appserver.config.git import without_credentials
 from appserver.methods.call import Call
 from appserver.protocol.base import Empty, ThreadParams
 from appserver.protocol.errors import RpcError
@@ -47,6 +48,8 @@ async def update_metadata(call: Call, params: MetadataParams) -> ThreadResponse:
     changes = {key: value and str(value).strip() for key, value in (params.git_info or {}).items()}
     if blank := next((key for key, value in changes.items() if value == ""), None):
         raise RpcError(f"gitInfo.{blank} must not be empty")
+    if origin := changes.get("originUrl"):
+        changes["originUrl"] = without_credentials(str(origin))
     async with call.manager.writing(params.thread_id) as writer:
         if writer.rollout.ephemeral:
             raise RpcError(f"ephemeral thread does not support metadata updates: {params.thread_id}")

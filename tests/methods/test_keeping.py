@@ -87,3 +87,16 @@ def test_git_metadata_is_patched_member_by_member_and_kept(rig, client):
     assert client.ask("thread/list")["data"][0]["gitInfo"]["sha"] == "abc"
     for params in ({}, {"gitInfo": {}}, {"gitInfo": {"sha": " "}}, {"projectId": "p"}):
         assert refusal(client, "thread/metadata/update", threadId=thread, **params)[0] == -32600
+
+
+def test_a_remote_is_stored_without_its_credentials(client):
+    thread, _ = talk(client, "hello")
+    for given, kept in [
+        ("https://me:token@host/a@b", "https://host/a@b"),
+        ("https://token@host/a", "https://host/a"),
+        ("ssh://git:word@host:22/a", "ssh://host:22/a"),
+        ("me@host:a/b", "host:a/b"),
+        *((same, same) for same in ("ssh://git@host/a", "git@host:a/b.git", "/local/a@b")),
+    ]:
+        updated = client.ask("thread/metadata/update", threadId=thread, gitInfo={"originUrl": given})
+        assert updated["thread"]["gitInfo"]["originUrl"] == kept

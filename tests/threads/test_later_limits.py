@@ -3,7 +3,8 @@
 import pytest
 
 from tests.support.delegating import agent, first_child, play, spawn, wait
-from tests.support.rig import say
+from tests.support.rig import say, text
+from tests.support.setups import add_skill
 from tests.support.steps import hold, offered, shell, talk
 from tests.support.tools import write
 
@@ -68,3 +69,12 @@ def test_a_clients_command_keeps_what_the_configured_profile_hides(rig):
     rig.configure(top='default_permissions = "mine"', tables='[permissions.mine.filesystem]\n"a.env" = "deny"')
     ran = rig.start().ask("command/exec", command=["cat", "a.env", "notes"], sandboxPolicy={"type": "readOnly"})
     assert ran["stdout"] == "public"
+
+
+def test_a_skill_that_is_switched_off_is_not_sent_by_its_path_either(rig, client):
+    add_skill(rig.home / "skills", "deploy")
+    thread = client.thread()
+    client.ask("skills/config/write", name="deploy", enabled=False)
+    skill = {"type": "skill", "name": "deploy", "path": str(rig.home / "skills/deploy/SKILL.md")}
+    client.finish(client.ask("turn/start", threadId=thread, input=[*text("go"), skill])["turn"]["id"])
+    assert "steps-of-deploy" not in rig.model.saw()

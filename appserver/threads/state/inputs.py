@@ -2,9 +2,11 @@
 
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import cast
 
 from appserver.config.skill_prompts import named_skills, skill_text
+from appserver.config.skills import is_enabled
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.protocol.items import FunctionCallOutput, UserInput, UserMessage, prompt_text
 from appserver.protocol.responses import fault_in_given, message, text_of
@@ -62,7 +64,7 @@ async def prompt(state: ThreadState, cwd: str, content: list[UserInput], client_
     def context() -> list[Json]:
         parts = [_part(part, cwd) for part in content if part["type"] != "skill"]
         said = [{"type": "message", "role": "user", "content": parts}] if parts else []
-        return [*said, *(message("user", skill_text(name, path)) for path, name in skills.items())]
+        return [*said, *(message("user", _skill(state, name, path)) for path, name in skills.items())]
 
     plain = not skills and all(part["type"] == "text" for part in content)
     return Input(context() if plain else await in_worker(context), item)
@@ -115,6 +117,13 @@ def _part(part: UserInput, cwd: str) -> Json:
     except (OSError, ValueError) as error:
         return {"type": "input_text", "text": f"(The image {part['path']} could not be read: {error})"}
     return without_nulls({"type": "input_image", "image_url": url, "detail": part.get("detail")})
+
+
+def _skill(state: ThreadState, name: str, path: str) -> str:
+    """A `skill` input names a file, which may be that of a skill that the user has switched off."""
+    if "\0" in path or is_enabled(name, Path(path), state.config):
+        return skill_text(name, path)
+    return f"(The skill {name} is switched off, so do not use it.)"
 
 
 def _skills(state: ThreadState, content: list[UserInput]) -> dict[str, str]:
