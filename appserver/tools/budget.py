@@ -6,6 +6,7 @@ from appserver.providers.catalog import is_known
 from appserver.support.jsons import Json
 from appserver.support.text import BYTES_PER_TOKEN, cut_middle, tokens, truncated, truncation_notice
 from appserver.tools.call import Configured
+from appserver.tools.fit import is_short
 
 
 class Budget(NamedTuple):
@@ -13,6 +14,7 @@ class Budget(NamedTuple):
 
     size: int  # In bytes.
     in_chars: bool = False  # How what is cut is counted.
+    terse: bool = False  # Whether a command's report does without the lines that a small model has no use for.
 
     def fit(self, text: str, size: int, lines: int) -> str:
         """`size` and `lines` are those of the whole output, of which `text` may hold only the ends."""
@@ -30,8 +32,8 @@ def output_budget(host: Configured, asked_tokens: int | None = None) -> Budget:
     if cap is None:
         cap = min(10_000 if known else 2_500, host.provider.abilities(host.settings.model).window // 6)
     if asked_tokens is not None and asked_tokens < cap:
-        return Budget(BYTES_PER_TOKEN * max(0, asked_tokens))
-    return Budget(BYTES_PER_TOKEN * cap, in_chars=not known)
+        return Budget(BYTES_PER_TOKEN * max(0, asked_tokens), terse=is_short(host))
+    return Budget(BYTES_PER_TOKEN * cap, in_chars=not known, terse=is_short(host))
 
 
 def fitted(host: Configured, parts: list[Json]) -> str | list[Json]:

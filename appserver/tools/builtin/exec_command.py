@@ -30,7 +30,10 @@ class ExecCommand(Tool):
     those that you call for together run at the same time."""
 
     name: ClassVar[str] = "exec_command"
-    short: ClassVar[str | None] = "Run a shell command, and get its exit code and output."
+    short: ClassVar[str | None] = (
+        "Run a shell command in the project folder. Use it to list (ls), read (cat), search (grep -r), move (mv) and "
+        "delete (rm) files, and to run programs."
+    )
     view: ClassVar[HookView | None] = HookView(
         "Bash",
         shown=lambda arguments: {"command": _script_of(arguments)},

@@ -29,7 +29,7 @@ class WriteStdin(Tool):
     name: ClassVar[str] = "write_stdin"
     hooked: ClassVar[bool] = False  # The command that it types into has been through those hooks.
     polls: ClassVar[bool] = True
-    short: ClassVar[str | None] = "Wait for more output of a command that is still running, or type into it."
+    short: ClassVar[str | None] = "Wait for more output of a command that is still running."
 
     session_id: int
     chars: str = Field("", description="End a line with \\n. The command must have been started with `tty`.")
@@ -42,7 +42,7 @@ class WriteStdin(Tool):
 
     @classmethod
     def left_out(cls, host: Host) -> tuple[str, ...]:
-        return ("yield_time_ms", "max_output_tokens") if is_short(host) else ()
+        return ("chars", "yield_time_ms", "max_output_tokens") if is_short(host) else ()
 
     async def run(self, host: Host, call: ToolCall) -> Report:
         if not (session := host.tool_state.sessions.get(self.session_id)):

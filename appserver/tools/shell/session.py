@@ -111,6 +111,8 @@ class Session:
         text = budget.fit(unread.text(), unread.size, unread.lines)
         over = self.exited.is_set()
         state = f"exited with code {self.item['exitCode']}" if over else f"running with session ID {self.id}"
+        if budget.terse:
+            return Report(f"Process {state}\nOutput:\n{text}", self.call if over else None, text)
         lines = (
             f"Chunk ID: {os.urandom(3).hex()}",
             f"Wall time: {(now_ms() - began) / 1000:.4f} seconds",
