@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import time
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -71,17 +70,19 @@ def find_folders(home: Path) -> list[str]:
 def find_files(home: Path, containing: str = "") -> Iterator[RolloutFile]:
     """Every rollout, or those with an id in their name. No file is opened."""
     for folder in find_folders(home):
-        for name in names_in(f"{home}/{folder}"):
-            if containing in name and (file := RolloutFile.at(f"{home}/{folder}/{name}")):
+        for name in names_in(prefix := f"{home}/{folder}/"):
+            if containing in name and (file := RolloutFile.at(prefix + name)):
                 yield file
 
 
 def current_files(files: Iterator[RolloutFile]) -> dict[str, RolloutFile]:
     """For each thread, the file that it goes on in."""
-    threads = defaultdict(list)
+    current: dict[str, RolloutFile] = {}
     for file in files:
-        threads[file.thread_id].append(file)
-    return {thread_id: max(found, key=lambda file: (file.newness, file.path)) for thread_id, found in threads.items()}
+        other = current.get(file.thread_id)
+        if not other or (file.newness, file.path) > (other.newness, other.path):
+            current[file.thread_id] = file
+    return current
 
 
 def names_in(folder: str) -> list[str]:

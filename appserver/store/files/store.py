@@ -22,6 +22,7 @@ from appserver.store.files.log import FileLog, open_to_append
 from appserver.store.files.names import Names
 from appserver.store.query import Query
 from appserver.store.store import Archived, NotStored
+from appserver.support.clock import now_ms
 from appserver.support.files import make_folder, replacing, sync_folder
 from appserver.support.log import log
 from appserver.support.tasks import in_worker
@@ -41,6 +42,7 @@ class FileStore:
         self._home = home
         self._names = Names(home)
         self._writing: dict[str, Rollout] = {}
+        self._summaries: dict[str, tuple[object, Summary]] = {}  # Of those, each with the state that it describes.
         self._closed: list[Rollout] = []  # Until `tidy` has taken what is known of them.
         self._tidying = anyio.Lock()
         # An index serves one at a time. Those who wait for it must not take up the workers that turns need.
@@ -74,7 +76,7 @@ class FileStore:
             return []
         live = []
         for count, rollout in enumerate([rollout for rollout in self._writing.values() if rollout.stored], 1):
-            live.append(summarize(rollout))
+            live.append(self._summary_of(rollout))
             if count % SUMMARIES_AT_ONCE == 0:
                 await anyio.lowlevel.checkpoint()
         workers = self._searching if query.said else self._listing
@@ -128,10 +130,21 @@ class FileStore:
 
         return Caches(self._home)
 
+    def _summary_of(self, rollout: Rollout) -> Summary:
+        """A copy, as callers change it. Making one anew reads the thread's first prompt."""
+        state = rollout.log.size, rollout.fold.updated_ms, rollout.name
+        known, summary = self._summaries.get(rollout.header.id, (None, None))
+        if not summary or known != state or not rollout.folded or rollout.fold.updated_ms > now_ms():
+            summary = summarize(rollout)
+            if rollout.folded and rollout.header.id in self._writing:
+                self._summaries[rollout.header.id] = state, summary
+        return summary._replace(thread=summary.thread.copy())
+
     def _adopt(self, rollout: Rollout, lock: WriterLock) -> Rollout:
         def release() -> None:
             lock.release()
             del self._writing[rollout.header.id]
+            self._summaries.pop(rollout.header.id, None)
             if rollout.stored:
                 self._closed.append(rollout)
 
