@@ -33,7 +33,10 @@ If you cannot go on without the user, call it with `blocked`."""
 GOAL_SPENT = "The goal's token budget is spent. Start nothing new: say where things stand, and end your turn."
 
 CALL_AS_TEXT = "You wrote a tool call as text, so it did not run. Make it as a real tool call, or answer in words."
-NO_ANSWER = "Your answer was empty. Act on the user's last message: call a tool, or answer in words."
+# Ollama answers with nothing when it cannot parse the model's call.
+NO_ANSWER = """\
+Your answer was empty, or was a tool call in broken JSON. Act on the user's last message: call a tool, with each \
+string in double quotes and the quotes inside it escaped, or answer in words."""
 
 REVIEW = """\
 You are reviewing a code change. Read the change and enough of the code around it to be sure of what you say. Change \
