@@ -5,7 +5,7 @@ from typing import cast
 from appserver.config.agents_md import home_instructions
 from appserver.methods.call import Call
 from appserver.methods.history_pages import all_turns, backwards_cursors, turns_page
-from appserver.methods.warm_up import warm_up
+from appserver.methods.warm_up import warm_up_soon
 from appserver.protocol.base import ThreadParams
 from appserver.protocol.responses import checked_items
 from appserver.protocol.threads import (
@@ -93,8 +93,7 @@ def _opened(call: Call, thread: LoadedThread, turns: list[WireTurn], replay: boo
     """The response, right after which the caller is subscribed."""
     call.then_first(lambda: call.manager.subscribe(call.connection, thread, replay))
     state, settings = thread.state, thread.state.settings
-    if not state.closing:
-        state.tasks.start_soon(warm_up, thread)
+    warm_up_soon(thread)
     sources = home_instructions(state.config) | state.project_instructions
     return {
         "thread": call.manager.describe(thread.rollout) | {"turns": turns},

@@ -1,6 +1,6 @@
 """An editor opens its thread before its user has typed. That time goes on what the first turn would wait for."""
 
-import anyio
+import asyncio
 
 from appserver.methods.table import resolve
 from appserver.support.models import validator
@@ -8,17 +8,22 @@ from appserver.support.tasks import in_worker
 from appserver.threads.thread import LoadedThread
 
 IDLE_SECONDS = 0.1  # A script has started its turn by then, and the turn does this work as it goes.
+_warmed: set[tuple[str | None, str]] = set()  # By the provider's address, and the model.
 
 
-async def warm_up(thread: LoadedThread) -> None:
-    await anyio.sleep(IDLE_SECONDS)
-    if thread.turn:
-        return
+def warm_up_soon(thread: LoadedThread) -> None:
     state = thread.state
-    await in_worker(_load_turn_start)
-    await in_worker(state.provider.load)
-    await state.provider.learn(state.settings.model)
+
+    def begin() -> None:
+        key = state.provider.config.base_url, state.settings.model
+        if not (thread.turn or state.closing or key in _warmed):
+            _warmed.add(key)
+            state.tasks.start_soon(_warm_up, thread)
+
+    asyncio.get_running_loop().call_later(IDLE_SECONDS, begin)
 
 
-def _load_turn_start() -> None:
-    validator(resolve("turn/start").params)
+async def _warm_up(thread: LoadedThread) -> None:
+    await in_worker(lambda: validator(resolve("turn/start").params))
+    await in_worker(thread.state.provider.load)
+    await thread.state.provider.learn(thread.state.settings.model)

@@ -1,20 +1,21 @@
 """Task groups that are no business of their callers, and work that must stay off the event loop."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar, TypeVarTuple
 
 import anyio
 import anyio.to_thread
 from anyio.abc import TaskGroup
-from anyio.lowlevel import RunVar
 
 T = TypeVar("T")
 R = TypeVar("R")
 Arguments = TypeVarTuple("Arguments")
 
-URGENT_WORKERS = 40
-_urgent: RunVar[anyio.CapacityLimiter] = RunVar("urgent")
+_urgent = ThreadPoolExecutor(40, "urgent")
 
 
 @contextlib.asynccontextmanager
@@ -47,7 +48,6 @@ async def in_worker(work: Callable[[*Arguments], R], *arguments: *Arguments, urg
 
     Urgent work, such as the sync that a turn waits for, has workers of its own, which slow requests cannot use up.
     """
-    limiter = None
-    if urgent and not (limiter := _urgent.get(None)):
-        _urgent.set(limiter := anyio.CapacityLimiter(URGENT_WORKERS))
-    return await anyio.to_thread.run_sync(work, *arguments, abandon_on_cancel=True, limiter=limiter)
+    if urgent:
+        return await asyncio.get_running_loop().run_in_executor(_urgent, copy_context().run, work, *arguments)
+    return await anyio.to_thread.run_sync(work, *arguments, abandon_on_cancel=True)

@@ -24,6 +24,7 @@ class DirectConnection:
 
     def __init__(self, stream: ByteStream) -> None:
         self._stream = stream
+        self._socket = stream.extra(SocketAttribute.raw_socket)
         self._protocol = h11.Connection(h11.CLIENT, _MAX_HEAD)
         self._idle_timeout: float | None = None
         self._idle_since = 0.0
@@ -69,11 +70,10 @@ class DirectConnection:
     @property
     def is_stale(self) -> bool:
         """An idle socket has something to read only if the server has closed it."""
-        socket = self._stream.extra(SocketAttribute.raw_socket)
-        if time.monotonic() - self._idle_since > KEEP_SECONDS or socket.fileno() < 0:
+        if time.monotonic() - self._idle_since > KEEP_SECONDS or self._socket.fileno() < 0:
             return True
         watch = select.poll()
-        watch.register(socket, select.POLLIN)
+        watch.register(self._socket, select.POLLIN)
         return bool(watch.poll(0))
 
     async def aclose(self) -> None:

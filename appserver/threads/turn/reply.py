@@ -1,8 +1,7 @@
 """One response of the model, as it arrives: its events become items, context and tool calls."""
 
+import asyncio
 import contextlib
-
-import anyio
 
 from appserver.protocol.items import Reasoning, WebSearch
 from appserver.protocol.responses import COMPACTIONS, OUTPUT_OF, fault_in, text_of
@@ -45,6 +44,7 @@ class ReplyReader:
         self._message: Message | None = None
         self._reasoning: Reasoning | None = None
         self._thoughts: dict[tuple[str, int], list[str]] = {}
+        self._saving = asyncio.get_running_loop().call_later(SAVE_SECONDS, self._save)
 
     async def hear(self, events: list[Event]) -> None:
         for event in events:
@@ -76,17 +76,17 @@ class ReplyReader:
 
     def close(self, keep: bool) -> None:
         """Complete what the stream left open. `keep` is false if the request is to be made again."""
+        self._saving.cancel()
         try:
             self._cut_reasoning(keep)
         finally:
             self._cut_message(keep)
 
-    async def keep_saving(self) -> None:
-        while True:
-            await anyio.sleep(SAVE_SECONDS)
-            if self._message:
-                with contextlib.suppress(StorageError):  # The message's own write will fail the turn, if need be.
-                    self._message.save()
+    def _save(self) -> None:
+        self._saving = asyncio.get_running_loop().call_later(SAVE_SECONDS, self._save)
+        if self._message:
+            with contextlib.suppress(StorageError):  # The message's own write will fail the turn, if need be.
+                self._message.save()
 
     def _finish(self, item: Json) -> None:
         turn = self._turn

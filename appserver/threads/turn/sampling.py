@@ -96,7 +96,6 @@ async def _exchange(turn: Turn, last: bool) -> bool:
     reply = ReplyReader(turn, calls)
     try:
         async with task_group(tasks):
-            tasks.start_soon(reply.keep_saving)
             failure = await _stream(turn, reply, last)
             await calls.finish()  # Even after a failure: a retry must send their outputs.
             tasks.cancel_scope.cancel()
