@@ -237,12 +237,16 @@ class FleetTorture:
         machine = Machine(self.rig, self.postgres, self.database)
         with contextlib.closing(machine.link), contextlib.closing(machine.client) as client:
             client.initialize()
+            time.sleep(LEASE)  # The last server to be killed may have held one.
             for thread_id, ledger in self.ledgers.items():
                 self.check_history(thread_id, ledger, client.turns(thread_id))
-                for mark in ledger.prompts[-1:]:
+                # A steer that a crash left waiting is indexed at a resume, and the next request waits for that.
+                client.ask("thread/resume", threadId=thread_id, excludeTurns=True)
+                client.ask("thread/read", threadId=thread_id)
+                for mark in ledger.prompts:
                     found = client.ask("thread/search", searchTerm=mark, limit=100)["data"]
                     placed = thread_id in [one["thread"]["id"] for one in found]
-                    require(placed or mark not in self.told, f"{thread_id}: a search does not find {mark}")
+                    require(placed, f"{thread_id}: a search does not find {mark}")
         stored: set[str] = set()
         with psycopg.connect(self.postgres.url(self.database)) as connection:
             for thread_id, size in connection.execute("select id, size from appserver.threads").fetchall():
