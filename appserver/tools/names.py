@@ -3,7 +3,6 @@
 ASKING = "request_user_input"
 ENDING_A_GOAL = "update_goal"
 ESCALATING = "require_escalated"
-RUNNING = "exec_command"
 PATCHING = "apply_patch"
 EDITING = "edit_file"
 WRITING = "write_file"

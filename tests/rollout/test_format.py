@@ -4,17 +4,9 @@ import pytest
 
 from appserver.snapshots.repository import Repository
 from tests.rollout.story import FROZEN, FROZEN_ADDITIONS, context, thaw
+from tests.support.frozen import within
 from tests.support.steps import listed
 from tests.support.undoing import kinds, redo, restore, tree
-
-
-def within(expected, found):
-    """A later version may say more, but nothing else."""
-    if isinstance(expected, dict) and isinstance(found, dict):
-        return {key: within(expected[key], found[key]) for key in expected if key in found}
-    if isinstance(expected, list) and isinstance(found, list) and len(expected) == len(found):
-        return list(map(within, expected, found))
-    return found
 
 
 @pytest.mark.parametrize("frozen", [FROZEN, FROZEN_ADDITIONS], ids=lambda path: path.name)
