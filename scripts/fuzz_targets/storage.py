@@ -50,9 +50,9 @@ def rollout(data):
     opened = Rollout(header, MemoryLog(b"\n".join(lines)))
     opened.recover()
     encode([shown_turn(opened, turn, "full", True) for turn in opened.fold.history.turns])
-    encode(tuple(summarize(opened)))
+    packed([summarize(opened), list(utterances(opened))])
     opened.fold.context.read(opened.payload_at, "scripted")
-    packed([opened.fold.state(), list(utterances(opened))])
+    encode(opened.fold.state())
 
 
 @target('Straße "İ" 日本語 e\u0301\fSSE "', "a\0b\n c\fB\n c")
