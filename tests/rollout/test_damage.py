@@ -100,6 +100,16 @@ def test_a_torn_or_garbled_line_costs_that_line_alone(opened, name, data):
     assert_only_this_is_lost(opened, name, position, line[:start] + data.draw(ending))
 
 
+def test_a_token_count_too_large_to_encode_costs_its_record_alone(tmp_path):
+    *earlier, last = [line for line in lines_of("paginated") if b"session_meta" in line or b'"token_count"' in line]
+    huge = with_member(last, ("payload", "info", "total_token_usage", "total_tokens"), 1e308)
+    path = tmp_path / EXPECTED["paginated"]["thread"]["path"].rpartition("/")[2]
+    path.write_bytes(b"".join([*earlier, huge]))
+    fold = FileRollout(tmp_path, RolloutFile.at(str(path))).fold
+    before = json.loads(earlier[-1])["payload"]["info"]["total_token_usage"]["total_tokens"]
+    assert (fold.usage["total"]["totalTokens"], len(fold.damaged)) == (before, 1)
+
+
 @seeded
 @given(threads, st.sampled_from(WRONG), st.data())
 def test_a_member_of_the_wrong_type_costs_its_record_at_most(opened, name, wrong, data):

@@ -21,7 +21,7 @@ from appserver.rollout.fold.turns import StoredTurn
 from appserver.rollout.format import legacy_items, tags
 from appserver.rollout.format.header import Header
 from appserver.rollout.format.records import MALFORMED, Place, Record, event, is_own_fault
-from appserver.rollout.format.shapes import conforming, number_or_none, text_or_none
+from appserver.rollout.format.shapes import as_integer, conforming, number_or_none, text_or_none
 from appserver.rollout.format.stored_items import store_item
 from appserver.rollout.format.stored_settings import load_settings, load_turn_context
 from appserver.rollout.format.stored_turns import load_counts, load_error
@@ -276,7 +276,7 @@ def _goal(stored: Json | None) -> Goal | None:
 
 
 def _allowance(stored: Json | None) -> dict[str, int] | None:
-    return None if stored is None else {noun: int(left) for noun, left in dict(stored).items()}
+    return None if stored is None else {noun: as_integer(left) for noun, left in dict(stored).items()}
 
 
 def _read_state(stored: Json) -> ReadState:

@@ -31,3 +31,10 @@ def folder_or_none(value: object) -> str | None:
 
 def number_or_none(value: object) -> int | None:
     return value if type(value) is int and 0 <= value < 1 << 63 else None
+
+
+def as_integer(value: Any) -> int:
+    """Raises for a number so large that it could not be added to others and sent as JSON."""
+    if abs(number := int(value)) >= 1 << 53:
+        raise ValueError("the number is too large")
+    return number

@@ -5,7 +5,7 @@ from typing import cast
 
 from appserver.protocol.turns import ModelUsage, TokenCounts, TurnError
 from appserver.rollout.format.records import MALFORMED
-from appserver.rollout.format.shapes import conforming
+from appserver.rollout.format.shapes import as_integer, conforming
 from appserver.support.casing import camel, camel_keys, snake, snake_keys
 from appserver.support.jsons import Json
 
@@ -32,7 +32,7 @@ def store_counts(counts: TokenCounts) -> Json:
 
 
 def load_counts(stored: Json) -> TokenCounts:
-    return cast(TokenCounts, {key: int(stored.get(snake(key), 0)) for key in TokenCounts.__annotations__})
+    return cast(TokenCounts, {key: as_integer(stored.get(snake(key), 0)) for key in TokenCounts.__annotations__})
 
 
 def _respell(info: str | Json | None, spell: Callable[[str], str]) -> str | Json | None:
