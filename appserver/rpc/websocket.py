@@ -14,7 +14,7 @@ from wsproto.utilities import ProtocolError
 from appserver.support.lines import MAX_LINE
 
 HANDSHAKE_TIMEOUT = 10
-FAREWELL_TIMEOUT = 0.1
+FAREWELL_TIMEOUT = 0.25
 GOING_AWAY = 1001
 MAX_HEAD = 64 << 10
 

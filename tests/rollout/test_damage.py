@@ -7,13 +7,13 @@ from functools import cache
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import TypeAdapter
 
 from appserver.protocol.threads import WireThread
 from appserver.rollout.shown import shown_turn
 from appserver.rollout.summary import summarize
 from appserver.store.files.file_rollout import FileRollout
 from appserver.store.files.layout import RolloutFile
+from appserver.support.models import validator
 from tests.rollout.story import FROZEN, context, marks, thaw
 from tests.support.steps import install, listed
 
@@ -27,7 +27,7 @@ WRONG = [None, True, -1, 1.5, 2**63, "", "x\0", [], [None], {}, {"type": 1}]
 @pytest.fixture(scope="module")
 def opened(tmp_path_factory):
     """Opens these lines as a thread's rollout. Returns the thread as a client has it, and the model's context."""
-    home, wire = tmp_path_factory.mktemp("home"), TypeAdapter(WireThread)
+    home, wire = tmp_path_factory.mktemp("home"), validator(WireThread)
 
     def open_as(name, lines):
         path = home / EXPECTED[name]["thread"]["path"].rpartition("/")[2]
