@@ -13,7 +13,10 @@ Position = tuple[int, str]  # A thread's value of the sort key, and its id.
 
 @dataclass(frozen=True)
 class Query:
-    """A filter that is empty or None admits every thread."""
+    """A filter that is empty or None admits every thread.
+
+    Each filter is written twice: in `admits` for the file store, and as SQL in `postgres/lists.py`.
+    """
 
     count: int
     archived: bool = False

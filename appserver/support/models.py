@@ -101,12 +101,8 @@ class ModelOptions(NamedTuple):
 class Model:
     """Each instance has been validated, and has its own copy of each default."""
 
-    __slots__ = (
-        "__dict__",
-        "__pydantic_extra__",
-        "__pydantic_fields_set__",
-        "__pydantic_private__",
-    )  # The core sets these.
+    # `pydantic_core` sets these.
+    __slots__ = ("__dict__", "__pydantic_extra__", "__pydantic_fields_set__", "__pydantic_private__")
 
     __pydantic_extra__: dict[str, Any] | None
     __pydantic_fields_set__: set[str]

@@ -141,7 +141,7 @@ async def _rejoin(manager: Manager, thread: LoadedThread, params: ThreadResumePa
         limits = thread.rollout.header.role_limits
         in_force = None if manager.is_abandoned(thread) and thread.rollout.stored else state.config
         setup = await in_worker(set_up, manager.source, params, vars(state.settings), limits, in_force)
-        if manager.is_abandoned(thread) and thread.rollout.stored:
+        if manager.is_abandoned(thread) and thread.rollout.stored:  # Asked again, as that may have changed meanwhile.
             return False
         if _must_apply(params, setup, thread):
             if thread.turn and setup.settings.provider != state.settings.provider:

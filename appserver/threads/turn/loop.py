@@ -75,9 +75,8 @@ class RegularTurn(Turn):
         if not await self._admit():
             return False
         await self.provider.learn(self.settings.model)
-        if usage.usable_window(self) < self._assumed_window and usage.is_full(
-            self
-        ):  # Or the server might drop history unasked.
+        # The window may be smaller than was assumed, and a model's server that is sent too much may drop history.
+        if usage.usable_window(self) < self._assumed_window and usage.is_full(self):
             await compact(self, "auto")
         await self.servers.wait_briefly()
         return True

@@ -67,7 +67,7 @@ class Turn(ABC):
         self.options = options = options or Options()
         self.root_id = options.root_id or self.id
         self.started_ms = now_ms()
-        # Changes to the thread's own wait for the next turn.
+        # If the thread's config, settings or provider change, that holds from the next turn.
         self.config = self.state.config
         self.settings = settings or self.state.settings
         self.provider = self.state.provider
