@@ -67,7 +67,11 @@ def _token(args: argparse.Namespace) -> bytes | None:
         return None
     from appserver.support.files import read_text
 
-    if not (token := read_text(args.ws_token_file).strip()):
+    try:
+        token = read_text(args.ws_token_file).strip()
+    except OSError as error:
+        raise RpcError(f"cannot read the token from {args.ws_token_file}: {error.strerror}") from error
+    if not token:
         raise RpcError(f"{args.ws_token_file} is empty, so it cannot be the token")
     return token.encode()
 

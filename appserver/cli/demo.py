@@ -74,10 +74,10 @@ def run(args: argparse.Namespace) -> int:
         with DemoClient.spawn(home, args.full) as client:
             note("Resuming loads the thread. All that was acknowledged is there.")
             [before] = client.request("thread/resume", threadId=thread_id)["thread"]["turns"]
-            note("The next turn goes on from it.")
-            client.turn(thread_id, "Which plant was that?")
             kept = ", ".join(item["type"] for item in before["items"])
             note(f"The first turn came back {before['status']}, with its items: {kept}.")
+            note("The next turn goes on from it.")
+            client.turn(thread_id, "Which plant was that?")
             show_undo(client, thread_id, notes)
         note("See docs/protocol.md for the rest.")
     return 0

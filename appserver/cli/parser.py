@@ -14,7 +14,7 @@ COMMANDS = {
     "exec": "run one prompt for a script, asking nobody",
     "review": "review changes in a Git repository",
     "run": "run one prompt and stream the answer, asking before risky steps",
-    "demo": "watch a turn, a crash and a resume; needs no key",
+    "demo": "watch a turn, a crash, a resume and an undo; needs no key",
     "threads": "list and search threads, or draw one as a tree",
     "export": "print a thread as Markdown, JSON or memories",
     "usage": "total tokens, cache hits and cost",
@@ -86,7 +86,8 @@ def parse(words: list[str]) -> argparse.Namespace:
 
 def build(listed: Collection[str], filled: Collection[str]) -> argparse.ArgumentParser:
     """A parser of the `listed` subcommands. Only the `filled` ones are imported and given their arguments."""
-    parser = argparse.ArgumentParser(prog="appserver", description="A drop-in for `codex app-server`.")
+    description = "Runs coding agents for editors, scripts and programs. A drop-in for `codex app-server`."
+    parser = argparse.ArgumentParser(prog="appserver", description=description)
     parser.add_argument("-V", "--version", action="version", version=VERSION_LINE)
     flags.add_overrides(parser, "before")
     flags.add_settings(parser)

@@ -51,8 +51,9 @@ async def _status(session: EditorSession, text: str) -> None:
         tokens = f"{usage['total']['totalTokens']:,} in all, {usage['last']['totalTokens']:,} in the last request"
         if window := usage["modelContextWindow"]:
             tokens += f", of {window:,} that fit"
+    model = options.model or "the provider's default"
     lines = {
-        "Model": f"{options.model} ({options.effort})" if options.effort else options.model,
+        "Model": f"{model} ({options.effort})" if options.effort else model,
         "Folder": f"`{session.place.cwd}`",
         "Mode": options.mode,
         "Tokens": tokens,
