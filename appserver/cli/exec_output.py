@@ -56,7 +56,7 @@ class PlainOutput:
         sandbox = opened["sandbox"]["type"]
         heading = {
             "workdir": opened["cwd"],
-            "model": f"{opened['model'] or '(the first listed)'} ({opened['modelProvider']})",
+            "model": f"{opened['model'] or 'default'} ({opened['modelProvider']})",
             "sandbox": MODES.get(sandbox, sandbox),
             "session id": opened["thread"]["id"],
         }
