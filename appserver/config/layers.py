@@ -1,7 +1,7 @@
 """Finding the config layers for a folder, and loading them as one `Config`."""
 
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -161,7 +161,7 @@ class ConfigSource:
             from appserver.config.managed import read_requirements, within_requirements
 
             requirements = read_requirements(required, managed)
-            layers.append(replace(required, table=requirements.pins(values, trust)))
+            layers.append(required._replace(table=requirements.pins(values, trust)))
             values = within_requirements(requirements, layers, values, trust, warnings)
         values, remarks = without_foreign_models(values, {layer.path: layer.table for layer in layers}, self.own_file)
         return Config(

@@ -4,9 +4,8 @@ import contextlib
 import re
 import tomllib
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic_core import ValidationError
 
@@ -31,8 +30,7 @@ class ConfigError(RpcError):
         self.cause = cause
 
 
-@dataclass(frozen=True)
-class Layer:
+class Layer(NamedTuple):
     """One config file, or the overrides."""
 
     kind: Literal["system", "user", "project", "sessionFlags"]

@@ -1,7 +1,7 @@
 """What a model can do: what its server has said of it, with the user's settings above that and guesses below."""
 
 import re
-from dataclasses import asdict, dataclass, replace
+from typing import NamedTuple
 
 from appserver.config.schema.values import ConfigValues
 from appserver.support.jsons import without_nulls
@@ -13,8 +13,7 @@ _OPENAI_NAME = re.compile(r"(?i)(^|/)(gpt-\d|o\d($|-)|codex-)")  # The open-weig
 _SIZE = re.compile(r"(?i)(?<![a-z\d.])(?:(\d+)x|e)?(\d+(?:\.\d+)?)([bm])(?![a-z\d])")
 
 
-@dataclass(frozen=True, slots=True)
-class Facts:
+class Facts(NamedTuple):
     """What a server has said of one model, in a description or in a refusal. None is unknown."""
 
     window: int | None = None
@@ -27,14 +26,13 @@ class Facts:
     server: str | None = None  # The kind of server, if its pages showed it.
 
     def with_news(self, news: "Facts") -> "Facts":
-        return replace(self, **without_nulls(asdict(news)))
+        return self._replace(**without_nulls(news._asdict()))
 
 
 UNKNOWN = Facts()
 
 
-@dataclass(frozen=True, slots=True)
-class Abilities:
+class Abilities(NamedTuple):
     """What a turn may count on from its model."""
 
     window: int

@@ -1,8 +1,7 @@
 """What every API's adapter has in common. An adapter does no I/O."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from appserver.providers import failures
 from appserver.providers.events import Completed, Event, Request, Usage
@@ -11,8 +10,7 @@ from appserver.providers.vendors import Quirks
 from appserver.support.jsons import Json, dumps, loads, without_nulls
 
 
-@dataclass(frozen=True, slots=True)
-class Terms:
+class Terms(NamedTuple):
     """What the settings, and what is known of the model, add to a request."""
 
     provider_id: str

@@ -1,8 +1,7 @@
 """What is known about models: OpenAI's by name, and any provider's from the list that it serves."""
 
 import re
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from appserver.providers.abilities import UNKNOWN, Facts
 from appserver.providers.descriptions import in_listing, same_model
@@ -13,8 +12,7 @@ _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _OTHER_USES = r"embed|rerank|moderation|whisper|transcribe|tts|audio|realtime|dall-e|gpt-image|^sora|^babbage|^davinci"
 
 
-@dataclass(frozen=True, slots=True)
-class ModelInfo:
+class ModelInfo(NamedTuple):
     """A model as `model/list` shows it."""
 
     id: str

@@ -80,7 +80,7 @@ class Mender:
     def _take_lesson(self, refusal: Refusal) -> bool:
         if lesson := lesson_in(refusal.said, self.quirks, self._lessons):
             self._lessons.append(lesson)
-            self.quirks = replace(self.quirks, **lesson.changes)
+            self.quirks = self.quirks._replace(**lesson.changes)
         return bool(lesson)
 
     def _lower_output_limit(self, refusal: Refusal) -> bool:

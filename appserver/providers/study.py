@@ -5,7 +5,6 @@ import contextlib
 import os
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from appserver.config.schema.providers import ProviderConfig
@@ -40,7 +39,7 @@ class Study:
         return self._ask_at is None
 
     def note(self, **facts: Any) -> None:
-        self.facts = replace(self.facts, **facts)
+        self.facts = self.facts._replace(**facts)
 
     def give_up_native(self) -> None:
         self._native_refused = True
@@ -131,7 +130,7 @@ class Inquiry:
         entry = next(entry for entry in as_objects(as_object(page).get("data") or page) if entry.get("id") == found.id)
         loaded = entry.get("loaded_context_length") and found.facts.window
         self.open |= not loaded  # It loads a model on first use, with a window of its own choice.
-        return replace(found.facts, server="lmstudio", ceiling=loaded or None)
+        return found.facts._replace(server="lmstudio", ceiling=loaded or None)
 
     async def _ollama(self, running: Any) -> Facts:
         answers_as_ollama = isinstance(as_object(running).get("models"), list)
@@ -140,13 +139,13 @@ class Inquiry:
         shown = await self._page("/api/show", dumps({"model": self._model}))
         if not (answers_as_ollama or shown):
             return UNKNOWN
-        facts = replace(descriptions.in_ollama_show(shown), server="ollama")
+        facts = descriptions.in_ollama_show(shown)._replace(server="ollama")
         loaded = descriptions.ollama_loaded_window(running, self._model)
         if self.native and as_object(shown).keys() & {"capabilities", "model_info", "details"}:
             memory = _memory() if is_this_machine(self._url) else None
-            return replace(facts, native_window=descriptions.ollama_window_to_ask_for(shown, loaded, memory))
+            return facts._replace(native_window=descriptions.ollama_window_to_ask_for(shown, loaded, memory))
         self.open |= not loaded  # The model may yet be pulled, and its window shows once it is loaded.
-        return replace(facts, window=loaded, ceiling=loaded or facts.ceiling)
+        return facts._replace(window=loaded, ceiling=loaded or facts.ceiling)
 
     async def _page(self, path: str, body: bytes | None = None) -> Any:
         try:

@@ -5,13 +5,11 @@ models that go by other names.
 """
 
 import re
-from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 
-@dataclass(frozen=True, slots=True)
-class Quirks:
+class Quirks(NamedTuple):
     """How requests for one model at one provider depart from the plain form of their API."""
 
     server: Literal["", "ollama", "lmstudio", "llamacpp"] = ""  # A kind that has pages of its own about its models.
@@ -133,7 +131,7 @@ def _matches(words: str, name: str) -> bool:
 def lesson_in(refusal: str, quirks: Quirks, taken: list[Lesson]) -> Lesson | None:
     """`taken` have been tried for this request, and two lessons may undo each other."""
     for lesson in LESSONS:
-        changes_something = lesson not in taken and replace(quirks, **lesson.changes) != quirks
+        changes_something = lesson not in taken and quirks._replace(**lesson.changes) != quirks
         if changes_something and re.search(lesson.refusal, refusal, re.IGNORECASE | re.DOTALL):
             return lesson
     return None

@@ -70,8 +70,7 @@ class Agents(Protocol):
     def state(self, thread_id: str) -> AgentState: ...
 
 
-@dataclass(frozen=True)
-class Host:
+class Host(NamedTuple):
     """All that a tool may touch. It is built once a turn."""
 
     config: Config

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 SUMMARIES_AT_ONCE = 32
 WORKERS_PER_INDEX = 2
+QUICKER_TO_REREAD = 64 << 10  # A list reads so few bytes in less time than it takes to load the index.
 
 
 class FileStore:
@@ -119,7 +120,7 @@ class FileStore:
         async with self._tidying:  # What closes meanwhile is then taken in one batch.
             closed, self._closed = self._closed, []
             try:
-                if closed:
+                if closed and ("_caches" in vars(self) or sum(one.log.size for one in closed) > QUICKER_TO_REREAD):
                     await _among(self._listing, lambda: self._caches.learn(closed))
             except Exception:  # No cache is worth a failure.
                 log("error", "the caches could not be brought up to date", exc_info=True)

@@ -3,7 +3,7 @@
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
 
@@ -133,7 +133,7 @@ class Turn(ABC):
             self.settings, self.newly_restricted = settings, True
             vars(self).pop("toolbox", None)
             if hasattr(self, "host"):
-                self.host = replace(self.host, settings=settings)
+                self.host = self.host._replace(settings=settings)
 
     def interrupt(self, fault: StorageError | None = None) -> None:
         """With a fault, the turn fails."""
