@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import os
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -57,6 +58,7 @@ def parse_arguments():
 
 def main():
     args = parse_arguments()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that Ollama is stopped too.
     with tempfile.TemporaryDirectory(prefix="eval-") as scratch, contextlib.ExitStack() as servers:
         # A scratch home keeps the jobs' threads out of the user's.
         home = Path(scratch, "home")

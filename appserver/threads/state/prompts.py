@@ -32,7 +32,8 @@ If you cannot go on without the user, call it with `blocked`."""
 
 GOAL_SPENT = "The goal's token budget is spent. Start nothing new: say where things stand, and end your turn."
 
-CALL_AS_TEXT = "You wrote a tool call as text, so it did not run. Make it as a real tool call, or answer in words."
+CALL_AS_TEXT = """\
+You wrote a tool call as text, so it did not run. Make it as a real tool call, with its tags, or answer in words."""
 # Ollama answers with nothing when it cannot parse the model's call.
 NO_ANSWER = """\
 Your answer was empty, or was a tool call in broken JSON. Act on the user's last message: call a tool, with each \

@@ -71,7 +71,9 @@ class EditFile(FileTool):
     """Replace old_text with new_text in a file. old_text must match one place exactly, unless replace_all is true."""
 
     name: ClassVar[str] = names.EDITING
-    short: ClassVar[str | None] = "Replace old_text with new_text in a file. old_text must match one place exactly."
+    short: ClassVar[str | None] = (
+        "Change the text inside a file, by replacing old_text with new_text. old_text must match one place exactly."
+    )
 
     old_text: str = Field(names=("old_text", "old_string", "old_str"))
     new_text: str = Field(names=("new_text", "new_string", "new_str"))

@@ -31,8 +31,8 @@ class ExecCommand(Tool):
 
     name: ClassVar[str] = "exec_command"
     short: ClassVar[str | None] = (
-        "Run a shell command in the project folder. Use it to list (ls), read (cat), search (grep -r), move (mv) and "
-        "delete (rm) files, and to run programs."
+        "Run a shell command. List files: ls. Read a file, or look something up in it: cat FILE. "
+        "Find which files hold a word: grep -r WORD. Rename or move: mv OLD NEW. Delete: rm FILE."
     )
     view: ClassVar[HookView | None] = HookView(
         "Bash",
