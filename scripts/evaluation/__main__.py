@@ -59,7 +59,8 @@ def parse_arguments():
 def main():
     args = parse_arguments()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that Ollama is stopped too.
-    with tempfile.TemporaryDirectory(prefix="eval-") as scratch, contextlib.ExitStack() as servers:
+    folder = tempfile.TemporaryDirectory(prefix="eval-", ignore_cleanup_errors=True)
+    with folder as scratch, contextlib.ExitStack() as servers:
         # A scratch home keeps the jobs' threads out of the user's.
         home = Path(scratch, "home")
         (home / "appserver").mkdir(parents=True)
