@@ -25,7 +25,8 @@ _INPUT = r"context|input|prompt|messages"
 
 _NUMBER = r"(\d{1,3}(?:,\d{3})+|\d+k?)\b"
 _LIMIT = r"(?:max(?:imum)?|limit(?:ed)?|context[ _](?:length|window|size)|n_ctx|max_model_len|allowed|at most|up to)"
-_LINKING_WORD = r"(?!by\b|but\b|however\b|got\b|request|exceed)[a-z_']+"
+# It cannot start with a quote, which also separates words: a run of quotes would take minutes to rule out.
+_LINKING_WORD = r"(?!by\b|but\b|however\b|got\b|request|exceed)[a-z_]+(?:'[a-z]+)?"
 # The ways to name a limit, the least doubtful first.
 _NAMED_LIMITS = (
     rf"[<>]=? *(?:n_ctx\W+)?{_NUMBER}",
