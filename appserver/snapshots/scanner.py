@@ -15,7 +15,7 @@ from appserver.snapshots.git import SnapshotError
 from appserver.support.placeholders import is_placeholder
 
 if TYPE_CHECKING:
-    from appserver.snapshots.watcher import Watcher
+    from appserver.support.watcher import Watcher
 
 MAX_FILE = 32 << 20
 MAX_IGNORED_FILE = 1 << 20
@@ -114,7 +114,7 @@ class Scanner:
         stack = folders[::-1]
         while stack:
             if self.count >= WORTH_WATCHING and not self._watcher:
-                from appserver.snapshots.watcher import Watcher
+                from appserver.support.watcher import Watcher
 
                 self._watcher = Watcher()
                 stack = [("", True)]  # From the top again, so that every folder is watched before it is listed.

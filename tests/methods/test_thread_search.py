@@ -1,6 +1,9 @@
 """Finding what was said."""
 
+import shutil
 import time
+
+import pytest
 
 from appserver.rollout.said import snippets
 from tests.support.rig import say
@@ -52,6 +55,28 @@ def test_the_index_follows_turns_reverts_archives_and_deletes_made_anywhere(rig,
     assert (found(other, "narwhal"), found(other, "narwhal", archived=True)) == ([], [thread])
     client.ask("thread/delete", threadId=thread)
     assert [path for path in rig.home.rglob("*") if path.is_file() and b"narwhal" in path.read_bytes()] == []
+
+
+@pytest.mark.parametrize("linked", ["sessions", "sessions/*/*/*", "sessions/*/*/*/*.jsonl"])
+def test_the_index_follows_a_rollout_behind_a_symbolic_link(rig, client, linked):
+    thread, _ = talk(client, "first")
+    [path] = rig.home.glob(linked)
+    path.symlink_to(path.rename(rig.root / "elsewhere"))
+    other = rig.start()
+    assert (found(other, "first"), found(other, "platypus")) == ([thread], [])
+    client.turn(thread, "now a platypus")
+    assert found(other, "platypus") == [thread]
+
+
+def test_the_index_follows_a_home_whose_threads_are_put_back_from_a_backup(rig, client):
+    thread, _ = talk(client, "first")
+    shutil.copytree(rig.home / "sessions", rig.root / "backup")
+    client.turn(thread, "now a platypus")
+    client = restart(rig, client)
+    assert found(client, "platypus") == [thread]
+    (rig.home / "sessions").rename(rig.root / "old")
+    (rig.root / "backup").rename(rig.home / "sessions")
+    assert (found(client, "first"), found(client, "platypus")) == ([thread], [])
 
 
 def test_results_come_in_pages_whatever_has_happened_to_the_index(rig, client):

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,7 +75,7 @@ def find_files(home: Path, containing: str = "") -> Iterator[RolloutFile]:
                 yield file
 
 
-def current_files(files: Iterator[RolloutFile]) -> dict[str, RolloutFile]:
+def current_files(files: Iterable[RolloutFile]) -> dict[str, RolloutFile]:
     """For each thread, the file that it goes on in."""
     current: dict[str, RolloutFile] = {}
     for file in files:

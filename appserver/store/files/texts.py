@@ -4,6 +4,7 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -13,7 +14,8 @@ from appserver.rollout.rollout import Rollout
 from appserver.rollout.said import caseless, first_snippet, utterances
 from appserver.store.files.database import SAVE_SECONDS, CacheDatabase
 from appserver.store.files.file_rollout import FileRollout
-from appserver.store.files.layout import RolloutFile, current_files, file_stamp, find_files
+from appserver.store.files.layout import RolloutFile
+from appserver.store.files.survey import Survey
 from appserver.support.jsons import dumps, loads
 from appserver.support.log import log
 
@@ -71,13 +73,18 @@ class Texts:
         if self._database.path.exists():
             self._database.use(work)
 
+    @cached_property
+    def _survey(self) -> Survey:
+        return Survey(self._home)
+
     def _catch_up(self, db: sqlite3.Connection) -> None:
         stamps = dict(db.execute("select id, stamp from threads_1"))
+        self._survey.refresh()
         saved = time.monotonic()
         with db:
-            for thread_id, file in current_files(find_files(self._home)).items():
-                if stamps.pop(thread_id, None) != (stamp := file_stamp(file.path)):
-                    self._update(db, file, stamp)
+            for thread_id, stamp in self._survey.stamps.items():
+                if stamps.pop(thread_id, None) != stamp:
+                    self._update(db, self._survey.files[thread_id], stamp)
                     if time.monotonic() - saved > SAVE_SECONDS:
                         db.commit()
                         saved = time.monotonic()

@@ -1,6 +1,6 @@
-"""Which folders have changed, from Linux's inotify, so that a snapshot of a large tree need not look at all of it.
+"""Which folders have changed, from Linux's inotify, so that a large tree need not be looked at whole each time.
 
-The kernel queues an event before the call that caused it returns, so reading the queue when a snapshot is due misses
+The kernel queues an event before the call that caused it returns, so reading the queue when an answer is due misses
 nothing, and needs no thread. Libraries for watching deliver events some time later, which is too late for that.
 """
 
