@@ -9,7 +9,7 @@ from appserver.store.files.layout import RolloutFile, current_files, file_stamp,
 from appserver.support.watcher import Watcher
 
 
-class Listing(NamedTuple):
+class SurveyedFolder(NamedTuple):
     """The rollouts of one folder, as they were last seen."""
 
     stamps: dict[RolloutFile, str]
@@ -24,7 +24,7 @@ class Survey:
         self.stamps: dict[str, str] = {}
         self._home = home
         self._watcher = Watcher()
-        self._listings: dict[str, Listing] = {}
+        self._listings: dict[str, SurveyedFolder] = {}
 
     def refresh(self) -> None:
         changed, before, listings = self._watcher.changed(), self._listings, {}
@@ -40,7 +40,7 @@ class Survey:
             self.stamps = {thread_id: stamps[file] for thread_id, file in self.files.items()}
         self._listings = listings
 
-    def _list(self, folder: str, path: str, status: os.stat_result) -> Listing:
+    def _list(self, folder: str, path: str, status: os.stat_result) -> SurveyedFolder:
         self._watcher.watch(os.path.realpath(path), status.st_dev, folder)
         stamps, linked = {}, False
         with os.scandir(path) as entries:
@@ -48,4 +48,4 @@ class Survey:
                 if file := RolloutFile.at(entry.path):
                     stamps[file] = file_stamp(file.path)
                     linked |= entry.is_symlink()  # A write to its target is reported to the target's folder.
-        return Listing(stamps, None if linked else status.st_ino)
+        return SurveyedFolder(stamps, None if linked else status.st_ino)
