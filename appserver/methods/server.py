@@ -45,11 +45,17 @@ async def serve_stdio(source: ConfigSource, handover: Handover) -> None:
 async def serve_sockets(source: ConfigSource, listening: socket.socket, token: bytes | None) -> None:
     from appserver.rpc.sockets import accept
 
+    async def write(connection: Connection) -> None:
+        with anyio.CancelScope(shield=True):  # A stop must not cut off the ends of turns. `finish` sets the limit.
+            await connection.write()
+
     async def serve_client(connection: Connection) -> None:
         async with anyio.create_task_group() as writer:
-            writer.start_soon(connection.write)
-            await serve(manager, connection)
-            connection.finish(AFTER_SIGNAL)
+            writer.start_soon(write, connection)
+            try:
+                await serve(manager, connection)
+            finally:
+                connection.finish(FOR_LAST_WORDS if serving.cancel_called else AFTER_SIGNAL)
 
     async with _until_signalled(source) as (manager, serving):
         with serving:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import subprocess
 import threading
 
@@ -92,7 +93,7 @@ def streamed(events):
 
 def outline(events):
     """The turn's and items' starts and ends."""
-    marks = [event for event in events if event.method.endswith(("/started", "/completed"))]
+    marks = [event for event in events if re.fullmatch("(turn|item)/(started|completed)", event.method)]
     return [f"{event.params.get('item', {}).get('type', 'turn')} {event.method.partition('/')[2]}" for event in marks]
 
 
