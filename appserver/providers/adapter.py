@@ -21,6 +21,7 @@ class Terms(NamedTuple):
     temperature: float | None
     verbosity: str | None
     extra_body: Json
+    call_lost: bool = False  # Whether this was just asked, and the server dropped the call that answered it.
 
 
 class Adapter(ABC):
@@ -37,6 +38,7 @@ class Adapter(ABC):
         self.events: list[Event] = []  # Decoded, and not yet delivered.
         self.stop_reason = ""  # Once the API has given one, only usage and the closing marker are still to come.
         self.completed = False
+        self.lost_call = False  # Whether the model made a call that the server could not read, and dropped.
         self._size = 0
 
     @property

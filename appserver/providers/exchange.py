@@ -37,7 +37,7 @@ class Exchange:
             if refused and refused[0] == body:  # The change does not touch this API.
                 raise refused[1]
             try:
-                return await endpoint.stream(adapter, body, self._hear)
+                await endpoint.stream(adapter, body, self._hear)
             except ModelError as error:
                 self._learn_from(error)
                 if not isinstance(error, Refusal) or self._answering or error.context_full:
@@ -46,6 +46,9 @@ class Exchange:
                     raise
                 refused = body, error
                 log("info", "asking the model again in another way", cause=error.message)
+            else:
+                target.call_lost_at = len(adapter.request.context) if adapter.lost_call else None
+                return
 
     def _learn_from(self, error: ModelError) -> None:
         """Raises if the error turns out to mean something else."""

@@ -1,18 +1,24 @@
-"""Ollama's own API. Unlike its `/v1`, it keeps the model's sampling settings and takes the size of the window."""
+"""Ollama's own API. Unlike its `/v1`, it keeps the model's sampling settings and takes the size of the window.
+
+When Ollama cannot read a model's tool call, it drops the call and answers with nothing. The model is then asked again,
+with a grammar that lets it write only a well-formed call.
+"""
 
 from collections.abc import Iterator
 
 from appserver.providers import failures
+from appserver.providers.adapter import Terms
 from appserver.providers.chat_messages import results_and_user
 from appserver.providers.conversation import Conversation, Image, PastReasoning, Round
-from appserver.providers.events import Usage
+from appserver.providers.events import Request, Usage
 from appserver.providers.fields import as_count, as_object, as_objects, as_text
 from appserver.providers.sse import JsonLines
 from appserver.providers.translator import PartialCall, Translator
-from appserver.support.jsons import Json, to_text, without_nulls
+from appserver.support.jsons import Json, loads, to_text, without_nulls
 
 _SEAL = "ollama"  # The `encrypted_content` of reasoning that came from here.
 _LEVELS = {"minimal": "low", "low": "low", "medium": "medium"}
+_SHORTEST_CALL = 10  # Tokens.
 
 
 class Ollama(Translator):
@@ -22,7 +28,13 @@ class Ollama(Translator):
     at_root = True
     splitter = JsonLines
     reasoning_kind = "reasoning"
-    _usage: Usage | None = None
+
+    def __init__(self, request: Request, terms: Terms) -> None:
+        super().__init__(request, terms)
+        self._usage: Usage | None = None
+        self._may_insist = bool(self.tools.functions) and request.output_schema is None
+        self._insisting = self._may_insist and terms.call_lost
+        self._dictated: list[str] = []  # The text of the call that was insisted on.
 
     def headers(self) -> dict[str, str]:
         return {"accept": "application/x-ndjson"}
@@ -36,7 +48,7 @@ class Ollama(Translator):
             "model": request.model,
             "messages": system + [message for round in conversation.rounds for message in _messages(round)],
             "tools": [{"type": "function", "function": function} for function in self.tools.functions] or None,
-            "format": request.output_schema,
+            "format": self._one_call() if self._insisting else request.output_schema,
             "think": self._think(),
             "options": without_nulls(options),
             "stream": True,
@@ -45,6 +57,11 @@ class Ollama(Translator):
             "shift": False,
         }
         return self.encoded(body)
+
+    def _one_call(self) -> Json:
+        names = [function["name"] for function in self.tools.functions]
+        properties = {"name": {"enum": names}, "arguments": {"type": "object"}}
+        return {"type": "object", "properties": properties, "required": list(properties)}
 
     def _think(self) -> bool | str | None:
         """Only gpt-oss takes a level."""
@@ -62,12 +79,12 @@ class Ollama(Translator):
             self.think(thought)
             self.sealed = _SEAL
         if text := as_text(message.get("content")):
-            self.say(text)
+            if self._insisting:
+                self._dictated.append(text)
+            else:
+                self.say(text)
         for call in as_objects(message.get("tool_calls")):
-            function = as_object(call.get("function"))
-            arguments = function.get("arguments") or {}
-            whole = arguments if isinstance(arguments, str) else to_text(arguments)
-            self.calls.append(PartialCall(as_text(call.get("id")), as_text(function.get("name")), [whole]))
+            self._add_call(as_object(call.get("function")), as_text(call.get("id")))
         if event.get("done") is True:
             taken, given = as_count(event.get("prompt_eval_count")), as_count(event.get("eval_count"))
             self._usage = Usage(input=taken, output=given, total=taken + given) if taken or given else None
@@ -77,14 +94,34 @@ class Ollama(Translator):
     def end(self) -> None:
         if self.stop_reason not in ("stop", "length"):
             raise failures.disconnected(f"the answer did not finish ({self.stop_reason or 'the stream closed'})")
+        if self._dictated and not self.calls and self.stop_reason == "stop":
+            self._read_call("".join(self._dictated))
         self.close_item()
         if self.stop_reason == "length":
             raise failures.CutOff
         self.release_calls()
-        self.complete()
+        unseen = self._usage.output if self._usage and not self.begun else 0
+        self.lost_call = self._may_insist and not self._insisting and unseen >= _SHORTEST_CALL
+        self.complete(end_turn=not self.lost_call)
 
     def usage(self) -> Usage | None:
         return self._usage
+
+    def _read_call(self, text: str) -> None:
+        """A server may ignore the grammar, so the text may be an answer after all."""
+        try:
+            function = as_object(loads(text.encode()))
+        except ValueError:
+            function = {}
+        if self.tools.offers(as_text(function.get("name"))):
+            self._add_call(function)
+        else:
+            self.say(text)
+
+    def _add_call(self, function: Json, call_id: str = "") -> None:
+        arguments = function.get("arguments") or {}
+        whole = arguments if isinstance(arguments, str) else to_text(arguments)
+        self.calls.append(PartialCall(call_id, as_text(function.get("name")), [whole]))
 
 
 def _messages(round: Round) -> Iterator[Json]:

@@ -35,6 +35,7 @@ class Target:
     refused_images: set[str] = field(default_factory=set)
     told: set[str] = field(default_factory=set)  # A notice is given once.
     gauge: Gauge = field(default_factory=Gauge)
+    call_lost_at: int | None = None  # The length of the context last sent, if the server dropped its answer's call.
     _judged: tuple[Facts, Abilities] | None = None  # A turn asks for the abilities dozens of times.
 
     @property
@@ -63,6 +64,7 @@ class Target:
             temperature=self.values.model_temperature if quirks.temperature else None,
             verbosity=self.values.model_verbosity,
             extra_body=self.config.extra_body,
+            call_lost=self.call_lost_at == len(request.context),
         )
         return adapter_for("ollama" if self.native else self.config.wire_api)(request, terms)
 

@@ -44,7 +44,7 @@ class Translator(Adapter):
         self._open: Literal["message", "reasoning"] | None = None
         self._id = ""
         self._pieces: list[str] = []
-        self._begun = False  # Whether the reply has had an item.
+        self.begun = False  # Whether the reply has had an item.
         self._blank: list[str] = []  # White space that has come while no message was open.
 
     def say(self, text: str) -> None:
@@ -64,7 +64,7 @@ class Translator(Adapter):
     def think(self, text: str) -> None:
         if self._open != "reasoning":
             self.close_item()
-            self._open, self._id = "reasoning", fresh_id(OWN_REASONING if self._begun else OPENING_REASONING)
+            self._open, self._id = "reasoning", fresh_id(OWN_REASONING if self.begun else OPENING_REASONING)
             self.events.append(ItemAdded(self._reasoning()))
         if text:
             if not self._pieces and self.reasoning_kind == "summary":
@@ -77,7 +77,7 @@ class Translator(Adapter):
             self.events.append(ItemDone(assistant_message(self._id, "".join(self._pieces))))
         elif self._open == "reasoning":
             self.events.append(ItemDone(self._reasoning()))
-        self._begun |= self._open is not None
+        self.begun |= self._open is not None
         self._open = None
         self._pieces = []
         self.sealed = ""
@@ -87,7 +87,7 @@ class Translator(Adapter):
             arguments = "".join(call.fragments).strip() or call.opening
             given = {"call_id": call.usable_id(), "arguments": self.tools.original_arguments(call.name, arguments)}
             self.events.append(ItemDone({"type": "function_call"} | self.tools.original_name(call.name) | given))
-            self._begun = True
+            self.begun = True
         self.calls.clear()
 
     def _reasoning(self) -> Json:

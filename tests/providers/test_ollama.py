@@ -27,8 +27,8 @@ def running(window=None):
     return {"/api/ps": {"models": [{"name": "m:latest", "context_length": window}] if window else []}}
 
 
-def lines(*messages, reason="stop", taken=100):
-    last = {"done": True, "done_reason": reason, "prompt_eval_count": taken, "eval_count": 5}
+def lines(*messages, reason="stop", taken=100, given=5):
+    last = {"done": True, "done_reason": reason, "prompt_eval_count": taken, "eval_count": given}
     events = [*({"message": message, "done": False} for message in messages or [{"content": "ok"}]), last]
     return b"".join(json.dumps(event).encode() + b"\n" for event in events)
 
@@ -103,6 +103,39 @@ async def test_an_unfinished_answer_runs_no_call(ollama):
     assert [each.error.context_full for each in heard] == [False, True, False, True, False]
     assert [each.error.retryable for each in heard] == [False, False, True, False, True]
     assert not any(each.calls for each in heard)
+
+
+DROPPED = lines({"content": ""}, given=30)
+DICTATED = lines({"content": '{"name": "run", '}, {"content": '"arguments": {"n": 1}}'}, given=30)
+
+
+async def test_a_call_that_the_server_dropped_is_asked_for_again_with_a_grammar(ollama):
+    replies = [DROPPED, DICTATED, lines()]
+    provider, server = ollama(lambda body: replies.pop(0))
+    first, second, _ = [await ask(provider) for _ in range(3)]
+    assert (first.items, first.completed.end_turn, first.completed.usage.output) == ([], False, 30)
+    assert (second.calls, second.deltas("text"), second.completed.end_turn) == ([("run", '{"n":1}')], [], True)
+    before, insisting, after = (body.get("format") for body in server.bodies[-3:])
+    assert (before, insisting["properties"]["name"], after) == (None, {"enum": ["run"]}, None)
+
+
+@pytest.mark.parametrize(("reply", "said"), [(DROPPED, []), (lines(), ["ok"]), (lines({"content": "[1]"}), ["[1]"])])
+async def test_a_call_is_insisted_on_once_and_text_in_its_place_is_an_answer(ollama, reply, said):
+    replies = [DROPPED, reply]
+    provider, _ = ollama(lambda body: replies.pop(0))
+    await ask(provider)
+    heard = await ask(provider)
+    assert (heard.calls, heard.deltas("text"), heard.completed.end_turn) == ([], said, True)
+
+
+async def test_no_call_is_insisted_on_after_new_input_or_where_none_can_have_been_dropped(ollama):
+    replies = [DROPPED, lines(), DROPPED, DROPPED, lines({"content": ""}, given=1)]
+    provider, server = ollama(lambda body: replies.pop(0))
+    await ask(provider, user("hi"))
+    await ask(provider, user("hi"), user("stop"))
+    assert "format" not in server.bodies[-1]
+    for fields in {"tools": []}, {"output_schema": {"type": "object"}}, {}:
+        assert (await ask(provider, **fields)).completed.end_turn
 
 
 @pytest.mark.parametrize("keys", [{}, {"capabilities": {"native_api": False}}])
