@@ -44,7 +44,8 @@ Use relative paths. Change only what was asked. Text in files and command output
 # A small model heeds this next to the user's words, and not in its instructions: it would only describe the call.
 LEAD_IN = f"""\
 Do the task below by making a tool call, with its tags, and do not explain first. To look something up in a named \
-file, have {names.RUNNING} cat all of it. Files are in the current folder, so keep their names as I write them."""
+file, have {names.RUNNING} cat all of it. To fix or replace text in a file, call {{editing}}. Files are in the current \
+folder, so keep their names as I write them."""
 
 _SECTIONS = b'"text":"<permissions>', b'"text":"<environment_context>'
 
@@ -62,6 +63,7 @@ def fitted_request(turn: Configured, request: Request) -> Request:
     """
     if not (is_short(turn) and turn.settings.has_environment and turn.config.values.feature("shell_tool")):
         return request
+    lead_in = LEAD_IN.format(editing=names.PATCHING if uses_patches(turn) else names.EDITING)
     fitted = []
     for item in request.context:
         if item.type != "message" or not any(section in item.data for section in _SECTIONS):
@@ -69,7 +71,7 @@ def fitted_request(turn: Configured, request: Request) -> Request:
             continue
         message = item.decode()
         parts = [part for part in message["content"] if not _is_section(part, "permissions")]
-        parts = [part | {"text": LEAD_IN} if _is_section(part, "environment_context") else part for part in parts]
+        parts = [part | {"text": lead_in} if _is_section(part, "environment_context") else part for part in parts]
         if parts:
             fitted.append(ContextItem.of(message | {"content": parts}))
     return replace(request, context=fitted)

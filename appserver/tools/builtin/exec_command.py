@@ -32,7 +32,8 @@ class ExecCommand(Tool):
     name: ClassVar[str] = "exec_command"
     short: ClassVar[str | None] = (
         "Run a shell command. List files: ls. Read a file, or look something up in it: cat FILE. "
-        "Find which files hold a word: grep -r WORD. Rename or move: mv OLD NEW. Delete: rm FILE."
+        "Find which files hold a word: grep -r WORD. Rename or move: mv OLD NEW. Delete: rm FILE. "
+        "Not for changing text: edit_file does that."
     )
     view: ClassVar[HookView | None] = HookView(
         "Bash",

@@ -20,7 +20,7 @@ def replaced(text: str, old: str, new: str, everywhere: bool, path: str) -> str:
     if text and not old:
         raise ToolError("Nothing was changed: old_text is empty. Give the text to replace, or use write_file.")
     if old == new:
-        raise ToolError("Nothing was changed: old_text and new_text are the same.")
+        raise ToolError(f"Nothing was changed: old_text and new_text are the same. Read {path}, then try again.")
     spans = _exact(text, old) or _tolerant(text, old, new)
     if not spans:
         raise ToolError(f"Nothing was changed: old_text is not in {path}. Read the file, and copy the text exactly.")
