@@ -88,9 +88,11 @@ class WorkMailbox:
     def _others(self) -> Iterator[tuple[Path, str, str, str]]:
         """The mailboxes of this folder, and of those inside or around it."""
         for path in self._path.parent.glob("[!.]*"):
+            if path == self._path:
+                continue
             with contextlib.suppress(FileNotFoundError, ValueError), open(path, "rb") as box:
                 folder, owner, principal = json.loads(box.readline())
-                if path != self._path and (_holds(folder, self._folder) or _holds(self._folder, folder)):
+                if _holds(folder, self._folder) or _holds(self._folder, folder):
                     yield path, folder, owner, principal
 
 
