@@ -13,20 +13,14 @@ if TYPE_CHECKING:
     from appserver.config.layers import ConfigSource
 
 KEY_VARIABLE = "CODEX_API_KEY"
-# New objects between two collections. Imports, up to those of a first turn, make fewer than the first figure.
+# New objects between two collections. The imports make fewer than the first figure.
 WHILE_IMPORTING = 400_000
-AFTERWARDS = 10_000
+WHILE_SERVING = 10_000
 
 
 def delay_collection() -> None:
     """Imports make no garbage, only work for the collector, so its first run waits until they are over."""
-
-    def settle(phase: str, _: object) -> None:
-        gc.set_threshold(AFTERWARDS)
-        gc.callbacks.remove(settle)
-
     gc.set_threshold(WHILE_IMPORTING)
-    gc.callbacks.append(settle)
 
 
 def start_serving(args: argparse.Namespace) -> "ConfigSource":
@@ -36,6 +30,7 @@ def start_serving(args: argparse.Namespace) -> "ConfigSource":
     source = config_source(args)
     importlib.import_module("appserver.methods.server")
     gc.freeze()
+    gc.set_threshold(WHILE_SERVING)  # Each turn leaves some 13 KB that only the collector can free.
     sys.setswitchinterval(0.001)  # A worker that is reading a long rollout must not hold up streams.
     raise_open_file_limit()
     return source

@@ -143,3 +143,11 @@ def test_settings_given_before_the_command_are_the_defaults_of_its_threads(rig):
     client.initialize()
     opened = client.ask("thread/start")
     assert (opened["sandbox"]["type"], opened["approvalPolicy"], opened["model"]) == ("readOnly", "on-request", "4")
+
+
+def test_the_collector_that_waited_for_the_imports_runs_again_while_serving(rig):
+    report = "atexit.register(lambda: print(gc.get_threshold()[0], file=sys.stderr))"
+    program = f"import atexit, gc, sys; from appserver.cli import main; {report}; main()"
+    command = [sys.executable, "-c", program, "app-server"]
+    ran = subprocess.run(command, input=HELLO, capture_output=True, env=rig.env, text=True)
+    assert (ran.returncode, ran.stderr) == (0, "10000\n")
