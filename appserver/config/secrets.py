@@ -5,12 +5,17 @@ import re
 from appserver.support.jsons import Json
 
 MASK = "***"
+_PLACES = (r"(?i)password=([^&]*)", r"(?s)^(?:[\w+]+://)?+[^:]*:(.*)@")
 
 
 def without_password(url: str) -> str:
     """A libpq URL has its password after the user's name or in the query. A malformed one is masked generously."""
-    url = re.sub(r"(?i)(password=)[^&]*", rf"\1{MASK}", url)
-    return re.sub(r"(?s)^((?:[\w+]+://)?+[^:]*:).*@", rf"\1{MASK}@", url)
+    # Both are sought before either is masked, since one may hold the mark that the other is found by.
+    found = [match for place in _PLACES for match in re.finditer(place, url)]
+    hidden = {index for match in found for index in range(*match.span(1))}
+    return "".join(
+        char if index not in hidden else "" if index - 1 in hidden else MASK for index, char in enumerate(url)
+    )
 
 
 def shown(table: Json) -> Json:

@@ -152,7 +152,13 @@ def test_a_key_is_kept_only_where_the_config_allows(tmp_path):
 
 @pytest.mark.parametrize(
     "url",
-    ["postgresql://me:s3cret@host:5/db", "postgresql://me:a@s3cret/b@host", "postgres:///db?password=s3cret&user=me"],
+    [
+        "postgresql://me:s3cret@host:5/db",
+        "postgresql://me:a@s3cret/b@host",
+        "postgres:///db?password=s3cret&user=me",
+        "postgresql://me:s3cret@host/db?password=a@s3cret",
+        "postgresql://me:s3cret-password=1@host",
+    ],
 )
 def test_the_stores_password_is_masked(url):
     assert "s3cret" not in without_password(url) and "me" in without_password(url)
