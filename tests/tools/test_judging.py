@@ -190,6 +190,7 @@ def test_a_script_that_takes_too_long_to_read_is_not_understood(monkeypatch):
         ('host_executable("a", ["bin/a"])', "absolute"),
         ('load("other.rules", "x")', "load"),
         ('open("/etc/passwd")', "open"),
+        (r'x = f"éé\n{é}"', "f-strings"),
         ("def f():\n    f()\nf()", "stack"),
         ('x = "a" * 2000000000', "time or memory"),
         ("for a in range(1 << 30):\n    for b in range(1 << 30):\n        pass", "time or memory"),

@@ -99,6 +99,10 @@ def evaluate(text: str) -> dict[str, Any]:
         starlark.eval(module, program, starlark.Globals.standard())
     except starlark.StarlarkError as error:
         return {"error": _summary(str(error))}
+    except BaseException as error:
+        if type(error).__name__ != "PanicException":  # The library does not export it.
+            raise
+        return {"error": "Starlark found a mistake and cannot say where. Check the names in its f-strings"}
     return calls
 
 
