@@ -2,6 +2,8 @@
 
 import argparse
 import importlib
+import itertools
+import re
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -79,6 +81,9 @@ def parse(words: list[str]) -> argparse.Namespace:
         parser = build([first], filled=[first])
     else:
         parser = build(COMMANDS, filled=[names[word] for word in words if word in names])
+    for word in itertools.takewhile("--".__ne__, words):
+        if re.fullmatch(r"-\w+=?--|--[\w-]+=--", word):  # argparse would make an empty list of that value.
+            parser.error(f"{word}: `--` cannot be the value of a flag")
     args = parser.parse_args(words)
     args.overrides = flags.overrides(args)
     return args

@@ -151,3 +151,9 @@ def test_the_collector_that_waited_for_the_imports_runs_again_while_serving(rig)
     command = [sys.executable, "-c", program, "app-server"]
     ran = subprocess.run(command, input=HELLO, capture_output=True, env=rig.env, text=True)
     assert (ran.returncode, ran.stderr) == (0, "10000\n")
+
+
+@pytest.mark.parametrize("flag", ["-c--", "-s=--", "--sandbox=--"])
+def test_two_dashes_are_refused_as_the_value_of_a_flag(rig, flag):
+    ran = subprocess.run([rig.binary, "exec", flag, "hi"], input="", capture_output=True, env=rig.env, text=True)
+    assert (ran.returncode, rig.model.requests) == (2, []) and "cannot be the value" in ran.stderr
