@@ -31,7 +31,7 @@ def start_serving(args: argparse.Namespace) -> "ConfigSource":
     importlib.import_module("appserver.methods.server")
     gc.freeze()
     gc.set_threshold(WHILE_SERVING)  # Each turn leaves some 13 KB that only the collector can free.
-    sys.setswitchinterval(0.001)  # A worker that is reading a long rollout must not hold up streams.
+    sys.setswitchinterval(0.0002)  # A worker that is reading a long rollout must not hold up streams.
     raise_open_file_limit()
     return source
 
