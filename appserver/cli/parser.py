@@ -82,7 +82,8 @@ def parse(words: list[str]) -> argparse.Namespace:
     else:
         parser = build(COMMANDS, filled=[names[word] for word in words if word in names])
     for word in itertools.takewhile("--".__ne__, words):
-        if re.fullmatch(r"-\w+=?--|--[\w-]+=--", word):  # argparse would make an empty list of that value.
+        # argparse would make an empty list of that value. The first test spares an ordinary start the pattern.
+        if word.endswith("--") and re.fullmatch(r"-\w+=?--|--[\w-]+=--", word):
             parser.error(f"{word}: `--` cannot be the value of a flag")
     args = parser.parse_args(words)
     args.overrides = flags.overrides(args)

@@ -1,5 +1,6 @@
 """Keeping the store's password out of whatever is shown."""
 
+import itertools
 import re
 
 from appserver.support.jsons import Json
@@ -13,9 +14,8 @@ def without_password(url: str) -> str:
     # Both are sought before either is masked, since one may hold the mark that the other is found by.
     found = [match for place in _PLACES for match in re.finditer(place, url)]
     hidden = {index for match in found for index in range(*match.span(1))}
-    return "".join(
-        char if index not in hidden else "" if index - 1 in hidden else MASK for index, char in enumerate(url)
-    )
+    runs = itertools.groupby(range(len(url)), hidden.__contains__)
+    return "".join(MASK if is_hidden else "".join(url[index] for index in run) for is_hidden, run in runs)
 
 
 def shown(table: Json) -> Json:

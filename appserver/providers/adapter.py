@@ -21,7 +21,7 @@ class Terms(NamedTuple):
     temperature: float | None
     verbosity: str | None
     extra_body: Json
-    call_lost: bool = False  # Whether this was just asked, and the server dropped the call that answered it.
+    insist_on_call: bool = False  # This was just asked, and the server dropped the call that answered it.
 
 
 class Adapter(ABC):

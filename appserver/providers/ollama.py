@@ -33,7 +33,7 @@ class Ollama(Translator):
         super().__init__(request, terms)
         self._usage: Usage | None = None
         self._may_insist = bool(self.tools.functions) and request.output_schema is None
-        self._insisting = self._may_insist and terms.call_lost
+        self._insisting = self._may_insist and terms.insist_on_call
         self._dictated: list[str] = []  # The text of the call that was insisted on.
 
     def headers(self) -> dict[str, str]:

@@ -64,7 +64,7 @@ class Target:
             temperature=self.values.model_temperature if quirks.temperature else None,
             verbosity=self.values.model_verbosity,
             extra_body=self.config.extra_body,
-            call_lost=self.call_lost_at == len(request.context),
+            insist_on_call=self.call_lost_at == len(request.context),
         )
         return adapter_for("ollama" if self.native else self.config.wire_api)(request, terms)
 

@@ -9,6 +9,7 @@ from appserver.tools.builtin.apply_patch import ApplyPatch
 from appserver.tools.call import HookView, Output, Report, ToolCall, ToolError, may_ask
 from appserver.tools.fit import is_openai, is_short
 from appserver.tools.host import Host
+from appserver.tools.names import EDITING
 from appserver.tools.shell.patches import lone_patch
 from appserver.tools.shell.words import join_words
 from appserver.tools.tool import Action, Tool
@@ -33,7 +34,7 @@ class ExecCommand(Tool):
     short: ClassVar[str | None] = (
         "Run a shell command. List files: ls. Read a file, or look something up in it: cat FILE. "
         "Find which files hold a word: grep -r WORD. Rename or move: mv OLD NEW. Delete: rm FILE. "
-        "Not for changing text: edit_file does that."
+        f"Not for changing text: {EDITING} does that."
     )
     view: ClassVar[HookView | None] = HookView(
         "Bash",
