@@ -12,12 +12,12 @@ import sys
 from pathlib import Path
 
 from appserver.store.postgres.schema import VERSION
+from tests.harness.database import Postgres
+from tests.harness.frozen import FROZEN_DATABASES, everything
+from tests.harness.rig import Client, Rig, text
+from tests.harness.steps import fork, hold, talk
+from tests.harness.stores import PostgresRig
 from tests.rollout.story import compact, delegate, work
-from tests.support.database import Postgres
-from tests.support.frozen import FROZEN_DATABASES, everything
-from tests.support.rig import Client, Rig, text
-from tests.support.steps import fork, hold, talk
-from tests.support.stores import PostgresRig
 
 
 def write_threads(rig: Rig, client: Client) -> dict[str, str]:

@@ -15,10 +15,10 @@ from pathlib import Path
 from codex_cli_bin import bundled_codex_path
 
 from appserver.snapshots.upkeep import size_of
-from tests.support.rig import Client, Rig
-from tests.support.steps import peak_megabytes
-from tests.support.tools import git
-from tests.support.undoing import does, restore
+from tests.harness.rig import Client, Rig
+from tests.harness.steps import peak_megabytes
+from tests.harness.tools import git
+from tests.harness.undoing import does, restore
 
 
 def timed(action, *arguments) -> float:

@@ -23,7 +23,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from scripts.torture_undo import FilesLost, torture_undo
-from tests.support.rig import Client, Json, Reply, Rig, RpcError, call, items, say, text
+from tests.harness.rig import Client, Json, Reply, Rig, RpcError, call, items, say, text
 
 MODES = (
     {"historyMode": "paginated"},

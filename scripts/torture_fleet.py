@@ -25,8 +25,8 @@ from pathlib import Path
 
 import psycopg
 
-from tests.support.database import Postgres, Relay
-from tests.support.rig import Client, Json, Reply, Rig, RpcError, call, items, say, text
+from tests.harness.database import Postgres, Relay
+from tests.harness.rig import Client, Json, Reply, Rig, RpcError, call, items, say, text
 
 LEASE = 1
 LONG_OUTAGE = 6.5  # Longer than a request retries.

@@ -9,8 +9,8 @@ import threading
 import time
 from collections import Counter
 
-from tests.support.rig import Client, Rig, RpcError, call, say
-from tests.support.undoing import redo, restore, tree
+from tests.harness.rig import Client, Rig, RpcError, call, say
+from tests.harness.undoing import redo, restore, tree
 
 FILES = 150
 # It removes, changes and adds files, and puts a folder in the place of a file.

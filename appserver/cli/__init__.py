@@ -1,4 +1,4 @@
-"""The `appserver` command. Each subcommand is a module with `add_arguments(parser)` and `run(args) -> int`."""
+"""The `appserver` command. A subcommand is two functions in `commands/`: `add_NAME_arguments` and `NAME_command`."""
 
 import argparse
 import atexit

@@ -35,6 +35,13 @@ COMMANDS = {
     "logout": "remove the stored API key",
     "completion": "print a completion script for bash, zsh or fish",
 }
+# The file in `commands/` of each subcommand that shares one. The others have a file of their own name.
+FAMILIES = {
+    **dict.fromkeys(("archive", "unarchive", "delete"), "archive_delete"),
+    **dict.fromkeys(("diff", "redo"), "undo"),
+    "review": "exec",
+    "logout": "login",
+}
 ALIASES = {"exec": ["e"]}
 EXEC_NAMES = ("exec", "e", "review")
 UNCONFIGURED = ("demo", "logout", "completion")  # Those that do not read config.toml.
@@ -51,7 +58,7 @@ class CommandParser(argparse.ArgumentParser):
         given = list(args or ())
         names = {action.dest for action in self._actions}
         if "program" in names:
-            from appserver.cli.words import split_off_program
+            from appserver.cli.argv import split_off_program
 
             own, program = split_off_program(self, given)
             parsed, unknown = super().parse_known_args(own, namespace)
@@ -72,7 +79,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     if words[:1] == ["help"]:
         words = [*words[1:], "--help"]
     if any(word in EXEC_NAMES for word in words):
-        from appserver.cli.exec_words import arranged
+        from appserver.cli.argv import arranged
 
         words = arranged(words, EXEC_NAMES)
     names = {alias: name for name in COMMANDS for alias in (name, *ALIASES.get(name, ()))}
@@ -102,9 +109,10 @@ def build(listed: Collection[str], filled: Collection[str]) -> argparse.Argument
         summary = COMMANDS[name]
         command = commands.add_parser(name, aliases=ALIASES.get(name, []), help=summary, description=summary)
         if name in filled:
-            module = importlib.import_module(f"appserver.cli.{name.replace('-', '_')}")
+            word = name.replace("-", "_")
+            module = importlib.import_module(f"appserver.cli.commands.{FAMILIES.get(name, word)}")
             if name not in UNCONFIGURED:
                 flags.add_overrides(command, "after")
-            module.add_arguments(command)
-            command.set_defaults(run=module.run)
+            getattr(module, f"add_{word}_arguments")(command)
+            command.set_defaults(run=getattr(module, f"{word}_command"))
     return parser

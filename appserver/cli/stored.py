@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import anyio
 
-from appserver.cli.display import progress
+from appserver.cli.terminal.display import progress
 from appserver.config.layers import ConfigSource
 from appserver.protocol.errors import RpcError
 from appserver.rollout.rollout import Rollout

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from appserver.client.approvals import Approval, Decision
     from appserver.client.client import Client, connect
-    from appserver.client.events import Event
+    from appserver.client.connection.events import Event
+    from appserver.client.connection.process import ServerExited
     from appserver.client.files import FilesDiff, FilesRestored
     from appserver.client.listings import ListedModel, ListedThread
-    from appserver.client.mirror import mirror_transcript
-    from appserver.client.process import ServerExited
     from appserver.client.questions import UserQuestion
     from appserver.client.results import TurnFailed, TurnResult
     from appserver.client.thread import Thread
+    from appserver.client.transcript import mirror_transcript
     from appserver.client.usage import TurnUsage
     from appserver.protocol.errors import RpcError
 
@@ -41,11 +41,11 @@ __all__ = [
 _HOMES = {
     "client.approvals": ("Approval", "Decision"),
     "client.client": ("Client", "connect"),
-    "client.events": ("Event",),
+    "client.connection.events": ("Event",),
     "client.files": ("FilesDiff", "FilesRestored"),
     "client.listings": ("ListedModel", "ListedThread"),
-    "client.mirror": ("mirror_transcript",),
-    "client.process": ("ServerExited",),
+    "client.transcript": ("mirror_transcript",),
+    "client.connection.process": ("ServerExited",),
     "client.questions": ("UserQuestion",),
     "client.results": ("TurnFailed", "TurnResult"),
     "client.thread": ("Thread",),

@@ -9,13 +9,13 @@ import anyio
 
 from appserver import __version__
 from appserver.client.approvals import ApprovalHandler
-from appserver.client.events import Event
-from appserver.client.link import Carrier, Link, is_ours
+from appserver.client.connection.events import Event
+from appserver.client.connection.link import Carrier, Link, is_ours
+from appserver.client.connection.process import OUR_SERVER, ServerProcess
 from appserver.client.listings import ListedModel, ListedThread
-from appserver.client.opened import Functions, OpenThreads, tools_of
+from appserver.client.open_threads import Functions, OpenThreads, tools_of
 from appserver.client.options import to_params
 from appserver.client.pages import entries
-from appserver.client.process import OUR_SERVER, ServerProcess
 from appserver.client.questions import QuestionHandler
 from appserver.client.responder import Responder
 from appserver.client.seeding import seeded
@@ -133,7 +133,7 @@ async def connect(
     if url is not None:
         if any(given is not None for given in (command, env, cwd)):
             raise TypeError("`url` attaches to a running server, so it takes no command, env or cwd")
-        from appserver.client.reconnection import Reconnector
+        from appserver.client.connection.reconnection import Reconnector
 
         server = await Reconnector.dial(url, token, reconnect_seconds)
     else:

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from appserver.client.events import Event
+from appserver.client.connection.events import Event
+from appserver.client.connection.link import Link
 from appserver.client.limits import RunLimits
-from appserver.client.link import Link
 from appserver.client.results import TurnResult, failed
 from appserver.client.usage import TurnUsage
 from appserver.support.jsons import Json

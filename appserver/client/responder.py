@@ -9,9 +9,9 @@ from anyio.abc import TaskGroup
 
 from appserver.client import approvals, questions
 from appserver.client.approvals import COMMAND, ELICITATION, FILE_CHANGE
-from appserver.client.events import Event
-from appserver.client.link import Link
-from appserver.client.process import ServerExited
+from appserver.client.connection.events import Event
+from appserver.client.connection.link import Link
+from appserver.client.connection.process import ServerExited
 from appserver.protocol.errors import METHOD_NOT_FOUND, RpcError
 from appserver.rpc.messages import RequestId, RpcRequest
 from appserver.support.jsons import Json

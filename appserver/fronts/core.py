@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
-from appserver.client.process import ServerExited
+from appserver.client.connection.process import ServerExited
 from appserver.config.layers import ConfigSource
 from appserver.methods import server
 from appserver.rpc.connection import Connection

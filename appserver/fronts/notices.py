@@ -1,6 +1,6 @@
 """The words for what went wrong, from the several notifications that can say so."""
 
-from appserver.client.events import Event
+from appserver.client.connection.events import Event
 from appserver.support.jsons import Json
 
 

@@ -3,27 +3,43 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING
 
 import anyio
 
 from appserver.config.layers import Config
 from appserver.config.settings import absolute_cwd
+from appserver.protocol.commands import ExecParams
 from appserver.rpc.connection import Connection
 from appserver.rpc.messages import RequestId
+from appserver.support.process import Process
+from appserver.support.unignored import FolderTree
 from appserver.threads.manager import Manager
 
-if TYPE_CHECKING:
-    from appserver.methods.running_command import Command
-    from appserver.methods.search_session import SearchSession
+
+@dataclass
+class SearchSession:
+    """Searches of the same folders as the user types. The folders are walked once."""
+
+    roots: list[str]
+    query: str = ""
+    trees: dict[str, FolderTree] | None = None
+
+
+@dataclass
+class Command:
+    """A command that a client can address by its `processId`, from the moment that its request is read."""
+
+    params: ExecParams
+    process: Process | None = None
+    settled: anyio.Event = field(default_factory=anyio.Event)  # It has started, or it never will.
 
 
 @dataclass
 class Owned:
     """What a connection has started, and what ends with it."""
 
-    commands: dict[str, "Command"] = field(default_factory=dict)
-    searches: dict[str, "SearchSession"] = field(default_factory=dict)
+    commands: dict[str, Command] = field(default_factory=dict)
+    searches: dict[str, SearchSession] = field(default_factory=dict)
     search_tokens: dict[str, anyio.CancelScope] = field(default_factory=dict)
     watches: dict[str, anyio.CancelScope] = field(default_factory=dict)
     samples: dict[RequestId, anyio.CancelScope] = field(default_factory=dict)

@@ -9,8 +9,8 @@ import anyio
 
 from appserver.config import permission_profiles, permissions
 from appserver.config.layers import Config
-from appserver.methods.call import Call
-from appserver.methods.running_command import Command
+from appserver.environment.sandbox.launch import launch
+from appserver.methods.call import Call, Command
 from appserver.protocol.base import Empty
 from appserver.protocol.commands import (
     ExecParams,
@@ -22,7 +22,6 @@ from appserver.protocol.commands import (
 )
 from appserver.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError
 from appserver.support.process import Process, StreamName
-from appserver.tools.sandbox.launch import launch
 from appserver.tools.shell.environment import inherited
 
 TIMEOUT_MS = 10_000

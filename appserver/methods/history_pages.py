@@ -13,7 +13,7 @@ from appserver.protocol.threads import BackwardsCursors, TurnsPage, TurnsPagePar
 from appserver.protocol.turns import WireTurn
 from appserver.rollout.fold.turns import StoredTurn
 from appserver.rollout.rollout import Rollout
-from appserver.rollout.shown import shown_items, shown_turn
+from appserver.rollout.wire_turns import shown_items, shown_turn
 
 TURNS_AT_ONCE = 16
 

@@ -19,8 +19,8 @@ from appserver.protocol.history import (
     ThreadSearchResponse,
 )
 from appserver.protocol.threads import LoadedListResponse
+from appserver.rollout.message_search import snippets, utterances
 from appserver.rollout.rollout import Rollout
-from appserver.rollout.said import snippets, utterances
 from appserver.rollout.summary import Summary
 from appserver.store.query import Query, SortKey
 from appserver.support.clock import is_thread_id

@@ -5,7 +5,7 @@ from appserver.methods.call import Call
 from appserver.methods.paging import by_offset
 from appserver.protocol.account import ModelListResponse, ProviderCapabilities, ServiceTier, WireModel
 from appserver.protocol.base import PageParams, Params
-from appserver.providers.catalog import OPENAI_MODELS, ModelInfo
+from appserver.providers.models.catalog import OPENAI_MODELS, ModelInfo
 from appserver.providers.provider import Provider
 from appserver.threads.setup import open_provider
 

@@ -6,8 +6,7 @@ import os
 import anyio.from_thread
 import anyio.to_thread
 
-from appserver.methods.call import Call
-from appserver.methods.search_session import SearchSession
+from appserver.methods.call import Call, SearchSession
 from appserver.protocol.base import Empty
 from appserver.protocol.errors import RpcError
 from appserver.protocol.search import (

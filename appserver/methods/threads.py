@@ -19,7 +19,7 @@ from appserver.protocol.threads import (
 )
 from appserver.protocol.turns import WireTurn
 from appserver.support.text import encodable
-from appserver.threads import opening
+from appserver.threads import start_resume_fork
 from appserver.threads.manager import check_id
 from appserver.threads.next_turn import go_on
 from appserver.threads.setup import TRUST_BYPASSED
@@ -27,7 +27,7 @@ from appserver.threads.thread import LoadedThread
 
 
 async def start(call: Call, params: ThreadStartParams) -> ThreadStartResponse:
-    thread = await opening.start_thread(call.manager, params, _originator(call), call.requeue)
+    thread = await start_resume_fork.start_thread(call.manager, params, _originator(call), call.requeue)
     _announce(call, thread)
     return _opened(call, thread, [])
 
@@ -56,7 +56,9 @@ async def resume(call: Call, params: ThreadResumeParams) -> ThreadResumeResponse
 
 
 async def fork(call: Call, params: ThreadForkParams) -> ThreadStartResponse:
-    thread, source = await opening.fork_thread(call.manager, await _named_id(call, params), params, call.requeue)
+    thread, source = await start_resume_fork.fork_thread(
+        call.manager, await _named_id(call, params), params, call.requeue
+    )
     shown = [] if params.exclude_turns else await all_turns(thread.rollout)
     _announce(call, thread)
     if damage := source.warning:
@@ -76,8 +78,8 @@ async def _resumed(call: Call, params: ThreadResumeParams) -> tuple[LoadedThread
         given = params.model_dump(by_alias=True, exclude_unset=True, include=set(OpenParams.model_fields))
         context = checked_items("history", params.history)
         fresh = ThreadStartParams.parse(given)
-        return await opening.start_thread(call.manager, fresh, _originator(call), call.requeue, context), True
-    return await opening.resume_thread(call.manager, await _named_id(call, params), params)
+        return await start_resume_fork.start_thread(call.manager, fresh, _originator(call), call.requeue, context), True
+    return await start_resume_fork.resume_thread(call.manager, await _named_id(call, params), params)
 
 
 async def _named_id(call: Call, params: ThreadResumeParams | ThreadForkParams) -> str:

@@ -11,7 +11,7 @@ import anyio
 
 from appserver import __version__
 from appserver.config.schema.providers import ProviderConfig
-from appserver.providers.adapter import Adapter
+from appserver.providers.apis.adapter import Adapter
 from appserver.providers.events import Listener, ModelError
 from appserver.providers.failures import MAX_RESPONSE, disconnected, http_failure, too_large
 from appserver.providers.hosts import is_local

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from appserver.providers import window
 from appserver.providers.events import Completed, Event, Listener, ModelError, Notice, Request
 from appserver.providers.failures import CutOff, Refusal, window_filled
-from appserver.providers.mending import Mender
+from appserver.providers.request_repair import Mender
 from appserver.providers.target import Target
 from appserver.support.log import log
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from appserver.providers import wording
+from appserver.providers import error_patterns
 from appserver.providers.events import ModelError, Usage
 from appserver.providers.fields import as_count, as_object, as_text
 from appserver.support.jsons import Json, loads, to_text
@@ -64,7 +64,7 @@ class Refusal(ModelError):
     @property
     def window(self) -> int | None:
         """The window that a refusal for a full context names."""
-        return as_count(self.details.get("n_ctx")) or wording.limit_named(self.said)
+        return as_count(self.details.get("n_ctx")) or error_patterns.limit_named(self.said)
 
 
 def disconnected(cause: str) -> ModelError:
@@ -116,7 +116,7 @@ def http_failure(status: int, headers: Mapping[str, str], body: str, url: str, k
         retryable = True
     elif status == 500:
         # Local servers answer so to a request that they can never serve.
-        info, retryable = "internalServerError", not wording.means_lasting_fault(said[:_SAID_CHARS])
+        info, retryable = "internalServerError", not error_patterns.means_lasting_fault(said[:_SAID_CHARS])
     elif status in (408, 409) or status > 500:
         retryable = True
 
@@ -167,16 +167,16 @@ def _meaning(details: Json, said: str, status: int = 200) -> tuple[str, bool] | 
     )
     codes = list(map(as_text, given))
     known = next((_CODES[code] for code in codes if code in _CODES), None)
-    if status == 402 or any(code.endswith(_SPEND_LIMITS) for code in codes) or wording.means_spent_money(said):
+    if status == 402 or any(code.endswith(_SPEND_LIMITS) for code in codes) or error_patterns.means_spent_money(said):
         return "usageLimitExceeded", False
     if status == 413:
         return "contextWindowExceeded", False
     if known and known[0] != "other":
         return known
     phrases = said, *(code.replace("_", " ") for code in codes)
-    if status not in (401, 403, 429) and any(map(wording.means_full_context, phrases)):
+    if status not in (401, 403, 429) and any(map(error_patterns.means_full_context, phrases)):
         return "contextWindowExceeded", False
-    if wording.means_no_such_model(status, said):
+    if error_patterns.means_no_such_model(status, said):
         return "modelNotFound", False
     return known
 

@@ -6,8 +6,8 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from appserver.providers.catalog import ModelInfo
 from appserver.providers.events import ModelError
+from appserver.providers.models.catalog import ModelInfo
 
 WAIT_SECONDS = 1.5
 FETCH_SECONDS = 30

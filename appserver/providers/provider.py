@@ -13,15 +13,15 @@ import anyio
 
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.values import ConfigValues
-from appserver.providers.abilities import Abilities
-from appserver.providers.catalog import OPENAI_MODELS, ModelInfo, listed_models
 from appserver.providers.events import Listener, ModelError, Request, Usage
 from appserver.providers.exchange import Exchange, NoNativeApi
 from appserver.providers.hosts import host_of, is_local
 from appserver.providers.keys import Keys, redact
 from appserver.providers.listing import WAIT_SECONDS, Listing
-from appserver.providers.mending import Mender
-from appserver.providers.study import Inquiry, Study, speaks_native
+from appserver.providers.model_probe import Inquiry, Study, speaks_native
+from appserver.providers.models.abilities import Abilities
+from appserver.providers.models.catalog import OPENAI_MODELS, ModelInfo, listed_models
+from appserver.providers.request_repair import Mender
 from appserver.providers.target import Target, adapter_for
 from appserver.providers.vendors import quirks_of
 from appserver.support.jsons import Json
@@ -95,7 +95,7 @@ class Provider:
 
     async def compacted(self, request: Request) -> tuple[list[Json], Usage]:
         """The history that `POST /responses/compact` gives in place of the request's, and what that took."""
-        from appserver.providers.responses import compaction_output, compaction_request
+        from appserver.providers.apis.responses import compaction_output, compaction_request
 
         request = replace(request, model=await self.model_or_default(request.model))
         target = self._target(request.model)

@@ -14,7 +14,7 @@ from pydantic_core import ValidationError
 
 from appserver.config.schema.table import Table
 from appserver.protocol.responses import ContextItem
-from appserver.providers.catalog import ModelInfo
+from appserver.providers.apis.item_ids import OWN_REASONING, assistant_message, fresh_id
 from appserver.providers.events import (
     Completed,
     Delta,
@@ -27,7 +27,7 @@ from appserver.providers.events import (
     SummaryPartAdded,
     Usage,
 )
-from appserver.providers.item_ids import OWN_REASONING, assistant_message, fresh_id
+from appserver.providers.models.catalog import ModelInfo
 from appserver.providers.provider import Provider
 from appserver.support.files import read_text
 from appserver.support.jsons import Json, to_text, without_nulls

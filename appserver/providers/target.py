@@ -5,18 +5,18 @@ from dataclasses import dataclass, field
 
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.values import ConfigValues
-from appserver.providers.abilities import Abilities, Facts, abilities_of
-from appserver.providers.adapter import Adapter, Terms
+from appserver.providers.apis.adapter import Adapter, Terms
 from appserver.providers.events import Request, Usage
-from appserver.providers.gauge import Gauge
-from appserver.providers.study import Study
+from appserver.providers.model_probe import Study
+from appserver.providers.models.abilities import Abilities, Facts, abilities_of
+from appserver.providers.models.token_estimate import Gauge
 from appserver.providers.vendors import Quirks, quirks_of
 
 ADAPTERS = {
-    "responses": "appserver.providers.responses:Responses",
-    "chat": "appserver.providers.chat:Chat",
-    "anthropic": "appserver.providers.anthropic:Anthropic",
-    "ollama": "appserver.providers.ollama:Ollama",
+    "responses": "appserver.providers.apis.responses:Responses",
+    "chat": "appserver.providers.apis.chat:Chat",
+    "anthropic": "appserver.providers.apis.anthropic:Anthropic",
+    "ollama": "appserver.providers.apis.ollama:Ollama",
 }
 
 

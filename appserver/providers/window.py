@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from appserver.providers.abilities import SMALL_WINDOW
 from appserver.providers.events import ModelError, Request, Usage
 from appserver.providers.failures import Refusal
-from appserver.providers.gauge import estimate
+from appserver.providers.models.abilities import SMALL_WINDOW
+from appserver.providers.models.token_estimate import estimate
 from appserver.providers.target import Target
 
 HISTORY_DROPPED = (

@@ -7,7 +7,7 @@ from appserver.protocol.items import prompt_text
 from appserver.protocol.threads import WireThread
 from appserver.rollout.fold.spending import Spent
 from appserver.rollout.rollout import Rollout
-from appserver.rollout.shown import shown_items
+from appserver.rollout.wire_turns import shown_items
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json, loads
 

@@ -6,10 +6,10 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from appserver.snapshots.company import WorkMailbox
 from appserver.snapshots.entries import Difference
 from appserver.snapshots.git import SnapshotError
 from appserver.snapshots.objects import compare
+from appserver.snapshots.other_writers import WorkMailbox
 from appserver.snapshots.scanner import Limits
 from appserver.snapshots.tracker import tracker_of
 from appserver.support.disk import legible

@@ -5,11 +5,11 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from appserver.snapshots.company import WorkMailbox
 from appserver.snapshots.diffs import DiffText, render
 from appserver.snapshots.entries import has_bytes
 from appserver.snapshots.git import SnapshotError
 from appserver.snapshots.objects import compare, missing, reading, write_sides
+from appserver.snapshots.other_writers import WorkMailbox
 from appserver.snapshots.plans import RestorePlan, Stretch, net_changes, plan_restore
 from appserver.snapshots.repository import Repository
 from appserver.snapshots.workspace import Workspace

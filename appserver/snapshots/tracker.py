@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from appserver.snapshots.borrowing import Lender
 from appserver.snapshots.entries import PathEntry
 from appserver.snapshots.git import Git, SnapshotError
+from appserver.snapshots.object_links import Lender
 from appserver.snapshots.objects import TreeWriter, missing, writing
 from appserver.snapshots.repository import Repository, write_whole
 from appserver.snapshots.scanner import MAX_FILE, FolderListing, Limits, Scanner, Sighting, TooLarge

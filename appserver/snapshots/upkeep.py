@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from appserver.snapshots.company import mailboxes_of
 from appserver.snapshots.git import Git, SnapshotError
+from appserver.snapshots.other_writers import mailboxes_of
 from appserver.snapshots.repository import Pin, Repository, file_name, store_of, write_whole
 from appserver.snapshots.tracker import Tracker
 from appserver.support.log import log

@@ -34,7 +34,7 @@ class Query:
     title_part: str | None = None  # Of the name or the first prompt, in the same case.
     parent_id: str | None = None
     ancestor_id: str | None = None
-    said: str | None = None  # A term to find by the rules of `rollout/said.py`. Each summary then has a snippet.
+    said: str | None = None  # A term for `rollout/message_search.py` to find. Each summary then has a snippet.
 
     def position(self, summary: Summary) -> Position:
         return getattr(summary, self.key), summary.thread["id"]

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import gc
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -14,14 +14,15 @@ from anyio.abc import TaskGroup, TaskStatus
 from appserver.config.layers import ConfigSource
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import WireThread
+from appserver.rollout.format.header import Header
 from appserver.rollout.format.records import Record
-from appserver.rollout.log import TakenOver
+from appserver.rollout.log import MemoryLog, TakenOver
 from appserver.rollout.rollout import Rollout, StorageError
 from appserver.rollout.summary import summarize
 from appserver.rpc.connection import Connection
 from appserver.store.store import NotStored, Store
 from appserver.support.clock import is_thread_id
-from appserver.support.tasks import gather
+from appserver.support.tasks import gather, in_worker
 from appserver.threads.audience.audience import Clients
 from appserver.threads.setup import Setup
 from appserver.threads.state.state import ThreadState
@@ -272,3 +273,22 @@ class Manager:
                 return
             await thread.close()
             thread.state.broadcast("thread/closed")
+
+
+async def new_rollout(store: Store, header: Header, ephemeral: bool, lines: Iterable[bytes] | None = None) -> Rollout:
+    """A copy of `lines`, or else empty. An ephemeral thread is in no store."""
+    if not ephemeral:
+        return await store.create(header, lines)
+    rollout = await in_worker(lambda: Rollout(header, MemoryLog(b"".join(lines or ()))))
+    rollout.recover()
+    return rollout
+
+
+@contextlib.asynccontextmanager
+async def closed_on_failure(manager: Manager, rollout: Rollout) -> AsyncIterator[None]:
+    """For the steps before a thread is loaded. From then on the thread closes it."""
+    try:
+        yield
+    except BaseException:
+        await manager.release(rollout)
+        raise

@@ -1,19 +1,24 @@
 """What a thread is opened with, worked out and checked before anything is stored. It reads files, and so blocks."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from appserver.config.agents_md import project_instructions
 from appserver.config.layers import Config, ConfigError, ConfigSource, expand, merged
 from appserver.config.notices import opening_warnings
+from appserver.config.permission_profiles import configured
+from appserver.config.permissions import Permissions, with_table
 from appserver.config.providers import find_provider
+from appserver.config.schema.providers import ProviderConfig
+from appserver.config.schema.values import ConfigValues
 from appserver.config.settings import KEYS, Settings, absolute_cwd, opening_settings, requested_cwd
 from appserver.config.skills import find_skills
+from appserver.environment.sandbox.narrowing import within
 from appserver.hooks.discovery import Declared
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import OpenParams
-from appserver.providers.making import make_provider
 from appserver.providers.provider import Provider
 from appserver.support.jsons import Json
 
@@ -63,7 +68,6 @@ def set_up_stored(source: ConfigSource, params: OpenParams, stored: Json, role_l
     setup = set_up(source, params, stored, role_limits)
     if not source.flags:
         return setup
-    from appserver.threads.flags import within_flags
 
     settings = within_flags(setup.settings, setup.config, source.flags, params)
     if settings == setup.settings:
@@ -99,6 +103,36 @@ def _joined(before: Json | None, given: Json | None) -> Json:
 def _narrowed(config: Config, settings: Settings, role_limits: Sequence[Json]) -> tuple[Config, Settings]:
     if not role_limits:
         return config, settings
-    from appserver.threads.children import within_limits
+    from appserver.threads.agent_config import within_limits
 
     return within_limits(config, settings, role_limits)
+
+
+def within_flags(settings: Settings, config: Config, flags: Json, params: OpenParams) -> Settings:
+    """The flags only ever take away, and whatever the request chooses beats them."""
+    limit = settings
+    if not (params.sandbox or params.permissions or (params.config or {}).keys() & KEYS["permissions"]):
+        limit = replace(limit, permissions=_flagged(settings, config, flags))
+    if "approval_policy" in flags and not params.approval_policy and (policy := config.values.approval_policy):
+        limit = replace(limit, approval_policy="on-request" if policy == "on-failure" else policy)
+    if "approvals_reviewer" in flags and not params.approvals_reviewer:
+        limit = replace(limit, reviewer=config.values.approvals_reviewer)
+    return within(settings, limit)
+
+
+def _flagged(settings: Settings, config: Config, flags: Json) -> Permissions:
+    own = settings.permissions
+    if flags.keys() & KEYS["permissions"]:
+        asked = configured(config, settings.cwd, own.workspace_roots)
+        # The mode that it is in already says nothing against its writable roots or its network.
+        if asked.profile or asked.policy["type"] != own.policy["type"]:
+            return asked
+    return with_table(own, config, flags.get("sandbox_workspace_write") or {})
+
+
+def make_provider(provider_id: str, config: ProviderConfig, values: ConfigValues, home: Path) -> Provider:
+    if config.wire_api != "scripted":
+        return Provider(provider_id, config, values, home)
+    from appserver.providers.scripted import ScriptedProvider
+
+    return ScriptedProvider(provider_id, config, values, home)

@@ -13,7 +13,7 @@ from appserver.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError
 from appserver.protocol.turns import WireTurn
 from appserver.rollout.format.records import Record, response_item
 from appserver.rollout.rollout import CommitError, Rollout, StorageError
-from appserver.rollout.shown import shown_turn
+from appserver.rollout.wire_turns import shown_turn
 from appserver.support.log import log
 from appserver.support.tasks import in_worker
 from appserver.threads.setup import Setup, reloaded

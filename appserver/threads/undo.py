@@ -19,7 +19,7 @@ from appserver.rollout.fold.snapshots import Restore, TurnSnapshots, closing_rec
 from appserver.rollout.fold.turns import StoredTurn
 from appserver.rollout.format.records import Record, response_item
 from appserver.rollout.rollout import Rollout, StorageError
-from appserver.rollout.shown import shown_items
+from appserver.rollout.wire_turns import shown_items
 from appserver.snapshots.git import SnapshotError
 from appserver.snapshots.plans import RestorePlan, Stretch
 from appserver.snapshots.restoring import Restoration, net_diff, remove_drafts

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from appserver.providers.catalog import is_known
+from appserver.providers.models.catalog import is_known
 from appserver.support.jsons import Json
 from appserver.support.text import BYTES_PER_TOKEN, cut_middle, tokens, truncated, truncation_notice
 from appserver.tools.call import Configured

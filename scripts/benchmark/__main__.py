@@ -12,7 +12,7 @@ from codex_cli_bin import bundled_codex_path
 from scripts.benchmark import large, store, workloads
 from scripts.benchmark.chart import chart
 from scripts.benchmark.soak import soak
-from tests.support.rig import Rig
+from tests.harness.rig import Rig
 
 EVERYDAY = "startup paused one_shot turns stream shell sandboxed parallel history listing search editing"
 WORKLOADS = {name: getattr(workloads, name) for name in EVERYDAY.split()}

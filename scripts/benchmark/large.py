@@ -11,7 +11,7 @@ import uuid
 from pathlib import Path
 
 from scripts.benchmark.workloads import Figures, completed, memory, ms_since
-from tests.support.rig import Client, Json, Rig, say
+from tests.harness.rig import Client, Json, Rig, say
 
 THREADS = 10_000
 ROLLOUT_BYTES = 100_000_000

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import psutil
 
 from scripts.benchmark.workloads import completed
-from tests.support.rig import Client, Rig, say
+from tests.harness.rig import Client, Rig, say
 
 NOISE = 0.05  # Of the memory in use.
 

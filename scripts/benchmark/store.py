@@ -15,16 +15,16 @@ import psutil
 import psycopg
 from codex_cli_bin import bundled_codex_path
 
-from appserver.rollout.said import caseless
+from appserver.rollout.message_search import caseless
 from appserver.store.postgres import grams, lists
 from appserver.store.postgres.address import Address
 from appserver.store.postgres.database import connect, rows, transaction
 from appserver.store.query import Query
 from appserver.support.clock import new_id
 from scripts.benchmark.workloads import Figures, completed, ms_since, turns
-from tests.support.database import Postgres
-from tests.support.rig import Client, Rig
-from tests.support.stores import PostgresRig
+from tests.harness.database import Postgres
+from tests.harness.rig import Client, Rig
+from tests.harness.stores import PostgresRig
 
 THREADS = 100_000
 THREADS_A_SERVER = 8

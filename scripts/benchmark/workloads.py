@@ -7,7 +7,7 @@ import time
 import psutil
 from codex_cli_bin import bundled_codex_path
 
-from tests.support.rig import Client, Rig, call, items, say, sse
+from tests.harness.rig import Client, Rig, call, items, say, sse
 
 Figures = dict[str, float]
 REFERENCE = str(bundled_codex_path())

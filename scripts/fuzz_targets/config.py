@@ -24,7 +24,7 @@ from appserver.rpc.messages import encode
 from appserver.support import globs
 from appserver.support.ignore_rules import IgnoreRules
 from appserver.support.jsons import dumps
-from appserver.threads.children import within_limits
+from appserver.threads.agent_config import within_limits
 from scripts.fuzz_targets.inputs import damaged, target, texts, with_an_odd_member
 
 _scratch = tempfile.TemporaryDirectory(prefix="fuzz-")

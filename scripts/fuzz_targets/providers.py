@@ -2,14 +2,15 @@
 
 import contextlib
 
-from appserver.providers import descriptions, failures, wording
+from appserver.providers import error_patterns, failures
 from appserver.providers import sse as splitters
-from appserver.providers.adapter import Terms
-from appserver.providers.anthropic import Anthropic
-from appserver.providers.chat import Chat
+from appserver.providers.apis.adapter import Terms
+from appserver.providers.apis.anthropic import Anthropic
+from appserver.providers.apis.chat import Chat
+from appserver.providers.apis.ollama import Ollama
+from appserver.providers.apis.responses import Responses
 from appserver.providers.events import ItemDone, ModelError, Request
-from appserver.providers.ollama import Ollama
-from appserver.providers.responses import Responses
+from appserver.providers.models import descriptions
 from appserver.providers.vendors import lesson_in, quirks_of
 from appserver.support.jsons import dumps
 from scripts.fuzz_targets.inputs import damaged, split_anywhere, target
@@ -100,7 +101,7 @@ def refusal(data):
         failures.stream_failure(pages.get("error")),
     ):
         dumps([found.message, found.info, found.window, found.retry_after])
-    wording.means_text_only(text)
+    error_patterns.means_text_only(text)
     lesson_in(text, QUIRKS, [])
     loaded = descriptions.ollama_loaded_window(pages.get("running"), "m")
     assert descriptions.ollama_window_to_ask_for(pages.get("shown"), loaded, 1 << 30) > 0

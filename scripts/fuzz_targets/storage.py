@@ -12,10 +12,10 @@ from appserver.protocol.errors import RpcError
 from appserver.rollout.format.header import Header
 from appserver.rollout.format.records import MALFORMED
 from appserver.rollout.log import MemoryLog
+from appserver.rollout.message_search import caseless, snippets, utterances
 from appserver.rollout.rollout import Rollout
-from appserver.rollout.said import caseless, snippets, utterances
-from appserver.rollout.shown import shown_turn
 from appserver.rollout.summary import summarize
+from appserver.rollout.wire_turns import shown_turn
 from appserver.rpc.messages import encode
 from appserver.store.files import texts as index
 from appserver.store.postgres import grams

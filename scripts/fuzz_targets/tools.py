@@ -5,9 +5,9 @@ import json
 import re
 import shlex
 
+from appserver.providers.apis.anthropic import for_anthropic
+from appserver.providers.apis.flat_tools import FlatTools
 from appserver.providers.fields import as_objects
-from appserver.providers.flat_tools import FlatTools
-from appserver.providers.output_schema import for_anthropic
 from appserver.support.jsons import dumps, loads
 from appserver.threads.turn.slips import is_call
 from appserver.tools.arguments import read_arguments

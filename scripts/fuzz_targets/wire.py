@@ -4,7 +4,6 @@ import contextlib
 import io
 import os
 
-from appserver.cli import exec as exec_command  # noqa: F401
 from appserver.cli import exec_arguments, parser
 from appserver.config.layers import parse_flags
 from appserver.fronts.acp import content

@@ -7,8 +7,8 @@ import threading
 from pathlib import Path
 
 from scripts.real_clients.tap import Tap
-from tests.support.rig import say
-from tests.support.steps import outputs, shell
+from tests.harness.rig import say
+from tests.harness.steps import outputs, shell
 
 HERE = Path(__file__).parent
 CACHE = HERE.parent.parent / ".cache" / "clients"

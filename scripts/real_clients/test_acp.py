@@ -4,7 +4,7 @@ import json
 import shutil
 
 from scripts.real_clients.stage import FIRST, FIRST_ANSWER, HERE, SECOND, SECOND_ANSWER
-from tests.support.tools import escalated
+from tests.harness.tools import escalated
 
 
 def said(updates, kind="agent_message_chunk"):

@@ -4,7 +4,7 @@ import json
 import shutil
 
 from scripts.real_clients.stage import FIRST, FIRST_ANSWER, SECOND, SECOND_ANSWER
-from tests.support.rig import call
+from tests.harness.rig import call
 
 MODEL = "openai/gpt-5.5"
 

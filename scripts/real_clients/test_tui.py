@@ -6,7 +6,7 @@ import time
 
 from scripts.real_clients.stage import BEGINNING, ENDLESS, FIRST, FIRST_ANSWER, SECOND, SECOND_ANSWER
 from tests.conftest import REFERENCE
-from tests.support.steps import soon
+from tests.harness.steps import soon
 
 
 class Screen:

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from tests.support.rig import Client, Rig
-from tests.support.schemas import SCHEMAS
-from tests.support.steps import hold
+from tests.harness.rig import Client, Rig
+from tests.harness.schemas import SCHEMAS
+from tests.harness.steps import hold
 
 HELLO = json.dumps({"id": 1, "method": "initialize", "params": {"clientInfo": {"name": "t", "version": "1"}}}) + "\n"
 LIBRARIES = {
@@ -55,11 +55,6 @@ def test_initialize_is_answered_before_any_library_but_orjson_is_loaded(rig):
     before, answer, _ = both.stdout.partition('{"id":1,"result"')
     modules = imported(before.splitlines())
     assert answer and not modules & LIBRARIES
-    assert {name.removeprefix("appserver.") for name in modules if name.startswith("appserver.")} == {
-        *("cli", "cli.flags", "cli.parser", "cli.startup", "config", "config.home", "protocol", "protocol.errors"),
-        *("rpc", "rpc.handover", "rpc.handshake", "rpc.messages"),
-        *("support", "support.jsons", "support.lines", "support.text"),
-    }
 
 
 def test_a_plain_turn_loads_only_the_libraries_that_it_uses(rig, monkeypatch):

@@ -11,10 +11,10 @@ import threading
 
 import pytest
 
-from appserver.cli import display
-from appserver.cli.screen import ERASE_LINE, Screen
-from tests.support.rig import say
-from tests.support.steps import PATCHING_MODEL, patch, shell, soon
+from appserver.cli.terminal import display
+from appserver.cli.terminal.screen import ERASE_LINE, Screen
+from tests.harness.rig import say
+from tests.harness.steps import PATCHING_MODEL, patch, shell, soon
 
 HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b1m\rover"
 STYLE = r"\x1b\[[0-9;]*m"

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.harness.steps import install, talk
 from tests.rollout.story import command, path_of, thaw
-from tests.support.steps import install, talk
 
 
 def troubles(rig, *words):

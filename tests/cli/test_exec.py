@@ -14,9 +14,9 @@ from appserver.cli.parser import parse
 from appserver.client import Event
 from appserver.config.tables import ConfigError, parse_flags
 from appserver.fronts.exec.events import JsonEvents
-from tests.support.execs import events, git, in_repository, refuse, run, shown, spawn, thread_of
-from tests.support.rig import say
-from tests.support.steps import running, shell, soon
+from tests.harness.execs import events, git, in_repository, refuse, run, shown, spawn, thread_of
+from tests.harness.rig import say
+from tests.harness.steps import running, shell, soon
 
 
 @pytest.fixture

@@ -4,10 +4,10 @@ import pytest
 
 from appserver.cli.exec_arguments import settle
 from appserver.cli.parser import parse
+from tests.harness.execs import in_repository, refuse, run, thread_of
+from tests.harness.rig import text
+from tests.harness.steps import prompts, talk
 from tests.rollout.story import command
-from tests.support.execs import in_repository, refuse, run, thread_of
-from tests.support.rig import text
-from tests.support.steps import prompts, talk
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@
 
 import json
 
+from tests.harness.steps import shell
 from tests.rollout.story import command, marks, thaw
-from tests.support.steps import shell
 
 
 def test_markdown_has_every_turn_and_item_in_order(rig):

@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from tests.support.hooking import declare, hook
+from tests.harness.hooking import declare, hook
 
 
 def hooks(rig, *args, typed=""):

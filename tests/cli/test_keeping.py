@@ -7,8 +7,8 @@ import subprocess
 import time
 
 from appserver.cli.stored import short_ids
+from tests.harness.steps import talk
 from tests.rollout.story import command, thaw
-from tests.support.steps import talk
 
 
 def listed(rig, *words):

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from appserver.cli.parser import parse
-from tests.support.oauth_mcp import browse, protected_server
+from tests.harness.oauth_mcp import browse, protected_server
 
 
 def mcp(rig, *args, binary=None):

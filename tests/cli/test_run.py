@@ -14,9 +14,9 @@ import threading
 import pytest
 
 from tests.conftest import OURS
-from tests.support.hooking import hook, install
-from tests.support.rig import Rig, message, output, response, say
-from tests.support.steps import PATCHING_MODEL, function, patch, running, shell, soon
+from tests.harness.hooking import hook, install
+from tests.harness.rig import Rig, message, output, response, say
+from tests.harness.steps import PATCHING_MODEL, function, patch, running, shell, soon
 
 PIPE = subprocess.PIPE
 ASKING = ("-c", "approval_policy=on-request", "-c", "sandbox_mode=read-only")

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
+from tests.harness.rig import say
+from tests.harness.steps import talk
 from tests.rollout.story import command, thaw
-from tests.support.rig import say
-from tests.support.steps import talk
 
 HOSTILE = "a\x1b]0;title\x07b\x9b2Jc\rd\u202ee"
 

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from tests.support.undoing import does, sh
+from tests.harness.undoing import does, sh
 
 
 def test_undo_goes_back_a_turn_at_a_time_and_says_what_stops_it(rig, client):

@@ -3,10 +3,10 @@
 import json
 import time
 
-from appserver.cli.figures import rounded
+from appserver.cli.terminal.display import rounded
+from tests.harness.rig import say
+from tests.harness.steps import fork, talk
 from tests.rollout.story import command
-from tests.support.rig import say
-from tests.support.steps import fork, talk
 
 
 def spending(input_tokens, cached, output_tokens):

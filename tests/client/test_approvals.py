@@ -7,9 +7,9 @@ import anyio
 import pytest
 
 from appserver.client import ServerExited
-from tests.support import tiny_mcp
-from tests.support.rig import response, say
-from tests.support.steps import PATCHING_MODEL, function, outputs, patch, shell
+from tests.harness import tiny_mcp
+from tests.harness.rig import response, say
+from tests.harness.steps import PATCHING_MODEL, function, outputs, patch, shell
 
 pytestmark = pytest.mark.anyio
 

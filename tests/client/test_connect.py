@@ -10,8 +10,8 @@ import anyio
 import pytest
 
 from appserver.client import RpcError, ServerExited, connect
-from tests.support.rig import say
-from tests.support.steps import running
+from tests.harness.rig import say
+from tests.harness.steps import running
 
 pytestmark = pytest.mark.anyio
 
@@ -91,7 +91,7 @@ async def test_a_cancelled_block_ends_the_server(puppet):
 
 
 async def test_a_server_that_ignores_the_end_of_its_stdin_is_killed(puppet, monkeypatch):
-    monkeypatch.setattr("appserver.client.process.EXIT_SECONDS", 0.1)
+    monkeypatch.setattr("appserver.client.connection.process.EXIT_SECONDS", 0.1)
     async with puppet(TELL_PID + "import signal; signal.pause()") as client:
         pid = (await client.request("pid"))["pid"]
     assert not running(pid)

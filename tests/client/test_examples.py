@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import appserver.client
-from tests.support.rig import call, say
-from tests.support.steps import shell
+from tests.harness.rig import call, say
+from tests.harness.steps import shell
 
 PAGE = (Path(__file__).parents[2] / "docs" / "library.md").read_text()
 EXAMPLES = re.findall(r"^```python\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)

@@ -12,8 +12,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 from appserver.client.functions import HostTool, host_tools
-from tests.support.rig import call, response
-from tests.support.steps import function, outputs
+from tests.harness.rig import call, response
+from tests.harness.steps import function, outputs
 
 pytestmark = pytest.mark.anyio
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.steps import soon
+from tests.harness.steps import soon
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CONFIG = """

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from appserver.client import TurnFailed
 from appserver.client.outputs import OutputType
-from tests.support.rig import say
+from tests.harness.rig import say
 
 pytestmark = pytest.mark.anyio
 

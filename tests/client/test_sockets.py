@@ -10,10 +10,10 @@ import anyio
 import pytest
 
 from appserver.client import RpcError, ServerExited, TurnFailed, connect
-from tests.support.delegating import play, spawn, wait
-from tests.support.rig import call, message, response, say
-from tests.support.sockets import Listening
-from tests.support.steps import function, offered, shell, soon
+from tests.harness.delegating import play, spawn, wait
+from tests.harness.rig import call, message, response, say
+from tests.harness.sockets import Listening
+from tests.harness.steps import function, offered, shell, soon
 
 pytestmark = pytest.mark.anyio
 
@@ -250,7 +250,7 @@ async def test_a_silent_link_is_found_out(rig, listen, relay, monkeypatch):
     listen()
     async with connect(url=relay.url) as client:
         thread = await client.start()
-        monkeypatch.setattr("appserver.client.websocket.QUIET_SECONDS", 0.5)
+        monkeypatch.setattr("appserver.client.connection.websocket.QUIET_SECONDS", 0.5)
         await thread.run("first")
         relay.deaf = True
         assert (await thread.run("second")).text == "ok" and len(rig.model.requests) == 2

@@ -10,9 +10,9 @@ import threading
 import pytest
 
 from appserver.client import RpcError, ServerExited, TurnFailed, connect
-from tests.support import tiny_mcp
-from tests.support.rig import call, response, say
-from tests.support.steps import function, shell
+from tests.harness import tiny_mcp
+from tests.harness.rig import call, response, say
+from tests.harness.steps import function, shell
 
 pytestmark = pytest.mark.anyio
 

@@ -8,8 +8,8 @@ import anyio
 import pytest
 
 from appserver.client import RpcError, TurnFailed, mirror_transcript
-from tests.support.rig import message, output, response, say
-from tests.support.steps import PATCHING_MODEL, function, patch, shell
+from tests.harness.rig import message, output, response, say
+from tests.harness.steps import PATCHING_MODEL, function, patch, shell
 
 pytestmark = pytest.mark.anyio
 

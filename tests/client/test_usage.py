@@ -7,9 +7,9 @@ import threading
 import pytest
 
 from appserver.client import RpcError, TurnFailed, TurnUsage
-from tests.support.delegating import play, spawn, wait
-from tests.support.rig import message, response, say
-from tests.support.steps import function, shell
+from tests.harness.delegating import play, spawn, wait
+from tests.harness.rig import message, response, say
+from tests.harness.steps import function, shell
 
 pytestmark = pytest.mark.anyio
 
@@ -29,8 +29,8 @@ def test_a_cost_is_the_servers_or_the_list_price_and_never_a_guess():
 
 def test_libraries_are_imported_only_when_they_are_used():
     script = """
-import sys, appserver.client.link
-assert not {"appserver.client.client", "appserver.client.mirror"} & sys.modules.keys()
+import sys, appserver.client.connection.link
+assert not {"appserver.client.client", "appserver.client.transcript"} & sys.modules.keys()
 from appserver.client import *
 assert not {"pydantic", "wsproto", "genai_prices"} & sys.modules.keys()
 """

@@ -1,7 +1,7 @@
 import pytest
 
 from appserver.config.layers import ConfigSource
-from tests.support.tools import write
+from tests.harness.tools import write
 
 
 @pytest.fixture

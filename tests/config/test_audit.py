@@ -14,8 +14,8 @@ from appserver.config.schema.unused import REFUSED as REFUSED_KEYS
 from appserver.methods.schemas import json_schema
 from appserver.methods.table import METHODS, resolve
 from appserver.protocol.unused import IGNORED, REFUSED
-from tests.support.rig import Rig
-from tests.support.steps import refusal
+from tests.harness.rig import Rig
+from tests.harness.steps import refusal
 
 # `initialize` is read by hand, before any params class is loaded.
 HANDSHAKE = "clientInfo clientInfo.name clientInfo.version capabilities capabilities.experimentalApi "

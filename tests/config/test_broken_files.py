@@ -3,7 +3,7 @@
 from appserver.config.layers import ConfigSource
 from appserver.config.roles import roles_of
 from appserver.config.skills import find_skills
-from tests.support.tools import write
+from tests.harness.tools import write
 
 
 def load(folder, files):

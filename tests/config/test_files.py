@@ -15,8 +15,8 @@ from appserver.config.skills import find_skills
 from appserver.hooks.discovery import Declared
 from appserver.protocol.errors import RpcError
 from appserver.support.jsons import dumps
-from tests.support.steps import refusal
-from tests.support.tools import write
+from tests.harness.steps import refusal
+from tests.harness.tools import write
 
 GUARD = '[{"hooks": [{"type": "command", "command": "exit 2"}]}]'
 

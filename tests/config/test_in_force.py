@@ -2,11 +2,11 @@
 
 import json
 
-from tests.support.delegating import agent, first_child, play, wait
-from tests.support.rig import call, say
-from tests.support.setups import ROLE, add_skill
-from tests.support.steps import finished, offered, refusal, restart, shell, start_behind
-from tests.support.tools import escalated, write
+from tests.harness.delegating import agent, first_child, play, wait
+from tests.harness.rig import call, say
+from tests.harness.setups import ROLE, add_skill
+from tests.harness.steps import finished, offered, refusal, restart, shell, start_behind
+from tests.harness.tools import escalated, write
 
 
 def test_limits_on_search_goals_and_the_judge_reach_the_model(rig, client):

@@ -7,8 +7,8 @@ from appserver.config.schema.mcp import McpServerConfig
 from appserver.config.schema.sandbox import WorkspaceWriteConfig
 from appserver.config.schema.shell import EnvironmentPolicy
 from appserver.config.schema.values import FEATURES, ConfigValues
-from tests.support.steps import refusal
-from tests.support.tools import commit_all, git, write
+from tests.harness.steps import refusal
+from tests.harness.tools import commit_all, git, write
 
 
 def trust(folder, level="trusted"):

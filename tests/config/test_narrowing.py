@@ -8,8 +8,8 @@ from appserver.config.roles import find_roles, roles_of
 from appserver.config.settings import opening_settings
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import OpenParams
-from appserver.threads.children import for_child, within_limits
-from tests.support.tools import granular
+from appserver.threads.agent_config import for_child, within_limits
+from tests.harness.tools import granular
 
 WIDE = 'sandbox_mode = "danger-full-access"\n'
 SERVER = '[mcp_servers.a]\ncommand = "a"\n'

@@ -8,7 +8,7 @@ from appserver.config.edits import switch_skill
 from appserver.config.layers import ConfigSource
 from appserver.config.skill_prompts import named_skills, skill_listing
 from appserver.config.skills import find_skills
-from tests.support.setups import add_skill
+from tests.harness.setups import add_skill
 
 
 def skills(*names, description="D."):

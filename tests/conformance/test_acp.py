@@ -10,11 +10,11 @@ import uuid
 import psutil
 import pytest
 
-from tests.support import tiny_mcp
-from tests.support.editor import CANCELLED, PERMISSION, TERMINALS, current, editors, error_of
-from tests.support.rig import call, items, message, output, response, say
-from tests.support.steps import PATCHING_MODEL, function, outputs, patch, running, shell, soon, told
-from tests.support.tools import escalated
+from tests.harness import tiny_mcp
+from tests.harness.editor import CANCELLED, PERMISSION, TERMINALS, current, editors, error_of
+from tests.harness.rig import call, items, message, output, response, say
+from tests.harness.steps import PATCHING_MODEL, function, outputs, patch, running, shell, soon, told
+from tests.harness.tools import escalated
 
 pytestmark = pytest.mark.skipif(os.environ.get("SERVER") == "reference", reason="the reference has no such command")
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.support.rig import call, items, output, response, say
-from tests.support.steps import PATCHING_MODEL, finished, function, offered
-from tests.support.vendors import chat, ok, on
+from tests.harness.rig import call, items, output, response, say
+from tests.harness.steps import PATCHING_MODEL, finished, function, offered
+from tests.harness.vendors import chat, ok, on
 
 pytestmark = pytest.mark.beyond
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.steps import PATCHING_MODEL, answer, finished, outputs, patch, shell
+from tests.harness.steps import PATCHING_MODEL, answer, finished, outputs, patch, shell
 
 COMMAND = "item/commandExecution/requestApproval"
 FILES = "item/fileChange/requestApproval"

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.support.rig import RpcError, items, say
+from tests.harness.rig import RpcError, items, say
 
 beyond = pytest.mark.beyond
 

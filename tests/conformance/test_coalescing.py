@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.rig import call, message, response, say, sse
-from tests.support.steps import soon
+from tests.harness.rig import call, message, response, say, sse
+from tests.harness.steps import soon
 
 beyond = pytest.mark.beyond
 

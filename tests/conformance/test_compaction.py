@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.rig import call, items, message, output, response, say
+from tests.harness.rig import call, items, message, output, response, say
 
 LIMIT = "model_auto_compact_token_limit = 50000"
 FULL = [

@@ -6,8 +6,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from tests.support.rig import Rig, message, output, response, say, sse
-from tests.support.steps import finished
+from tests.harness.rig import Rig, message, output, response, say, sse
+from tests.harness.steps import finished
 
 
 def write(path, content):

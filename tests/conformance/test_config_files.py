@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from tests.support.setups import one_turn, warnings
-from tests.support.steps import PATCHING_MODEL, soon
-from tests.support.tools import write
+from tests.harness.setups import one_turn, warnings
+from tests.harness.steps import PATCHING_MODEL, soon
+from tests.harness.tools import write
 
 
 @pytest.mark.beyond

@@ -7,10 +7,10 @@ import subprocess
 
 import pytest
 
-from tests.support.rig import call, say
-from tests.support.sandboxes import start_with_bwrap
-from tests.support.steps import shell, told
-from tests.support.tools import write
+from tests.harness.rig import call, say
+from tests.harness.sandboxes import start_with_bwrap
+from tests.harness.steps import shell, told
+from tests.harness.tools import write
 
 GIT = "git -c user.name=t -c user.email=t@example.invalid"
 

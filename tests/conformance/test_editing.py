@@ -6,9 +6,9 @@ import random
 
 import pytest
 
-from tests.support.hooking import hook, install
-from tests.support.rig import call, items
-from tests.support.steps import PATCHING_MODEL, patch, start_behind, told
+from tests.harness.hooking import hook, install
+from tests.harness.rig import call, items
+from tests.harness.steps import PATCHING_MODEL, patch, start_behind, told
 
 MIB = 1 << 20
 AS_ANY_USER = "" if os.geteuid() else "setpriv --bounding-set=-dac_override --inh-caps=-dac_override"

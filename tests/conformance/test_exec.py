@@ -13,10 +13,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.asking import PIXEL
-from tests.support.execs import events, finish, git, in_repository, prompt, refuse, run, shown, spawn, thread_of
-from tests.support.rig import call, items, message, output, response, say
-from tests.support.steps import PATCHING_MODEL, function, outputs, patch, running, shell, soon
+from tests.harness.asking import PIXEL
+from tests.harness.execs import events, finish, git, in_repository, prompt, refuse, run, shown, spawn, thread_of
+from tests.harness.rig import call, items, message, output, response, say
+from tests.harness.steps import PATCHING_MODEL, function, outputs, patch, running, shell, soon
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.rig import RpcError, call, say
-from tests.support.steps import (
+from tests.harness.rig import RpcError, call, say
+from tests.harness.steps import (
     answers,
     peak_megabytes,
     prompts,

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.support.steps import refusal
+from tests.harness.steps import refusal
 
 INFO = {"name": "probe", "version": "9"}
 

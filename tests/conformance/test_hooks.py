@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.hooking import RECORD, declare, hook, install, lines, listed, prints, runs, specific, trust
-from tests.support.rig import call, items, say
-from tests.support.steps import soon
+from tests.harness.hooking import RECORD, declare, hook, install, lines, listed, prints, runs, specific, trust
+from tests.harness.rig import call, items, say
+from tests.harness.steps import soon
 
 ASYNC = {"async": True}
 GATE = "until [ -e go ]; do [ -d ../home ] || exit; sleep 0.05; done; "

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from tests.support.rig import call, say, text
+from tests.harness.rig import call, say, text
 
 beyond = pytest.mark.beyond
 

@@ -8,8 +8,8 @@ import json
 
 import pytest
 
-from tests.support.rig import call, say
-from tests.support.steps import both_modes, fork, hold, install, listed, prompts, refusal, talk
+from tests.harness.rig import call, say
+from tests.harness.steps import both_modes, fork, hold, install, listed, prompts, refusal, talk
 
 
 @pytest.fixture(params=["ours-first", "reference-first"])

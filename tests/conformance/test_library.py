@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from appserver.client import connect
-from tests.support.rig import call, say
+from tests.harness.rig import call, say
 
 beyond = pytest.mark.beyond
 

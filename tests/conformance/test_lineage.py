@@ -1,6 +1,6 @@
 """Every turn names the root of the work it belongs to, whatever happens to it."""
 
-from tests.support.steps import both_modes, fork, hold, install, restart
+from tests.harness.steps import both_modes, fork, hold, install, restart
 
 
 def roots(turns):

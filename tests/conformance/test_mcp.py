@@ -4,9 +4,9 @@ import json
 import sys
 from pathlib import Path
 
-from tests.support import tiny_mcp
-from tests.support.rig import Rig, response
-from tests.support.steps import answer, finished, function, offered, told
+from tests.harness import tiny_mcp
+from tests.harness.rig import Rig, response
+from tests.harness.steps import answer, finished, function, offered, told
 
 ELICIT = "mcpServer/elicitation/request"
 

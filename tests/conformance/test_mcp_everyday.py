@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from tests.support.rig import output, response
-from tests.support.vendors import launch, ok, png, serving
+from tests.harness.rig import output, response
+from tests.harness.vendors import launch, ok, png, serving
 
 beyond = pytest.mark.beyond
 

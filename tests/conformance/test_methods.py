@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from tests.support.rig import RpcError, call, items, say
-from tests.support.steps import finished, shell, told
+from tests.harness.rig import RpcError, call, items, say
+from tests.harness.steps import finished, shell, told
 
 
 def mode(name, **settings):

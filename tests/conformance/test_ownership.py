@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from tests.support.rig import items, say, text
+from tests.harness.rig import items, say, text
 
 pytestmark = pytest.mark.beyond
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.rig import call, message, output, response
+from tests.harness.rig import call, message, output, response
 
 beyond = pytest.mark.beyond
 

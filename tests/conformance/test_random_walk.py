@@ -18,7 +18,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import unix_connect
 
-from tests.support.rig import Client, RpcError, message, output, response, say, text
+from tests.harness.rig import Client, RpcError, message, output, response, say, text
 
 SEEDS = range(*map(int, os.environ.get("WALK_SEEDS", "0:3").split(":")))
 STEPS = int(os.environ.get("WALK_STEPS", "250"))

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from tests.support.delegating import agent, first_child, play
-from tests.support.rig import say
-from tests.support.setups import ROLE, one_turn, warnings
-from tests.support.steps import PATCHING_MODEL, outputs, shell
-from tests.support.tools import write
+from tests.harness.delegating import agent, first_child, play
+from tests.harness.rig import say
+from tests.harness.setups import ROLE, one_turn, warnings
+from tests.harness.steps import PATCHING_MODEL, outputs, shell
+from tests.harness.tools import write
 
 
 def delegate(rig, step=None, role="reader", **params):

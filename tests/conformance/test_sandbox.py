@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from tests.support.rig import Rig
-from tests.support.steps import finished, shell, told
+from tests.harness.rig import Rig
+from tests.harness.steps import finished, shell, told
 
 
 def writable(rig, client, paths, **policy):

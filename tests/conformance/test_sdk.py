@@ -26,8 +26,8 @@ from openai_codex import (
 from openai_codex.client import CodexClient
 from openai_codex.models import UnknownNotification
 
-from tests.support.rig import call, say
-from tests.support.steps import soon
+from tests.harness.rig import call, say
+from tests.harness.steps import soon
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4z8AAAAMBAQDJ/pLvAAAAAElFTkSuQmCC"
 

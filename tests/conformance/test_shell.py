@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.support.rig import call, response
-from tests.support.steps import function, items, shell, told
-from tests.support.tools import with_env, write
+from tests.harness.rig import call, response
+from tests.harness.steps import function, items, shell, told
+from tests.harness.tools import with_env, write
 
 
 def printed(rig, command):

@@ -1,6 +1,6 @@
 """Skills as people really have them."""
 
-from tests.support.setups import add_skill, one_turn
+from tests.harness.setups import add_skill, one_turn
 
 
 def check_skills_fit(rig, root, count, description, window):

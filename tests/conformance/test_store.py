@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from tests.support.database import PASSWORD
-from tests.support.rig import RpcError, call, items, say
+from tests.harness.database import PASSWORD
+from tests.harness.rig import RpcError, call, items, say
 
 pytestmark = pytest.mark.beyond
 SHORT_LEASE = ("-c", "store_lease_secs=2")

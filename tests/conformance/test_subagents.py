@@ -3,9 +3,9 @@
 import json
 import threading
 
-from tests.support.delegating import agent, first_child, play, spawn, wait
-from tests.support.rig import say
-from tests.support.steps import finished, item_event, outputs
+from tests.harness.delegating import agent, first_child, play, spawn, wait
+from tests.harness.rig import say
+from tests.harness.steps import finished, item_event, outputs
 
 
 def children(client):

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.support.rig import Client, call, say
+from tests.harness.rig import Client, call, say
 
 beyond = pytest.mark.beyond
 

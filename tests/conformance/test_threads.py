@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.rig import call, say, text
-from tests.support.steps import both_modes, hold, listed, prompts, refusal, restart, talk
+from tests.harness.rig import call, say, text
+from tests.harness.steps import both_modes, hold, listed, prompts, refusal, restart, talk
 
 NOBODY = "01900000-0000-7000-8000-000000000000"
 

@@ -6,8 +6,8 @@ import re
 
 import pytest
 
-from tests.support.rig import call, response
-from tests.support.steps import (
+from tests.harness.rig import call, response
+from tests.harness.steps import (
     PATCHING_MODEL,
     answer,
     finished,

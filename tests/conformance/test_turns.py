@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.rig import call, items, message, response, say, text
-from tests.support.steps import hold, prompts, refusal
+from tests.harness.rig import call, items, message, response, say, text
+from tests.harness.steps import hold, prompts, refusal
 
 
 def statuses(client):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.rig import RpcError, call, items
-from tests.support.undoing import LINES, does, kinds, restore, sh, tree
+from tests.harness.rig import RpcError, call, items
+from tests.harness.undoing import LINES, does, kinds, restore, sh, tree
 
 pytestmark = pytest.mark.beyond
 

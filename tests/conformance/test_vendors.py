@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.support.rig import items, output, say
-from tests.support.vendors import chat, chat_call, claude, launch, ok, on, refusal, stream
+from tests.harness.rig import items, output, say
+from tests.harness.vendors import chat, chat_call, claude, launch, ok, on, refusal, stream
 
 
 @pytest.mark.beyond

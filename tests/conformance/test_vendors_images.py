@@ -7,8 +7,8 @@ import zlib
 
 import pytest
 
-from tests.support.rig import call, say, text
-from tests.support.vendors import chat, chat_call, claude, images, ok, on, png, refusal, side, stream
+from tests.harness.rig import call, say, text
+from tests.harness.vendors import chat, chat_call, claude, images, ok, on, png, refusal, side, stream
 
 
 def show(client, thread, *paths):

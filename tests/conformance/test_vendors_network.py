@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.support.rig import Client, output, response, say
-from tests.support.vendors import launch, ok, stream, table
+from tests.harness.rig import Client, output, response, say
+from tests.harness.vendors import launch, ok, stream, table
 
 
 def test_keys_are_read_from_the_homes_env_file(rig, serve):

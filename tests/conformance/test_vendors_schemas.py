@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from tests.support.rig import response
-from tests.support.steps import function, offered
-from tests.support.vendors import claude, ok, on, refusal
+from tests.harness.rig import response
+from tests.harness.steps import function, offered
+from tests.harness.vendors import claude, ok, on, refusal
 
 STDIO = """
 import json, sys

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.support.hooking import declare, hook, install, listed, runs
-from tests.support.steps import refusal
+from tests.harness.hooking import declare, hook, install, listed, runs
+from tests.harness.steps import refusal
 
 TOML = '[[hooks.Stop]]\nhooks = [{ type = "command", command = "echo toml" }]'
 

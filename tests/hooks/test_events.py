@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import tiny_mcp
-from tests.support.hooking import RECORD, hook, install, payloads, prints, runs, specific
-from tests.support.rig import call, response, say, text
-from tests.support.steps import (
+from tests.harness import tiny_mcp
+from tests.harness.hooking import RECORD, hook, install, payloads, prints, runs, specific
+from tests.harness.rig import call, response, say, text
+from tests.harness.steps import (
     compact,
     finished,
     function,

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.rig import Rig, say
-from tests.support.steps import patch, prompts, shell, soon, told
+from tests.harness.rig import Rig, say
+from tests.harness.steps import patch, prompts, shell, soon, told
 
 PAGE = Path(__file__).parents[2] / "docs/hooks.md"
 

@@ -5,8 +5,8 @@ import uuid
 
 import pytest
 
-from tests.support.service import Service
-from tests.support.steps import refusal, start_behind
+from tests.harness.service import Service
+from tests.harness.steps import refusal, start_behind
 
 LOGGED_IN = {"account": {"type": "apiKey"}, "requiresOpenaiAuth": True}
 LOGGED_OUT = {"account": None, "requiresOpenaiAuth": True}

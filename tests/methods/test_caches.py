@@ -11,8 +11,8 @@ from appserver.methods.server import running
 from appserver.protocol.threads import ThreadResumeParams, ThreadStartParams
 from appserver.store.files import tables
 from appserver.store.files.index import Index
-from appserver.threads import keeping, opening
-from tests.support.steps import talk
+from appserver.threads import archive_delete, start_resume_fork
+from tests.harness.steps import talk
 
 FOLDER = "sessions/2025/01/01"
 NAME = "rollout-2025-01-01T00-00-00-00000000-0000-7000-8000-{:012d}.jsonl"
@@ -32,17 +32,19 @@ def test_lists_and_searches_that_wait_for_an_index_leave_workers_for_turns(rig, 
 
 
 async def reload(manager, thread_id):
-    await opening.resume_thread(manager, thread_id, ThreadResumeParams.parse({"threadId": thread_id, "model": "other"}))
+    await start_resume_fork.resume_thread(
+        manager, thread_id, ThreadResumeParams.parse({"threadId": thread_id, "model": "other"})
+    )
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("close", [keeping.delete, keeping.archive, reload])
+@pytest.mark.parametrize("close", [archive_delete.delete, archive_delete.archive, reload])
 async def test_a_rollout_is_let_go_however_its_thread_is_closed(rig, monkeypatch, close):
     monkeypatch.setenv("HOME", str(rig.root))
     monkeypatch.setattr("appserver.threads.manager.WORTH_COLLECTING", 1)
     async with running(ConfigSource(rig.home, {})) as manager:
         params = ThreadStartParams.parse({"cwd": str(rig.workspace)})
-        thread = await opening.start_thread(manager, params, "test", lambda _: anyio.sleep(0))
+        thread = await start_resume_fork.start_thread(manager, params, "test", lambda _: anyio.sleep(0))
         await thread.commit()
         thread_id, rollout = thread.id, weakref.ref(thread.rollout)
         del thread

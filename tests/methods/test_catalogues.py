@@ -2,7 +2,7 @@
 
 import os
 
-from tests.support.tools import write
+from tests.harness.tools import write
 
 
 def skill(description):

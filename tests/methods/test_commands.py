@@ -2,7 +2,7 @@
 
 import base64
 
-from tests.support.steps import refusal, running, soon
+from tests.harness.steps import refusal, running, soon
 
 OUTPUT = "command/exec/outputDelta"
 

@@ -4,8 +4,8 @@ import hashlib
 import json
 import tomllib
 
-from tests.support.steps import refusal
-from tests.support.tools import write
+from tests.harness.steps import refusal
+from tests.harness.tools import write
 
 
 def edit(key, value, strategy="replace"):

@@ -2,9 +2,9 @@
 
 import pytest
 
+from tests.harness.rig import say
+from tests.harness.steps import both_modes, fork, hold, listed, prompts, refusal, resumed, talk
 from tests.rollout.story import compact, context, marks
-from tests.support.rig import say
-from tests.support.steps import both_modes, fork, hold, listed, prompts, refusal, resumed, talk
 
 
 def said(words):

@@ -3,8 +3,8 @@
 import base64
 import os
 
-from tests.support.steps import refusal
-from tests.support.tools import write
+from tests.harness.steps import refusal
+from tests.harness.tools import write
 
 
 def test_a_file_is_read_as_it_was_written_and_keeps_its_mode_and_links(rig, client):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.rig import call, text
-from tests.support.steps import both_modes, hold, prompts, refusal, talk
+from tests.harness.rig import call, text
+from tests.harness.steps import both_modes, hold, prompts, refusal, talk
 
 UNKNOWN = "019b7ca9-8c88-7000-8000-00000000dead"
 ITEM = {"type": "message", "role": "user", "content": []}

@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.harness.steps import hold, listed, prompts, refusal, restart, talk
 from tests.rollout.story import delegate, path_of
-from tests.support.steps import hold, listed, prompts, refusal, restart, talk
 
 
 def name_of(client, thread):

@@ -4,8 +4,8 @@ import uuid
 
 import pytest
 
+from tests.harness.steps import listed, refusal, restart, talk
 from tests.rollout.story import delegate, path_of
-from tests.support.steps import listed, refusal, restart, talk
 
 
 def every_page(client, **params):

@@ -3,10 +3,10 @@
 import json
 import sys
 
-from tests.support import tiny_mcp
-from tests.support.rig import response
-from tests.support.steps import answer, finished, function, offered, refusal
-from tests.support.tools import ELICIT, granular, perform
+from tests.harness import tiny_mcp
+from tests.harness.rig import response
+from tests.harness.steps import answer, finished, function, offered, refusal
+from tests.harness.tools import ELICIT, granular, perform
 
 
 def table(rig, name, more=""):

@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
-from tests.support.service import Plain, Service
-from tests.support.steps import refusal, soon
+from tests.harness.service import Plain, Service
+from tests.harness.steps import refusal, soon
 
 THEIRS = Plain(200, {"data": [{"id": "small"}, {"id": "large", "name": "Large"}, {"id": "text-embedding"}]})
 

@@ -5,8 +5,8 @@ import random
 import subprocess
 
 from appserver.support.unignored import walk
-from tests.support.steps import refusal
-from tests.support.tools import git, write
+from tests.harness.steps import refusal
+from tests.harness.tools import git, write
 
 
 def test_search_obeys_nested_ignore_files_and_ranks_names_first(rig, client):

@@ -10,10 +10,10 @@ import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from tests.support.delegating import play, spawn, wait
-from tests.support.rig import text
-from tests.support.steps import answers, hold, refusal, shell, soon
-from tests.support.vendors import launch
+from tests.harness.delegating import play, spawn, wait
+from tests.harness.rig import text
+from tests.harness.steps import answers, hold, refusal, shell, soon
+from tests.harness.vendors import launch
 
 
 def test_health_checks_need_no_token_and_ready_means_that_the_store_answers(rig):

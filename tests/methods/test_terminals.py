@@ -1,7 +1,7 @@
 """`thread/backgroundTerminals/*`."""
 
-from tests.support.steps import finished, shell
-from tests.support.tools import perform, session_id, type_in
+from tests.harness.steps import finished, shell
+from tests.harness.tools import perform, session_id, type_in
 
 
 def test_terminals_are_paged_belong_to_one_thread_and_are_all_ended_by_clean(rig, client):

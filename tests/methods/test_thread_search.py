@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from appserver.rollout.said import snippets
-from tests.support.rig import say
-from tests.support.steps import listed, refusal, restart, shell, talk, with_one_turn
+from appserver.rollout.message_search import snippets
+from tests.harness.rig import say
+from tests.harness.steps import listed, refusal, restart, shell, talk, with_one_turn
 
 
 def found(client, term, **params):

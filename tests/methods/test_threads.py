@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from tests.harness.rig import items, say, text
+from tests.harness.steps import both_modes, fork, hold, listed, prompts, refusal, restart, shell, talk
 from tests.rollout.story import compact, context, marks, path_of
-from tests.support.rig import items, say, text
-from tests.support.steps import both_modes, fork, hold, listed, prompts, refusal, restart, shell, talk
 
 SETTINGS = ("model", "reasoningEffort", "cwd", "approvalPolicy", "sandbox")
 

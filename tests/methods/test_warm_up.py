@@ -2,7 +2,7 @@
 
 import threading
 
-from tests.support.vendors import chat, ok, on
+from tests.harness.vendors import chat, ok, on
 
 
 class WatchedPages(dict):

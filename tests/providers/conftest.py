@@ -5,11 +5,11 @@ import pytest
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.values import ConfigValues
 from appserver.providers import provider
-from appserver.providers.making import make_provider
 from appserver.support.http.client import client
 from appserver.support.http.network import certificates
-from tests.support.apis import APIS
-from tests.support.service import Service
+from appserver.threads.setup import make_provider
+from tests.harness.apis import APIS
+from tests.harness.service import Service
 
 
 @pytest.fixture

@@ -6,12 +6,12 @@ import re
 import pytest
 
 from appserver.protocol.responses import message, text_of
+from appserver.providers.apis.flat_tools import FlatTools
 from appserver.providers.events import ModelError
-from appserver.providers.flat_tools import FlatTools
-from tests.support.apis import NAME, Answer, chunk, content_block, signed
-from tests.support.asking import ask, call, namespace, request, result, tool, user
-from tests.support.rig import output, response
-from tests.support.service import Plain
+from tests.harness.apis import NAME, Answer, chunk, content_block, signed
+from tests.harness.asking import ask, call, namespace, request, result, tool, user
+from tests.harness.rig import output, response
+from tests.harness.service import Plain
 
 pytestmark = pytest.mark.anyio
 

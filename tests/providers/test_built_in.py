@@ -11,11 +11,11 @@ from appserver.config.credentials import store_key
 from appserver.config.providers import default_model, find_provider
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.values import ConfigValues
-from appserver.providers.catalog import OPENAI_MODELS, ModelInfo
+from appserver.providers.models.catalog import OPENAI_MODELS, ModelInfo
 from appserver.providers.provider import Provider
-from tests.support.apis import APIS
-from tests.support.asking import ask
-from tests.support.service import Plain
+from tests.harness.apis import APIS
+from tests.harness.asking import ask
+from tests.harness.service import Plain
 
 pytestmark = pytest.mark.anyio
 

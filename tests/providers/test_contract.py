@@ -13,14 +13,14 @@ from hypothesis import strategies as st
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.values import ConfigValues
 from appserver.protocol.responses import message, text_of
+from appserver.providers.apis.item_ids import OPENING_REASONING
 from appserver.providers.events import ItemAdded, ModelError, Usage
-from appserver.providers.item_ids import OPENING_REASONING
-from appserver.providers.study import Study
+from appserver.providers.model_probe import Study
 from appserver.providers.target import ADAPTERS, Target
 from appserver.support.http.messages import HttpError
-from tests.support.apis import APIS, Answer, Refusal
-from tests.support.asking import IMAGE, PIXEL, ask, call, namespace, request, result, tool, user
-from tests.support.service import Plain
+from tests.harness.apis import APIS, Answer, Refusal
+from tests.harness.asking import IMAGE, PIXEL, ask, call, namespace, request, result, tool, user
+from tests.harness.service import Plain
 
 pytestmark = pytest.mark.anyio
 

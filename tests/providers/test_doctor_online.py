@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from tests.harness.vendors import chat, chat_call, refusal, table
 from tests.rollout.story import command
-from tests.support.vendors import chat, chat_call, refusal, table
 
 LISTED = {"/v1/models": {"data": [{"id": "scripted", "max_model_len": 65_536}]}}
 CALLED = chat(chat_call("echo", text="ready"))

@@ -13,10 +13,10 @@ import pytest
 
 from appserver.config.credentials import store_key
 from appserver.config.schema.providers import AuthCommand
-from tests.support.apis import APIS, Answer
-from tests.support.asking import ask
-from tests.support.service import Plain, Service
-from tests.support.steps import soon
+from tests.harness.apis import APIS, Answer
+from tests.harness.asking import ask
+from tests.harness.service import Plain, Service
+from tests.harness.steps import soon
 
 pytestmark = pytest.mark.anyio
 

@@ -6,10 +6,10 @@ import anyio
 import pytest
 
 from appserver.providers import provider as providers
-from appserver.providers.abilities import is_openai_model, parameter_count
-from tests.support.asking import ask, user
-from tests.support.service import Plain
-from tests.support.vendors import chat, claude, notices, refusal
+from appserver.providers.models.abilities import is_openai_model, parameter_count
+from tests.harness.asking import ask, user
+from tests.harness.service import Plain
+from tests.harness.vendors import chat, claude, notices, refusal
 
 pytestmark = pytest.mark.anyio
 

@@ -6,9 +6,9 @@ import json
 import pytest
 
 from appserver.protocol.responses import message
-from tests.support.asking import ask, call, result, tool, user
-from tests.support.rig import say
-from tests.support.vendors import chat, chat_call, claude, images, notices, png, refusal, side, stream
+from tests.harness.asking import ask, call, result, tool, user
+from tests.harness.rig import say
+from tests.harness.vendors import chat, chat_call, claude, images, notices, png, refusal, side, stream
 
 pytestmark = pytest.mark.anyio
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from appserver.providers.descriptions import ollama_window_to_ask_for
-from tests.support.asking import IMAGE, PIXEL, ask, result, user
-from tests.support.vendors import chat, notices
+from appserver.providers.models.descriptions import ollama_window_to_ask_for
+from tests.harness.asking import IMAGE, PIXEL, ask, result, user
+from tests.harness.vendors import chat, notices
 
 pytestmark = pytest.mark.anyio
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from openai_codex import Codex, CodexConfig
 
-from tests.support.apis import APIS
-from tests.support.asking import ask, call, result, user
-from tests.support.steps import answers, restart, soon
+from tests.harness.apis import APIS
+from tests.harness.asking import ask, call, result, user
+from tests.harness.steps import answers, restart, soon
 
 pytestmark = pytest.mark.real_model
 

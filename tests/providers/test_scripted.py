@@ -1,7 +1,7 @@
 import pytest
 
 from appserver.protocol.responses import text_of
-from tests.support.asking import ask, request, result, user
+from tests.harness.asking import ask, request, result, user
 
 pytestmark = pytest.mark.anyio
 

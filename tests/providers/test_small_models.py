@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support.vendors import chat, ok, on
+from tests.harness.vendors import chat, ok, on
 
 
 def test_a_small_model_is_told_to_act_from_its_first_turn_and_a_larger_one_gets_the_whole_briefing(rig, serve):

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.apis import APIS, Answer, signed
-from tests.support.asking import PIXEL
-from tests.support.rig import items, text
-from tests.support.service import Plain
-from tests.support.steps import answer, answers, fork, restart, resumed, shell, soon
-from tests.support.tools import perform, with_env
+from tests.harness.apis import APIS, Answer, signed
+from tests.harness.asking import PIXEL
+from tests.harness.rig import items, text
+from tests.harness.service import Plain
+from tests.harness.steps import answer, answers, fork, restart, resumed, shell, soon
+from tests.harness.tools import perform, with_env
 
 KEY = "sk-made-up-for-tests"
 CACHE_MARK = ', "cache_control": {"type": "ephemeral"}'

@@ -11,10 +11,10 @@ from appserver.config.schema.providers import AuthCommand, Price, ProviderConfig
 from appserver.config.schema.values import ConfigValues
 from appserver.providers import failures
 from appserver.providers.hosts import is_local
-from tests.support.apis import Answer, chunk
-from tests.support.asking import ask
-from tests.support.rig import say
-from tests.support.service import Plain
+from tests.harness.apis import Answer, chunk
+from tests.harness.asking import ask
+from tests.harness.rig import say
+from tests.harness.service import Plain
 
 pytestmark = pytest.mark.anyio
 

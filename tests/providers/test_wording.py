@@ -2,7 +2,7 @@
 
 import pytest
 
-from appserver.providers import wording
+from appserver.providers import error_patterns
 from appserver.providers.failures import http_failure
 from appserver.support.jsons import to_text
 
@@ -90,10 +90,10 @@ def test_a_model_without_vision_is_told_from_one_bad_image():
         "llama3 is not a multimodal model",
     ]
     this_one = ["The image data does not represent a valid image.", "Unsupported image format", "Could not read image"]
-    assert list(filter(wording.means_text_only, text_only + this_one)) == text_only
+    assert list(filter(error_patterns.means_text_only, text_only + this_one)) == text_only
 
 
 def test_a_run_of_quotes_after_a_limit_does_not_hang_the_reading():
     quotes = "'" * 3000
-    assert wording.limit_named(f"max context {quotes}") is None
-    assert wording.limit_named(f"the limit of the model's {quotes} window is 4096") == 4096
+    assert error_patterns.limit_named(f"max context {quotes}") is None
+    assert error_patterns.limit_named(f"the limit of the model's {quotes} window is 4096") == 4096

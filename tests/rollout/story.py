@@ -6,8 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from tests.support.rig import message, output, response, say, text
-from tests.support.steps import DATA, PATCHING_MODEL, finished, function, hold, outputs, patch, shell
+from tests.harness.rig import message, output, response, say, text
+from tests.harness.steps import DATA, PATCHING_MODEL, finished, function, hold, outputs, patch, shell
 
 FROZEN = DATA / "format-1"
 FROZEN_ADDITIONS = DATA / "format-1b"  # The same format, with queues, snapshots, usage and roles.

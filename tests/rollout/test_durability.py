@@ -8,9 +8,9 @@ import stat
 import pytest
 
 from scripts.torture import torture
+from tests.harness.rig import Rig, say, text
+from tests.harness.steps import both_modes, fork, hold, item_event, listed, refusal, restart, resumed, shell, talk
 from tests.rollout.story import context, marks, path_of
-from tests.support.rig import Rig, say, text
-from tests.support.steps import both_modes, fork, hold, item_event, listed, refusal, restart, resumed, shell, talk
 
 UNLIMITED = resource.RLIM_INFINITY
 

@@ -10,10 +10,10 @@ from appserver.rollout.fold.fold import Fold
 from appserver.rollout.format.header import Header
 from appserver.rollout.log import MemoryLog
 from appserver.rollout.rollout import Folded, Rollout
-from appserver.rollout.shown import shown_turn
+from appserver.rollout.wire_turns import shown_turn
 from appserver.support.jsons import dumps
+from tests.harness.steps import SAMPLES, fork, hold, shell
 from tests.rollout.story import FROZEN, FROZEN_ADDITIONS, compact, steered
-from tests.support.steps import SAMPLES, fork, hold, shell
 
 ROLLOUTS = sorted(path for home in (FROZEN, FROZEN_ADDITIONS, SAMPLES) for path in home.rglob("rollout-*"))
 STEPS = ["prompt", "command", "failure", "steer", "interrupt", "compact", "inject", "revert", "fork", "settings"]

@@ -4,9 +4,9 @@ import json
 import shutil
 import uuid
 
+from tests.harness.rig import output, response, say
+from tests.harness.steps import both_modes, fork, item_event, listed, refusal, restart, resumed, shell, talk
 from tests.rollout.story import compact, context, marks, path_of
-from tests.support.rig import output, response, say
-from tests.support.steps import both_modes, fork, item_event, listed, refusal, restart, resumed, shell, talk
 
 
 def said(text):

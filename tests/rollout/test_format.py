@@ -3,10 +3,10 @@
 import pytest
 
 from appserver.snapshots.repository import Repository
+from tests.harness.frozen import within
+from tests.harness.steps import listed
+from tests.harness.undoing import kinds, redo, restore, tree
 from tests.rollout.story import FROZEN, FROZEN_ADDITIONS, context, thaw
-from tests.support.frozen import within
-from tests.support.steps import listed
-from tests.support.undoing import kinds, redo, restore, tree
 
 
 @pytest.mark.parametrize("frozen", [FROZEN, FROZEN_ADDITIONS], ids=lambda path: path.name)

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.harness.rig import say
+from tests.harness.steps import listed, peak_megabytes, restart, resumed, talk
 from tests.rollout.story import compact, context, marks, path_of
-from tests.support.rig import say
-from tests.support.steps import listed, peak_megabytes, restart, resumed, talk
 
 UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 

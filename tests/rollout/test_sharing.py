@@ -3,10 +3,10 @@
 import pytest
 import zstandard
 
+from tests.harness.hooking import declare, hook, runs, trust
+from tests.harness.rig import say, text
+from tests.harness.steps import both_modes, fork, item_event, listed, prompts, refusal, restart, shell, talk
 from tests.rollout.story import WORK, compact, context, delegate, marks, path_of, steered, work
-from tests.support.hooking import declare, hook, runs, trust
-from tests.support.rig import say, text
-from tests.support.steps import both_modes, fork, item_event, listed, prompts, refusal, restart, shell, talk
 
 
 @pytest.fixture(params=["ours-first", "reference-first"])

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from appserver.rpc.outbox import Outbox
-from tests.support.rig import say, text
-from tests.support.steps import soon
+from tests.harness.rig import say, text
+from tests.harness.steps import soon
 
 
 @pytest.fixture

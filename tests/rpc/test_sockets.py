@@ -11,9 +11,9 @@ import threading
 import pytest
 from websockets.exceptions import InvalidStatus
 
-from tests.support.rig import message, response, say, sse, text
-from tests.support.sockets import Listening
-from tests.support.steps import answer, answers, function, hold, prompts, running, shell, soon
+from tests.harness.rig import message, response, say, sse, text
+from tests.harness.sockets import Listening
+from tests.harness.steps import answer, answers, function, hold, prompts, running, shell, soon
 
 APPROVAL = "item/commandExecution/requestApproval"
 DELTA = "item/agentMessage/delta"

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from tests.support.rig import RpcError
-from tests.support.undoing import does, redo, restore, sh, tree
+from tests.harness.rig import RpcError
+from tests.harness.undoing import does, redo, restore, sh, tree
 
 PATHS = ["a", "b", "c", "d/e", "d/f", "g", "g/h"]
 

@@ -8,10 +8,10 @@ import threading
 import pytest
 
 from scripts.torture_undo import torture_undo
-from tests.support.rig import call, response, say
-from tests.support.steps import fork, function, outputs, patch, refusal, restart, shell, soon, start_behind
-from tests.support.tools import commit_all, git, write
-from tests.support.undoing import LINES, does, kinds, redo, restore, sh, tree
+from tests.harness.rig import call, response, say
+from tests.harness.steps import fork, function, outputs, patch, refusal, restart, shell, soon, start_behind
+from tests.harness.tools import commit_all, git, write
+from tests.harness.undoing import LINES, does, kinds, redo, restore, sh, tree
 
 
 def test_odd_names_nested_repositories_folders_and_permissions_come_back(rig, client):

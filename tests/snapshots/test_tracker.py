@@ -12,7 +12,7 @@ from appserver.snapshots.git import SnapshotError
 from appserver.snapshots.objects import compare, missing
 from appserver.snapshots.scanner import Limits
 from appserver.snapshots.tracker import Tracker
-from tests.support.tools import write
+from tests.harness.tools import write
 
 LIMITS = Limits(10_000, 1 << 30)
 

@@ -9,8 +9,8 @@ import pytest
 from appserver.config.layers import ConfigError, ConfigSource
 from appserver.protocol.errors import RpcError
 from appserver.store import choice
+from tests.harness.steps import listed, refusal, talk
 from tests.rollout.story import command
-from tests.support.steps import listed, refusal, talk
 
 
 def url(name):

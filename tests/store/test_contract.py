@@ -8,13 +8,13 @@ from appserver.protocol.errors import RpcError
 from appserver.rollout.fold.recovery import settling, waiting
 from appserver.rollout.forks import Cut
 from appserver.rollout.format.records import Record, event
+from appserver.rollout.message_search import caseless
 from appserver.rollout.reverts import revert_records
-from appserver.rollout.said import caseless
 from appserver.rollout.summary import summarize
 from appserver.store.query import Query
 from appserver.store.store import Archived, Busy, NotStored
 from appserver.support.clock import new_id
-from tests.support.storing import begin, content, end, found, header, message_records, said, stored, turn
+from tests.harness.storing import begin, content, end, found, header, message_records, said, stored, turn
 
 pytestmark = pytest.mark.anyio
 AWKWARD = "nul \0, quote ' \", backslash \\u0000, percent %s %(id)s, \U0001f600"

@@ -8,11 +8,11 @@ import time
 import pytest
 
 from scripts.torture_fleet import torture_fleet
+from tests.harness.database import PASSWORD, PgBouncer
+from tests.harness.rig import RpcError, text
+from tests.harness.steps import hold, listed, prompts, refusal, talk
+from tests.harness.undoing import does, restore
 from tests.rollout.story import delegate
-from tests.support.database import PASSWORD, PgBouncer
-from tests.support.rig import RpcError, text
-from tests.support.steps import hold, listed, prompts, refusal, talk
-from tests.support.undoing import does, restore
 
 pytestmark = pytest.mark.beyond
 

@@ -21,8 +21,8 @@ from appserver.store.postgres.address import Address
 from appserver.store.postgres.store import open_postgres
 from appserver.store.query import Query
 from appserver.store.store import NotStored
-from tests.support.database import Relay
-from tests.support.storing import begin, content, found, header, message_records, said, stored, turn
+from tests.harness.database import Relay
+from tests.harness.storing import begin, content, found, header, message_records, said, stored, turn
 
 pytestmark = pytest.mark.anyio
 

@@ -6,7 +6,7 @@ import json
 import psycopg
 
 from appserver.store.postgres import schema
-from tests.support.frozen import FROZEN_DATABASES, everything, within
+from tests.harness.frozen import FROZEN_DATABASES, everything, within
 
 SCHEMA_1 = FROZEN_DATABASES / "schema-1"
 

@@ -6,14 +6,14 @@ import subprocess
 
 import pytest
 
-from appserver.rollout.shown import shown_turn
+from appserver.rollout.wire_turns import shown_turn
 from appserver.store.files.store import FileStore
 from appserver.store.postgres.store import open_postgres
 from appserver.store.postgres.transfer import Outcome, Transfer
 from appserver.store.store import Busy
+from tests.harness.steps import install, prompts
+from tests.harness.storing import begin, content, found, said, stored, turn
 from tests.rollout.story import thaw
-from tests.support.steps import install, prompts
-from tests.support.storing import begin, content, found, said, stored, turn
 
 pytestmark = pytest.mark.anyio
 

@@ -6,10 +6,10 @@ from collections import defaultdict
 
 import pytest
 
-from tests.support.delegating import agent
-from tests.support.rig import response, say
-from tests.support.steps import answer, finished, offered, outputs, restart
-from tests.support.tools import CAUTIOUS, COMMAND, escalated, write
+from tests.harness.delegating import agent
+from tests.harness.rig import response, say
+from tests.harness.steps import answer, finished, offered, outputs, restart
+from tests.harness.tools import CAUTIOUS, COMMAND, escalated, write
 
 
 class Stagehand:

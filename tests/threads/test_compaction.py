@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from tests.support.rig import call, items, output, response, say, text
-from tests.support.steps import compact, fork, prompts, refusal, restart, resumed, shell, soon, talk
+from tests.harness.rig import call, items, output, response, say, text
+from tests.harness.steps import compact, fork, prompts, refusal, restart, resumed, shell, soon, talk
 
 FULL = [{"type": "response.failed", "response": {"error": {"code": "context_length_exceeded", "message": "too long"}}}]
 LIMIT = "model_auto_compact_token_limit = 50000"

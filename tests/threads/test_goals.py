@@ -4,8 +4,8 @@ import json
 import threading
 from pathlib import Path
 
-from tests.support.rig import call, response, say
-from tests.support.steps import fork, hold, refusal, restart, soon, told
+from tests.harness.rig import call, response, say
+from tests.harness.steps import fork, hold, refusal, restart, soon, told
 
 DONE = call("update_goal", status="complete")
 

@@ -4,9 +4,9 @@ import json
 
 from openai_codex import ApprovalMode, Codex, CodexConfig, Sandbox
 
-from tests.support.rig import call, response, say
-from tests.support.steps import finished, patch, shell, told
-from tests.support.tools import CAUTIOUS, escalated, granular
+from tests.harness.rig import call, response, say
+from tests.harness.steps import finished, patch, shell, told
+from tests.harness.tools import CAUTIOUS, escalated, granular
 
 ALLOW = json.dumps({"outcome": "allow", "rationale": "It was asked for."})
 DENY = json.dumps({"outcome": "deny", "rationale": "It was not asked for."})

@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.support.delegating import agent, first_child, play, spawn, wait
-from tests.support.rig import say, text
-from tests.support.setups import add_skill
-from tests.support.steps import hold, offered, shell, talk
-from tests.support.tools import write
+from tests.harness.delegating import agent, first_child, play, spawn, wait
+from tests.harness.rig import say, text
+from tests.harness.setups import add_skill
+from tests.harness.steps import hold, offered, shell, talk
+from tests.harness.tools import write
 
 NARROWING = pytest.mark.parametrize("params", [{"sandboxPolicy": {"type": "readOnly"}}, {"environments": []}])
 

@@ -10,7 +10,7 @@ from appserver.rollout.format.header import Header
 from appserver.rollout.format.records import Record, event
 from appserver.rollout.log import MemoryLog
 from appserver.rollout.rollout import Rollout
-from appserver.rollout.shown import shown_turn
+from appserver.rollout.wire_turns import shown_turn
 from appserver.threads.audience.audience import Clients
 from appserver.threads.setup import set_up
 from appserver.threads.state import inputs

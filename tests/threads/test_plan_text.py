@@ -2,9 +2,9 @@
 
 import pytest
 
-from appserver.threads.turn.plan_text import PlanSplitter
-from tests.support.rig import say
-from tests.support.steps import finished
+from appserver.threads.turn.message import PlanSplitter
+from tests.harness.rig import say
+from tests.harness.steps import finished
 
 CASES = [
     ("a\n<proposed_plan>\nb\n</proposed_plan>\nc", "a\nc", "b\n"),

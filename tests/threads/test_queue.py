@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.support.hooking import hook, install
-from tests.support.rig import text
-from tests.support.steps import fork, hold, prompts, refusal, restart, resumed, talk
+from tests.harness.hooking import hook, install
+from tests.harness.rig import text
+from tests.harness.steps import fork, hold, prompts, refusal, restart, resumed, talk
 
 
 def add(client, thread, word):

@@ -7,9 +7,9 @@ import threading
 
 import pytest
 
-from tests.support.delegating import play, spawn
-from tests.support.rig import Client, say, text
-from tests.support.steps import hold, prompts
+from tests.harness.delegating import play, spawn
+from tests.harness.rig import Client, say, text
+from tests.harness.steps import hold, prompts
 
 # Loaded into the server by Python itself. While GATE is a named pipe, the next sync waits for it to be closed.
 GATED_SYNC = """

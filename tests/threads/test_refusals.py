@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.rig import text
-from tests.support.steps import hold, listed, prompts, refusal, resumed, talk, with_one_turn
+from tests.harness.rig import text
+from tests.harness.steps import hold, listed, prompts, refusal, resumed, talk, with_one_turn
 
 NOTE = {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "REFUSED"}]}
 CHANGES = {

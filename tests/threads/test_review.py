@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from tests.support.rig import say, text
-from tests.support.steps import finished, offered, refusal, restart, shell, soon
+from tests.harness.rig import say, text
+from tests.harness.steps import finished, offered, refusal, restart, shell, soon
 
 CHANGES = {"type": "uncommittedChanges"}
 

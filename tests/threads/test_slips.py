@@ -4,8 +4,8 @@ import pytest
 
 from appserver.threads.turn.slips import is_call
 from appserver.tools.repeats import STOP_AT, Repeats
-from tests.support.rig import call, response, say
-from tests.support.steps import outputs, shell
+from tests.harness.rig import call, response, say
+from tests.harness.steps import outputs, shell
 
 CALL = '{"name": "exec_command", "arguments": {"cmd": "ls"}}'
 

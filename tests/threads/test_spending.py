@@ -3,10 +3,10 @@
 import json
 import threading
 
-from tests.support.delegating import agent, first_child, play, spawn, wait
-from tests.support.rig import call, say
-from tests.support.steps import compact, hold, refusal, restart, resumed, shell, talk
-from tests.support.tools import escalated
+from tests.harness.delegating import agent, first_child, play, spawn, wait
+from tests.harness.rig import call, say
+from tests.harness.steps import compact, hold, refusal, restart, resumed, shell, talk
+from tests.harness.tools import escalated
 
 
 def totals(turn):

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.asking import PIXEL
-from tests.support.rig import items, message, output, response, say, sse, text
-from tests.support.steps import (
+from tests.harness.asking import PIXEL
+from tests.harness.rig import items, message, output, response, say, sse, text
+from tests.harness.steps import (
     answers,
     finished,
     function,

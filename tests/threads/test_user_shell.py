@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.support.rig import items
-from tests.support.steps import both_modes, finished, hold, item_event, refusal, resumed
-from tests.support.tools import printed
+from tests.harness.rig import items
+from tests.harness.steps import both_modes, finished, hold, item_event, refusal, resumed
+from tests.harness.tools import printed
 
 WAITS = "echo ready; until [ -e go ]; do sleep 0.01; done; echo went"
 

@@ -1,8 +1,8 @@
 """Grants, rules, typing outside the sandbox, and running again what the sandbox stopped."""
 
-from tests.support.rig import response
-from tests.support.steps import answer, finished, function, outputs, patch, shell
-from tests.support.tools import (
+from tests.harness.rig import response
+from tests.harness.steps import answer, finished, function, outputs, patch, shell
+from tests.harness.tools import (
     CAUTIOUS,
     COMMAND,
     FILES,

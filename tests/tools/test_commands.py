@@ -4,9 +4,9 @@ import itertools
 import re
 
 from appserver.tools.shell.output import Redactor
-from tests.support.hooking import RECORD, hook, install, payloads
-from tests.support.rig import response
-from tests.support.steps import (
+from tests.harness.hooking import RECORD, hook, install, payloads
+from tests.harness.rig import response
+from tests.harness.steps import (
     PATCHING_MODEL,
     finished,
     function,
@@ -18,7 +18,7 @@ from tests.support.steps import (
     soon,
     told,
 )
-from tests.support.tools import CAUTIOUS, DELTA, perform, printed, session_id, type_in, with_env, write
+from tests.harness.tools import CAUTIOUS, DELTA, perform, printed, session_id, type_in, with_env, write
 
 
 def test_each_way_of_ending_has_its_code(rig, client):

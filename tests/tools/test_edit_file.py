@@ -1,9 +1,9 @@
 """`edit_file` and `write_file`, which stand on all that a patch does."""
 
-from tests.support.hooking import RECORD, hook, install, payloads, specific
-from tests.support.rig import call
-from tests.support.steps import finished
-from tests.support.tools import CAUTIOUS, FILES, perform, with_env, write
+from tests.harness.hooking import RECORD, hook, install, payloads, specific
+from tests.harness.rig import call
+from tests.harness.steps import finished
+from tests.harness.tools import CAUTIOUS, FILES, perform, with_env, write
 
 
 def test_a_write_adds_or_updates_under_the_sandbox_and_approvals_of_a_patch(rig, client):

@@ -1,8 +1,8 @@
 """`environments` and `runtimeWorkspaceRoots` hold until a client changes them."""
 
-from tests.support.sandboxes import succeeding
-from tests.support.steps import fork, offered, patch, refusal, restart, shell, talk
-from tests.support.tools import perform, write
+from tests.harness.sandboxes import succeeding
+from tests.harness.steps import fork, offered, patch, refusal, restart, shell, talk
+from tests.harness.tools import perform, write
 
 
 def test_a_thread_with_no_environment_keeps_off_this_machine_until_it_is_given_one(rig, client):

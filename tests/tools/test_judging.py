@@ -13,7 +13,7 @@ from appserver.tools.shell.actions import command_actions
 from appserver.tools.shell.policy import judge, proposed_rule
 from appserver.tools.shell.rules import RuleSet, parse_rules
 from appserver.tools.shell.script import read_script
-from tests.support.tools import granular
+from tests.harness.tools import granular
 
 RULES = parse_rules("""
 # A comment.

@@ -3,9 +3,9 @@
 import json
 import sys
 
-from tests.support.rig import response
-from tests.support.steps import function
-from tests.support.tools import perform, write
+from tests.harness.rig import response
+from tests.harness.steps import function
+from tests.harness.tools import perform, write
 
 KEY = "sk-0123456789abcdefghijklmnop"
 SERVER = f"""

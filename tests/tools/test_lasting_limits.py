@@ -1,7 +1,7 @@
 """What the user has closed stays closed: after an approval, under another mode, and in a terminal that is open."""
 
-from tests.support.steps import shell
-from tests.support.tools import escalated, git, perform, session_id, type_in, write
+from tests.harness.steps import shell
+from tests.harness.tools import escalated, git, perform, session_id, type_in, write
 
 HIDING = {
     "default_permissions": "mine",

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.asking import IMAGE
-from tests.support.rig import call, response
-from tests.support.steps import answer, finished, function, offered, outputs, refusal, running, soon, told
-from tests.support.tools import ELICIT, perform, with_env
+from tests.harness.asking import IMAGE
+from tests.harness.rig import call, response
+from tests.harness.steps import answer, finished, function, offered, outputs, refusal, running, soon, told
+from tests.harness.tools import ELICIT, perform, with_env
 
 PROGRAM = str(Path(__file__).parents[1] / "support" / "official_mcp.py")
 STDIO = f'command = "{sys.executable}"\nargs = ["{PROGRAM}"]'

@@ -6,11 +6,11 @@ import sys
 import pytest
 
 from appserver.tools.mcp.content import resource_parts, tool_parts
-from tests.support.asking import IMAGE, PIXEL
-from tests.support.rig import response
-from tests.support.steps import function, offered, outputs, refusal
-from tests.support.tools import perform, write
-from tests.support.vendors import serving
+from tests.harness.asking import IMAGE, PIXEL
+from tests.harness.rig import response
+from tests.harness.steps import function, offered, outputs, refusal
+from tests.harness.tools import perform, write
+from tests.harness.vendors import serving
 
 PARROT = """
 import json, sys

@@ -8,10 +8,10 @@ import pytest
 
 from appserver.config.schema.mcp import McpServerConfig
 from appserver.tools.mcp.logins import McpLogin
-from tests.support.oauth_mcp import browse, protected_server
-from tests.support.rig import response
-from tests.support.steps import function, refusal, restart
-from tests.support.tools import perform
+from tests.harness.oauth_mcp import browse, protected_server
+from tests.harness.rig import response
+from tests.harness.steps import function, refusal, restart
+from tests.harness.tools import perform
 
 STATUS = "mcpServer/startupStatus/updated"
 COMPLETED = "mcpServer/oauthLogin/completed"

@@ -16,7 +16,7 @@ from appserver.tools.patch.diff import TurnDiff
 from appserver.tools.patch.matching import patched
 from appserver.tools.patch.replacing import replaced
 from appserver.tools.patch.syntax import parse_patch
-from tests.support.tools import git
+from tests.harness.tools import git
 
 OPENING = ["*** Begin Patch", "*** Update File: f"]
 AWKWARD = ["", " ", "a", "a ", " a", "-a", "+a", "@@", "*** End Patch", "*** End of File", "*** Add File: x", "\u2028"]

@@ -3,9 +3,9 @@
 import os
 import shutil
 
-from tests.support.rig import call, response, say
-from tests.support.steps import finished, function, offered, patch, shell, start_behind
-from tests.support.tools import CAUTIOUS, FILES, commit_all, git, perform, write
+from tests.harness.rig import call, response, say
+from tests.harness.steps import finished, function, offered, patch, shell, start_behind
+from tests.harness.tools import CAUTIOUS, FILES, commit_all, git, perform, write
 
 ADD = "*** Begin Patch\n*** Add File: {}\n+x\n*** End Patch"
 

@@ -9,14 +9,14 @@ from pathlib import Path
 import pytest
 
 from appserver.config.permissions import Permissions, from_mode, from_policy
+from appserver.environment.access import access, access_rules, readable
+from appserver.environment.sandbox.narrowing import narrowed
 from appserver.rollout.format.stored_permissions import load_permissions, store_permissions
 from appserver.support import globs
-from appserver.tools.access import access, access_rules, readable
-from appserver.tools.sandbox.narrowing import narrowed
-from tests.support.rig import call
-from tests.support.sandboxes import succeeding
-from tests.support.steps import fork, patch, refusal, restart, shell, talk, told
-from tests.support.tools import perform, write
+from tests.harness.rig import call
+from tests.harness.sandboxes import succeeding
+from tests.harness.steps import fork, patch, refusal, restart, shell, talk, told
+from tests.harness.tools import perform, write
 
 GLOBS = {
     "extends": ":workspace",

@@ -8,10 +8,10 @@ import tempfile
 import psutil
 import pytest
 
-from tests.support.rig import call, response
-from tests.support.sandboxes import start_with_bwrap, succeeding
-from tests.support.steps import finished, function, patch, refusal, running, shell, soon
-from tests.support.tools import (
+from tests.harness.rig import call, response
+from tests.harness.sandboxes import start_with_bwrap, succeeding
+from tests.harness.steps import finished, function, patch, refusal, running, shell, soon
+from tests.harness.tools import (
     COMMAND,
     commit_all,
     git,

@@ -10,13 +10,13 @@ import sys
 import pytest
 
 from appserver.config.permissions import Permissions, from_policy
+from appserver.environment import access
+from appserver.environment.sandbox import seatbelt, self_test
+from appserver.environment.sandbox.launch import launch
+from appserver.environment.sandbox.plan import make_plan
 from appserver.support import globs
-from appserver.tools import access
-from appserver.tools.sandbox import proof, seatbelt
-from appserver.tools.sandbox.launch import launch
-from appserver.tools.sandbox.plan import make_plan
-from tests.support.sandboxes import stand_in
-from tests.support.tools import write
+from tests.harness.sandboxes import stand_in
+from tests.harness.tools import write
 
 BWRAP = shutil.which("bwrap")
 THE_COMMAND = 'while [ "$1" != -- ]; do shift; done; shift; '
@@ -51,7 +51,7 @@ def on_a_mac(monkeypatch, tmp_path):
 async def test_a_back_end_that_does_not_confine_is_not_used(on_a_mac, tmp_path, script, cause):
     if script:
         on_a_mac(script)
-    with pytest.raises(proof.NoSandbox, match=cause) as refused:
+    with pytest.raises(self_test.NoSandbox, match=cause) as refused:
         async with launch(["touch", "made"], str(tmp_path), {}, (WORKSPACE, str(tmp_path))):
             pass
     assert "apt" not in refused.value.remedy and not (tmp_path / "made").exists()

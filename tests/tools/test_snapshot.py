@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from appserver.tools.shell import snapshot
-from tests.support.hooking import lines
-from tests.support.steps import finished, shell
-from tests.support.tools import perform, with_env, write
+from tests.harness.hooking import lines
+from tests.harness.steps import finished, shell
+from tests.harness.tools import perform, with_env, write
 
 SNAPSHOT = {"features": {"shell_snapshot": True}}
 FILES = {"bash": (".profile", ".bashrc"), "zsh": (".zshenv", ".zshrc"), "sh": (".profile", ".shrc")}

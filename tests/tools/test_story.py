@@ -3,9 +3,9 @@
 import shlex
 import sys
 
-from tests.support.rig import say
-from tests.support.steps import answer, outputs, patch, shell
-from tests.support.tools import COMMAND, commit_all, escalated, git, write
+from tests.harness.rig import say
+from tests.harness.steps import answer, outputs, patch, shell
+from tests.harness.tools import COMMAND, commit_all, escalated, git, write
 
 SHOP = "def total(prices):\n    return sum(prices[1:])\n"
 TEST = """\

@@ -1,9 +1,9 @@
 """What is offered, the small tools, and the client's own."""
 
-from tests.support.asking import PIXEL
-from tests.support.rig import call, response
-from tests.support.steps import answer, finished, function, offered, outputs, refusal, restart, told
-from tests.support.tools import perform, write
+from tests.harness.asking import PIXEL
+from tests.harness.rig import call, response
+from tests.harness.steps import answer, finished, function, offered, outputs, refusal, restart, told
+from tests.harness.tools import perform, write
 
 TOOL = {"name": "look", "description": "Looks.", "inputSchema": {"type": "object"}}
 QUESTION = {"id": "q", "header": "H", "question": "Which?", "options": [{"label": "A", "description": "a"}]}

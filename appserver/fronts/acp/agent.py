@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 import anyio
 from anyio.abc import TaskGroup
 
-from appserver.client.process import ServerExited
+from appserver.client.connection.process import ServerExited
 from appserver.fronts.acp import commands
 from appserver.fronts.acp.backend import NOT_FOUND, Backend, require_key
 from appserver.fronts.acp.content import title_of, to_input

@@ -4,7 +4,7 @@ import re
 from collections.abc import AsyncIterator
 from typing import Any
 
-from appserver.client.link import Link
+from appserver.client.connection.link import Link
 from appserver.config.layers import Config, ConfigSource
 from appserver.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, RpcError
 from appserver.support.jsons import Json

@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from appserver.fronts.acp import undoing
+from appserver.fronts.acp import undo_commands
 from appserver.fronts.acp.content import text_block
 from appserver.fronts.acp.session import EditorSession
 from appserver.fronts.revisions import check_revision
@@ -68,9 +68,11 @@ COMMANDS = {
     "review-branch": SlashCommand(_review_branch, "Review the changes against a branch", "branch"),
     "review-commit": SlashCommand(_review_commit, "Review one commit", "commit hash"),
     "status": SlashCommand(_status, "Show the model, folder, mode and tokens"),
-    "diff": SlashCommand(undoing.diff, "Show what the last turn that changed files did to them"),
-    "undo": SlashCommand(undoing.undo, "Take back the last turn's changes to files", "`force` overrides a conflict"),
-    "redo": SlashCommand(undoing.redo, "Take back the last /undo"),
+    "diff": SlashCommand(undo_commands.diff, "Show what the last turn that changed files did to them"),
+    "undo": SlashCommand(
+        undo_commands.undo, "Take back the last turn's changes to files", "`force` overrides a conflict"
+    ),
+    "redo": SlashCommand(undo_commands.redo, "Take back the last /undo"),
 }
 
 

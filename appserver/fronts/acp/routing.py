@@ -3,8 +3,8 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
-from appserver.client.events import Event, Mailbox
-from appserver.client.process import ServerExited
+from appserver.client.connection.events import Event, Mailbox
+from appserver.client.connection.process import ServerExited
 from appserver.fronts.acp.backend import Backend
 from appserver.fronts.acp.questions import refuse
 from appserver.protocol.errors import RpcError

@@ -9,8 +9,8 @@ from typing import Any
 import anyio
 
 from appserver import __version__
-from appserver.client.link import Link
-from appserver.client.process import ServerExited
+from appserver.client.connection.link import Link
+from appserver.client.connection.process import ServerExited
 from appserver.config.layers import ConfigSource
 from appserver.fronts.acp import params
 from appserver.fronts.acp.agent import AcpAgent

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 import anyio
 from anyio.abc import TaskGroup
 
-from appserver.client.events import Event, Mailbox
-from appserver.client.process import ServerExited
+from appserver.client.connection.events import Event, Mailbox
+from appserver.client.connection.process import ServerExited
 from appserver.fronts.acp.backend import Backend, require_key, turn_failure
 from appserver.fronts.acp.editor import Editor
 from appserver.fronts.acp.options import SessionOptions

@@ -1,6 +1,6 @@
 """What the editor is shown of a session: the core's events as `session/update`."""
 
-from appserver.client.events import Event
+from appserver.client.connection.events import Event
 from appserver.fronts.acp.call_list import CallList
 from appserver.fronts.acp.chunks import WHOLE, Chunks
 from appserver.fronts.acp.content import title_of

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable
 
-from appserver.client.events import Event
+from appserver.client.connection.events import Event
 from appserver.fronts.exec import items
 from appserver.fronts.notices import error_text, warning_text
 from appserver.support.jsons import Json

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from appserver.client.link import Link
+from appserver.client.connection.link import Link
 from appserver.config.layers import Config
 from appserver.config.settings import Settings, opening_settings
 from appserver.fronts.latest import latest_thread

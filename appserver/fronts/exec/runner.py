@@ -9,8 +9,8 @@ from typing import Protocol
 import anyio
 
 from appserver import __version__
-from appserver.client.events import Event
-from appserver.client.link import Link
+from appserver.client.connection.events import Event
+from appserver.client.connection.link import Link
 from appserver.client.responder import Responder
 from appserver.config.layers import ConfigSource
 from appserver.fronts.core import InProcess

@@ -12,7 +12,7 @@ from appserver.rollout.format.header import Header
 from appserver.rollout.format.records import MALFORMED, decode
 from appserver.rollout.log import lines
 from appserver.rollout.rollout import Rollout
-from appserver.rollout.shown import shown_items
+from appserver.rollout.wire_turns import shown_items
 from appserver.store.files.checkpoints import AT_OPENING, Checkpoint
 from appserver.store.files.layout import RolloutFile, find_files
 from appserver.store.files.log import FileLog, open_to_append

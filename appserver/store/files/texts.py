@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeVar
 
 from appserver.protocol.errors import RpcError
 from appserver.rollout.format.records import MALFORMED
+from appserver.rollout.message_search import caseless, first_snippet, utterances
 from appserver.rollout.rollout import Rollout
-from appserver.rollout.said import caseless, first_snippet, utterances
 from appserver.store.files.database import SAVE_SECONDS, CacheDatabase
 from appserver.store.files.file_rollout import FileRollout
 from appserver.store.files.layout import RolloutFile

@@ -5,8 +5,8 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from appserver.rollout.message_search import Utterance, caseless, utterances
 from appserver.rollout.rollout import Rollout
-from appserver.rollout.said import Utterance, caseless, utterances
 from appserver.rollout.summary import Summary, summarize
 from appserver.store.postgres import grams
 from appserver.store.postgres.database import key, raw

@@ -2,7 +2,7 @@
 
 from psycopg import AsyncConnection
 
-from appserver.rollout.said import caseless, first_snippet
+from appserver.rollout.message_search import caseless, first_snippet
 from appserver.rollout.summary import Summary
 from appserver.store.postgres import grams
 from appserver.store.postgres.changes import digest

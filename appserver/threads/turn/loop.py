@@ -2,19 +2,21 @@
 
 import contextlib
 
-from appserver.protocol.items import prompt_text
+from appserver.protocol.items import HookPrompt, HookPromptFragment, prompt_text
 from appserver.protocol.responses import message
 from appserver.protocol.turns import WireTurn
 from appserver.providers.events import ModelError
 from appserver.rollout.format.records import Record, response_item
+from appserver.support.clock import new_id
 from appserver.threads.state import prompts
 from appserver.threads.turn import briefing, usage
 from appserver.threads.turn.compaction import compact
-from appserver.threads.turn.hook_points import deliver_background, sent_back_to_work, start_session
 from appserver.threads.turn.inbox import Screen
 from appserver.threads.turn.sampling import sample
 from appserver.threads.turn.slips import correction
 from appserver.threads.turn.turn import Turn
+
+MAX_STOP_BLOCKS = 25
 
 
 class RegularTurn(Turn):
@@ -131,3 +133,50 @@ async def step(turn: Turn) -> bool:
         except ModelError:
             raise refusal from None
     return await turn.may_ask_model() and await sample(turn)
+
+
+async def start_session(turn: Turn) -> bool:
+    """Run the hooks for a context that is new: just loaded, compacted or reverted. False if one stops the turn."""
+    state = turn.state
+    while state.start_sources:
+        if state.rollout.header.parent_id:
+            verdict = await turn.hook("SubagentStart")
+        else:
+            verdict = await turn.hook("SessionStart", source=state.start_sources[0])
+        del state.start_sources[0]
+        turn.brief(verdict.context)
+        if verdict.stopped:
+            return False
+    return True
+
+
+def deliver_background(turn: Turn) -> bool:
+    """Pass on what asynchronous hooks have come back with. True if any of it was for the model."""
+    finished = turn.state.hooks.take_finished()
+    for warning in filter(None, (outcome.warning for outcome in finished)):
+        turn.state.warn(warning)
+    turn.brief(context := [outcome.context for outcome in finished if outcome.context])
+    return bool(context)
+
+
+async def sent_back_to_work(turn: Turn, blocks: int) -> bool:
+    """`blocks` is how often that has happened in this turn."""
+    fields = {"last_assistant_message": turn.answer and turn.answer["text"], "stop_hook_active": blocks > 0}
+    if turn.state.rollout.header.parent_id:
+        verdict = await turn.hook("SubagentStop", **fields, agent_transcript_path=turn.state.transcript_path)
+    else:
+        verdict = await turn.hook("Stop", **fields)
+    if verdict.stopped or not verdict.blocked:
+        return False
+    if blocks == MAX_STOP_BLOCKS:
+        turn.state.warn(f"Stop hooks have blocked {MAX_STOP_BLOCKS} times, so the turn ends here.")
+        return False
+    item: HookPrompt = {"type": "hookPrompt", "id": new_id(), "fragments": verdict.reasons}
+    turn.stage.show(item, response_item(message("user", *map(_tagged, verdict.reasons))))
+    return True
+
+
+def _tagged(reason: HookPromptFragment) -> str:
+    from html import escape
+
+    return f'<hook_prompt hook_run_id="{escape(reason["hookRunId"])}">{escape(reason["text"], False)}</hook_prompt>'

@@ -1,15 +1,22 @@
 """An assistant message as it streams: shown piece by piece, and kept however it ends."""
 
+import re
+from typing import Literal
+
 from appserver.protocol.items import AgentMessage, Plan
 from appserver.protocol.responses import message, text_of
 from appserver.rollout.fold.recovery import streamed_text
 from appserver.rollout.format.records import Record, response_item
 from appserver.rollout.rollout import Rollout
 from appserver.support.jsons import Json
-from appserver.threads.turn.plan_text import Piece, PlanSplitter
 from appserver.threads.turn.stage import TurnStage
 
 PHASES = ("commentary", "final_answer")
+
+OPEN = "<proposed_plan>"
+CLOSE = "</proposed_plan>"
+
+Piece = tuple[Literal["text", "plan"], str]
 
 
 class Message:
@@ -136,3 +143,34 @@ class HiddenMessage(Message):
 
     def _withdraw(self) -> None:
         """No item has started."""
+
+
+class PlanSplitter:
+    """A tag counts only alone on its line, so a line is held back for as long as it may turn out to be one."""
+
+    def __init__(self) -> None:
+        self.text: list[str] = []
+        self.plan: list[str] | None = None  # The last block.
+        self._inside = False
+        self._held: str | None = ""  # None once the line is known to be no tag.
+
+    def feed(self, text: str) -> list[Piece]:
+        return [piece for part in re.findall(r"[^\n]*\n|[^\n]+", text) for piece in self._take(part, part[-1] == "\n")]
+
+    def close(self) -> list[Piece]:
+        return self._take("", True)
+
+    def _take(self, part: str, ends_line: bool) -> list[Piece]:
+        tag = CLOSE if self._inside else OPEN
+        if self._held is not None:
+            part = self._held + part
+            if ends_line and part.strip() == tag:
+                self._inside, self._held = not self._inside, ""
+                self.plan = [] if self._inside else self.plan
+                return [("plan", "")] if self._inside else []
+            if not ends_line and (tag.startswith(part.lstrip()) or part.strip() == tag):
+                self._held = part
+                return []
+        self._held = "" if ends_line else None
+        (self.plan if self._inside and self.plan is not None else self.text).append(part)
+        return [("plan" if self._inside else "text", part)] if part else []

@@ -4,6 +4,7 @@ import contextlib
 import shlex
 from dataclasses import replace
 
+from appserver.environment.sandbox.narrowing import read_only
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import AgentMessage
 from appserver.protocol.responses import message
@@ -19,7 +20,6 @@ from appserver.threads.turn import briefing
 from appserver.threads.turn.loop import step
 from appserver.threads.turn.message import HiddenMessage, Message
 from appserver.threads.turn.turn import Parts, Turn
-from appserver.tools.sandbox.narrowing import read_only
 
 UNFINISHED = "The review did not finish."
 

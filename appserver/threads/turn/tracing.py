@@ -9,7 +9,7 @@ from typing import Any
 from appserver.protocol.items import prompt_text
 from appserver.protocol.turns import WireTurn
 from appserver.providers.events import ModelError, Usage
-from appserver.rollout.shown import shown_turn
+from appserver.rollout.wire_turns import shown_turn
 from appserver.support import telemetry
 from appserver.support.jsons import Json, to_text
 from appserver.threads.turn.turn import Turn

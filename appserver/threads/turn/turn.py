@@ -127,7 +127,7 @@ class Turn(ABC):
 
     def restrict(self, limit: Settings) -> None:
         """From now on, do nothing that these settings rule out. Their other changes wait for the next turn."""
-        from appserver.tools.sandbox.narrowing import within
+        from appserver.environment.sandbox.narrowing import within
 
         if (settings := within(self.settings, limit)) != self.settings:
             self.settings, self.newly_restricted = settings, True

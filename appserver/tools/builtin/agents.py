@@ -8,12 +8,12 @@ from typing import Any, ClassVar, Literal, cast
 import anyio
 
 from appserver.config.roles import find_roles
+from appserver.environment.access import readable
 from appserver.protocol.agents import agent_status, is_final
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import CollabAgentToolCall, UserInput, prompt_text
 from appserver.support.jsons import Json, to_text
 from appserver.support.models import Field
-from appserver.tools.access import readable
 from appserver.tools.call import HookView, ToolCall, ToolError
 from appserver.tools.fit import is_short
 from appserver.tools.host import Agents, Host

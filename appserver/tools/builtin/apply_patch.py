@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 import anyio.to_thread
 
+from appserver.environment.access import access, access_rules, read_check
 from appserver.protocol.items import FileChange, FileUpdateChange
 from appserver.support.clock import now_ms
 from appserver.support.disk import legible
 from appserver.support.models import Field
 from appserver.tools import fit, names
-from appserver.tools.access import access, access_rules, read_check
 from appserver.tools.approvals import Refused, approve
 from appserver.tools.call import ApprovalRequest, HookView, ToolCall, ToolError, may_ask
 from appserver.tools.host import Host

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Literal, Protocol
 
 from appserver.config.permissions import Permissions, lifted
+from appserver.environment.sandbox.launch import failure_advice, sandbox_problem
 from appserver.protocol.items import CommandExecution
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
@@ -17,7 +18,6 @@ from appserver.tools.approvals import Refused, approve
 from appserver.tools.budget import output_budget
 from appserver.tools.call import ApprovalRequest, Output, Report, ToolCall, ToolError
 from appserver.tools.host import Host
-from appserver.tools.sandbox.launch import failure_advice, sandbox_problem
 from appserver.tools.shell.invocation import launch_script, shell_argv
 from appserver.tools.shell.patches import with_apply_patch
 from appserver.tools.shell.policy import Ruling, judge, looks_denied, offers_rerun, proposed_rule

@@ -99,7 +99,7 @@ class WriteStdin(Tool):
 
 def _is_outside(host: Host, session: "Session") -> bool:
     """It was let out of the sandbox, or the thread's sandbox has been narrowed since it started."""
-    from appserver.tools.sandbox.narrowing import exceeds
+    from appserver.environment.sandbox.narrowing import exceeds
 
     settings = host.settings
     if session.escalated or not session.confinement:

@@ -7,9 +7,9 @@ from typing import Any
 
 from appserver.config.layers import Config
 from appserver.config.permissions import Permissions
+from appserver.environment.sandbox.launch import launch
 from appserver.support.process import Process
 from appserver.tools.call import Stage
-from appserver.tools.sandbox.launch import launch
 from appserver.tools.shell.environment import command_environment, start_up_environment
 
 # Even with `-c`, zsh reads .zshenv, and bash reads .bashrc under ssh. Either could undo the environment policy.

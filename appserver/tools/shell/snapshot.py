@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import anyio
 
 from appserver.config.permissions import Permissions
+from appserver.environment.access import access, access_rules, writable_link
+from appserver.environment.sandbox.launch import launch
 from appserver.support.process import StreamName
-from appserver.tools.access import access, access_rules, writable_link
-from appserver.tools.sandbox.launch import launch
 
 TERMINAL_SECONDS = 8
 PROFILE_SECONDS = 3

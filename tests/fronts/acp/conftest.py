@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.editor import editors
+from tests.harness.editor import editors
 
 
 @pytest.fixture

@@ -4,12 +4,12 @@ import json
 import sys
 import threading
 
-from tests.support import tiny_mcp
-from tests.support.editor import CANCELLED, PERMISSION, TERMINALS, error_of, selected
-from tests.support.execs import git
-from tests.support.rig import message, response, say
-from tests.support.steps import function, shell, told
-from tests.support.tools import escalated
+from tests.harness import tiny_mcp
+from tests.harness.editor import CANCELLED, PERMISSION, TERMINALS, error_of, selected
+from tests.harness.execs import git
+from tests.harness.rig import message, response, say
+from tests.harness.steps import function, shell, told
+from tests.harness.tools import escalated
 
 
 def tiny(rig):

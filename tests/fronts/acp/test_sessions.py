@@ -7,10 +7,10 @@ import sys
 import threading
 import uuid
 
-from tests.support import tiny_mcp
-from tests.support.editor import TERMINALS, current, error_of
-from tests.support.rig import response, say
-from tests.support.steps import function, shell, told
+from tests.harness import tiny_mcp
+from tests.harness.editor import TERMINALS, current, error_of
+from tests.harness.rig import response, say
+from tests.harness.steps import function, shell, told
 
 NOTICES = {"session": {"notices": {}}}
 

@@ -1,7 +1,7 @@
 """`/diff`, `/undo` and `/redo`."""
 
-from tests.support.rig import say
-from tests.support.steps import shell
+from tests.harness.rig import say
+from tests.harness.steps import shell
 
 
 def test_changes_are_shown_taken_back_turn_by_turn_and_never_over_the_users_own(rig, editor):

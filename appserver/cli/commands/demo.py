@@ -1,0 +1,168 @@
+"""`appserver demo`: a real conversation with a real server, shown message by message."""
+
+import argparse
+import contextlib
+import io
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from appserver.client.connection.process import OUR_SERVER
+from appserver.protocol.errors import RpcError
+from appserver.support.jsons import Json, dumps, loads, to_text
+
+CONFIG = """\
+model = "demo"
+model_provider = "demo"
+sandbox_mode = "danger-full-access"
+
+[model_providers.demo]
+wire_api = "scripted"
+script = "replies.jsonl"
+"""
+REPLIES = [
+    {"calls": [{"name": "exec_command", "arguments": {"cmd": "cat notes.txt", "login": False}}]},
+    {"text": ["Your notes say", " to water", " the fern."], "delay": 0.15},
+    {"text": ["The fern,", " as I read", " before the crash."], "delay": 0.15},
+    {"calls": [{"name": "exec_command", "arguments": {"cmd": "rm notes.txt", "login": False}}]},
+    {"text": ["All tidy."]},
+]
+# The members that tell the story. The real messages have more.
+SHOWN = (
+    "thread", "turn", "turns", "item", "items", "content", "input", "clientInfo", "userAgent", "name", "version",
+    "threadId", "type", "status", "text", "delta", "command", "exitCode", "tokenUsage", "total", "totalTokens",
+    "diff", "beforeTurnId", "applied", "files", "path", "kind",
+)  # fmt: skip
+
+
+def add_demo_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--full", action="store_true", help="show every message whole")
+
+
+def demo_command(args: argparse.Namespace) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    with tempfile.TemporaryDirectory(prefix="appserver-demo-") as scratch:
+        home = Path(scratch)
+        (home / "config.toml").write_text(CONFIG)
+        (home / "replies.jsonl").write_bytes(b"\n".join(map(dumps, REPLIES)))
+        (home / "work").mkdir()
+        (notes := home / "work" / "notes.txt").write_text("Water the fern.\n")
+        note(
+            "A client spawns `appserver app-server`, and they exchange JSON-RPC, one message a line: → is the client,"
+            " ← the server. The model here is a script, and the home a scratch folder. Messages are abridged, unless"
+            " you pass --full."
+        )
+        with DemoClient.spawn(home, args.full) as client:
+            note("A thread is a conversation. Its id is all that a client needs to keep.")
+            thread_id = client.request("thread/start")["thread"]["id"]
+            note(
+                "A turn is a prompt and all the work for it. The response comes once the prompt is on disk. Each item"
+                " then starts, streams deltas and completes: the prompt, a command, the answer."
+            )
+            client.turn(thread_id, "What do my notes say?")
+            note("Now SIGKILL. The server gets no chance to save anything.")
+            client.process.kill()
+        note("A new server, on the same home.")
+        with DemoClient.spawn(home, args.full) as client:
+            note("Resuming loads the thread. All that was acknowledged is there.")
+            [before] = client.request("thread/resume", threadId=thread_id)["thread"]["turns"]
+            kept = ", ".join(item["type"] for item in before["items"])
+            note(f"The first turn came back {before['status']}, with its items: {kept}.")
+            note("The next turn goes on from it.")
+            client.turn(thread_id, "Which plant was that?")
+            show_undo(client, thread_id, notes)
+        note("See docs/protocol.md for the rest.")
+    return 0
+
+
+def show_undo(client: "DemoClient", thread_id: str, notes: Path) -> None:
+    if not shutil.which("git"):
+        note("With git installed, this demo would also undo the deletion of a file.")
+        return
+    note("Your files are kept safe too. In this turn the agent deletes one.")
+    turn_id = client.turn(thread_id, "Tidy up.")
+    note(f"{notes.name} is {'still there' if notes.exists() else 'gone'}. `appserver undo` sends this request:")
+    client.request("thread/files/restore", threadId=thread_id, beforeTurnId=turn_id)
+    note(f"{notes.name} is back: {notes.read_text()}")
+
+
+def note(text: str) -> None:
+    wrapped = textwrap.fill(
+        text, min(100, shutil.get_terminal_size().columns), initial_indent="# ", subsequent_indent="# "
+    )
+    print(f"\n\x1b[1m{wrapped}\x1b[0m" if sys.stdout.isatty() else f"\n{wrapped}", flush=True)
+
+
+class DemoClient:
+    """About the smallest client there can be."""
+
+    def __init__(self, process: "subprocess.Popen[bytes]", full: bool) -> None:
+        self.process = process
+        self._full = full
+        self._ids = itertools.count(1)
+
+    @classmethod
+    @contextlib.contextmanager
+    def spawn(cls, home: Path, full: bool) -> Iterator["DemoClient"]:
+        env = os.environ | {"CODEX_HOME": str(home), "HOME": str(home), "APPSERVER_STORE": ""}
+        pipe, work = subprocess.PIPE, home / "work"
+        with subprocess.Popen(OUR_SERVER, bufsize=0, stdin=pipe, stdout=pipe, env=env, cwd=work) as process:
+            client = cls(process, full)
+            client.request("initialize", clientInfo={"name": "demo", "version": "1"})
+            yield client
+
+    def request(self, method: str, **params: object) -> Any:
+        assert self.process.stdin
+        request = {"id": next(self._ids), "method": method, "params": params}
+        self._show("→", request)
+        self.process.stdin.write(dumps(request) + b"\n")
+        while (message := self._read()).get("id") != request["id"]:
+            pass
+        if "error" in message:
+            raise RpcError(message["error"]["message"])
+        return message["result"]
+
+    def turn(self, thread_id: str, prompt: str) -> str:
+        self.request("turn/start", threadId=thread_id, input=[{"type": "text", "text": prompt}])
+        while (message := self._read()).get("method") != "turn/completed":
+            pass
+        if error := message["params"]["turn"]["error"]:
+            raise RpcError(error["message"])
+        return str(message["params"]["turn"]["id"])
+
+    def _read(self) -> Json:
+        assert self.process.stdout
+        if not (line := self.process.stdout.readline()):
+            raise RpcError("the server exited")
+        self._show("←", message := loads(line))
+        return dict(message)
+
+    def _show(self, arrow: str, message: Json) -> None:
+        if self._full:
+            print(arrow, to_text(message), flush=True)
+        elif not message.get("method", "").startswith(("thread/readState", "thread/goal")):
+            body = _abridged(message.get("params", message.get("result")))
+            if arrow == "←":
+                body.pop("threadId", None)
+                body.get("thread", {}).pop("path", None)
+            for noun in ("thread", "turn"):
+                if "result" in message and noun in body:  # A response brings the id, so that is shown.
+                    body[noun] = {"id": message["result"][noun]["id"], **body[noun]}
+            label = " ".join(filter(None, (f"#{message['id']}" if "id" in message else "", message.get("method"))))
+            print(f"{arrow} {label:34}{to_text(body)}", flush=True)
+
+
+def _abridged(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {
+            key: _abridged(member) for key, member in value.items() if key in SHOWN and member not in (None, [], "")
+        }
+    return list(map(_abridged, value)) if isinstance(value, list) else value

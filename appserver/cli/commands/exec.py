@@ -1,0 +1,67 @@
+"""`appserver exec` and `review`: one turn for a script, as `codex exec` runs it."""
+
+import argparse
+from pathlib import Path
+
+from appserver.cli import exec_arguments, flags
+from appserver.cli.startup import start_serving
+from appserver.fronts.signals import die_if_terminated
+
+LAST_WORDS = 0.2  # Seconds that a reader of stdout is given after a signal.
+
+
+def add_exec_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = exec_arguments.USAGE
+    exec_arguments.add_flags(parser)
+    exec_arguments.add_resume_flags(parser)
+
+
+def exec_command(args: argparse.Namespace, action: str | None = None) -> int:
+    exec_arguments.settle(args, action)
+    try:
+        return _execute(args)
+    except KeyboardInterrupt:
+        return 1
+
+
+def _execute(args: argparse.Namespace) -> int:
+    source = start_serving(args)
+    flags.check_features(args)
+
+    from dataclasses import replace
+
+    import anyio
+
+    from appserver.cli.commands.exec_job import configure, make_job
+    from appserver.cli.commands.exec_output import JsonOutput, PlainOutput
+    from appserver.fronts.exec.runner import JobResult, JobRunner
+    from appserver.fronts.exec.stdout import QueuedStdout
+
+    source, config = configure(args, source)
+    thread_id = None
+    if args.thread is not None:
+        from appserver.cli.stored import thread_id_of
+
+        thread_id = thread_id_of(source, args.thread)
+    job = replace(make_job(args, config), thread_id=thread_id)
+
+    async def work() -> tuple[JobResult, QueuedStdout]:
+        stdout = QueuedStdout()
+        output = JsonOutput(job, stdout) if args.json else PlainOutput(job, stdout, args.color)
+        return await JobRunner(source, job, output).run(), stdout
+
+    result, stdout = anyio.run(work)
+    if args.output_last_message is not None and not result.error:
+        Path(args.output_last_message).write_bytes((result.last_message or "").encode())
+    stdout.flush(LAST_WORDS if result.signal else None)
+    die_if_terminated(result.signal)
+    return 1 if result.error else 0
+
+
+def add_review_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [FLAGS] (--uncommitted | --base BRANCH | --commit SHA | PROMPT)"
+    exec_arguments.add_flags(parser)
+
+
+def review_command(args: argparse.Namespace) -> int:
+    return exec_command(args, "review")

@@ -1,0 +1,128 @@
+"""`appserver export`: a thread as Markdown, as JSON, or as what a memory system may read."""
+
+import argparse
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from appserver.cli.costs import Bill, Pricer
+from appserver.cli.startup import config_source
+from appserver.cli.stored import EVERYTHING, every_thread, find_thread, with_store
+from appserver.cli.terminal.display import counted
+from appserver.cli.terminal.screen import say, say_json
+from appserver.protocol.items import ThreadItem, UserInput
+from appserver.protocol.threads import WireThread
+from appserver.rollout.format.policy import is_memory
+from appserver.rollout.rollout import Rollout
+from appserver.rollout.summary import summarize
+from appserver.rollout.wire_turns import shown_turn
+from appserver.store.store import Store
+from appserver.support.jsons import Json, to_text
+
+
+def add_export_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("thread", metavar="THREAD", help="its id, a part of it, or its name")
+    parser.add_argument("--format", choices=["markdown", "json", "memories"], default="markdown")
+    parser.add_argument("--json", dest="format", action="store_const", const="json", help="the same as --format json")
+
+
+def export_command(args: argparse.Namespace) -> int:
+    with_store(config_source(args), lambda store: _export(store, args))
+    return 0
+
+
+async def _export(store: Store, args: argparse.Namespace) -> None:
+    rollout = await find_thread(store, args.thread)
+    summary = summarize(rollout)
+    if args.format == "memories":
+        for item in filter(is_memory, rollout.fold.context.everything(rollout.payload_at)):
+            say_json(item, indent=None)
+    elif args.format == "json":
+        turns = [shown_turn(rollout, turn, "full", with_usage=True) for turn in rollout.fold.history.turns]
+        say_json(summary.thread | {"turns": turns})
+    else:
+        sub_agents = await every_thread(store, replace(EVERYTHING, ancestor_id=rollout.header.id))
+        for block in _markdown(summary.thread, rollout, Pricer(args).bill([summary, *sub_agents])):
+            say(block.rstrip() + "\n")
+
+
+def _markdown(thread: WireThread, rollout: Rollout, bill: Bill) -> Iterator[str]:
+    yield "# " + (thread["name"] or thread["preview"] or "Untitled").partition("\n")[0][:100]
+    yield f"Thread `{thread['id']}`, in `{thread['cwd']}`."
+    if bill.requests:
+        cost = bill.cost_text if bill.priced_requests else "not known"
+        requests = counted(bill.requests, "request")
+        yield f"{bill.tokens:,} tokens in {requests}, with {bill.cached_text} of the input cached. Cost: {cost}."
+    for number, stored in enumerate(rollout.fold.history.turns, 1):
+        turn = shown_turn(rollout, stored, "full")
+        yield f"## Turn {number}" + ("" if turn["status"] == "completed" else f" ({turn['status']})")
+        yield from filter(None, map(_block, turn["items"]))
+        if turn["error"]:
+            yield f"**Error**\n\n{_fenced(turn['error']['message'])}"
+
+
+def _block(item: ThreadItem) -> str:
+    match item["type"]:
+        case "userMessage":
+            return "**User**\n\n" + "\n\n".join(map(_input, item["content"]))
+        case "agentMessage":
+            return f"**Assistant**\n\n{item['text']}"
+        case "plan":
+            return f"**Plan**\n\n{item['text']}"
+        case "reasoning":
+            return "\n".join(f"> {line}" for line in "\n\n".join(item["summary"] or item["content"]).splitlines())
+        case "commandExecution":
+            ending = item["status"] if item["exitCode"] is None else f"exit code {item['exitCode']}"
+            console = f"$ {item['command']}\n{item['aggregatedOutput'] or ''}"
+            return f"**Command** ({ending})\n\n{_fenced(console, 'console')}"
+        case "fileChange":
+            diffs = (f"{c['kind']['type']} `{c['path']}`\n\n{_fenced(c['diff'], 'diff')}" for c in item["changes"])
+            return f"**Patch** ({item['status']})\n\n" + "\n\n".join(diffs)
+        case "mcpToolCall":
+            result = _parts(item["result"].get("content")) if item["result"] else (item["error"] or {}).get("message")
+            return _tool(f"{item['server']}.{item['tool']}", item["status"], item["arguments"], str(result or ""))
+        case "dynamicToolCall":
+            return _tool(item["tool"], item["status"], item["arguments"], _parts(item["contentItems"]))
+        case "functionCallOutput":
+            return f"**Output of** `{item['name']}`\n\n{_fenced(_parts(item['output']))}"
+        case "collabAgentToolCall":
+            states = (
+                f"- `{agent}` {state['status']}" + (f": {state['message']}" if state["message"] else "")
+                for agent, state in item["agentsStates"].items()
+            )
+            return f"**Sub-agent** ({item['tool']}) {item['prompt'] or ''}".rstrip() + "\n\n" + "\n".join(states)
+        case "subAgentActivity":
+            return f"**Sub-agent** ({item['kind']}) `{item['agentThreadId']}`"
+        case "hookPrompt":
+            return "**Hook**\n\n" + "\n\n".join(fragment["text"] for fragment in item["fragments"])
+        case "webSearch":
+            return f"**Web search:** {item['query']}"
+        case "imageView":
+            return f"**Viewed** `{item['path']}`"
+        case "imageGeneration":
+            return f"**Generated an image** ({item['status']}) {item['savedPath'] or ''}"
+        case "contextCompaction":
+            return "*The context was compacted here.*"
+        case "enteredReviewMode" | "exitedReviewMode":  # The request and the verdict are messages too.
+            return f"*A review {'began' if item['type'] == 'enteredReviewMode' else 'ended'} here.*"
+
+
+def _tool(name: str, status: str, arguments: object, result: str) -> str:
+    return f"**Tool** `{name}` ({status})\n\n" + _fenced(f"{to_text(arguments)}\n{result}")
+
+
+def _parts(content: str | list[Json] | None) -> str:
+    if not isinstance(content, list):
+        return str(content or "")
+    return "\n".join(str(p.get("text") or f"({p.get('type')})") if isinstance(p, dict) else str(p) for p in content)
+
+
+def _input(part: UserInput) -> str:
+    if part["type"] == "text":
+        return part["text"]
+    return f"*({part['type']}{': ' + str(part.get('path')) if 'path' in part else ''})*"
+
+
+def _fenced(text: str, language: str = "") -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"

@@ -1,0 +1,224 @@
+"""`appserver run`: one turn through the client library."""
+
+import argparse
+import codecs
+import contextlib
+import json
+import os
+import signal
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import anyio
+
+from appserver.cli import flags
+from appserver.cli.prompts import from_argument, read_prompt
+from appserver.cli.startup import start_serving
+from appserver.cli.terminal.run import RunTerminal, write_out
+from appserver.client import Client, ServerExited, Thread, TurnFailed, TurnResult, mirror_transcript
+from appserver.client.client import attached
+from appserver.client.items import text_of
+from appserver.client.transcript import Transcript
+from appserver.config.layers import SERVER_ONLY, ConfigSource
+from appserver.fronts.core import InProcess
+from appserver.fronts.signals import WINDING_DOWN, die_if_terminated, stopping_signals
+from appserver.protocol.errors import RpcError
+from appserver.support.jsons import Json, loads
+from appserver.support.tasks import task_group
+from appserver.support.text import printable
+
+EXIT_STATUS = {"completed": 0, "failed": 1, "interrupted": 130}
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("prompt", type=prompt, help="what to ask; `-` reads it from stdin")
+    parser.add_argument("--resume", metavar="THREAD", help="continue it, or start afresh if refused")
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    parser.add_argument(
+        "--history",
+        metavar="FILE",
+        type=history,
+        default=[],
+        help="chat messages to seed a fresh thread with",
+    )
+    parser.add_argument("--transcript", metavar="FILE", type=transcript, help="mirror the turn into this file")
+    flags.add_settings(parser)
+    parser.set_defaults(misuse=parser.error)
+
+
+def run_command(args: argparse.Namespace) -> int:
+    source = start_serving(args)
+    flags.check_features(args)
+    if args.resume:
+        try:
+            args.resume = thread_id(source, args.resume)
+        except RpcError as error:
+            args.misuse(printable(error.message))
+    if args.prompt == "-":
+        args.prompt = read_prompt("-")
+    return anyio.run(_run, args, source)
+
+
+class Interruption:
+    """What a signal does. The turn still comes to its end, so that what it did is stored and reported."""
+
+    def __init__(self, core: InProcess) -> None:
+        self._core = core
+        self.thread: Thread | None = None  # While its turn runs.
+        self.received: int | None = None
+
+    async def wait(self, signals: AsyncIterator[signal.Signals]) -> None:
+        self.received = await anext(signals)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A further Ctrl-C does not wait.
+        if self.thread:
+            with anyio.move_on_after(WINDING_DOWN), contextlib.suppress(ServerExited, RpcError):
+                await self.thread.interrupt()
+                await anyio.sleep_forever()
+        self._core.hurry()
+
+
+async def _run(args: argparse.Namespace, source: ConfigSource) -> int:
+    terminal = RunTerminal(streaming=not args.json)
+    core = InProcess(source, one_shot=True)
+    interruption = Interruption(core)
+    status = EXIT_STATUS["interrupted"]
+    with anyio.open_signal_receiver(*stopping_signals()) as signals:
+        async with task_group() as tasks:
+            tasks.start_soon(interruption.wait, signals)
+            tasks.start_soon(terminal.view.animate)
+            try:
+                async with attached(core, terminal.ask) as client:
+                    with client.events() as events:
+                        tasks.start_soon(terminal.show_warnings, events)
+                        thread = await _open(client, args, source, terminal)
+                        interruption.thread = thread
+                        result = await _turn(thread, args.prompt, terminal)
+                    interruption.thread = None
+                    status = _report(args, thread, result, terminal)
+            except (ServerExited, RpcError):
+                if not interruption.received:  # A core that is hurried drops the requests in hand.
+                    raise
+            tasks.cancel_scope.cancel()
+    die_if_terminated(interruption.received)
+    return status
+
+
+async def _open(client: Client, args: argparse.Namespace, source: ConfigSource, terminal: RunTerminal) -> Thread:
+    history = _ending_with(args.prompt, args.history)
+    # The core holds the flags already, but only those in the request beat what a thread has stored.
+    overrides = {key: value for key, value in source.flags.items() if key not in SERVER_ONLY}
+    thread = await client.resume_or_start(args.resume, history=history, config=overrides or None)
+    if thread.resume_error:
+        terminal.view.line(f"cannot resume {args.resume}, so starting afresh: {thread.resume_error}")
+    terminal.view.line(("thread ", "dim"), thread.id)
+    return thread
+
+
+async def _turn(thread: Thread, prompt: str, terminal: RunTerminal) -> TurnResult:
+    try:
+        return await thread.run(prompt, on_event=terminal.show)
+    except TurnFailed as failure:
+        return failure.result
+
+
+def _report(args: argparse.Namespace, thread: Thread, result: TurnResult, terminal: RunTerminal) -> int:
+    view = terminal.view
+    mirrored = not args.transcript or _mirror(args.transcript, thread, result, terminal)
+    if result.error:
+        view.fail(f"the turn failed: {result.error['message']}")
+    elif result.status != "completed":
+        view.fail(f"the turn was {result.status}")
+    if terminal.tokens:
+        view.tokens(terminal.tokens)
+    view.stop()
+    if args.json:
+        summary = _summary(thread, result) | {"usage": terminal.tokens}
+        write_out(json.dumps(summary) + "\n")  # ASCII, so that none of it acts on a terminal.
+    return EXIT_STATUS[result.status] if mirrored else 1
+
+
+def _mirror(path: str, thread: Thread, result: TurnResult, terminal: RunTerminal) -> bool:
+    """A failure is reported and not raised, so that the turn's result is still printed."""
+    try:
+        mirror_transcript(path, result.messages, scope=thread.id)
+    except (OSError, ValueError) as error:
+        terminal.view.fail(f"the turn is in its thread, but cannot be mirrored into {path}: {error}")
+        return False
+    return True
+
+
+def _summary(thread: Thread, result: TurnResult) -> Json:
+    return {
+        "threadId": thread.id,
+        "resumed": thread.resumed,
+        "turnId": result.turn_id,
+        "status": result.status,
+        "error": result.error,
+        "text": result.text,
+        "messages": result.messages,
+    }
+
+
+def _ending_with(prompt: str, history: list[Json]) -> list[Json]:
+    """The file may end with the prompt already, as the library expects, or stop short of it."""
+    if history and history[-1].get("role") == "user" and text_of(history[-1].get("content")).strip() == prompt.strip():
+        return history
+    return [*history, {"role": "user", "content": prompt}]
+
+
+def thread_id(source: ConfigSource, given: str) -> str:
+    """One that matches nothing is left for the server to refuse. Raises RpcError if several match."""
+    from appserver.cli.stored import matching_id, with_store
+
+    return with_store(source, lambda store: matching_id(store, given)) or given
+
+
+def prompt(word: str) -> str:
+    if not word.strip():
+        raise argparse.ArgumentTypeError("it is empty")
+    return from_argument(word)
+
+
+def history(name: str) -> list[Json]:
+    try:
+        messages = _messages(Path(name))
+    except (OSError, ValueError) as error:
+        raise argparse.ArgumentTypeError(f"cannot read {name}: {error}") from None
+    for number, message in enumerate(messages, 1):
+        if not isinstance(message, dict) or not isinstance(message.get("role"), str):
+            raise argparse.ArgumentTypeError(f"entry {number} of {name} is not a message with a role")
+    return messages
+
+
+def _messages(path: Path) -> list[Json]:
+    """A JSON array of messages, one message a line, or a transcript."""
+    data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    if data.lstrip().startswith(b"["):
+        return list(loads(data))
+    messages = []
+    for number, line in enumerate(data.splitlines(), 1):
+        try:
+            record = loads(line) if line.strip() else None
+        except ValueError:
+            raise ValueError(f"line {number} is not JSON") from None
+        if isinstance(record, dict) and record.get("type") == "session":
+            return Transcript(data, path).messages
+        if record is not None:
+            messages.append(record)
+    return messages
+
+
+def transcript(name: str) -> str:
+    """A file that is not one, or cannot be written, is refused now, before a turn is spent."""
+    path = Path(name).absolute()
+    try:
+        if path.exists():
+            Transcript(path.read_bytes(), path)
+        nearest = next(place for place in (path, *path.parents) if place.exists())
+    except (OSError, ValueError) as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    if nearest != path and not nearest.is_dir():
+        raise argparse.ArgumentTypeError(f"cannot make {name}: {nearest} is not a folder")
+    if not os.access(nearest, os.W_OK):
+        raise argparse.ArgumentTypeError(f"{nearest} is not writable")
+    return name

@@ -1,0 +1,123 @@
+"""`appserver diff`, `undo` and `redo`: show or take back what a thread did to the files. The conversation stays."""
+
+import argparse
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import anyio
+
+from appserver.cli import stored
+from appserver.cli.startup import start_serving
+from appserver.cli.terminal.display import print_diff, progress
+from appserver.cli.terminal.screen import Screen
+from appserver.client.client import attached
+from appserver.config.layers import ConfigSource
+from appserver.fronts.core import InProcess
+from appserver.fronts.last_change import RESTORED, Ask, last_diff, undo_last
+from appserver.fronts.latest import latest_thread
+from appserver.protocol.errors import RpcError
+from appserver.support.jsons import Json
+
+Question = Callable[[Ask, str], Awaitable[Json | None]]  # Takes a thread's id.
+
+_STYLES = {"add": "green", "update": "yellow", "delete": "red"}
+
+
+def add_undo_arguments(parser: argparse.ArgumentParser) -> None:
+    add_thread(parser)
+    parser.add_argument("-n", "--dry-run", action="store_true", help="say what would change, and change nothing")
+    parser.add_argument("-f", "--force", action="store_true", help="overwrite later changes; `redo` brings them back")
+
+
+def undo_command(args: argparse.Namespace) -> int:
+    if not (result := ask_core(args, partial(undo_last, force=args.force, dry_run=args.dry_run))):
+        raise RpcError("nothing to undo: no turn of the thread has changes left in the files")
+    forcing = "--force overwrites them, and `appserver redo` would bring them back."
+    return report(result, "Move them out of the way, and try again." if args.force else forcing, args.dry_run)
+
+
+def add_redo_arguments(parser: argparse.ArgumentParser) -> None:
+    add_thread(parser)
+
+
+def redo_command(args: argparse.Namespace) -> int:
+    result = ask_core(args, _redo)
+    assert result
+    return report(result, "Take those changes out, and try again.")
+
+
+async def _redo(ask: Ask, thread_id: str) -> Json:
+    return dict(await ask("thread/files/redo", {"threadId": thread_id}))
+
+
+def add_diff_arguments(parser: argparse.ArgumentParser) -> None:
+    add_thread(parser)
+    parser.add_argument("--all", action="store_true", help="show what all of the thread's turns add up to")
+
+
+def diff_command(args: argparse.Namespace) -> int:
+    result = ask_core(args, _whole_diff if args.all else last_diff)
+    if not result or not (result["files"] or result["leftOut"]):
+        print("appserver: the thread has changed no file", file=sys.stderr)
+        return 0
+    print_diff(result["diff"])
+    note_left_out(result)
+    if result["truncated"]:
+        print("appserver: the diff is too long, and its last files are missing", file=sys.stderr)
+    return int(result["truncated"])
+
+
+async def _whole_diff(ask: Ask, thread_id: str) -> Json:
+    return dict(await ask("thread/files/diff", {"threadId": thread_id}))
+
+
+def add_thread(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("thread", metavar="THREAD", nargs="?", help="an id or name; by default this folder's latest")
+
+
+def ask_core(args: argparse.Namespace, question: Question) -> Json | None:
+    source = start_serving(args)
+    thread_id = stored.thread_id_of(source, args.thread) if args.thread else None
+    with progress("Looking at the files"):
+        return anyio.run(_ask, source, thread_id, question)
+
+
+def report(result: Json, way_on: str, dry_run: bool = False) -> int:
+    """Print the result of a restore or a redo, and return the exit status. `way_on` is advice for a conflict."""
+    if result["applied"] or dry_run:
+        screen = Screen(sys.stdout)
+        for file in result["files"]:
+            done = f"{'would be ' if dry_run else ''}{RESTORED[file['kind']]}"
+            screen.line((f"{done}: ", _STYLES[file["kind"]]), file["path"])
+    note_left_out(result)
+    if result["applied"] or not result["conflicts"]:
+        return 0
+    screen = Screen(sys.stderr)
+    for path in result["conflicts"]:
+        screen.line(("conflict: ", "red"), path)
+    screen.line(f"appserver: nothing was changed, as you or another thread have changed those files too. {way_on}")
+    return 1
+
+
+def note_left_out(result: Json) -> None:
+    for path in result["leftOut"]:
+        Screen(sys.stderr).line(("changed, but not in the snapshots: ", "dim"), path)
+
+
+async def _ask(source: ConfigSource, thread_id: str | None, question: Question) -> Json | None:
+    async with attached(InProcess(source)) as client:
+        try:
+            return await question(client.request, thread_id or await _latest(client.request))
+        except RpcError as error:
+            if "active writer" not in error.message:
+                raise
+            raise RpcError("the thread is open in another program: undo there, or close it first") from None
+
+
+async def _latest(ask: Ask) -> str:
+    folder = os.getcwd()
+    if thread_id := await latest_thread(ask, folder):
+        return thread_id
+    raise RpcError(f"no thread has worked in {folder}; name one, which `appserver threads` lists")

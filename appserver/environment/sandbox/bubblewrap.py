@@ -1,0 +1,123 @@
+"""The Linux back end: namespaces and mounts, set up by bubblewrap."""
+
+import contextlib
+import os
+import re
+import shutil
+import sys
+from collections.abc import AsyncIterator, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from appserver.environment.access import Rules, access, outermost_first, writable_link
+from appserver.environment.sandbox.plan import SandboxPlan
+from appserver.environment.sandbox.seccomp import socket_filter
+from appserver.support.placeholders import placeholder
+from appserver.support.process import Process, ended
+
+APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+
+_ISOLATION = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL", "--die-with-parent")
+_SYSTEM = ("/usr/bin", "/bin")
+_PIN_LINKS = os.path.join(os.path.dirname(__file__), "pin_links.py")
+
+
+@dataclass(frozen=True)
+class Bubblewrap:
+    """One `bwrap` program, and whether it is asked for a `/proc`, which some containers cannot mount."""
+
+    program: str
+    with_proc: bool = True
+
+    @property
+    def name(self) -> str:
+        return "bubblewrap" if self.with_proc else "bubblewrap (without /proc)"
+
+    def remedy(self) -> str:
+        with contextlib.suppress(OSError):
+            if APPARMOR_SWITCH.read_text().strip() == "1":
+                return (
+                    "Load its AppArmor profile: `sudo apt install apparmor-profiles && sudo cp "
+                    "/usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && sudo apparmor_parser "
+                    "-r /etc/apparmor.d/bwrap-userns-restrict`. Then restart appserver."
+                )
+        if os.path.exists("/.dockerenv") or os.path.exists("/run/.containerenv"):
+            return (
+                "Let this container create user namespaces (in Docker, `--security-opt seccomp=unconfined "
+                "--security-opt apparmor=unconfined`), or rely on the container and choose `danger-full-access`."
+            )
+        return (
+            "Let this user create user namespaces (see the sysctls `user.max_user_namespaces` and "
+            "`kernel.unprivileged_userns_clone`, and any AppArmor profile or container). Then restart appserver."
+        )
+
+    @contextlib.asynccontextmanager
+    async def start(
+        self, plan: SandboxPlan, argv: Sequence[str], workdir: str, env: dict[str, str], **options: Any
+    ) -> AsyncIterator[Process]:
+        async with contextlib.AsyncExitStack() as held:
+            for path in plan.reserved:
+                held.enter_context(placeholder(path))
+            fds = [await held.enter_async_context(_until_gone())]
+            flags = [*_ISOLATION, "--info-fd", str(fds[0]), *_mounts(plan, self.with_proc), "--chdir", workdir]
+            if not plan.network:
+                fds.append(held.enter_context(socket_filter()))
+                flags += ["--unshare-net", "--seccomp", str(fds[1]), "--setenv", "CODEX_SANDBOX_NETWORK_DISABLED", "1"]
+            # bubblewrap itself runs outside the sandbox, so the loader's variables reach only the command.
+            flags += [word for name in env if name.startswith("LD_") for word in ("--setenv", name, env[name])]
+            env = {name: value for name, value in env.items() if not name.startswith("LD_")}
+            if options.get("terminal"):  # Were the terminal bubblewrap's, Ctrl-C would end the whole sandbox.
+                argv = [shutil.which("setsid", path=os.pathsep.join(_SYSTEM)) or "setsid", "-c", *argv]
+            whole = [self.program, *flags, "--", *argv]
+            if plan.fixed_links:
+                whole = [os.path.realpath(sys.executable), "-I", "-S", _PIN_LINKS, *plan.fixed_links, "--", *whole]
+            async with Process(whole, workdir, env, pass_fds=fds, wrapped=True, **options) as process:
+                yield process
+
+
+def find_bwrap(rules: Rules | None = None) -> str | None:
+    """Never from a folder where the project or an earlier command could have put its own, such as `.venv/bin`."""
+    for folder in filter(os.path.isabs, os.get_exec_path()):
+        if found := shutil.which("bwrap", path=folder):
+            exposed = rules and (access(rules, os.path.realpath(found)) == "write" or writable_link(rules, found))
+            if folder in _SYSTEM or not exposed:
+                return found
+    return None
+
+
+@contextlib.asynccontextmanager
+async def _until_gone() -> AsyncIterator[int]:
+    """A descriptor on which bubblewrap names the sandbox's first process, which is also its last.
+
+    That one outlives bubblewrap by a moment, and the placeholders have to stay until then.
+    """
+    with open(os.memfd_create("sandbox"), "rb", 0) as info:
+        try:
+            yield info.fileno()
+        finally:
+            if first := re.search(rb'"child-pid": *(\d+)', os.pread(info.fileno(), 4096, 0)):
+                with anyio.move_on_after(1, shield=True):
+                    await ended(int(first[1]))
+
+
+def _mounts(plan: SandboxPlan, with_proc: bool) -> Iterator[str]:
+    rules = {path: how for path, how in plan.rules.items() if os.path.exists(path) and not os.path.islink(path)}
+    rules = dict.fromkeys(plan.fixed_folders, "write") | rules  # A folder that is mounted on cannot be renamed.
+    hidden = [path for path, how in rules.items() if how == "deny" and os.path.isdir(path)]
+    if (root := rules.pop("/", "read")) != "deny":  # The sandbox's root is empty to begin with.
+        yield from ("--bind" if root == "write" else "--ro-bind", "/", "/")
+    yield from ("--dev", "/dev")
+    # The server's own /proc would show every process, by numbers that mean nothing in the sandbox.
+    yield from ("--proc", "/proc") if with_proc else ("--tmpfs", "/proc", "--remount-ro", "/proc")
+    for path, how in outermost_first(rules).items():
+        if how == "deny":
+            yield from ("--tmpfs", path) if os.path.isdir(path) else ("--ro-bind", os.devnull, path)
+        else:  # A read-only path may be another sandbox's placeholder, and gone by now.
+            yield from ("--bind" if how == "write" else "--ro-bind-try", path, path)
+    for link, target in plan.shown_links.items():
+        yield from ("--symlink", target, link)
+    for path in hidden:  # Last, since a path inside one may have been given back.
+        yield from ("--remount-ro", path)

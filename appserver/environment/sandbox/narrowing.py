@@ -1,0 +1,99 @@
+"""Permissions for work done on a thread's behalf, as by a sub-agent or a review. They are never wider than its own."""
+
+import os
+from dataclasses import replace
+
+from appserver.config.layers import Config, Layer, validate
+from appserver.config.permission_profiles import configured
+from appserver.config.permissions import PROTECTED, Permissions, carried_over, from_mode, from_paths, with_table
+from appserver.config.settings import Settings
+from appserver.environment.access import Rules, access, access_rules
+from appserver.support.jsons import Json
+
+_ROLE_KEYS = ("sandbox_mode", "sandbox_workspace_write", "default_permissions", "permissions")
+_NARROWEST_FIRST = ("deny", "read", "write")
+
+
+def for_role(parent: Settings, config: Config, role: Json) -> Permissions:
+    """What both the parent and a role's table allow. Raises RpcError for a restriction that cannot be enforced."""
+    table = {key: value for key, value in role.items() if key in _ROLE_KEYS}
+    own = parent.permissions
+    if "sandbox_mode" in table or "default_permissions" in table:
+        asked = configured(_with_role(config, table), parent.cwd, own.workspace_roots)
+    elif "sandbox_workspace_write" in table:
+        asked = with_table(own, _with_role(config, table), table["sandbox_workspace_write"])
+    else:
+        return own
+    return narrowed(own, asked, parent.cwd)
+
+
+def read_only(settings: Settings) -> Permissions:
+    """Reads what the thread may read, writes nowhere and has no network."""
+    return narrowed(settings.permissions, from_mode("read-only"), settings.cwd)
+
+
+def within(own: Settings, limit: Settings) -> Settings:
+    """For work that is under way when its thread, or its parent, is given new settings. Only restrictions reach it."""
+    permissions, allowed, cwd = own.permissions, limit.permissions, own.cwd
+    if limit.cwd != cwd:
+        allowed = carried_over(allowed, [limit.cwd], [cwd])
+    if exceeds(permissions, cwd, allowed, cwd):
+        permissions = narrowed(permissions, allowed, cwd) if exceeds(allowed, cwd, permissions, cwd) else allowed
+    # With no sandbox, "never" lets more through than any other policy.
+    looser = own.approval_policy == "untrusted" or (limit.approval_policy == "never" and not allowed.sandboxed)
+    return replace(
+        own,
+        permissions=permissions,
+        approval_policy=own.approval_policy if looser else limit.approval_policy,
+        reviewer="user" if limit.reviewer == "user" else own.reviewer,
+        has_environment=own.has_environment and limit.has_environment,
+    )
+
+
+def exceeds(own: Permissions, own_cwd: str, limit: Permissions, limit_cwd: str) -> bool:
+    """Whether a command may do anything under `own` that it may not under `limit`."""
+    if not limit.sandboxed or (own, own_cwd) == (limit, limit_cwd):
+        return False
+    if not own.sandboxed or (own.network and not limit.network) or set(limit.denied_globs) - set(own.denied_globs):
+        return True
+    first, second = access_rules(own, own_cwd), access_rules(limit, limit_cwd)
+    rank = _NARROWEST_FIRST.index
+    return any(rank(access(first, path)) > rank(access(second, path)) for path in first | second)
+
+
+def narrowed(parent: Permissions, asked: Permissions, cwd: str) -> Permissions:
+    """What both allow. The result names no profile, since working a profile out again would undo the narrowing."""
+    if not asked.sandboxed:
+        return parent
+    network = parent.network and asked.network and parent.policy.get("networkAccess") != "restricted"
+    first = access_rules(parent, cwd) if parent.sandboxed else {"/": "write"}
+    second = access_rules(asked, cwd)
+    rules = {
+        path: min(access(first, path), access(second, path), key=_NARROWEST_FIRST.index) for path in first | second
+    }
+    real_cwd = os.path.realpath(cwd)
+    paths = {cwd if path == real_cwd else path: how for path, how in rules.items() if _matters(rules, path)}
+    workspace = tuple(root if root == cwd else os.path.realpath(root) for root in parent.workspace(cwd))
+    depths = [one.scan_depth for one in (parent, asked) if one.denied_globs]
+    return replace(
+        from_paths(paths, workspace, network),
+        denied_globs=tuple(dict.fromkeys(parent.denied_globs + asked.denied_globs)),
+        scan_depth=None if None in depths else max(filter(None, depths), default=None),
+        workspace_roots=None if parent.workspace_roots is None else workspace,
+        follow_links=False,  # The parent's commands could turn one of these roots into a link to anywhere.
+    )
+
+
+def _matters(rules: Rules, path: str) -> bool:
+    """Whether leaving this rule out would change anything."""
+    folder, name = os.path.split(path)
+    if rules[path] == "write" or path == "/":
+        return True
+    implied = "read" if name in PROTECTED and rules.get(folder) == "write" else access(rules, folder)
+    return rules[path] != implied
+
+
+def _with_role(config: Config, table: Json) -> Config:
+    role = Layer("sessionFlags", config.cwd, table)
+    values = validate([*config.active_layers, role])
+    return replace(config, layers=[*config.layers, role], values=values, overrides=None)

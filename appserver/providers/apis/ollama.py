@@ -1,0 +1,151 @@
+"""Ollama's own API. Unlike its `/v1`, it keeps the model's sampling settings and takes the size of the window.
+
+When Ollama cannot read a model's tool call, it drops the call and answers with nothing. The model is then asked again,
+with a grammar that lets it write only a well-formed call.
+"""
+
+from collections.abc import Iterator
+
+from appserver.providers import failures
+from appserver.providers.apis.adapter import Terms
+from appserver.providers.apis.chat_messages import results_and_user
+from appserver.providers.apis.conversation import Conversation, Image, PastReasoning, Round
+from appserver.providers.apis.translator import PartialCall, Translator
+from appserver.providers.events import Request, Usage
+from appserver.providers.fields import as_count, as_object, as_objects, as_text
+from appserver.providers.sse import JsonLines
+from appserver.support.jsons import Json, loads, to_text, without_nulls
+
+_SEAL = "ollama"  # The `encrypted_content` of reasoning that came from here.
+_LEVELS = {"minimal": "low", "low": "low", "medium": "medium"}
+_SHORTEST_CALL = 10  # Tokens.
+
+
+class Ollama(Translator):
+    """`POST /api/chat`, which answers with one JSON object a line."""
+
+    path = "/api/chat"
+    at_root = True
+    splitter = JsonLines
+    reasoning_kind = "reasoning"
+
+    def __init__(self, request: Request, terms: Terms) -> None:
+        super().__init__(request, terms)
+        self._usage: Usage | None = None
+        self._may_insist = bool(self.tools.functions) and request.output_schema is None
+        self._insisting = self._may_insist and terms.insist_on_call
+        self._dictated: list[str] = []  # The text of the call that was insisted on.
+
+    def headers(self) -> dict[str, str]:
+        return {"accept": "application/x-ndjson"}
+
+    def encode(self) -> bytes:
+        request, terms = self.request, self.terms
+        conversation = Conversation(request, self.tools)
+        system = [{"role": "system", "content": "\n\n".join(conversation.system)}] if conversation.system else []
+        options = {"num_ctx": terms.window, "num_predict": terms.max_output, "temperature": terms.temperature}
+        body = {
+            "model": request.model,
+            "messages": system + [message for round in conversation.rounds for message in _messages(round)],
+            "tools": [{"type": "function", "function": function} for function in self.tools.functions] or None,
+            "format": self._one_call() if self._insisting else request.output_schema,
+            "think": self._think(),
+            "options": without_nulls(options),
+            "stream": True,
+            # Have it refuse a prompt that is too long, and stop at the end of the window, instead of dropping history.
+            "truncate": False,
+            "shift": False,
+        }
+        return self.encoded(body)
+
+    def _one_call(self) -> Json:
+        names = [function["name"] for function in self.tools.functions]
+        properties = {"name": {"enum": names}, "arguments": {"type": "object"}}
+        return {"type": "object", "properties": properties, "required": list(properties)}
+
+    def _think(self) -> bool | str | None:
+        """Only gpt-oss takes a level."""
+        if not self.effort:
+            return None
+        if self.effort != "none" and "gpt-oss" in self.request.model:
+            return _LEVELS.get(self.effort, "high")
+        return self.effort != "none"
+
+    def decode(self, event: Json) -> None:
+        if error := event.get("error"):
+            raise failures.stream_failure(error)
+        message = as_object(event.get("message"))
+        if thought := as_text(message.get("thinking")):
+            self.think(thought)
+            self.sealed = _SEAL
+        if text := as_text(message.get("content")):
+            if self._insisting:
+                self._dictated.append(text)
+            else:
+                self.say(text)
+        for call in as_objects(message.get("tool_calls")):
+            self._add_call(as_object(call.get("function")), as_text(call.get("id")))
+        if event.get("done") is True:
+            taken, given = as_count(event.get("prompt_eval_count")), as_count(event.get("eval_count"))
+            self._usage = Usage(input=taken, output=given, total=taken + given) if taken or given else None
+            self.stop_reason = as_text(event.get("done_reason")) or "stop"
+            self.end()
+
+    def end(self) -> None:
+        if self.stop_reason not in ("stop", "length"):
+            raise failures.disconnected(f"the answer did not finish ({self.stop_reason or 'the stream closed'})")
+        if self._dictated and not self.calls and self.stop_reason == "stop":
+            self._read_call("".join(self._dictated))
+        self.close_item()
+        if self.stop_reason == "length":
+            raise failures.CutOff
+        self.release_calls()
+        unseen = self._usage.output if self._usage and not self.begun else 0
+        self.lost_call = self._may_insist and not self._insisting and unseen >= _SHORTEST_CALL
+        self.complete(end_turn=not self.lost_call)
+
+    def usage(self) -> Usage | None:
+        return self._usage
+
+    def _read_call(self, text: str) -> None:
+        """A server may ignore the grammar, so the text may be an answer after all."""
+        try:
+            function = as_object(loads(text.encode()))
+        except ValueError:
+            function = {}
+        if self.tools.offers(as_text(function.get("name"))):
+            self._add_call(function)
+        else:
+            self.say(text)
+
+    def _add_call(self, function: Json, call_id: str = "") -> None:
+        arguments = function.get("arguments") or {}
+        whole = arguments if isinstance(arguments, str) else to_text(arguments)
+        self.calls.append(PartialCall(call_id, as_text(function.get("name")), [whole]))
+
+
+def _messages(round: Round) -> Iterator[Json]:
+    results, user = results_and_user(round)
+    if round.assistant:
+        thoughts = [part.text for part in round.assistant if isinstance(part, PastReasoning) and part.sealed == _SEAL]
+        calls = [{"id": call.id, "function": {"name": call.name, "arguments": call.arguments}} for call, _ in results]
+        text = "\n\n".join(part for part in round.assistant if isinstance(part, str))
+        message = {
+            "role": "assistant",
+            "content": text,
+            "thinking": "".join(thoughts) or None,
+            "tool_calls": calls or None,
+        }
+        yield without_nulls(message)
+    for call, text in results:
+        yield {"role": "tool", "tool_name": call.name, "tool_call_id": call.id, "content": text}
+    if user:
+        texts, images = [], []
+        for part in user:
+            if not isinstance(part, Image):
+                texts.append(part)
+            elif part.url.startswith("data:"):
+                images.append(part.url.partition(",")[2])
+            else:
+                texts.append(f"[An image that this model cannot fetch: {part.url}]")
+        yield without_nulls({"role": "user", "content": "\n\n".join(texts), "images": images or None})
