@@ -1,6 +1,7 @@
 """Running one handler."""
 
 import contextlib
+import os
 import re
 import signal
 from collections.abc import Awaitable, Callable
@@ -8,12 +9,13 @@ from typing import Any
 
 import anyio
 
+from appserver.environment.environment import StreamName
+from appserver.environment.local import LocalEnvironment
 from appserver.hooks.hook import Hook
 from appserver.hooks.outcome import HookOutcome, read_outcome
 from appserver.protocol.errors import RpcError
 from appserver.protocol.responses import text_of
 from appserver.support.jsons import Json, dumps, to_text
-from appserver.support.process import Process, StreamName, user_shell
 from appserver.support.tasks import task_group
 
 MAX_OUTPUT = 16 << 20
@@ -50,7 +52,9 @@ async def _run_command(command: str, payload: Json) -> tuple[int, str, str]:
             await process.write(dumps(payload))
         process.close_stdin()
 
-    async with Process([user_shell(), "-c", command], payload["cwd"], stdin=True) as process, task_group() as tasks:
+    local = LocalEnvironment()
+    starting = local.start([local.shell, "-c", command], payload["cwd"], dict(os.environ), stdin=True)
+    async with starting as process, task_group() as tasks:
         tasks.start_soon(feed)
         code = await process.run(collect)
         process.disown()  # What a hook that ended by itself left running is its own affair.

@@ -6,8 +6,9 @@ import anyio
 
 from appserver import USER_AGENT
 from appserver.config.schema.mcp import McpServerConfig
+from appserver.environment.environment import StreamName
+from appserver.environment.local import LocalEnvironment
 from appserver.support.jsons import loads
-from appserver.support.process import Process, StreamName
 from appserver.tools.mcp.stdio import environment
 
 HELPER_SECONDS = 10
@@ -46,7 +47,7 @@ async def _from_helper(command: str, cwd: str, env: dict[str, str]) -> dict[str,
             raise OSError(f"`http_headers_helper` printed over {MAX_HELPER_OUTPUT >> 10} KiB")
 
     with anyio.move_on_after(HELPER_SECONDS) as timer:
-        async with Process(["/bin/sh", "-c", command], cwd, env) as process:
+        async with LocalEnvironment().start(["/bin/sh", "-c", command], cwd, env) as process:
             if code := await process.run(hear):
                 raise OSError(f"`http_headers_helper` exited with code {code}")
     if timer.cancelled_caught:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import anyio
 
 from appserver.config.schema.mcp import McpServerConfig
+from appserver.environment.environment import Process, StreamName
+from appserver.environment.local import LocalEnvironment
 from appserver.support.jsons import Json, dumps
 from appserver.support.lines import LineSplitter
-from appserver.support.process import Process, StreamName
 from appserver.support.tasks import task_group
 from appserver.tools.mcp.transport import McpTransport, Receive
 from appserver.tools.shell.environment import CORE, only
@@ -59,7 +60,8 @@ async def connect(config: McpServerConfig, cwd: str, receive: Receive) -> AsyncI
 
     argv = [config.command or "", *config.args]
     folder = os.path.join(cwd, config.cwd or "")
-    async with Process(argv, folder, environment(config), stdin=True) as process, task_group() as tasks:
+    starting = LocalEnvironment().start(argv, folder, environment(config), stdin=True)
+    async with starting as process, task_group() as tasks:
         tasks.start_soon(watch)
         try:
             yield McpPipe(process)

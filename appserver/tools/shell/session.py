@@ -12,11 +12,11 @@ import anyio
 from anyio.abc import TaskGroup
 
 from appserver.config.permissions import Permissions
+from appserver.environment.environment import Process, StreamName
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import CommandExecution
 from appserver.providers.provider import Provider
 from appserver.support.clock import now_ms
-from appserver.support.process import Process, StreamName
 from appserver.support.text import tokens
 from appserver.tools.budget import Budget
 from appserver.tools.call import Report, Stage, ToolCall

@@ -9,8 +9,8 @@ import anyio
 
 from appserver.config.permissions import Permissions
 from appserver.environment.access import access, access_rules, writable_link
+from appserver.environment.environment import StreamName
 from appserver.environment.sandbox.launch import launch
-from appserver.support.process import StreamName
 
 TERMINAL_SECONDS = 8
 PROFILE_SECONDS = 3

@@ -1,0 +1,104 @@
+"""The interface behind which a thread's files and processes stand. Tools reach them through nothing else.
+
+Each call takes and returns plain data, and could be one round trip to another machine. So links are resolved and
+access is judged in the environment, beside the files.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, NamedTuple, Protocol
+
+from appserver.config.permissions import Permissions
+from appserver.support.disk import State
+from appserver.support.process import Sink, StreamName
+
+__all__ = ["MAX_FILE", "Confinement", "Edit", "Environment", "FileFacts", "Place", "Process", "State", "StreamName"]
+
+MAX_FILE = 32 << 20
+
+Confinement = tuple[Permissions, str]  # What a process may do, and the folder that relative permissions start from.
+
+
+class Place(NamedTuple):
+    """A path that is free of links, so that the place that was approved is the place that is written."""
+
+    path: str
+    state: State | None  # None if nothing is there.
+    allowed: bool  # Whether the sandbox lets it be written.
+
+
+class FileFacts(NamedTuple):
+    """What is at a path. If there is a `problem`, only `path` is known."""
+
+    path: str  # Absolute, with its links as they were given.
+    target: Place  # Where the path leads.
+    entry: Place  # The same, unless the path's last part is a link: then that link itself.
+    problem: str | None = None  # Why the target cannot be read, such as that it is a folder or is denied.
+    read_only: bool = False  # By its mode.
+    changed_ms: int = 0
+    # An earlier path of the same call that is this file in another spelling, on a volume that ignores case.
+    spelling_of: str | None = None
+
+
+class Edit(NamedTuple):
+    """One `Place`, with what is there and what is to be."""
+
+    real_path: str
+    before: State | None
+    after: State | None
+
+
+class Process(Protocol):
+    """A running program, with all that it has started."""
+
+    @property
+    def wrapped(self) -> bool:
+        """Whether it runs in a sandbox that ends with it, and takes what it left in the background along."""
+
+    async def run(self, sink: Sink) -> int:
+        """Pass its output on until it exits, and return its exit code."""
+
+    async def wait(self) -> int: ...
+
+    async def write(self, data: bytes) -> None:
+        """Raises BrokenPipeError if its stdin is closed."""
+
+    def close_stdin(self) -> None: ...
+
+    def interrupt(self) -> None: ...
+
+    def signal(self, number: int) -> bool:
+        """Says whether any part of it is still there."""
+
+    def disown(self) -> None:
+        """Let what it has started live on."""
+
+
+class Environment(Protocol):
+    """One thread's disk and processes."""
+
+    @property
+    def shell(self) -> str:
+        """The user's."""
+
+    def start(
+        self,
+        argv: Sequence[str],
+        cwd: str,
+        variables: dict[str, str],
+        confinement: Confinement | None = None,
+        **options: Any,
+    ) -> AbstractAsyncContextManager[Process]:
+        """Leaving the block kills the process. Raises OSError, as it does rather than run outside the sandbox.
+
+        The options are `stdin`, `merge` (stderr into stdout) and `terminal` (rows and columns).
+        """
+
+    async def sandbox_problem(self, permissions: Permissions, cwd: str, warn: Callable[[str], None]) -> str | None:
+        """Why these permissions cannot be enforced here, and the remedy. `warn` hears of each problem once."""
+
+    async def read(self, paths: Sequence[str], permissions: Permissions, cwd: str) -> list[FileFacts]:
+        """A path may be relative to `cwd`, or start with `~/`."""
+
+    async def write(self, edits: Sequence[Edit]) -> None:
+        """All or none, and only over what each expects. Raises OSError, with a whole sentence for the model."""
