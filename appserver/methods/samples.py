@@ -10,7 +10,6 @@ from appserver.protocol.errors import INTERNAL_ERROR, RpcError
 from appserver.protocol.turns import SampleCancelParams, SampleParams, SampleResponse
 from appserver.providers.events import ModelError
 from appserver.threads.turn.aside import Aside
-from appserver.threads.turn.run import host_for
 from appserver.threads.turn.turn import Options
 
 MAX_PROMPT = 4000  # Bytes.
@@ -25,7 +24,6 @@ async def sample(call: Call, params: SampleParams) -> SampleResponse:
         raise RpcError("sample source turn must be the latest finished turn")
     settings = replace(thread.state.settings, effort=params.effort or thread.state.settings.effort)
     aside = Aside(thread.parts, Options(metadata=params.responsesapi_client_metadata or {}), settings, params.prompt)
-    aside.host = host_for(aside, thread.family.agents(aside), None)
     try:
         with anyio.CancelScope() as scope:
             call.owned.samples[call.request_id] = scope

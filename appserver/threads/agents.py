@@ -119,7 +119,7 @@ class SubAgents:
         return others
 
     async def _submit(self, child: LoadedThread, given: inputs.Input, settings: Settings | None = None) -> str:
-        options = Options(self._turn.root_id, self._turn.id, payer=self._turn.account)
+        options = Options(self._turn.root_id, self._turn.id, payer_id=self._turn.id)
         return (await child.submit(given, options, settings)).id
 
 

@@ -11,6 +11,7 @@ from appserver.support.jsons import to_text
 from appserver.threads.agents import SubAgents, agent_state
 from appserver.threads.manager import Manager
 from appserver.threads.next_turn import go_on
+from appserver.threads.state.account import Account
 from appserver.threads.state.inputs import Input
 from appserver.threads.state.state import ThreadState
 from appserver.threads.thread import LoadedThread
@@ -30,6 +31,10 @@ class Relations:
         header = state.rollout.header
         root = self._manager.loaded.get(header.session_id) if header.parent_id else None
         return root.rollout if root else None
+
+    def account_of(self, turn_id: str) -> Account | None:
+        running = filter(None, (thread.turn for thread in self._manager.loaded.values()))
+        return next((turn.account for turn in running if turn.id == turn_id), None)
 
     def check_open(self, state: ThreadState) -> None:
         parent = self._manager.loaded.get(state.rollout.header.parent_id or "")

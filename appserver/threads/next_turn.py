@@ -79,4 +79,5 @@ async def _start_next(thread: LoadedThread, with_goal: bool) -> None:
     while not thread.turn and (waiting := thread.rollout.fold.queue).entries and not waiting.held:
         await start_queued(thread, None)
     if with_goal and (goal := thread.goals.current) and thread.goals.goes_on and not (thread.goals.held or thread.turn):
-        await thread.submit(reminder(goal), Options(payer=thread.goals.payer))
+        payer = thread.goals.payer
+        await thread.submit(reminder(goal), Options(payer_id=payer.turn_id if payer else None))

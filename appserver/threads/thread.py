@@ -12,7 +12,7 @@ from appserver.config.settings import Settings
 from appserver.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError
 from appserver.protocol.turns import WireTurn
 from appserver.rollout.format.records import Record, response_item
-from appserver.rollout.rollout import CommitError, Rollout, StorageError
+from appserver.rollout.rollout import CommitError, StorageError
 from appserver.rollout.wire_turns import shown_turn
 from appserver.support.log import log
 from appserver.support.tasks import in_worker
@@ -24,18 +24,11 @@ from appserver.threads.state.servers import Servers
 from appserver.threads.state.state import ThreadState
 from appserver.threads.turn import run
 from appserver.threads.turn.loop import RegularTurn
-from appserver.threads.turn.turn import Options, Parts, Turn
-from appserver.tools.host import Agents
+from appserver.threads.turn.turn import Options, OtherThreads, Parts, Turn
 
 
-class Family(Protocol):
+class Family(OtherThreads, Protocol):
     """All that a thread may ask of other threads, and of the server that holds them."""
-
-    def agents(self, turn: Turn) -> Agents:
-        """The sub-agents that a turn may spawn and steer."""
-
-    def root_rollout(self, state: ThreadState) -> Rollout | None:
-        """For a sub-agent, that of the thread that the user talks to."""
 
     def check_open(self, state: ThreadState) -> None:
         """Raise RpcError if the thread may start no turn, as while the server drains."""
@@ -62,7 +55,7 @@ class LoadedThread:
         self.rollout = state.rollout
         self.goals = Goals(state)
         self.servers = Servers(state)
-        self.parts = Parts(state, self.goals, self.servers)
+        self.parts = Parts(state, self.goals, self.servers, family)
         self.family = family
         self.turn: Turn | None = None
         self.lock = lock
@@ -145,7 +138,7 @@ class LoadedThread:
         if self.state.settings != turn.settings:
             turn.restrict(self.state.settings)
         if options:
-            turn.account.tighten(options.max_requests, options.max_tokens, options.payer)
+            turn.tighten(options)
         return turn
 
     async def steer(self, turn_id: str, given: Input) -> None:
@@ -195,8 +188,7 @@ class LoadedThread:
     async def stop_turn(self, replacing: bool = False) -> None:
         """Return once no turn is running. That holds the queue, unless another turn is to take this one's place."""
         while turn := self.turn:
-            turn.replaced |= replacing and turn.accepting
-            turn.interrupt()
+            turn.interrupt(replacing=replacing)
             await turn.ended.wait()
 
     async def delivered(self, client_id: str | None) -> WireTurn | None:
@@ -272,7 +264,7 @@ class LoadedThread:
 
     async def _run(self, turn: Turn) -> None:
         try:
-            await run.run(turn, self.family.agents(turn), self.family.root_rollout(self.state))
+            await run.run(turn)
         finally:
             self.turn = self.rollout.running = None
             turn.ended.set()

@@ -16,7 +16,7 @@ from appserver.support.text import truncated
 from appserver.threads.state.inputs import Input
 from appserver.threads.thread import LoadedThread
 from appserver.threads.turn.loop import RegularTurn
-from appserver.threads.turn.turn import Parts, Turn
+from appserver.threads.turn.turn import Parts, Progress, Turn
 from appserver.tools.budget import output_budget
 from appserver.tools.shell.invocation import launch_script, shell_argv
 from appserver.tools.shell.session import Session, command_item
@@ -36,12 +36,11 @@ class ShellTurn(RegularTurn):
     """A turn that is the user's command, and goes on to the model only if a prompt joins it meanwhile."""
 
     def __init__(self, parts: Parts, script: str, milliseconds: int) -> None:
-        super().__init__(parts)
+        super().__init__(parts, progress=Progress(worked=True))
         self._script = script
         self._milliseconds = milliseconds
 
     async def work(self) -> None:
-        self.worked = True
         await _run(self, self._script, self._milliseconds, self.remember)
         if any(entry.given.item for entry in self.inbox.waiting):
             await super().work()

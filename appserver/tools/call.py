@@ -1,6 +1,6 @@
 """One call of a tool: what it is, how it ends, and the little of a turn that any part of a tool may see."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 from appserver.config.layers import Config
@@ -14,6 +14,14 @@ Output = str | list[Json]
 
 class ToolError(Exception):
     """A call that did not do its job. The message is the output that the model gets, so it says what to do."""
+
+
+class Refused(ToolError):
+    """Approval was not given. `status` is what the call's item ends as."""
+
+    def __init__(self, message: str, status: Literal["declined", "failed"] = "declined") -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class HookView(NamedTuple):
@@ -69,11 +77,16 @@ class ApprovalRequest(NamedTuple):
     params: Json
 
 
-class Judgement(NamedTuple):
-    """The answer to an `ApprovalRequest` from someone other than the client."""
+class Plan(NamedTuple):
+    """What a call is about to do. Making a plan has no effect, so a call that was only planned can be planned again.
 
-    allow: bool
-    reason: str
+    The turn shows `item` and asks for `approval`. It then calls `perform` or `drop`, which completes the item.
+    """
+
+    perform: Callable[[], Awaitable["Output | Report | Plan"]]  # A second plan is carried out in its turn.
+    item: ThreadItem | None = None
+    approval: ApprovalRequest | None = None
+    drop: Callable[[Refused], Report | None] = lambda refusal: None  # It may give an output in the refusal's place.
 
 
 def may_ask(settings: Settings, kind: Literal["sandbox_approval", "rules", "mcp_elicitations"]) -> bool:

@@ -11,7 +11,7 @@ from appserver.config.settings import Settings
 from appserver.protocol.goals import Goal, GoalSetParams
 from appserver.protocol.items import AgentState, UserInput
 from appserver.providers.provider import Provider
-from appserver.tools.call import ApprovalRequest, Judgement, Stage
+from appserver.tools.call import Stage
 
 if TYPE_CHECKING:  # Most turns use none of these, and never import them.
     from appserver.tools.mcp.server import McpServer
@@ -71,7 +71,7 @@ class Agents(Protocol):
 
 
 class Host(NamedTuple):
-    """All that a tool may touch. It is built once a turn."""
+    """All that a tool may touch. It asks for nothing itself: its `Plan` says what needs approval."""
 
     config: Config
     settings: Settings
@@ -80,8 +80,5 @@ class Host(NamedTuple):
     tool_state: ToolState
     goals: GoalKeeper | None
     agents: Agents | None
-    interrupt: Callable[[], None]
-    # The word of a hook or of the automatic reviewer, or None if it is for the client to say.
-    prejudge: Callable[[ApprovalRequest], Awaitable[Judgement | None]]
     # Told of files that a patch has changed, for the turn's diff.
     patched: Callable[[list["Change"]], Awaitable[None]]

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol, Union, get_args, get_origin
 
@@ -11,7 +11,7 @@ from pydantic_core import ValidationError
 from appserver.protocol.base import explain
 from appserver.support.jsons import Json
 from appserver.support.models import Model
-from appserver.tools.call import HookView, Output, Report, ToolCall, ToolError
+from appserver.tools.call import HookView, Output, Plan, Report, ToolCall, ToolError
 from appserver.tools.fit import is_short
 from appserver.tools.host import Host
 
@@ -25,7 +25,7 @@ class Action(Protocol):
     def exclusive(self) -> bool:
         """Whether it runs alone, in its place among the calls of its response."""
 
-    async def run(self, host: Host, call: ToolCall) -> Output | Report: ...
+    async def make_plan(self, host: Host, call: ToolCall) -> Plan: ...
 
 
 class Offer(NamedTuple):
@@ -97,6 +97,10 @@ class Tool(Arguments):
         """Models fill an option that they do not use with null, or with "" whatever its type."""
         field = cls.model_fields.get(name)
         return value is not None and not (value == "" and field and not field.required)
+
+    async def make_plan(self, host: Host, call: ToolCall) -> Plan:
+        """A tool that may need approval overrides this. The others override `run`."""
+        return Plan(partial(self.run, host, call))
 
     async def run(self, host: Host, call: ToolCall) -> Output | Report:
         raise NotImplementedError

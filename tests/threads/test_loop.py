@@ -1,7 +1,9 @@
 """The turn loop by itself, with no manager, no store and no process."""
 
 import json
+from dataclasses import asdict
 
+import anyio
 import pytest
 
 from appserver.config.layers import ConfigSource
@@ -19,7 +21,7 @@ from appserver.threads.state.servers import Servers
 from appserver.threads.state.state import ThreadState
 from appserver.threads.turn import run
 from appserver.threads.turn.loop import RegularTurn
-from appserver.threads.turn.turn import Parts
+from appserver.threads.turn.turn import Options, Parts, Progress
 
 pytestmark = pytest.mark.anyio
 SCRIPTED = {"model_provider": "script", "model_providers": {"script": {"wire_api": "scripted", "script": "replies"}}}
@@ -29,21 +31,70 @@ def empty_rollout():
     return Rollout(Header("thread", 0, "thread"), MemoryLog())
 
 
+class NoOtherThreads:
+    def agents(self, turn):
+        return None
+
+    root_rollout = account_of = agents
+
+
+def scripted_thread(folder, monkeypatch, rollout, **params):
+    monkeypatch.setenv("HOME", str(folder))
+    edit = {"name": "write_file", "arguments": {"path": "made", "content": "hello"}}
+    (folder / "replies").write_text(f"{json.dumps({'calls': [edit]})}\n{json.dumps({'text': 'Done.'})}")
+    opening = OpenParams.parse({"cwd": str(folder), "sandbox": "danger-full-access", **params})
+    state = ThreadState(rollout, set_up(ConfigSource(folder, SCRIPTED), opening, {}), Clients(), "startup")
+    return Parts(state, Goals(state), Servers(state), NoOtherThreads())
+
+
+async def begin(turn):
+    given = await inputs.prompt(turn.state, turn.settings.cwd, [{"type": "text", "text": "Make it."}])
+    await run.begin(turn, given, turn.settings, [])
+
+
 async def run_a_turn(tmp_path, monkeypatch):
     """The turn as it is stored."""
-    monkeypatch.setenv("HOME", str(tmp_path))
-    edit = {"name": "write_file", "arguments": {"path": "made", "content": "hello"}}
-    (tmp_path / "replies").write_text(f"{json.dumps({'calls': [edit]})}\n{json.dumps({'text': 'Done.'})}")
-    params = OpenParams.parse({"cwd": str(tmp_path), "sandbox": "danger-full-access"})
-    setup = set_up(ConfigSource(tmp_path, SCRIPTED), params, {})
-    state = ThreadState(rollout := empty_rollout(), setup, Clients(), "startup")
-    turn = RegularTurn(Parts(state, Goals(state), Servers(state)))
-    async with state.tasks:
-        given = await inputs.prompt(state, str(tmp_path), [{"type": "text", "text": "Make it."}])
-        await run.begin(turn, given, state.settings, [])
-        await run.run(turn, agents=None, root=None)
-        state.tasks.cancel_scope.cancel()
+    turn = RegularTurn(scripted_thread(tmp_path, monkeypatch, rollout := empty_rollout()))
+    async with turn.state.tasks as tasks:
+        await begin(turn)
+        await run.run(turn)
+        tasks.cancel_scope.cancel()
     return shown_turn(rollout, rollout.fold.history.turns[0], "full")
+
+
+async def test_a_turn_that_waits_for_an_approval_can_be_rebuilt_from_its_data_and_finished(tmp_path, monkeypatch):
+    first = RegularTurn(scripted_thread(tmp_path, monkeypatch, empty_rollout(), approvalPolicy="untrusted"))
+    asked = anyio.Event()
+
+    async def never_answer(method, params):
+        asked.set()
+        await anyio.sleep_forever()
+
+    async def accept(method, params):
+        return {"decision": "accept"}
+
+    first.state.audience.ask = never_answer
+    async with first.state.tasks as tasks:
+        await begin(first)
+        tasks.start_soon(run.run, first)
+        await asked.wait()
+        log = first.state.rollout.log
+        stored = log.read(0, log.size)
+        data = json.loads(json.dumps({"options": asdict(first.options), "progress": asdict(first.progress)}))
+        tasks.cancel_scope.cancel()
+    assert not (tmp_path / "made").exists()
+
+    rollout = Rollout(first.state.rollout.header, MemoryLog(stored))
+    parts = scripted_thread(tmp_path, monkeypatch, rollout, approvalPolicy="untrusted")
+    options, progress = Options(**data["options"]), Progress(**data["progress"])
+    second = RegularTurn(parts, options, turn_id=first.id, started_ms=first.started_ms, progress=progress)
+    second.state.audience.ask = accept
+    async with second.state.tasks as tasks:
+        await run.run(second)
+        tasks.cancel_scope.cancel()
+    [shown] = (shown_turn(rollout, turn, "full") for turn in rollout.fold.history.turns)
+    assert [item["type"] for item in shown["items"]] == ["userMessage", "fileChange", "agentMessage"]
+    assert (shown["id"], shown["status"], (tmp_path / "made").read_text()) == (first.id, "completed", "hello")
 
 
 async def test_a_turn_calls_a_tool_and_answers(tmp_path, monkeypatch):

@@ -21,7 +21,10 @@ def wire_counts(usage: Usage) -> TokenCounts:
 class Account:
     """One turn's requests and tokens. They are charged to its payers too: the turns that set it to work."""
 
-    def __init__(self, max_requests: int | None, max_tokens: int | None, payer: "Account | None" = None) -> None:
+    def __init__(
+        self, turn_id: str, max_requests: int | None, max_tokens: int | None, payer: "Account | None" = None
+    ) -> None:
+        self.turn_id = turn_id
         self._max_requests = max_requests
         self._max_tokens = max_tokens
         self._payers = [payer] if payer else []

@@ -81,8 +81,8 @@ class Goals:
         """The account of the turn in which the model made the goal, so that a goal is no way round a limit."""
         if (allowance := self._state.rollout.fold.goal_allowance) is None:
             return None
-        if not self._payer:  # That turn ran before the thread was loaded.
-            self._payer = Account(allowance.get("requests"), allowance.get("tokens"))
+        if not self._payer:  # That turn ran before the thread was loaded, so the thread's id stands for its own.
+            self._payer = Account(self._state.id, allowance.get("requests"), allowance.get("tokens"))
         return self._payer
 
     @property

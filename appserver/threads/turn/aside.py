@@ -5,8 +5,7 @@ from dataclasses import replace
 from appserver.config.settings import Settings
 from appserver.protocol.responses import OUTPUT_OF, ContextItem, message, text_of
 from appserver.providers.events import Usage
-from appserver.threads.turn.request import build_request
-from appserver.threads.turn.sampling import consult
+from appserver.threads.turn.request import build_request, consult
 from appserver.threads.turn.turn import Options, Parts, Turn
 
 

@@ -5,18 +5,21 @@ from dataclasses import dataclass, field
 import anyio
 from anyio.abc import TaskGroup
 
-from appserver.protocol.responses import message, output_for, text_of
+from appserver.protocol.responses import OUTPUT_OF, UNANSWERED, message, output_for, text_of
 from appserver.rollout.rollout import StorageError
 from appserver.support.jsons import Json
 from appserver.support.log import log
+from appserver.support.tasks import task_group
 from appserver.support.text import cut_middle, encodable
+from appserver.threads.turn.approvals import approve
 from appserver.threads.turn.tracing import tool_span
 from appserver.threads.turn.turn import Turn
 from appserver.tools.arguments import read_arguments
-from appserver.tools.call import Output, Report, ToolCall, ToolError
+from appserver.tools.call import Output, Plan, Refused, Report, ToolCall, ToolError
 from appserver.tools.tool import Action, Offer
 
 ABORTED = "aborted: the turn ended before this call did"
+INTERRUPTED = "the call was interrupted"
 SHOWN_REASON = 400  # Bytes.
 WITHHELD = "This call ran, but the turn ended before a hook had checked its output, which is withheld."
 
@@ -44,7 +47,7 @@ class Calls:
         if not turn.state.hooks.awaited_at("PostModelRequest"):  # Such a hook comes before the tools.
             self._released.set()
 
-    def start(self, item: Json) -> None:
+    def start(self, item: Json, stored: bool = False) -> None:
         running = Running(item | {"call_id": self._turn.stage.claim(item["call_id"])})
         try:
             arguments = read_arguments(running.item)
@@ -53,7 +56,8 @@ class Calls:
         except ToolError as error:
             self._reject(running, error)
             self._finish(running, polls=False)
-        self._turn.remember(running.item)
+        if not stored:
+            self._turn.remember(running.item)
         if not running.done.is_set():
             running.exclusive = action.exclusive
             ahead = [earlier for earlier in self.made if running.exclusive or earlier.exclusive]
@@ -79,9 +83,8 @@ class Calls:
             for event in (self._released, *(earlier.done for earlier in ahead)):
                 await event.wait()
             await self._turn.changes.before_tool()
-            await self._turn.state.rollout.confirm()  # Whoever takes over the thread must know that it may have run.
             with tool_span(self._turn, call) as traced:
-                await self._perform(running, offer, call, action)
+                await self._between_hooks(running, offer, call, action)
                 traced.output = running.output
         except ToolError as error:
             self._reject(running, error)
@@ -92,7 +95,7 @@ class Calls:
             running.output = encodable(f"{call.name} failed: {error}")
         self._finish(running, offer.polls)
 
-    async def _perform(self, running: Running, offer: Offer, call: ToolCall, action: Action) -> None:
+    async def _between_hooks(self, running: Running, offer: Offer, call: ToolCall, action: Action) -> None:
         turn = self._turn
         if offer.hooked and turn.state.hooks.any_for("PreToolUse"):
             fields = call.hook_fields()
@@ -105,7 +108,9 @@ class Calls:
             if before.updated_input is not None:
                 call = call._replace(arguments=call.view.rewritten(call.arguments, before.updated_input))
                 action = offer.prepare(call.arguments)
-        result = await action.run(turn.host, call)
+        result: Output | Report | Plan = await action.make_plan(turn.host, call)
+        while isinstance(result, Plan):
+            result = await self._carry_out(result)
         report = result if isinstance(result, Report) else Report(result, call, text_of(result))
         if (finished := report.finished) and turn.state.hooks.any_for("PostToolUse"):
             running.output = WITHHELD
@@ -115,6 +120,24 @@ class Calls:
             if after.reasons:
                 report = report._replace(output="\n\n".join(reason["text"] for reason in after.reasons))
         running.output = report.output
+
+    async def _carry_out(self, plan: Plan) -> Output | Report | Plan:
+        """The one place where a call passes from having done nothing to having acted."""
+        turn = self._turn
+        if plan.item:
+            turn.stage.start(plan.item)
+        try:
+            if plan.approval:
+                await approve(turn, plan.approval)
+            await turn.state.rollout.confirm()  # Whoever takes over the thread must know that it may have run.
+        except Refused as refusal:
+            if instead := plan.drop(refusal):
+                return instead
+            raise
+        except BaseException:
+            plan.drop(Refused(INTERRUPTED))
+            raise
+        return await plan.perform()
 
     def _reject(self, running: Running, error: ToolError) -> None:
         """Where no item shows the call, the user would otherwise see only a turn that goes on."""
@@ -128,3 +151,19 @@ class Calls:
         if not polls:
             running.output = self._turn.repeats.noted(running.item, running.output)
         running.done.set()
+
+
+async def finish_unanswered(turn: Turn) -> None:
+    """Run the stored calls that have no output."""
+    items = [item.decode() for item in await turn.context.context(turn.settings.provider)]
+    unanswered = {item.get("call_id") for item in items if item.get("output") == UNANSWERED}
+    tasks = anyio.create_task_group()
+    calls = Calls(turn, tasks)
+    try:
+        async with task_group(tasks):
+            for item in items:
+                if item["type"] in OUTPUT_OF and item["call_id"] in unanswered:
+                    calls.start(item, stored=True)
+            await calls.finish()
+    finally:
+        calls.answer()

@@ -16,9 +16,8 @@ from appserver.support.text import tokens
 from appserver.threads.state import prompts
 from appserver.threads.turn import usage
 from appserver.threads.turn.briefing import briefing
-from appserver.threads.turn.request import build_request
+from appserver.threads.turn.request import build_request, consult, count_aside
 from appserver.threads.turn.retention import is_prompt, kept_prompts, with_briefing, without_oldest
-from appserver.threads.turn.sampling import consult, count_aside
 from appserver.threads.turn.tracing import request_span
 from appserver.threads.turn.turn import Turn
 

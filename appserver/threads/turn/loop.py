@@ -10,10 +10,12 @@ from appserver.rollout.format.records import Record, response_item
 from appserver.support.clock import new_id
 from appserver.threads.state import prompts
 from appserver.threads.turn import briefing, usage
+from appserver.threads.turn.calls import finish_unanswered
 from appserver.threads.turn.compaction import compact
 from appserver.threads.turn.inbox import Screen
+from appserver.threads.turn.reply import Outcome
 from appserver.threads.turn.sampling import sample
-from appserver.threads.turn.slips import correction
+from appserver.threads.turn.slips import find_slip
 from appserver.threads.turn.turn import Turn
 
 MAX_STOP_BLOCKS = 25
@@ -25,13 +27,10 @@ class RegularTurn(Turn):
     kind = "regular"
     _briefed = False
     _assumed_window = 0  # When the prompt was put in its place.
-    _prompts: tuple[str, ...] = ()  # The user's messages in it. A goal's turn has none.
-    _corrected = False
-    _stop_blocks = 0
 
     async def work(self) -> None:
-        model_is_due = await self._open()
-        holding_input = False
+        progress = self.progress
+        model_is_due = await (self._go_on() if progress.opened else self._open())
         while model_is_due:
             model_is_due = await step(self)
             model_is_due |= deliver_background(self)
@@ -42,8 +41,8 @@ class RegularTurn(Turn):
                 await compact(self, "auto")
             # After a compaction, send one request without the waiting input, so that the model resumes its work.
             # Never do so twice in a row.
-            holding_input = compacting and model_is_due and not holding_input
-            if not holding_input:
+            progress.holding_input = compacting and model_is_due and not progress.holding_input
+            if not progress.holding_input:
                 model_is_due |= await self._admit()
         self._notify()
 
@@ -56,7 +55,7 @@ class RegularTurn(Turn):
         return await start_session(self)
 
     def conclude(self, ended: WireTurn) -> list[Record]:
-        self.goals.conclude(ended, self.worked)
+        self.goals.conclude(ended, self.progress.worked)
         return [response_item(message("user", prompts.ABORTED))] if ended["status"] == "interrupted" else []
 
     @property
@@ -81,6 +80,14 @@ class RegularTurn(Turn):
         if usage.usable_window(self) < self._assumed_window and usage.is_full(self):
             await compact(self, "auto")
         await self.servers.wait_briefly()
+        self.progress.opened = True
+        return True
+
+    async def _go_on(self) -> bool:
+        """For a turn that was cut off: the calls that have no output come before the next request."""
+        await self.provider.learn(self.settings.model)
+        await self.servers.wait_briefly()
+        await finish_unanswered(self)
         return True
 
     async def _admit(self) -> bool:
@@ -89,28 +96,31 @@ class RegularTurn(Turn):
             self.context.append(*briefing.news(self))
         admitted = await self.inbox.admit()
         if messages := [given.message for given in admitted if given.message]:
-            self._prompts += tuple(prompt_text(item["content"]) for item in messages)
+            self.progress.prompts += [prompt_text(item["content"]) for item in messages]
             self.repeats.clear()
         return bool(admitted)
 
     def _notify(self) -> None:
         """Start the user's `notify` program. That comes before `turn/completed`, on which a script may exit."""
         header = self.state.rollout.header
-        if self.config.values.notify and self.worked and not header.parent_id:
+        if self.config.values.notify and self.progress.worked and not header.parent_id:
             from appserver.hooks.notify import start_notify
 
             place = header.id, self.id, self.settings.cwd, header.originator
-            if warning := start_notify(self.config, *place, list(self._prompts), self.answer and self.answer["text"]):
+            if warning := start_notify(self.config, *place, self.progress.prompts, self.progress.answer_text):
                 self.stage.warn(warning)
 
     async def _wind_down(self) -> bool:
         """The model is done. True if it has slipped, or a hook says otherwise."""
-        if self._prompts and (note := correction(self, tried_before=self._corrected)):
-            self._corrected = True
-            self.brief([note])
-            return True
-        if await sent_back_to_work(self, self._stop_blocks):
-            self._stop_blocks += 1
+        progress = self.progress
+        if progress.prompts and (slip := find_slip(self)):
+            if not progress.corrected:
+                progress.corrected, progress.answer = True, None
+                self.brief([slip.note])
+                return True
+            self.stage.warn(slip.warning)
+        if await sent_back_to_work(self, progress.stop_blocks):
+            progress.stop_blocks += 1
             return True
         if usage.is_nearly_full(self) and not self.inbox.waiting:
             with contextlib.suppress(ModelError):  # The work is done, and the next turn can try again.
@@ -123,7 +133,7 @@ async def step(turn: Turn) -> bool:
     if not await turn.may_ask_model():
         return False
     try:
-        return await sample(turn)
+        return advance(turn, await sample(turn))
     except ModelError as refusal:
         if not refusal.context_full:
             raise
@@ -132,7 +142,14 @@ async def step(turn: Turn) -> bool:
             await compact(turn, "auto", overflowed=True)
         except ModelError:
             raise refusal from None
-    return await turn.may_ask_model() and await sample(turn)
+    return await turn.may_ask_model() and advance(turn, await sample(turn))
+
+
+def advance(turn: Turn, outcome: Outcome) -> bool:
+    """True if the model is due another request."""
+    turn.progress.answer = outcome.answer or turn.progress.answer
+    turn.progress.worked |= outcome.worked
+    return outcome.model_is_due
 
 
 async def start_session(turn: Turn) -> bool:
@@ -161,7 +178,7 @@ def deliver_background(turn: Turn) -> bool:
 
 async def sent_back_to_work(turn: Turn, blocks: int) -> bool:
     """`blocks` is how often that has happened in this turn."""
-    fields = {"last_assistant_message": turn.answer and turn.answer["text"], "stop_hook_active": blocks > 0}
+    fields = {"last_assistant_message": turn.progress.answer_text, "stop_hook_active": blocks > 0}
     if turn.state.rollout.header.parent_id:
         verdict = await turn.hook("SubagentStop", **fields, agent_transcript_path=turn.state.transcript_path)
     else:

@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+from dataclasses import dataclass
 
-from appserver.protocol.items import Reasoning, WebSearch
+from appserver.protocol.items import AgentMessage, Reasoning, WebSearch
 from appserver.protocol.responses import COMPACTIONS, OUTPUT_OF, fault_in, text_of
 from appserver.providers.events import (
     Completed,
@@ -32,15 +33,25 @@ _REASONING = {
 }
 
 
+@dataclass
+class Outcome:
+    """What came of asking the model once."""
+
+    answer: AgentMessage | None = None  # Its last message with any text.
+    worked: bool = False  # It said or called something.
+    model_is_due: bool = False  # It is to be asked again, as after a call.
+
+
 class ReplyReader:
     """Turns the events of one response into the turn's items."""
 
-    def __init__(self, turn: Turn, calls: Calls) -> None:
+    def __init__(self, turn: Turn, calls: Calls, outcome: Outcome) -> None:
         self.completed: Completed | None = None
         self.spent: Usage | None = None
         self._turn = turn
         self._stage = turn.stage
         self._calls = calls
+        self._outcome = outcome
         self._message: Message | None = None
         self._reasoning: Reasoning | None = None
         self._thoughts: dict[tuple[str, int], list[str]] = {}
@@ -95,8 +106,8 @@ class ReplyReader:
                 message = self._message or self._begin_message(item)
                 self._message = None
                 message.finish(item)
-                turn.answered(message.item)
-                turn.worked |= bool(text_of(item["content"]).strip())  # All of it may have been a plan.
+                self._note(message.item)
+                self._outcome.worked |= bool(text_of(item["content"]).strip())  # All of it may have been a plan.
             case "reasoning":
                 shown = self._reasoning or self._begin_reasoning(item)
                 self._reasoning = None
@@ -108,6 +119,7 @@ class ReplyReader:
                 self._stage.show(_web_search(self._stage.claim(item.get("id")), item.get("action")))
                 turn.remember(item)
             case kind if kind in OUTPUT_OF:
+                self._outcome.worked = True
                 self._calls.start(item)
             case kind if kind not in COMPACTIONS:
                 turn.remember(item)
@@ -121,7 +133,11 @@ class ReplyReader:
         message, self._message = self._message, None
         if message:
             message.cut_short(keep)
-            self._turn.answered(message.item)
+            self._note(message.item)
+
+    def _note(self, item: AgentMessage) -> None:
+        if item["text"].strip():
+            self._outcome.answer, self._outcome.worked = item, True
 
     def _begin_reasoning(self, added: Json) -> Reasoning:
         self._cut_reasoning(keep=True)

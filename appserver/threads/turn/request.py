@@ -1,8 +1,29 @@
-"""What a turn sends to its model."""
+"""A turn's requests to its model: building one, trying again when a stream breaks, and asking on the side."""
 
-from appserver.providers.events import Request
-from appserver.support.jsons import without_nulls
+import itertools
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, TypeVar
+
+import anyio
+
+from appserver.providers.events import Completed, Event, ItemDone, ModelError, Notice, Request, Usage
+from appserver.support.jsons import Json, without_nulls
+from appserver.support.log import log
+from appserver.threads.turn.tracing import request_span
 from appserver.threads.turn.turn import Turn
+from appserver.threads.turn.usage import charge_goal, count
+
+T = TypeVar("T")
+
+MAX_RETRIES = 100
+FIRST_WAIT, LONGEST_WAIT = 0.2, 30.0
+
+
+class SideAnswer(NamedTuple):
+    """The response to a request on the side."""
+
+    items: list[Json]
+    usage: Usage
 
 
 async def build_request(turn: Turn) -> Request:
@@ -24,3 +45,52 @@ async def build_request(turn: Turn) -> Request:
         originator=header.originator or "appserver",
         metadata=options.metadata | without_nulls(ids | lineage),
     )
+
+
+async def consult(turn: Turn, request: Request, retries: int = MAX_RETRIES) -> SideAnswer:
+    """A request on the side. Only its tokens are stored, and no call in its answer is run."""
+
+    async def attempt(_: bool) -> SideAnswer:
+        kept: list[ItemDone | Completed] = []
+
+        async def hear(events: list[Event]) -> None:
+            kept.extend(event for event in events if isinstance(event, ItemDone | Completed))
+            for notice in (event for event in events if isinstance(event, Notice)):
+                turn.stage.warn(notice.text)
+
+        with request_span(turn) as traced:
+            try:
+                await turn.provider.stream(request, hear)
+            except ModelError as error:
+                count_aside(turn, error.usage)
+                raise
+            usage = next((event.usage for event in kept if isinstance(event, Completed) and event.usage), Usage())
+            traced.usage = usage
+        count_aside(turn, usage)
+        return SideAnswer([event.item for event in kept if isinstance(event, ItemDone)], usage)
+
+    return await retrying(turn, attempt, retries)
+
+
+def count_aside(turn: Turn, spent: Usage | None) -> None:
+    if spent and spent.total:
+        count(turn, spent, in_context=False)
+        charge_goal(turn, spent)
+
+
+async def retrying(turn: Turn, attempt: Callable[[bool], Awaitable[T]], most: int = MAX_RETRIES) -> T:
+    """`attempt` is told whether it is the last."""
+    retries = min(most, turn.provider.config.stream_max_retries)
+    for number in itertools.count(1):
+        turn.account.begin_request(turn.settings.provider, turn.settings.model)
+        try:
+            return await attempt(number > retries)
+        except ModelError as error:
+            if not error.retryable or number > retries:
+                raise
+            log("info", "retrying the model", attempt=number, cause=error.message)
+            info = {"responseStreamDisconnected": {"httpStatusCode": error.status}}
+            notice = {"message": f"Reconnecting... {number}/{retries}", "codexErrorInfo": info}
+            turn.stage.notify("error", error=notice | {"additionalDetails": error.message}, willRetry=True)
+            await anyio.sleep(error.retry_after or min(FIRST_WAIT * 2 ** (number - 1), LONGEST_WAIT))
+    raise AssertionError

@@ -17,8 +17,9 @@ from appserver.support.clock import new_id
 from appserver.support.jsons import Json, loads
 from appserver.threads.state import prompts
 from appserver.threads.turn import briefing
-from appserver.threads.turn.loop import step
+from appserver.threads.turn.loop import advance, step
 from appserver.threads.turn.message import HiddenMessage, Message
+from appserver.threads.turn.reply import Outcome
 from appserver.threads.turn.turn import Parts, Turn
 
 UNFINISHED = "The review did not finish."
@@ -51,10 +52,9 @@ class ReviewTurn(Turn):
         own, config = parts.state.settings, parts.state.config
         model = config.values.review_model or own.model
         settings = replace(own, model=model, permissions=read_only(own), mode="default", mode_instructions=None)
-        super().__init__(parts, settings=settings)
         features = config.values.features | {"goals": False, "multi_agent": False}
         values = config.values.model_copy(update={"features": features, "web_search": "disabled"})
-        self.config = replace(config, values=values)
+        super().__init__(parts, settings=settings, config=replace(config, values=values))
         self.instructions = prompts.REVIEW
         self.context = Rollout(replace(self.state.rollout.header, provider=own.provider), MemoryLog())
         self._label = label
@@ -69,13 +69,13 @@ class ReviewTurn(Turn):
             self.context.append(*briefing.news(self), response_item(message("user", self._prompt)))
             while await step(self):
                 pass
-            text = _verdict(self.answer["text"]) if self.answer else "The reviewer said nothing."
+            text = _verdict(said) if (said := self.progress.answer_text) else "The reviewer said nothing."
         finally:
             answer: AgentMessage = {"type": "agentMessage", "id": new_id(), "text": text, "phase": None}
             asked = message("user", prompts.REVIEWED.format(label=self._label))
             self.stage.show({"type": "exitedReviewMode", "id": new_id(), "review": text})
             self.stage.show(answer, response_item(asked), response_item(message("assistant", text)))
-            self.answered(answer)
+            advance(self, Outcome(answer, worked=True))
 
     def new_message(self, added: Json) -> Message:
         return HiddenMessage(self.stage, added, self.context)

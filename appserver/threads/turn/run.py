@@ -1,7 +1,6 @@
 """A turn's life, whatever its work does. Its beginning and its end are durable first, and announced second."""
 
 import contextlib
-from functools import partial
 
 import anyio
 
@@ -13,7 +12,7 @@ from appserver.providers.events import ModelError
 from appserver.rollout.format.records import Record, event
 from appserver.rollout.format.stored_settings import turn_context_record
 from appserver.rollout.format.stored_turns import store_error, store_usage
-from appserver.rollout.rollout import Rollout, StorageError
+from appserver.rollout.rollout import StorageError
 from appserver.support.clock import new_id, now_ms
 from appserver.support.jsons import Json, without_nulls
 from appserver.support.log import bind, log
@@ -21,10 +20,8 @@ from appserver.support.text import encodable
 from appserver.threads.audience.replay import ReplayBuffer
 from appserver.threads.state.inputs import Input
 from appserver.threads.state.queue import holding
-from appserver.threads.turn.judges import prejudge
 from appserver.threads.turn.tracing import turn_span
 from appserver.threads.turn.turn import Turn
-from appserver.tools.host import Agents, Host
 
 SCREENING_SECONDS = 1
 
@@ -46,10 +43,8 @@ async def begin(turn: Turn, given: Input | None, settings: Settings, also: list[
         await turn.state.rollout.commit(*records, *(opening or ()))
 
 
-async def run(turn: Turn, agents: Agents | None, root: Rollout | None) -> None:
-    """`root` is the rollout of the thread that the user talks to, if this is a sub-agent's turn."""
+async def run(turn: Turn) -> None:
     bind(thread_id=turn.state.id, turn_id=turn.id)
-    turn.host = host_for(turn, agents, root)
     with turn_span(turn) as traced:
         traced.ended = await _run(turn)
 
@@ -64,7 +59,7 @@ async def _run(turn: Turn) -> WireTurn:
     try:
         with turn.scope:
             error = await _attempt(turn)
-        turn.accepting = False
+        turn.stop_accepting()
         interrupted = turn.scope.cancel_called
         if interrupted and not turn.fault:
             with anyio.move_on_after(SCREENING_SECONDS), contextlib.suppress(RpcError):
@@ -73,26 +68,10 @@ async def _run(turn: Turn) -> WireTurn:
     except Exception as fault:
         error = _own_fault(fault)
     finally:
-        turn.accepting = False
+        turn.stop_accepting()
         with anyio.CancelScope(shield=True):
             _announce_end(turn, ended := await _store_end(turn, error, interrupted))
     return ended
-
-
-def host_for(turn: Turn, agents: Agents | None, root: Rollout | None) -> Host:
-    values = turn.config.values
-    return Host(
-        config=turn.config,
-        settings=turn.settings,
-        provider=turn.provider,
-        stage=turn.stage,
-        tool_state=turn.state.tool_state,
-        goals=turn.goals if turn.goals.available and values.feature("goals") else None,
-        agents=agents if values.feature("multi_agent") else None,
-        interrupt=turn.interrupt,
-        prejudge=partial(prejudge, turn, root or turn.context),
-        patched=turn.changes.patched,
-    )
 
 
 async def _attempt(turn: Turn) -> TurnError | None:
@@ -162,8 +141,8 @@ def _as_ended(turn: Turn, error: TurnError | None, interrupted: bool) -> WireTur
     ended["durationMs"] = max(0, now - turn.started_ms)
     if usage := turn.account.usage:
         ended["usage"] = usage
-    if ended["status"] == "completed" and turn.answer:
-        ended["items"] = [turn.answer]
+    if ended["status"] == "completed" and turn.progress.answer:
+        ended["items"] = [turn.progress.answer]
         ended["itemsView"] = "summary"
     return ended
 
@@ -192,13 +171,13 @@ def _end_records(turn: Turn, ended: WireTurn) -> list[Record]:
     if ended["error"]:
         stored = store_error(ended["error"])
         return [event("error", **stored), event("task_complete", last_agent_message=None, error=stored, **fields)]
-    return [event("task_complete", last_agent_message=turn.answer and turn.answer["text"], **fields)]
+    return [event("task_complete", last_agent_message=turn.progress.answer_text, **fields)]
 
 
 def _read_state(turn: Turn, ended: WireTurn) -> ReadState | None:
     """A final answer is something to read, unless a goal is about to go on from it."""
     rollout = turn.state.rollout
-    if ended["status"] != "completed" or not turn.answer or rollout.ephemeral or turn.goals.goes_on:
+    if ended["status"] != "completed" or not turn.progress.answer or rollout.ephemeral or turn.goals.goes_on:
         return None
     unread = rollout.fold.read_state["firstUnread"]
     return {"firstUnread": unread or {"type": "turn", "turnId": turn.id}, "revision": new_id()}

@@ -1,6 +1,7 @@
 """Final answers that are no answer. Small models give them, and often do better when they are told."""
 
 import re
+from typing import NamedTuple
 
 from appserver.support.jsons import loads
 from appserver.threads.state import prompts
@@ -10,24 +11,21 @@ _WRAPPING = re.compile(r"\A(```\w*|<\w+>)|(```|</\w+>)\Z")
 _CALLS = ({"name", "arguments"}, {"name", "parameters"})
 
 
-def correction(turn: Turn, tried_before: bool) -> str | None:
-    """What to tell the model before it is asked again. That is done once: after it, the user is warned instead."""
+class Slip(NamedTuple):
+    """The model is told of its first slip in a turn, and asked again. At the second, the user is warned instead."""
+
+    note: str
+    warning: str
+
+
+def find_slip(turn: Turn) -> Slip | None:
     if turn.options.output_schema is not None or turn.provider.scripted:
         return None
-    if not turn.worked:
-        note, warning = (
-            prompts.NO_ANSWER,
-            "The model gave an empty answer. Its context may be too small for the prompt.",
-        )
-    elif turn.answer and is_call(turn.answer["text"]):
-        note, warning = prompts.CALL_AS_TEXT, "The model wrote a tool call as text, so nothing was run."
-    else:
-        return None
-    if tried_before:
-        turn.stage.warn(warning)
-        return None
-    turn.answer = None
-    return note
+    if not turn.progress.worked:
+        return Slip(prompts.NO_ANSWER, "The model gave an empty answer. Its context may be too small for the prompt.")
+    if is_call(turn.progress.answer_text or ""):
+        return Slip(prompts.CALL_AS_TEXT, "The model wrote a tool call as text, so nothing was run.")
+    return None
 
 
 def is_call(text: str) -> bool:

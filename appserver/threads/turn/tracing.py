@@ -115,7 +115,7 @@ def _messages(turn: Turn) -> dict[str, str]:
     stored = turn.state.rollout.fold.history.find(turn.id)
     items = shown_turn(turn.state.rollout, stored, "full")["items"] if stored else []
     asked = [_message("user", prompt_text(item["content"])) for item in items if item["type"] == "userMessage"]
-    answer = [_message("assistant", turn.answer["text"]) | {"finish_reason": "stop"}] if turn.answer else []
+    answer = [_message("assistant", text) | {"finish_reason": "stop"}] if (text := turn.progress.answer_text) else []
     return {"gen_ai.input.messages": to_text(asked), "gen_ai.output.messages": to_text(answer)}
 
 

@@ -5,17 +5,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple, Protocol
 
 import anyio
 
+from appserver.config.layers import Config
 from appserver.config.settings import Settings
 from appserver.hooks.runner import Verdict
 from appserver.protocol.items import AgentMessage
 from appserver.protocol.responses import message
 from appserver.protocol.turns import WireTurn
 from appserver.rollout.format.records import Record, response_item
-from appserver.rollout.rollout import StorageError
+from appserver.rollout.rollout import Rollout, StorageError
 from appserver.support.clock import new_id, now_ms
 from appserver.support.jsons import Json
 from appserver.threads.state.account import Account
@@ -27,9 +28,22 @@ from appserver.threads.turn.inbox import Inbox, Screen
 from appserver.threads.turn.instructions import base_instructions
 from appserver.threads.turn.message import Message, PlanMessage
 from appserver.threads.turn.stage import TurnStage
-from appserver.tools.host import Host
+from appserver.tools.host import Agents, Host
 from appserver.tools.repeats import Repeats
 from appserver.tools.toolbox import Toolbox
+
+
+class OtherThreads(Protocol):
+    """All that a turn may ask of other threads."""
+
+    def agents(self, turn: "Turn") -> Agents | None:
+        """The sub-agents that it may spawn and steer."""
+
+    def root_rollout(self, state: ThreadState) -> Rollout | None:
+        """For a sub-agent, that of the thread that the user talks to."""
+
+    def account_of(self, turn_id: str) -> Account | None:
+        """Of a running turn."""
 
 
 class Parts(NamedTuple):
@@ -38,6 +52,7 @@ class Parts(NamedTuple):
     state: ThreadState
     goals: Goals
     servers: Servers
+    others: OtherThreads
 
 
 @dataclass
@@ -52,43 +67,80 @@ class Options:
     metadata: dict[str, str] = field(default_factory=dict)
     max_requests: int | None = None
     max_tokens: int | None = None
-    payer: Account | None = None  # That of the turn that set a sub-agent to work, or that made the goal.
+    payer_id: str | None = None  # The turn that set a sub-agent to work, or that made the goal. Its limits hold too.
+
+
+@dataclass
+class Progress:
+    """Where a turn has got to, as plain data. Only `loop.py` changes it."""
+
+    opened: bool = False  # Its prompt is in the context.
+    prompts: list[str] = field(default_factory=list)  # The user's messages in it. A goal's turn has none.
+    answer: AgentMessage | None = None
+    worked: bool = False  # It has said or called something.
+    corrected: bool = False  # The model has been told of a slip.
+    stop_blocks: int = 0  # How often hooks have sent the model back to work.
+    holding_input: bool = False  # Waiting input was kept out of the last request.
+
+    @property
+    def answer_text(self) -> str | None:
+        return self.answer["text"] if self.answer else None
 
 
 class Turn(ABC):
     """One prompt and everything that the agent does about it, until it stops. `run.py` begins and ends it."""
 
     kind: ClassVar[Literal["regular", "compact", "review"]]
-    host: Host  # What its tools are handed, from when it runs.
 
-    def __init__(self, parts: Parts, options: Options | None = None, settings: Settings | None = None) -> None:
-        self.state, self.goals, self.servers = parts
-        self.id = new_id()
+    def __init__(
+        self,
+        parts: Parts,
+        options: Options | None = None,
+        settings: Settings | None = None,
+        *,
+        config: Config | None = None,
+        turn_id: str | None = None,
+        started_ms: int | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        """With the id, start time, options and progress of a turn that was cut off, this one is that turn."""
+        self.state, self.goals, self.servers, self.others = parts
+        self.id = turn_id or new_id()
         self.options = options = options or Options()
         self.root_id = options.root_id or self.id
-        self.started_ms = now_ms()
+        self.started_ms = started_ms or now_ms()
+        self.progress = progress or Progress()
         # If the thread's config, settings or provider change, that holds from the next turn.
-        self.config = self.state.config
+        self.config = config or self.state.config
         self.settings = settings or self.state.settings
         self.provider = self.state.provider
 
         values = self.config.values
         limits = options.max_requests or values.max_turn_requests, options.max_tokens or values.max_turn_tokens
-        self.account = Account(*limits, options.payer)
+        self.account = Account(self.id, *limits, self._payer(options))
         self.context = self.state.rollout  # Where the model's context is kept.
         self.stage = TurnStage(self.state.rollout, self.state.audience, self.id)
         self.inbox = Inbox(self.state, self.stage, self.screen)
         self.changes = TurnChanges(self.state, self.settings, self.stage)
         self.repeats = Repeats()
+        self.host = Host(
+            config=self.config,
+            settings=self.settings,
+            provider=self.provider,
+            stage=self.stage,
+            tool_state=self.state.tool_state,
+            goals=self.goals if self.goals.available and values.feature("goals") else None,
+            agents=self.others.agents(self) if values.feature("multi_agent") else None,
+            patched=self.changes.patched,
+        )
 
-        self.answer: AgentMessage | None = None
-        self.worked = False  # It has said or called something.
         self.newly_restricted = False  # The model has yet to be told.
         self.accepting = True  # It can still be steered or interrupted.
         self.replaced = False  # It was stopped to make way for another turn, not by the user.
         self.fault: StorageError | None = None  # What stopped it from outside, if that was no interrupt.
         self.scope = anyio.CancelScope()
         self.ended = anyio.Event()
+        self._toolbox: Toolbox | None = None
         self._streaming: anyio.CancelScope | None = None
 
     @abstractmethod
@@ -120,10 +172,11 @@ class Turn(ABC):
         own = self.state.rollout.fold.base_instructions
         return base_instructions(self) if own is None else own
 
-    @cached_property
+    @property
     def toolbox(self) -> Toolbox:
         """It is made at the first request, and stays the same so that the provider's cache holds."""
-        return Toolbox(self.host)
+        self._toolbox = self._toolbox or Toolbox(self.host)
+        return self._toolbox
 
     def restrict(self, limit: Settings) -> None:
         """From now on, do nothing that these settings rule out. Their other changes wait for the next turn."""
@@ -131,16 +184,21 @@ class Turn(ABC):
 
         if (settings := within(self.settings, limit)) != self.settings:
             self.settings, self.newly_restricted = settings, True
-            vars(self).pop("toolbox", None)
-            if hasattr(self, "host"):
-                self.host = self.host._replace(settings=settings)
+            self.host, self._toolbox = self.host._replace(settings=settings), None
 
-    def interrupt(self, fault: StorageError | None = None) -> None:
+    def tighten(self, options: Options) -> None:
+        """It has been steered by someone with limits of their own."""
+        self.account.tighten(options.max_requests, options.max_tokens, self._payer(options))
+
+    def interrupt(self, fault: StorageError | None = None, replacing: bool = False) -> None:
         """With a fault, the turn fails."""
         self.fault = self.fault or fault
         if self.accepting:
-            self.accepting = False
+            self.accepting, self.replaced = False, replacing
             self.scope.cancel()
+
+    def stop_accepting(self) -> None:
+        self.accepting = False
 
     @contextlib.contextmanager
     def abandonable(self) -> Iterator[None]:
@@ -175,9 +233,11 @@ class Turn(ABC):
     def brief(self, texts: list[str]) -> None:
         self.remember(*(message("developer", text) for text in texts))
 
-    def answered(self, item: AgentMessage) -> None:
-        if item["text"].strip():
-            self.answer, self.worked = item, True
-
     async def hook(self, event: str, call_id: str | None = None, /, **fields: object) -> Verdict:
         return await self.state.hook(event, self.settings, {"turn_id": self.id, **fields}, call_id)
+
+    def _payer(self, options: Options) -> Account | None:
+        if not options.payer_id:
+            return None
+        of_goal = self.goals.payer
+        return of_goal if of_goal and of_goal.turn_id == options.payer_id else self.others.account_of(options.payer_id)

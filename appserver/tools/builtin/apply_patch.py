@@ -12,8 +12,7 @@ from appserver.support.clock import now_ms
 from appserver.support.disk import legible
 from appserver.support.models import Field
 from appserver.tools import fit, names
-from appserver.tools.approvals import Refused, approve
-from appserver.tools.call import ApprovalRequest, HookView, ToolCall, ToolError, may_ask
+from appserver.tools.call import ApprovalRequest, HookView, Plan, Refused, ToolCall, ToolError, may_ask
 from appserver.tools.host import Host
 from appserver.tools.tool import Offer, Tool
 
@@ -72,16 +71,21 @@ class ApplyPatch(Tool):
             )
         return offer
 
-    async def run(self, host: Host, call: ToolCall) -> str:
+    async def make_plan(self, host: Host, call: ToolCall) -> Plan:
         from appserver.tools.patch.changes import intents_of
 
         began = now_ms()
-        summary = await apply_changes(host, call, intents_of(self.input), self._workdir)
-        return f"Exit code: 0\nWall time: {(now_ms() - began) / 1000:.1f} seconds\nOutput:\n{summary}"
+
+        def worded(summary: str) -> str:
+            return f"Exit code: 0\nWall time: {(now_ms() - began) / 1000:.1f} seconds\nOutput:\n{summary}"
+
+        return await plan_changes(host, call, intents_of(self.input), self._workdir, worded)
 
 
-async def apply_changes(host: Host, call: ToolCall, intents: list["Intent"], workdir: str = "") -> str:
-    """What every editing tool does: plan, check the sandbox, show an item, ask, and write. Returns a summary."""
+async def plan_changes(
+    host: Host, call: ToolCall, intents: list["Intent"], workdir: str = "", worded: Callable[[str], str] = str
+) -> Plan:
+    """What every editing tool does: work out the changes, and check them against the sandbox."""
     from appserver.tools.patch import changes
 
     settings = host.settings
@@ -95,21 +99,27 @@ async def apply_changes(host: Host, call: ToolCall, intents: list["Intent"], wor
         raise ToolError(f"Refused: the sandbox does not let {outside[0]} be written, and approvals are off.")
     shown = await anyio.to_thread.run_sync(_shown, planned, host.provider.without_key, abandon_on_cancel=True)
     item: FileChange = {"type": "fileChange", "id": call.id, "changes": shown, "status": "inProgress"}
-    host.stage.start(item)
-    item["status"] = "declined"
-    try:
-        if outside or settings.approval_policy == "untrusted":
-            await approve(host, _approval(call, settings.cwd, paths, outside))
-        await anyio.to_thread.run_sync(changes.apply, planned)
-        item["status"] = "completed"
-    except ToolError as error:
-        item["status"] = error.status if isinstance(error, Refused) else "failed"
-        raise
-    finally:
+
+    async def write() -> str:
+        item["status"] = "declined"
+        try:
+            await anyio.to_thread.run_sync(changes.apply, planned)
+            item["status"] = "completed"
+        except ToolError:
+            item["status"] = "failed"
+            raise
+        finally:
+            host.stage.complete(item)
+        with anyio.CancelScope(shield=True):  # The files have changed, so the model must hear of it.
+            await host.patched(planned)
+        return worded(changes.summary(planned))
+
+    def drop(refusal: Refused) -> None:
+        item["status"] = refusal.status
         host.stage.complete(item)
-    with anyio.CancelScope(shield=True):  # The files have changed, so the model must hear of it.
-        await host.patched(planned)
-    return changes.summary(planned)
+
+    asks = outside or settings.approval_policy == "untrusted"
+    return Plan(write, item, _approval(call, settings.cwd, paths, outside) if asks else None, drop)
 
 
 def _shown(planned: list["Change"], without_key: Callable[[str], str]) -> list[FileUpdateChange]:

@@ -12,16 +12,14 @@ from appserver.environment.sandbox.launch import failure_advice, sandbox_problem
 from appserver.protocol.items import CommandExecution
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
-from appserver.support.log import log
 from appserver.support.process import user_shell
-from appserver.tools.approvals import Refused, approve
 from appserver.tools.budget import output_budget
-from appserver.tools.call import ApprovalRequest, Output, Report, ToolCall, ToolError
+from appserver.tools.call import ApprovalRequest, Plan, Refused, Report, ToolCall, ToolError
 from appserver.tools.host import Host
 from appserver.tools.shell.invocation import launch_script, shell_argv
 from appserver.tools.shell.patches import with_apply_patch
 from appserver.tools.shell.policy import Ruling, judge, looks_denied, offers_rerun, proposed_rule
-from appserver.tools.shell.rules import allow_prefix, current_rules
+from appserver.tools.shell.rules import current_rules
 from appserver.tools.shell.runners import SHELLS
 from appserver.tools.shell.script import Script, off_loop_if_long, read_script
 from appserver.tools.shell.session import Session, command_item
@@ -53,46 +51,44 @@ class CommandAttempts:
     def __init__(self, asked: CommandArguments) -> None:
         self._asked = asked
 
-    async def run(self, host: Host, call: ToolCall) -> Output | Report:
+    async def make_plan(self, host: Host, call: ToolCall) -> Plan:
         if self._asked.tty and not host.config.values.feature("unified_exec_tty"):
             raise ToolError("Refused: the user has switched terminals off. Run it without `tty`.")
-        sessions = host.tool_state.sessions
         workdir = os.path.normpath(os.path.join(host.settings.cwd, self._asked.workdir))
         script = await off_loop_if_long(self._asked.cmd, partial(read_script, self._asked.cmd))
         item = command_item(call.id, self._argv(host, self._asked.cmd), workdir, script)
         ruling = await self._judge(host, script)
         if offers_rerun(host.settings) and self._grant(script, item, sandboxed=False) in host.tool_state.grants:
             ruling = ruling._replace(sandboxed=False)  # Its rerun is granted, and running it twice could do harm.
-        _make_room(sessions)
+        _make_room(host.tool_state.sessions)
         session = Session(
             item, self._asked.cmd, host.stage, host.tool_state.tasks, host.provider, call, self._asked.tty
         )
         if not ruling.ask:
             item["source"] = "unifiedExecStartup"
             item["processId"] = str(session.id)
-        host.stage.start(item)
-        try:
-            report = await self._attempt(host, call, script, session, ruling)
-            if ruling.sandboxed and offers_rerun(host.settings) and looks_denied(item):
-                try:
-                    return await self._attempt(host, call, script, session, RERUN)
-                except Refused as refusal:
-                    return report._replace(output=f"{report.output}\nIt was not rerun outside the sandbox. {refusal}")
-            return report
-        except BaseException as error:
-            await session.kill()
-            if item["status"] == "inProgress":
-                item["status"] = error.status if isinstance(error, Refused) else "declined"
-            raise
-        finally:
-            session.release()
-            if session.exited.is_set():
-                sessions.pop(session.id, None)
+        approval = self._approval(host, call, script, item, ruling) if ruling.ask else None
+        perform = partial(self._perform, host, call, script, session, ruling)
+        return Plan(perform, item, approval, partial(_drop, host, session, None))
 
-    async def _attempt(self, host: Host, call: ToolCall, script: Script, session: Session, ruling: Ruling) -> Report:
+    async def _perform(
+        self, host: Host, call: ToolCall, script: Script, session: Session, ruling: Ruling
+    ) -> Report | Plan:
+        try:
+            report = await self._attempt(host, session, ruling)
+        except BaseException:
+            await session.kill()
+            _let_go(host, session, "declined")
+            raise
+        if ruling.sandboxed and offers_rerun(host.settings) and looks_denied(session.item):
+            rerun = partial(self._perform, host, call, script, session, RERUN)
+            approval = self._approval(host, call, script, session.item, RERUN)
+            return Plan(rerun, None, approval, partial(_drop, host, session, report))
+        _let_go(host, session)
+        return report
+
+    async def _attempt(self, host: Host, session: Session, ruling: Ruling) -> Report:
         settings, item = host.settings, session.item
-        if ruling.ask:
-            await self._seek_approval(host, call, script, item, ruling)
         permissions = _offline(settings.permissions) if ruling.offline else settings.permissions
         if not ruling.sandboxed:
             permissions = lifted(permissions, settings.cwd)
@@ -141,9 +137,9 @@ class CommandAttempts:
         judging = partial(judge, self._argv(host, self._asked.cmd), script, escalate, host.settings, rules, problem)
         return await off_loop_if_long(self._asked.cmd, judging)
 
-    async def _seek_approval(
+    def _approval(
         self, host: Host, call: ToolCall, script: Script, item: CommandExecution, ruling: Ruling
-    ) -> None:
+    ) -> ApprovalRequest:
         prefix = proposed_rule(self._argv(host, self._asked.cmd), script, self._asked.prefix_rule)
         amendment = {"acceptWithExecpolicyAmendment": {"execpolicy_amendment": prefix}}
         reason = "\n".join(filter(None, (self._asked.justification, ruling.reason))) or None
@@ -160,16 +156,27 @@ class CommandAttempts:
         }
         action = {"type": "command", "source": "unifiedExec", "command": item["command"], "cwd": item["cwd"]}
         grants = [self._grant(script, item, ruling.sandboxed)]
-        approval = ApprovalRequest(call, action, reason, grants, "item/commandExecution/requestApproval", params)
-        if allowed := await approve(host, approval):
-            try:
-                allow_prefix(host.config.home, allowed)
-            except OSError as error:  # The command itself was accepted all the same.
-                log("warning", "a rule could not be saved", cause=str(error))
+        return ApprovalRequest(call, action, reason, grants, "item/commandExecution/requestApproval", params)
 
     def _grant(self, script: Script, item: CommandExecution, sandboxed: bool) -> Hashable:
         words = script.plain[0] if len(script.plain) == 1 else self._asked.cmd
         return words, item["cwd"], sandboxed, self._asked.tty
+
+
+def _drop(host: Host, session: Session, first_run: Report | None, refusal: Refused) -> Report | None:
+    _let_go(host, session, refusal.status)
+    if not first_run:
+        return None
+    return first_run._replace(output=f"{first_run.output}\nIt was not rerun outside the sandbox. {refusal}")
+
+
+def _let_go(host: Host, session: Session, unstarted: Literal["declined", "failed"] | None = None) -> None:
+    """The call is over. `unstarted` is the item's status if the command never ran."""
+    if unstarted and session.item["status"] == "inProgress":
+        session.item["status"] = unstarted
+    session.release()
+    if session.exited.is_set():
+        host.tool_state.sessions.pop(session.id, None)
 
 
 def _offline(permissions: Permissions) -> Permissions:

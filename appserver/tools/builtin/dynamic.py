@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from appserver.protocol.errors import RpcError
@@ -11,7 +12,7 @@ from appserver.support.images import image_part
 from appserver.support.jsons import Json
 from appserver.support.tasks import in_worker
 from appserver.tools.budget import fitted
-from appserver.tools.call import Output, ToolCall
+from appserver.tools.call import Output, Plan, ToolCall
 from appserver.tools.host import Host
 from appserver.tools.schemas import parameters
 from appserver.tools.tool import Offer, function_spec
@@ -56,7 +57,10 @@ class AskClient:
 
     exclusive = False
 
-    async def run(self, host: Host, call: ToolCall) -> Output:
+    async def make_plan(self, host: Host, call: ToolCall) -> Plan:
+        return Plan(partial(self._ask, host, call))
+
+    async def _ask(self, host: Host, call: ToolCall) -> Output:
         item: DynamicToolCall = {
             "type": "dynamicToolCall",
             "id": call.id,

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 from appserver.support.jsons import Json
 from appserver.support.models import AfterValidator, Field
 from appserver.tools import fit, names
-from appserver.tools.builtin.apply_patch import apply_changes
-from appserver.tools.call import HookView, ToolCall, ToolError
+from appserver.tools.builtin.apply_patch import plan_changes
+from appserver.tools.call import HookView, Plan, ToolCall, ToolError
 from appserver.tools.host import Host
 from appserver.tools.tool import Tool
 
@@ -83,12 +83,12 @@ class EditFile(FileTool):
     def left_out(cls, host: Host) -> tuple[str, ...]:
         return ("replace_all",) if fit.is_short(host) else ()
 
-    async def run(self, host: Host, call: ToolCall) -> str:
+    async def make_plan(self, host: Host, call: ToolCall) -> Plan:
         from appserver.tools.patch.changes import Intent
         from appserver.tools.patch.replacing import replaced
 
         rewrite = partial(replaced, old=self.old_text, new=self.new_text, everywhere=self.replace_all, path=self.path)
-        return await apply_changes(host, call, [Intent("update", self.path, rewrite)])
+        return await plan_changes(host, call, [Intent("update", self.path, rewrite)])
 
     def as_patch_lines(self) -> list[str]:
         removed = ["-" + line for line in self.old_text.split("\n")]
@@ -112,10 +112,10 @@ class WriteFile(FileTool):
 
     content: str
 
-    async def run(self, host: Host, call: ToolCall) -> str:
+    async def make_plan(self, host: Host, call: ToolCall) -> Plan:
         from appserver.tools.patch.changes import Intent
 
-        return await apply_changes(host, call, [Intent("write", self.path, lambda old: self.content)])
+        return await plan_changes(host, call, [Intent("write", self.path, lambda old: self.content)])
 
     def as_patch_lines(self) -> list[str]:
         lines = self.content.removesuffix("\n").split("\n") if self.content else []

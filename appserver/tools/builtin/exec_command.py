@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from appserver.support.jsons import Json
 from appserver.support.models import Field
 from appserver.tools.builtin.apply_patch import ApplyPatch
-from appserver.tools.call import HookView, Output, Report, ToolCall, ToolError, may_ask
+from appserver.tools.call import HookView, Plan, ToolCall, ToolError, may_ask
 from appserver.tools.fit import is_openai, is_short
 from appserver.tools.host import Host
 from appserver.tools.names import EDITING
@@ -85,7 +85,7 @@ class ExecCommand(Tool):
             raise ToolError(f"A command must be under {MAX_COMMAND >> 10} KiB, and hold no NUL character.")
         return command
 
-    async def run(self, host: Host, call: ToolCall) -> Output | Report:
+    async def make_plan(self, host: Host, call: ToolCall) -> Plan:
         from appserver.tools.builtin.command_attempts import CommandAttempts
 
-        return await CommandAttempts(self).run(host, call)
+        return await CommandAttempts(self).make_plan(host, call)

@@ -15,9 +15,8 @@ from appserver.providers.keys import redact
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json, to_text, without_nulls
 from appserver.support.tasks import gather
-from appserver.tools.approvals import approve
 from appserver.tools.budget import fitted
-from appserver.tools.call import ApprovalRequest, Output, Report, ToolCall, ToolError, may_ask
+from appserver.tools.call import ApprovalRequest, Output, Plan, Report, ToolCall, ToolError, may_ask
 from appserver.tools.host import Host
 from appserver.tools.mcp.content import masked, resource_parts, tool_parts
 from appserver.tools.mcp.server import McpServer
@@ -55,11 +54,20 @@ class CallTool(NamedTuple):
     def prepare(self, _: Json) -> "CallTool":
         return self
 
-    async def run(self, host: Host, call: ToolCall) -> Report:
+    async def make_plan(self, host: Host, call: ToolCall) -> Plan:
         hints = self.server.tools.get(self.tool, {}).get("annotations")
         hints = hints if isinstance(hints, dict) else {}
-        with _shown(host, call, self.server.name, self.tool, hints.get("readOnlyHint") is True or None) as item:
-            await self._seek_approval(host, call, hints)
+        item = _item(call, self.server.name, self.tool, hints.get("readOnlyHint") is True or None)
+        unguarded = host.settings.approval_policy == "never" and not host.settings.permissions.sandboxed
+        perform = partial(self._call, host, call, item)
+        if unguarded or not self._needs_approval(hints):
+            return Plan(perform, item)
+        if not may_ask(host.settings, "mcp_elicitations"):
+            return Plan(partial(_refuse, host, item), item)
+        return Plan(perform, item, self._approval(call), lambda refusal: _complete(host, item, str(refusal)))
+
+    async def _call(self, host: Host, call: ToolCall, item: McpToolCall) -> Report:
+        with _completing(host, item):
             began = now_ms()
             result = await _without_key(host, await self.server.call_tool(self.tool, call.arguments))
             item["result"] = {key: result.get(key) for key in ("content", "structuredContent", "_meta")}
@@ -83,14 +91,7 @@ class CallTool(NamedTuple):
         contained = hints.get("destructiveHint") is False and hints.get("openWorldHint") is False
         return mode == "writes" or not contained
 
-    async def _seek_approval(self, host: Host, call: ToolCall, hints: Json) -> None:
-        settings = host.settings
-        if not self._needs_approval(hints):
-            return
-        if settings.approval_policy == "never" and not settings.permissions.sandboxed:
-            return
-        if not may_ask(settings, "mcp_elicitations"):
-            raise ToolError("Refused: this tool needs approval, and approvals are off.")
+    def _approval(self, call: ToolCall) -> ApprovalRequest:
         meta = {"codex_approval_kind": "mcp_tool_call", "persist": ["session"], "tool_params": call.arguments}
         params = {
             "serverName": self.server.name,
@@ -101,7 +102,7 @@ class CallTool(NamedTuple):
         }
         action = {"type": "mcpToolCall", "server": self.server.name, "toolName": self.tool}
         grant = ("mcp", self.server.name, self.tool)
-        await approve(host, ApprovalRequest(call, action, None, [grant], "mcpServer/elicitation/request", params))
+        return ApprovalRequest(call, action, None, [grant], "mcpServer/elicitation/request", params)
 
 
 class ListResources(Tool):
@@ -121,7 +122,7 @@ class ListResources(Tool):
                 return [entry | {"server": server.name} for entry in await server.listing(method, key)]
             return []
 
-        with _shown(host, call, self.server or "appserver", self.name, True) as item:
+        with _shown(host, call, self.server or "appserver", self.name) as item:
             if self.server:
                 result = await _named(host, self.server).request(method, without_nulls({"cursor": self.cursor}))
             else:
@@ -146,16 +147,15 @@ class ReadResource(Tool):
     uri: str
 
     async def run(self, host: Host, call: ToolCall) -> Output:
-        with _shown(host, call, self.server, self.name, True) as item:
+        with _shown(host, call, self.server, self.name) as item:
             result = await _named(host, self.server).request("resources/read", {"uri": self.uri})
             result = await _without_key(host, result)
             _record(item, result)
         return fitted(host, await anyio.to_thread.run_sync(resource_parts, result, abandon_on_cancel=True))
 
 
-@contextlib.contextmanager
-def _shown(host: Host, call: ToolCall, server: str, tool: str, read_only: bool | None) -> Iterator[McpToolCall]:
-    item: McpToolCall = {
+def _item(call: ToolCall, server: str, tool: str, read_only: bool | None) -> McpToolCall:
+    return {
         "type": "mcpToolCall",
         "id": call.id,
         "server": server,
@@ -167,19 +167,36 @@ def _shown(host: Host, call: ToolCall, server: str, tool: str, read_only: bool |
         "error": None,
         "durationMs": None,
     }
-    host.stage.start(item)
-    began = now_ms()
+
+
+def _shown(host: Host, call: ToolCall, server: str, tool: str) -> contextlib.AbstractContextManager[McpToolCall]:
+    """For a call that only reads, and so needs no approval."""
+    host.stage.start(item := _item(call, server, tool, read_only=True))
+    return _completing(host, item)
+
+
+@contextlib.contextmanager
+def _completing(host: Host, item: McpToolCall) -> Iterator[McpToolCall]:
     failure = "the call was interrupted"
     try:
         yield item
     except (RpcError, ToolError) as error:
         raise ToolError(failure := host.provider.without_key(str(error))) from None
     finally:
-        if item["result"] is None:
-            item["status"] = "failed"
-            item["error"] = {"message": failure}
-        item["durationMs"] = now_ms() - began
-        host.stage.complete(item)
+        _complete(host, item, failure)
+
+
+def _complete(host: Host, item: McpToolCall, failure: str) -> None:
+    if item["result"] is None:
+        item["status"] = "failed"
+        item["error"] = {"message": failure}
+    item["durationMs"] = now_ms() - (item["startedAtMs"] or 0)
+    host.stage.complete(item)
+
+
+async def _refuse(host: Host, item: McpToolCall) -> Output:
+    with _completing(host, item):
+        raise ToolError("Refused: this tool needs approval, and approvals are off.")
 
 
 async def _without_key(host: Host, result: Json) -> Json:

@@ -1,6 +1,7 @@
 """`write_stdin`: type into a running command, or wait for more of its output."""
 
 import contextlib
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 import anyio
@@ -8,9 +9,8 @@ import anyio
 from appserver.support.clock import new_id, now_ms
 from appserver.support.jsons import Json
 from appserver.support.models import Field
-from appserver.tools.approvals import approve
 from appserver.tools.budget import output_budget
-from appserver.tools.call import ApprovalRequest, Report, ToolCall, ToolError, may_ask
+from appserver.tools.call import ApprovalRequest, Plan, Report, ToolCall, ToolError, may_ask
 from appserver.tools.fit import is_short
 from appserver.tools.host import Host
 from appserver.tools.tool import Tool
@@ -44,11 +44,18 @@ class WriteStdin(Tool):
     def left_out(cls, host: Host) -> tuple[str, ...]:
         return ("chars", "yield_time_ms", "max_output_tokens") if is_short(host) else ()
 
-    async def run(self, host: Host, call: ToolCall) -> Report:
+    async def make_plan(self, host: Host, call: ToolCall) -> Plan:
         if not (session := host.tool_state.sessions.get(self.session_id)):
             raise ToolError(f"There is no session {self.session_id}. It has ended; start the command again.")
+        approval = None
+        if self.chars not in ("", CTRL_C) and not session.exited.is_set():
+            _require_stdin(host, session)
+            approval = self._approval(host, call, session) if _is_outside(host, session) else None
+        return Plan(partial(self._type_and_collect, host, session), approval=approval)
+
+    async def _type_and_collect(self, host: Host, session: "Session") -> Report:
         if self.chars and not session.exited.is_set():
-            await self._type(host, call, session)
+            await self._type(host, session)
         least, most = (250, 30_000) if self.chars else (5_000, 300_000)
         budget = output_budget(host, self.max_output_tokens)
         report = await session.collect(max(least, min(self.yield_time_ms, most)), budget)
@@ -56,14 +63,7 @@ class WriteStdin(Tool):
             host.tool_state.sessions.pop(session.id, None)
         return report
 
-    async def _type(self, host: Host, call: ToolCall, session: "Session") -> None:
-        if not session.tty and self.chars != CTRL_C:
-            remedy = "Start the command again with `tty: true` to type into it."
-            if is_short(host) or not host.config.values.feature("unified_exec_tty"):
-                remedy = "Start the command again, and pipe its input to it."
-            raise ToolError(f"This session has no stdin. {remedy}")
-        if self.chars != CTRL_C and _is_outside(host, session):
-            await self._seek_approval(host, call, session)
+    async def _type(self, host: Host, session: "Session") -> None:
         assert session.process
         ids = {"itemId": session.item["id"], "processId": str(session.id)}
         host.stage.notify("item/commandExecution/terminalInteraction", **ids, stdin=self.chars)
@@ -75,7 +75,7 @@ class WriteStdin(Tool):
         if writing.cancelled_caught:
             raise ToolError("The command is not reading its input, and got only part of it.")
 
-    async def _seek_approval(self, host: Host, call: ToolCall, session: "Session") -> None:
+    def _approval(self, host: Host, call: ToolCall, session: "Session") -> ApprovalRequest:
         """What is typed into a terminal outside the sandbox runs outside it too."""
         if not may_ask(host.settings, "sandbox_approval"):
             raise ToolError("Refused: this terminal is outside the sandbox, and approvals are off.")
@@ -94,7 +94,15 @@ class WriteStdin(Tool):
             "availableDecisions": ["accept", "cancel"],
             "startedAtMs": now_ms(),
         }
-        await approve(host, ApprovalRequest(call, action, reason, (), "item/commandExecution/requestApproval", params))
+        return ApprovalRequest(call, action, reason, (), "item/commandExecution/requestApproval", params)
+
+
+def _require_stdin(host: Host, session: "Session") -> None:
+    if not session.tty:
+        remedy = "Start the command again with `tty: true` to type into it."
+        if is_short(host) or not host.config.values.feature("unified_exec_tty"):
+            remedy = "Start the command again, and pipe its input to it."
+        raise ToolError(f"This session has no stdin. {remedy}")
 
 
 def _is_outside(host: Host, session: "Session") -> bool:
