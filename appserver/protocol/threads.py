@@ -131,6 +131,7 @@ class ThreadStartParams(OpenParams):
     dynamic_tools: list[DynamicTool] | None = None
     environments: list[EnvironmentParams] | None = None
     session_start_source: Literal["startup", "clear"] = "startup"
+    store_at_once: bool = Field(False, description="Store it before its first prompt, so that it can be resumed.")
     thread_source: str | None = None
 
 

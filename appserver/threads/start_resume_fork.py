@@ -56,7 +56,7 @@ async def start_thread(
 
     setup, header = await in_worker(prepare)
     rollout = await new_rollout(manager.store, header, params.ephemeral)
-    records = list(map(response_item, context)) or None
+    records = list(map(response_item, context)) or ([] if params.store_at_once else None)
     return await manager.load(rollout, setup, Relations(manager), params.session_start_source, records)
 
 

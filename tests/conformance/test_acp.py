@@ -12,9 +12,10 @@ import pytest
 
 from tests.harness import tiny_mcp
 from tests.harness.editor import CANCELLED, PERMISSION, TERMINALS, current, editors, error_of
-from tests.harness.rig import call, items, message, output, response, say
+from tests.harness.rig import call, items, message, output, response, say, text
 from tests.harness.steps import PATCHING_MODEL, function, outputs, patch, running, shell, soon, told
 from tests.harness.tools import escalated
+from tests.harness.vendors import chat, table
 
 pytestmark = pytest.mark.skipif(os.environ.get("SERVER") == "reference", reason="the reference has no such command")
 
@@ -278,3 +279,52 @@ def test_after_a_kill_load_shows_the_half_answer_and_restores_the_mode(rig, laun
     loaded = second.open("load", sessionId=session)
     assert second.said("user_message_chunk") == "QUESTION" and second.said().startswith("half ")
     assert current(loaded)["mode"] == "read-only"
+
+
+def test_a_slash_command_works_after_context_that_the_editor_put_first(rig, editor):
+    """An editor that watches a buffer sends its changes ahead of what was typed, so after every edit of that file."""
+    rig.model.will(shell("echo edited > code.py"))
+    editor.prompt(session := editor.session("workspace-write"), "Edit it.")
+    assert (rig.workspace / "code.py").exists()
+    editor.prompt(session, [*text('<attachment filepath="code.py">+edited</attachment>'), *text("/undo")])
+    assert "/undo" not in rig.model.saw(), "the command went to the model as text"
+    assert not (rig.workspace / "code.py").exists()
+
+
+def test_an_editor_hears_of_the_output_limit_as_a_stop_reason(rig, launch, serve):
+    server = serve(lambda *request: chat({"content": "The first half"}, finish="length"))
+    rig.configure(tables=table(server, "chat"))
+    editor = launch({}, "-c", "model_provider=vendor")
+    assert editor.prompt(editor.session()) == "max_tokens"
+    assert "The first half" in editor.said()
+
+
+@pytest.mark.parametrize("verb", ["load", "resume"])
+def test_a_session_with_no_prompt_yet_survives_a_reload_of_the_agent(launch, verb):
+    first = launch()
+    session = first.session("read-only")
+    first.kill()
+    second = launch()
+    assert second.ask("session/list")["sessions"] == []
+    assert current(second.open(verb, sessionId=session))["mode"] == "read-only"
+    assert second.prompt(session) == "end_turn"
+
+
+@pytest.mark.parametrize("which", ["closed before its first prompt", "deleted already", "never made"])
+def test_acp_deletes_a_session_that_has_nothing_stored(editor, which):
+    session = editor.open("new")["sessionId"]
+    if which == "deleted already":
+        editor.prompt(session)
+    editor.ask("session/delete" if which == "deleted already" else "session/close", sessionId=session)
+    assert editor.ask("session/delete", sessionId=str(uuid.uuid4()) if which == "never made" else session) == {}
+
+
+def test_a_cancel_is_heard_behind_many_waiting_prompts(rig, editor):
+    rig.model.default = lambda body: say("working", threading.Event())
+    running = editor.submit(session := editor.session())
+    editor.update("agent_message_chunk")
+    waiting = [editor.submit(session, "x") for _ in range(1100)]
+    editor.cancel(session)
+    assert editor.result(running)["stopReason"] == "cancelled"
+    assert editor.result(waiting[0])["stopReason"] == "cancelled"
+    assert "waiting already" in error_of(editor.result, waiting[600]).message

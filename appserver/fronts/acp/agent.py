@@ -9,12 +9,11 @@ import anyio
 from anyio.abc import TaskGroup
 
 from appserver.client.connection.process import ServerExited
-from appserver.fronts.acp import commands
+from appserver.fronts import slash_commands
 from appserver.fronts.acp.backend import NOT_FOUND, Backend, require_key
-from appserver.fronts.acp.content import title_of, to_input
+from appserver.fronts.acp.content import title_of, to_input, typed_at
 from appserver.fronts.acp.editor import Editor
 from appserver.fronts.acp.greeting import API_KEY, LOGIN
-from appserver.fronts.acp.options import SessionOptions
 from appserver.fronts.acp.params import (
     AuthChoice,
     ModeChoice,
@@ -28,8 +27,14 @@ from appserver.fronts.acp.params import (
 )
 from appserver.fronts.acp.routing import Inbox, Router
 from appserver.fronts.acp.session import EditorSession
+from appserver.fronts.options import SessionOptions
+from appserver.fronts.session import usable_skills
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
+from appserver.rpc.connection import MAX_IN_FLIGHT
 from appserver.support.jsons import Json, without_nulls
+
+# A prompt holds one of the connection's places until it is answered. If they held all, no cancel could be read.
+MAX_PROMPTS = MAX_IN_FLIGHT // 2
 
 
 class AcpAgent:
@@ -41,6 +46,7 @@ class AcpAgent:
         self._router = router
         self._tasks = tasks
         self._sessions: dict[str, EditorSession] = {}
+        self._prompts = 0
         self._locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
 
     async def authenticate(self, params: AuthChoice) -> Json:
@@ -53,7 +59,7 @@ class AcpAgent:
     async def new(self, params: Workplace) -> Json:
         config = self._backend.config(params.cwd)
         require_key(config, config.values.model_provider)
-        session = await self._open("thread/start", params, {})
+        session = await self._open("thread/start", params, {"storeAtOnce": True})  # An editor keeps the id to load.
         return {"sessionId": session.id, **session.options.to_wire()}
 
     async def load(self, params: Reopening) -> Json:
@@ -85,15 +91,26 @@ class AcpAgent:
         async with self._order(params.session_id):
             if session := self._sessions.get(params.session_id):
                 await session.stop()
-            await self._backend.ask("thread/archive", {"threadId": params.session_id})
+            try:
+                await self._backend.ask("thread/archive", {"threadId": params.session_id})
+            except RpcError as error:
+                if error.code != NOT_FOUND:  # Otherwise it is gone already, which is what was asked for.
+                    raise
             if session:
                 await self._drop(session)
         return {}
 
     async def prompt(self, params: PromptBlocks) -> Json:
-        session = await self._session(params)
-        inputs = list(map(to_input, params.prompt))
-        return {"stopReason": await session.prompt(partial(commands.carry_out, session, inputs))}
+        if self._prompts >= MAX_PROMPTS:
+            raise RpcError(f"{MAX_PROMPTS} prompts are running or waiting already; send it when one has been answered")
+        self._prompts += 1
+        try:
+            session = await self._session(params)
+            inputs = list(map(to_input, params.prompt))
+            work = partial(slash_commands.carry_out, session, inputs, typed_at(params.prompt))
+            return {"stopReason": await session.prompt(work)}
+        finally:
+            self._prompts -= 1
 
     async def cancel(self, params: SessionRef) -> Json:
         (await self._session(params)).cancel()
@@ -156,8 +173,9 @@ class AcpAgent:
             opened = await backend.ask(method, params | place.to_thread_params())
             thread_id = opened["thread"]["id"]
             try:
-                options = await SessionOptions.load(backend, config, opened, place.additional_directories)
-                skills = await backend.skills(place.cwd)
+                options = SessionOptions(backend.ask, config, opened, place.additional_directories)
+                await options.find_models()
+                skills = await usable_skills(backend.ask, place.cwd)
                 session = EditorSession(self._editor, backend, place, opened, options, skills)
                 if replay:
                     await self._replay(session, running_too=False)  # A running turn's events are still to be shown.
@@ -176,11 +194,15 @@ class AcpAgent:
                 await self._editor.connection.room()
 
     async def _offer_commands(self, session: EditorSession) -> None:
-        session.view.update("available_commands_update", availableCommands=commands.available(session))
+        commands = [
+            {"name": name, "description": description, "input": {"hint": hint} if hint else None}
+            for name, description, hint in slash_commands.available(session)
+        ]
+        session.view.update("available_commands_update", availableCommands=commands)
 
     async def _refresh_skills(self, session: EditorSession) -> None:
         with contextlib.suppress(RpcError, ServerExited):
-            session.skills = await self._backend.skills(session.place.cwd)
+            session.skills = await usable_skills(self._backend.ask, session.cwd)
             await self._offer_commands(session)
 
     async def _follow(self, session: EditorSession, inbox: Inbox) -> None:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from appserver.client.connection.link import Link
+from appserver.client.pages import entries
 from appserver.config.layers import Config, ConfigSource
 from appserver.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, RpcError
 from appserver.support.jsons import Json
@@ -34,30 +35,15 @@ class Backend:
             invalid = error.code in (INVALID_REQUEST, INVALID_PARAMS)
             raise RpcError(error.message, refusal if invalid else INTERNAL_ERROR) from None
 
-    async def each(self, method: str, params: Json) -> AsyncIterator[Json]:
-        """Every entry of a list that comes in pages."""
-        while True:
-            page = await self.ask(method, params)
-            for entry in page["data"]:
-                yield entry
-            if not page["nextCursor"]:
-                return
-            params = params | {"cursor": page["nextCursor"]}
-
     async def turns(self, thread_id: str, direction: str, items: str) -> AsyncIterator[Json]:
         """A thread's turns. The core refuses to list those of a thread that has had no prompt, so that has none."""
         params = {"threadId": thread_id, "sortDirection": direction, "itemsView": items}
         try:
-            async for turn in self.each("thread/turns/list", params):
+            async for turn in entries(self.ask, "thread/turns/list", params):
                 yield turn
         except RpcError as error:
             if "not materialized" not in error.message:
                 raise
-
-    async def skills(self, cwd: str) -> Json:
-        """Those that can be used in this folder, by name."""
-        [found] = (await self.ask("skills/list", {"cwds": [cwd]}))["data"]
-        return {skill["name"]: skill for skill in found["skills"] if skill["enabled"]}
 
     def interrupt(self, thread_id: str) -> None:
         """Interrupt whatever turn runs once the requests before this one have taken effect."""

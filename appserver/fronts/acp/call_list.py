@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from appserver.fronts.acp import calls
-from appserver.fronts.acp.content import fenced, text_block
+from appserver.fronts.acp.content import text_block
 from appserver.fronts.acp.editor import Editor
+from appserver.fronts.session import fenced
 from appserver.support.jsons import Json
 
 IN_BACKGROUND = "It is still running, in the background."

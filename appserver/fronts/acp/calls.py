@@ -3,7 +3,8 @@
 import os
 import shlex
 
-from appserver.fronts.acp.content import fenced, text_block
+from appserver.fronts.acp.content import text_block
+from appserver.fronts.session import fenced
 from appserver.protocol.items import MOVED
 from appserver.support.jsons import Json, to_text, without_nulls
 

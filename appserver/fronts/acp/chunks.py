@@ -25,6 +25,10 @@ class Chunks:
         self._in_turn: set[str] = set()  # The kinds of chunk that the running turn has sent.
         self._broken_off: set[str] = set()  # Those whose last text a retry has made void.
 
+    @property
+    def mid_message(self) -> bool:
+        return any(WHOLE in parts for parts in self._sent.values())
+
     def say(self, text: str) -> None:
         """A whole message of this front's own."""
         self._send(MESSAGE, new_id(), text_block(text))

@@ -3,6 +3,7 @@
 import re
 from urllib.parse import unquote
 
+from appserver.fronts.slash_commands import COMMANDS, split_command
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.support.jsons import Json
 
@@ -12,14 +13,6 @@ MAX_TITLE = 200
 def text_block(text: str) -> Json:
     """Text has the same shape in both protocols."""
     return {"type": "text", "text": text}
-
-
-def fenced(text: str, language: str = "") -> str:
-    """A Markdown code block that no backticks in the text can end."""
-    longest = max(map(len, re.findall("`{3,}", text)), default=2)
-    fence = "`" * (longest + 1)
-    body = text.removesuffix("\n")
-    return f"{fence}{language}\n{body}\n{fence}"
 
 
 def to_input(block: Json) -> Json:
@@ -39,6 +32,19 @@ def to_input(block: Json) -> Json:
     if kind in ("text", "image", "resource_link", "resource"):
         raise RpcError(f"a `{kind}` block in `prompt` lacks a member, or has one of the wrong type", INVALID_PARAMS)
     raise RpcError(f"a prompt cannot hold a block of type `{kind}`", INVALID_PARAMS)
+
+
+def typed_at(blocks: list[Json]) -> int:
+    """Which block starts with what the user typed. Editors put context ahead of it, as resources or as more text.
+
+    Text that goes on after a mention is a block of its own too, but that one starts with a space.
+    """
+    texts = [place for place, block in enumerate(blocks) if block["type"] == "text"]
+    if texts and (last := blocks[texts[-1]]["text"]).startswith("/"):
+        name, _ = split_command(last)
+        if name in COMMANDS or name.startswith("$"):
+            return texts[-1]
+    return texts[0] if texts else 0
 
 
 def to_blocks(inputs: list[Json]) -> list[Json]:

@@ -9,7 +9,6 @@ from appserver.rpc.messages import Response, encode
 from appserver.rpc.pending import PendingRequests
 from appserver.rpc.stdio import Stdio
 from appserver.support.jsons import Json
-from appserver.support.log import log
 
 
 class EditorStdio(Stdio):
@@ -41,12 +40,6 @@ class Editor:
     def update(self, session_id: str, kind: str, fields: Json) -> None:
         update = {"sessionUpdate": kind, **fields}
         self._send({"method": "session/update", "params": {"sessionId": session_id, "update": update}})
-
-    def warn(self, session_id: str, text: str) -> None:
-        if self.abilities.notices:
-            self.update(session_id, "notice", {"severity": "warning", "title": text})
-        else:
-            log("warning", text, thread_id=session_id)
 
     async def ask(self, method: str, params: Json) -> object:
         """The result, or None after an error. If the caller is cancelled, the editor is told to drop the question."""

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
@@ -10,18 +11,22 @@ from appserver.client.connection.events import Event, Mailbox
 from appserver.client.connection.process import ServerExited
 from appserver.fronts.acp.backend import Backend, require_key, turn_failure
 from appserver.fronts.acp.editor import Editor
-from appserver.fronts.acp.options import SessionOptions
 from appserver.fronts.acp.params import Workplace
 from appserver.fronts.acp.questions import Questions
 from appserver.fronts.acp.view import SessionView
+from appserver.fronts.options import SessionOptions
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
+from appserver.providers.failures import CutOff
 from appserver.rpc.messages import RpcRequest
 from appserver.support.jsons import Json
 from appserver.support.log import log
 
 
-class Interrupted(Exception):
-    """A prompt's turn was interrupted, or was cancelled before it could start."""
+class Stopped(Exception):
+    """A prompt ended early, in a way that the protocol has a stop reason for."""
+
+    def __init__(self, reason: str = "cancelled") -> None:
+        self.reason = reason
 
 
 class EditorSession:
@@ -31,6 +36,7 @@ class EditorSession:
         self, editor: Editor, backend: Backend, place: Workplace, opened: Json, options: SessionOptions, skills: Json
     ) -> None:
         self.id: str = opened["thread"]["id"]
+        self.cwd = place.cwd
         self.backend = backend
         self.place = place
         self.options = options
@@ -44,8 +50,19 @@ class EditorSession:
         self._starting_servers = {server.name for server in place.mcp_servers}
         self._at_work: set[str] = set()  # The threads that are running a turn: this one, and its sub-agents.
         self._turns: list[Json] | None = None  # Each start and end of a turn, while a prompt waits for its own.
+        self._stopping = False  # From a cancel until the next prompt. A sub-agent's start may be heard of late.
         self._unloaded = False
         self._changed = anyio.Event()
+
+    @property
+    def usage(self) -> Json | None:
+        return self.view.usage
+
+    async def ask(self, method: str, params: Json) -> Any:
+        return await self.backend.ask(method, params)
+
+    def say(self, markdown: str) -> None:
+        self.view.chunks.say(markdown)
 
     async def follow(self, inbox: Mailbox[RpcRequest | Event]) -> None:
         """Pass on what the core sends, until the thread is unloaded."""
@@ -67,24 +84,29 @@ class EditorSession:
         """Do the work once earlier prompts have been answered, and return the reason for stopping."""
         cancels = self._cancels
         async with self._prompting:
-            self._cancels_at_prompt = cancels
+            self._cancels_at_prompt, reason = cancels, "end_turn"
             try:
                 if not self._cancelled:
                     await self.options.settled()
-                    await work()
-            except Interrupted:
-                return "cancelled"
+                    with self.view.warnings.shown():
+                        await work()
+            except Stopped as stopped:
+                reason = stopped.reason
             except RpcError:
                 if not self._cancelled:
                     raise
-            return "cancelled" if self._cancelled else "end_turn"
+            if not self._cancelled:
+                return reason
+            await self._until(lambda: self._at_work <= {self.id})
+            return "cancelled"
 
     async def run_turn(self, method: str, **params: object) -> None:
         """Start a turn with this method of the core, and return once all of it has been shown."""
         require_key(self.backend.config(self.place.cwd), self._provider)
         await self._until(lambda: self._cancelled or not self._starting_servers)
         if self._cancelled:
-            raise Interrupted
+            raise Stopped
+        self._stopping = False
         turns: list[Json] = []
         self._turns = turns
         try:
@@ -94,24 +116,25 @@ class EditorSession:
             self._turns = None
         turn = _ended(turns, started)
         if not turn or turn["status"] == "interrupted":
-            raise Interrupted
+            raise Stopped
+        if turn["error"] and turn["error"]["message"] == CutOff().message:  # The protocol has no error kind for it.
+            raise Stopped("max_tokens")
         if turn["error"]:
             raise turn_failure(turn["error"])
 
     def cancel(self) -> None:
+        """Stop the prompts so far, and the sub-agents, which the core would let work on."""
         self._cancels += 1
-        if self._turns is not None or self.id in self._at_work:
-            self.backend.interrupt(self.id)
+        self._stopping = True
+        for thread_id in self._at_work | ({self.id} if self._turns is not None else set()):
+            self.backend.interrupt(thread_id)
         self._wake()
 
     async def stop(self) -> None:
         """Return once every prompt has been answered, and neither the thread nor a sub-agent is at work."""
         self.cancel()
         async with self._prompting:
-            while self._at_work and not self._unloaded:
-                for thread_id in self._at_work:
-                    self.backend.interrupt(thread_id)
-                await self._changed.wait()
+            await self._until(lambda: not self._at_work)
 
     async def unloaded(self) -> None:
         await self._until(lambda: False)
@@ -145,6 +168,8 @@ class EditorSession:
                 return
             case "turn/started":
                 self._at_work.add(params["threadId"])
+                if self._stopping:
+                    self.backend.interrupt(params["threadId"])
             case "turn/completed":
                 self._at_work.discard(params["threadId"])
             case "thread/status/changed" if own and params["status"]["type"] == "notLoaded":

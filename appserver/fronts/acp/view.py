@@ -1,5 +1,10 @@
 """What the editor is shown of a session: the core's events as `session/update`."""
 
+import contextlib
+import re
+from collections import deque
+from collections.abc import Iterator
+
 from appserver.client.connection.events import Event
 from appserver.fronts.acp.call_list import CallList
 from appserver.fronts.acp.chunks import WHOLE, Chunks
@@ -8,6 +13,8 @@ from appserver.fronts.acp.editor import Editor
 from appserver.protocol.items import prompt_text
 from appserver.support.casing import snake
 from appserver.support.jsons import Json
+
+KEPT_WARNINGS = 50
 
 
 class SessionView:
@@ -19,6 +26,7 @@ class SessionView:
         self._titled = bool(thread["name"] or thread["preview"])
         self.chunks = Chunks(editor, self._id)
         self.calls = CallList(editor, self._id)
+        self.warnings = Warnings(editor, self._id, self.chunks)
         self.usage: Json | None = None
 
     def update(self, kind: str, **fields: object) -> None:
@@ -36,7 +44,8 @@ class SessionView:
             self._show_text(event.method, event.params)
             self._show_state(event.method, event.params)
             if warning := _warning(event):
-                self._editor.warn(self._id, warning)
+                self.warnings.add(warning)
+            self.warnings.show_waiting()
 
     def _show_call(self, thread_id: str, method: str, params: Json) -> None:
         match method:
@@ -81,6 +90,42 @@ class SessionView:
         if title:
             self._titled = True
             self.update("session_info_update", title=title)
+
+
+class Warnings:
+    """Notices, or for an editor that takes none, quoted lines among the agent's messages.
+
+    Such a line waits for a prompt, as editors drop messages outside one. It never splits a message that is streaming.
+    """
+
+    def __init__(self, editor: Editor, session_id: str, chunks: Chunks) -> None:
+        self._editor = editor
+        self._session_id = session_id
+        self._chunks = chunks
+        self._waiting: deque[str] = deque(maxlen=KEPT_WARNINGS)
+        self._in_prompt = False
+
+    def add(self, text: str) -> None:
+        if self._editor.abilities.notices:
+            self._editor.update(self._session_id, "notice", {"severity": "warning", "title": text})
+        elif text not in self._waiting:
+            self._waiting.append(text)
+
+    @contextlib.contextmanager
+    def shown(self) -> Iterator[None]:
+        """While a prompt is being answered."""
+        self._in_prompt = True
+        self.show_waiting()
+        try:
+            yield
+        finally:
+            self._in_prompt = False
+
+    def show_waiting(self) -> None:
+        while self._waiting and self._in_prompt and not self._chunks.mid_message:
+            # It may quote a hook or a server, whose text must not become a link or an image.
+            text = re.sub(r"([\\\[<])", r"\\\1", " ".join(self._waiting.popleft().split()))
+            self._chunks.say(f"\n\n> **Warning:** {text}\n\n")
 
 
 def _plan_entry(step: Json) -> Json:

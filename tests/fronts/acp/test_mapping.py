@@ -3,7 +3,8 @@
 import pytest
 
 from appserver.fronts.acp import calls
-from appserver.fronts.acp.content import fenced, title_of, to_blocks, to_input
+from appserver.fronts.acp.content import title_of, to_blocks, to_input
+from appserver.fronts.session import fenced
 from appserver.protocol.errors import RpcError
 
 

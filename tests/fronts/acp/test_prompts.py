@@ -5,10 +5,11 @@ import sys
 import threading
 
 from tests.harness import tiny_mcp
+from tests.harness.delegating import play, spawn, wait
 from tests.harness.editor import CANCELLED, PERMISSION, TERMINALS, error_of, selected
 from tests.harness.execs import git
-from tests.harness.rig import message, response, say
-from tests.harness.steps import function, shell, told
+from tests.harness.rig import message, response, say, text
+from tests.harness.steps import function, running, shell, soon, told
 from tests.harness.tools import escalated
 
 
@@ -127,3 +128,36 @@ def test_a_sub_agent_shows_only_what_it_asks_and_ends_with_its_session(rig, edit
     ]
     assert editor.said() == "Sent." and (rig.workspace / "made").exists()
     assert rig.start().ask("thread/resume", threadId=session)
+
+
+def test_a_cancel_stops_the_sub_agents_too(rig, editor):
+    child = shell("echo $$ > tmp; mv tmp pid; exec sleep 40", yield_time_ms=30_000)
+    play(rig, PARENT=[spawn("CHILD"), wait], CHILD=[child])
+    asked = editor.submit(session := editor.session(), "PARENT")
+    assert soon((rig.workspace / "pid").exists, 20)
+    editor.cancel(session)
+    assert editor.result(asked)["stopReason"] == "cancelled"
+    assert soon(lambda: not running(int((rig.workspace / "pid").read_text())), 20)
+    play(rig, AGAIN=[spawn("SECOND"), wait], SECOND=[shell("touch made")])
+    assert editor.prompt(session, "AGAIN") == "end_turn" and (rig.workspace / "made").exists()
+
+
+def test_an_editor_that_takes_no_notices_reads_warnings_among_the_messages_of_a_prompt(rig, launch):
+    editor = launch({}, "-c", "model_providers.scripted.stream_max_retries=1")
+    broken = {"name": "broken", "command": "/no/![such](x)/program", "args": [], "env": []}
+    session = editor.session(mcpServers=[broken])
+    assert editor.said() == ""
+    rig.model.will(message("The ans")[:-1], say("The answer."))
+    editor.prompt(session)
+    failed, half, retried, whole = filter(None, editor.said().split("\n"))
+    assert failed.startswith("> **Warning:** ") and "broken" in failed and "![" not in failed
+    assert retried.startswith("> **Warning:** ") and "1/1" in retried
+    assert (half, whole) == ("The ans", "The answer.")
+
+
+def test_a_slash_after_a_mention_in_a_sentence_is_text_and_context_after_a_command_is_no_argument(rig, editor):
+    link = {"type": "resource_link", "name": "a.py", "uri": "file:///a.py"}
+    editor.prompt(session := editor.session(), [*text("What would "), link, *text(" /undo do?")])
+    assert "/undo do?" in rig.model.saw()
+    editor.prompt(session, [link, *text("/undo"), link])
+    assert len(rig.model.requests) == 1 and "nothing to undo" in editor.said()

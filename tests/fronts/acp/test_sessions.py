@@ -26,7 +26,7 @@ def test_bad_params_are_refused_by_name_and_leave_no_session(rig, editor):
         error = error_of(editor.open, "new", **wrong)
         assert error.code == -32602 and named in error.message
     for unknown in (str(uuid.uuid4()), "nonsense"):
-        for verb in ("load", "resume", "fork", "close", "delete", "set_title"):
+        for verb in ("load", "resume", "fork", "close", "set_title"):
             assert error_of(editor.open, verb, sessionId=unknown, title="Named").code == -32002, verb
     assert error_of(editor.ask, "session/list", cursor="nonsense").code == -32602
     assert error_of(editor.ask, "authenticate", methodId="unknown").code == -32602

@@ -1,13 +1,12 @@
-"""Slash commands. A prompt whose first word is none of them is ordinary text."""
+"""The slash commands of editors and of the terminal. A prompt whose first word is none of them is ordinary text."""
 
 import re
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from appserver.fronts.acp import undo_commands
-from appserver.fronts.acp.content import text_block
-from appserver.fronts.acp.session import EditorSession
+from appserver.fronts import undo_commands
 from appserver.fronts.revisions import check_revision
+from appserver.fronts.session import PersonSession
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.support.jsons import Json
 from appserver.support.tasks import in_worker
@@ -16,50 +15,50 @@ from appserver.support.tasks import in_worker
 class SlashCommand(NamedTuple):
     """`run` is given the text after the command's name, and `hint` tells the user what that may be."""
 
-    run: Callable[[EditorSession, str], Awaitable[None]]
+    run: Callable[[PersonSession, str], Awaitable[None]]
     description: str
     hint: str | None = None
 
 
-async def _compact(session: EditorSession, text: str) -> None:
+async def _compact(session: PersonSession, text: str) -> None:
     await session.run_turn("thread/compact/start")
 
 
-async def _review(session: EditorSession, text: str) -> None:
+async def _review(session: PersonSession, text: str) -> None:
     target = {"type": "custom", "instructions": text} if text else {"type": "uncommittedChanges"}
     await session.run_turn("review/start", target=target)
 
 
-async def _review_branch(session: EditorSession, text: str) -> None:
+async def _review_branch(session: PersonSession, text: str) -> None:
     if not text:
         raise RpcError("/review-branch needs the name of a branch", INVALID_PARAMS)
-    await in_worker(check_revision, text, session.place.cwd)
+    await in_worker(check_revision, text, session.cwd)
     await session.run_turn("review/start", target={"type": "baseBranch", "branch": text})
 
 
-async def _review_commit(session: EditorSession, text: str) -> None:
+async def _review_commit(session: PersonSession, text: str) -> None:
     if not text:
         raise RpcError("/review-commit needs the hash of a commit", INVALID_PARAMS)
-    await in_worker(check_revision, text, session.place.cwd)
+    await in_worker(check_revision, text, session.cwd)
     await session.run_turn("review/start", target={"type": "commit", "sha": text})
 
 
-async def _status(session: EditorSession, text: str) -> None:
+async def _status(session: PersonSession, text: str) -> None:
     options = session.options
     tokens = "none yet"
-    if usage := session.view.usage:
+    if usage := session.usage:
         tokens = f"{usage['total']['totalTokens']:,} in all, {usage['last']['totalTokens']:,} in the last request"
         if window := usage["modelContextWindow"]:
             tokens += f", of {window:,} that fit"
     model = options.model or "the provider's default"
     lines = {
         "Model": f"{model} ({options.effort})" if options.effort else model,
-        "Folder": f"`{session.place.cwd}`",
+        "Folder": f"`{session.cwd}`",
         "Mode": options.mode,
         "Tokens": tokens,
         "Thread": f"`{session.id}`",
     }
-    session.view.chunks.say("\n".join(f"- **{label}:** {value}" for label, value in lines.items()))
+    session.say("\n".join(f"- **{label}:** {value}" for label, value in lines.items()))
 
 
 COMMANDS = {
@@ -76,24 +75,28 @@ COMMANDS = {
 }
 
 
-def available(session: EditorSession) -> list[Json]:
+def available(session: PersonSession) -> list[tuple[str, str, str | None]]:
+    """The name, description and hint of each command, and of each skill."""
     described = [(name, command.description, command.hint) for name, command in COMMANDS.items()]
-    described += [(f"${name}", skill["description"], "what to do") for name, skill in session.skills.items()]
-    return [
-        {"name": name, "description": description, "input": {"hint": hint} if hint else None}
-        for name, description, hint in described
-    ]
+    return described + [(f"${name}", skill["description"], "what to do") for name, skill in session.skills.items()]
 
 
-async def carry_out(session: EditorSession, inputs: list[Json]) -> None:
-    """Run the command that a prompt starts with, or else a turn."""
-    first, *others = inputs
-    typed = re.fullmatch(r"\s*/(\S+)(.*)", first.get("text", ""), re.DOTALL)
-    name, rest = typed.groups() if typed else ("", "")
+def split_command(text: str) -> tuple[str, str]:
+    """The name after a leading slash, and the rest. The name is empty if there is no slash."""
+    typed = re.fullmatch(r"\s*/(\S+)(.*)", text, re.DOTALL)
+    return (typed[1], typed[2]) if typed else ("", text)
+
+
+async def carry_out(session: PersonSession, inputs: list[Json], typed_at: int = 0) -> None:
+    """Run the command that the person's text starts with, or else a turn. Inputs before `typed_at` are context."""
+    before, typed, after = inputs[:typed_at], inputs[typed_at], inputs[typed_at + 1 :]
+    name, rest = split_command(typed.get("text", ""))
     if name in COMMANDS:
-        text = "\n".join([rest, *(part.get("text", "") for part in others)])
-        await COMMANDS[name].run(session, text.strip())
+        if name == "review":  # It alone takes free text, of which attached files may be a part.
+            rest = "\n".join([rest, *(part.get("text", "") for part in after)])
+        await COMMANDS[name].run(session, rest.strip())
         return
     if name.startswith("$") and (skill := session.skills.get(name[1:])):
-        inputs = [text_block(name + rest), *others, {"type": "skill", "name": skill["name"], "path": skill["path"]}]
+        mention = {"type": "skill", "name": skill["name"], "path": skill["path"]}
+        inputs = [*before, {"type": "text", "text": name + rest}, *after, mention]
     await session.run_turn("turn/start", input=inputs)

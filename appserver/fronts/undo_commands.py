@@ -1,8 +1,7 @@
 """`/diff`, `/undo` and `/redo`."""
 
-from appserver.fronts.acp.content import fenced
-from appserver.fronts.acp.session import EditorSession
 from appserver.fronts.last_change import RESTORED, last_diff, undo_last
+from appserver.fronts.session import PersonSession, fenced
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.support.jsons import Json
 from appserver.support.text import cut_middle
@@ -10,27 +9,27 @@ from appserver.support.text import cut_middle
 MAX_DIFF = 256 << 10  # Bytes of a diff that go into a message.
 
 
-async def diff(session: EditorSession, text: str) -> None:
-    if not (changed := await last_diff(session.backend.ask, session.id)):
-        session.view.chunks.say("No turn has changed any file.")
+async def diff(session: PersonSession, text: str) -> None:
+    if not (changed := await last_diff(session.ask, session.id)):
+        session.say("No turn has changed any file.")
         return
     shown = cut_middle(changed["diff"], MAX_DIFF, "\n… `appserver diff` shows what is left out here …\n")
-    session.view.chunks.say(fenced(shown, "diff") + _left_out(changed))
+    session.say(fenced(shown, "diff") + _left_out(changed))
 
 
-async def undo(session: EditorSession, text: str) -> None:
+async def undo(session: PersonSession, text: str) -> None:
     if text not in ("", "force", "--force"):
         raise RpcError("/undo takes nothing after it but `force`", INVALID_PARAMS)
-    if result := await undo_last(session.backend.ask, session.id, force=bool(text)):
+    if result := await undo_last(session.ask, session.id, force=bool(text)):
         way_on = "`/undo force` overwrites those changes, and `/redo` would bring them back."
-        session.view.chunks.say(_report(result, "Undone", way_on))
+        session.say(_report(result, "Undone", way_on))
     else:
-        session.view.chunks.say("There is nothing to undo.")
+        session.say("There is nothing to undo.")
 
 
-async def redo(session: EditorSession, text: str) -> None:
-    result = await session.backend.ask("thread/files/redo", {"threadId": session.id})
-    session.view.chunks.say(_report(result, "Redone", "Take those changes out, and try again."))
+async def redo(session: PersonSession, text: str) -> None:
+    result = await session.ask("thread/files/redo", {"threadId": session.id})
+    session.say(_report(result, "Redone", "Take those changes out, and try again."))
 
 
 def _left_out(result: Json) -> str:
