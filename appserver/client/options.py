@@ -17,8 +17,9 @@ _OPENING = """
     persistExtendedHistory personality runtimeWorkspaceRoots sandbox serviceTier
 """
 _START = """
-    allowProviderModelFallback daybreakEnabled dynamicTools environments ephemeral experimentalRawEvents historyMode
-    mockExperimentalField multiAgentMode projectId selectedCapabilityRoots serviceName sessionStartSource threadSource
+    allowProviderModelFallback daybreakEnabled daybreakProgramPropagationEnrolled dynamicTools environments ephemeral
+    experimentalRawEvents historyMode mockExperimentalField multiAgentMode projectId selectedCapabilityRoots serviceName
+    sessionStartSource threadSource
 """
 _RESUME = "excludeTurns history initialTurnsPage path replay threadId"
 _FORK = """

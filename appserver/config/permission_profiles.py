@@ -22,7 +22,7 @@ from appserver.support.jsons import Json
 # These set up the reference's filtering proxy. We have none, and they limit nothing by themselves.
 PROXY_KEYS = (
     "proxy_url", "socks_url", "enable_socks5", "enable_socks5_udp", "allow_upstream_proxy",
-    "dangerously_allow_non_loopback_proxy",
+    "dangerously_allow_non_loopback_proxy", "transparent_tcp",
 )  # fmt: skip
 # These limit an open network, which takes such a proxy. Each has the values with which it limits nothing.
 NETWORK_LIMITS: dict[str, tuple[object, ...]] = {
@@ -95,6 +95,8 @@ def _ancestry(name: str, config: Config) -> tuple[str | None, list[ProfileConfig
 
 def _extended(base: Permissions, chain: list[ProfileConfig], cwd: str, open_ended: bool) -> Permissions:
     """Raises ValueError, which names what cannot be enforced."""
+    if credential := next((key for profile in chain for key in profile.credentials), None):
+        raise ValueError(f"`credentials.{credential}`: the table takes no members; remove it")
     network = {key: value for profile in chain for key, value in profile.network.items()}
     if not base.sandboxed:
         _check_unsandboxed(chain, network)

@@ -128,14 +128,14 @@ def opening_settings(config: Config, params: OpenParams, stored: Json) -> Settin
     given = expand((params.config or {}).items())
     chosen = {name: value for name, value in stored.items() if given.keys().isdisjoint(KEYS.get(name, ()))}
     provider = params.model_provider or chosen.get("provider") or values.model_provider
-    if provider != stored.get("provider", provider) and (usual := _usual_model(provider, config)):
+    if provider != stored.get("provider", provider) and (usual := usual_model(provider, config)):
         chosen["model"] = values.model if "model" in given else usual  # The stored one means nothing there.
     cwd = absolute_cwd(requested_cwd(params) or str(config.cwd))
     chosen |= _common(params) | {"provider": provider, "cwd": cwd}
     chosen["permissions"] = _opening_permissions(config, params, given, stored, cwd)
     policy = values.approval_policy or ("untrusted" if config.trust == "untrusted" else "on-request")
     defaults: dict[str, Any] = {
-        "model": (values.model if "model" in given else _usual_model(provider, config)) or values.model or "",
+        "model": (values.model if "model" in given else usual_model(provider, config)) or values.model or "",
         "approval_policy": "on-request" if policy == "on-failure" else policy,
         "reviewer": values.approvals_reviewer,
         "effort": values.model_reasoning_effort,
@@ -173,7 +173,7 @@ def _permitted(settings: Settings, config: Config) -> Settings:
 
 
 def _environments(params: OpenParams | SettingsUpdateParams) -> list[EnvironmentParams] | None:
-    return params.environments if isinstance(params, ThreadStartParams | TurnStartParams) else None
+    return params.environments if isinstance(params, ThreadStartParams | SettingsUpdateParams) else None
 
 
 def _environment(params: OpenParams | SettingsUpdateParams) -> EnvironmentParams | None:
@@ -251,7 +251,7 @@ def _moved(before: Permissions, old_cwd: str, config: Config, cwd: str, roots: W
     return permissions.carried_over(after, [old_cwd, *before.workspace(old_cwd)], [cwd, *after.workspace(cwd)])
 
 
-def _usual_model(provider: str, config: Config) -> str | None:
+def usual_model(provider: str, config: Config) -> str | None:
     return (config.values.model if provider == config.values.model_provider else None) or default_model(provider)
 
 

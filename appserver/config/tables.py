@@ -11,7 +11,7 @@ from pydantic_core import ValidationError
 
 from appserver.config.reading import legible, read_utf8
 from appserver.config.schema.table import lookup
-from appserver.config.schema.unused import REFUSED
+from appserver.config.schema.unused import HARMLESS, REFUSED
 from appserver.config.schema.values import ConfigValues
 from appserver.protocol.base import error_path, explain
 from appserver.protocol.errors import RpcError
@@ -102,7 +102,7 @@ def validate(layers: list[Layer]) -> ConfigValues:
     table = merged(layer.table for layer in layers)
     for key, remedy in REFUSED.items():
         value = lookup(table, keys := key.split("."))
-        if value.get("enabled") if isinstance(value, dict) else value:
+        if (value.get("enabled") if isinstance(value, dict) else value) and value != HARMLESS.get(key):
             raise ConfigError(f"{culprit(layers, keys)}: `{key}` cannot be enforced: {remedy}")
     try:
         return ConfigValues.model_validate(table)

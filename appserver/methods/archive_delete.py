@@ -4,7 +4,14 @@ from appserver.config.git import without_credentials
 from appserver.methods.call import Call
 from appserver.protocol.base import Empty, ThreadParams
 from appserver.protocol.errors import RpcError
-from appserver.protocol.history import MetadataParams, NameParams, ReadState, ReadStateParams, ReadStateResponse
+from appserver.protocol.history import (
+    DeleteParams,
+    MetadataParams,
+    NameParams,
+    ReadState,
+    ReadStateParams,
+    ReadStateResponse,
+)
 from appserver.protocol.threads import ThreadResponse
 from appserver.rollout.format.records import Record
 from appserver.support.clock import new_id
@@ -24,7 +31,7 @@ async def unarchive(call: Call, params: ThreadParams) -> ThreadResponse:
     return {"thread": call.manager.describe(await call.manager.view(params.thread_id))}
 
 
-async def delete(call: Call, params: ThreadParams) -> Empty:
+async def delete(call: Call, params: DeleteParams) -> Empty:
     await _with_sub_agents(call, archive_delete.delete, check_id(params.thread_id), "thread/deleted")
     return {}
 

@@ -32,6 +32,7 @@ from appserver.support.jsons import Json, digest
 
 REPORTED_REQUIREMENTS = (
     "allow_login_shell", "allow_managed_hooks_only", "allowed_approvals_reviewers", "allowed_login_methods",
+    "allow_local", "allowed_model_providers",
     "allowed_permission_profiles", "allowed_web_search_modes", "default_permissions", "model_provider",
 )  # fmt: skip
 

@@ -42,7 +42,8 @@ async def loaded(call: Call, params: PageParams) -> LoadedListResponse:
 async def stored(call: Call, params: ThreadListParams) -> ThreadListResponse:
     if params.originators:
         raise RpcError("originator filtering is not supported by the local app-server", INVALID_PARAMS)
-    if params.section_id or params.project_id or params.attached_to_thread_id:  # No thread of ours is in any of them.
+    filed = params.section_id or params.project_id or params.attached_to_thread_id  # No thread of ours is.
+    if filed or params.included_thread_ids == []:
         return {"data": [], "nextCursor": None, "backwardsCursor": None, "readStates": {}}
     of_a_parent = params.parent_thread_id or params.ancestor_thread_id
     query = replace(
@@ -50,6 +51,7 @@ async def stored(call: Call, params: ThreadListParams) -> ThreadListResponse:
         cwds={absolute_cwd(cwd) for cwd in ([params.cwd] if isinstance(params.cwd, str) else params.cwd or ())},
         providers=params.model_providers or (),
         source_kinds=params.source_kinds or (() if of_a_parent else INTERACTIVE),
+        included_ids=set(params.included_thread_ids or ()),
         excluded_ids=set(params.excluded_thread_ids or ()),
         title_part=params.search_term,
         parent_id=params.parent_thread_id,

@@ -24,7 +24,7 @@ from appserver.protocol.mcp import (
     ToolCallResponse,
 )
 from appserver.support.clock import new_id
-from appserver.support.jsons import Json
+from appserver.support.jsons import Json, without_nulls
 from appserver.support.tasks import gather
 from appserver.tools.mcp.auth_status import auth_status
 from appserver.tools.mcp.login_flow import LOGIN_SECONDS, attempt_login, login_for
@@ -62,7 +62,8 @@ async def read_resource(call: Call, params: ResourceReadParams) -> ResourceReadR
     async with _servers(call, params.thread_id, [params.server]) as servers:
         if params.server not in servers:
             raise RpcError(f"unknown MCP server `{params.server}`")
-        result = await servers[params.server].request("resources/read", {"uri": params.uri})
+        asked = without_nulls({"uri": params.uri, "_meta": params.meta})
+        result = await servers[params.server].request("resources/read", asked)
     return {"contents": result.get("contents", [])}
 
 

@@ -1,10 +1,10 @@
 """The models of the configured provider."""
 
-from appserver.config.providers import default_model
+from appserver.config.settings import usual_model
 from appserver.methods.call import Call
 from appserver.methods.paging import by_offset
-from appserver.protocol.account import ModelListResponse, ProviderCapabilities, ServiceTier, WireModel
-from appserver.protocol.base import PageParams, Params
+from appserver.protocol.account import ModelListParams, ModelListResponse, ProviderCapabilities, ServiceTier, WireModel
+from appserver.protocol.base import Params
 from appserver.providers.models.catalog import OPENAI_MODELS, ModelInfo
 from appserver.providers.provider import Provider
 from appserver.threads.setup import open_provider
@@ -19,11 +19,12 @@ EFFORTS = {
 FAST: ServiceTier = {"id": "priority", "name": "Fast", "description": "Answers sooner, at a higher price"}
 
 
-async def list_models(call: Call, params: PageParams) -> ModelListResponse:
+async def list_models(call: Call, params: ModelListParams) -> ModelListResponse:
     config = call.config()
-    provider = open_provider(config, config.values.model_provider)
+    named = params.model_provider
+    provider = open_provider(config, config.values.model_provider if named is None else named)
     models = await provider.models()
-    chosen = config.values.model or default_model(provider.id) or (models[0].id if models else None)
+    chosen = usual_model(provider.id, config) or (models[0].id if models else None)
     if chosen and all(model.id != chosen for model in models):
         models.insert(0, OPENAI_MODELS.get(chosen) or ModelInfo(chosen, chosen))
     page, cursor = by_offset(models, params)

@@ -20,9 +20,10 @@ async def sample(call: Call, params: SampleParams) -> SampleResponse:
     if not (params.expected_turn_id and 0 < len(params.prompt.encode()) <= MAX_PROMPT):
         raise RpcError(f"thread/sample requires expectedTurnId and a prompt of at most {MAX_PROMPT} bytes")
     turns = thread.rollout.fold.history.turns
-    if thread.turn or not turns or turns[-1].id != params.expected_turn_id:
+    if (thread.turn and not params.allow_in_progress_turn) or not turns or turns[-1].id != params.expected_turn_id:
         raise RpcError("sample source turn must be the latest finished turn")
-    settings = replace(thread.state.settings, effort=params.effort or thread.state.settings.effort)
+    own = thread.state.settings
+    settings = replace(own, model=params.model or own.model, effort=params.effort or own.effort)
     aside = Aside(thread.parts, Options(metadata=params.responsesapi_client_metadata or {}), settings, params.prompt)
     try:
         with anyio.CancelScope() as scope:

@@ -2,7 +2,7 @@
 
 from typing import Literal, TypedDict
 
-from appserver.protocol.base import Params
+from appserver.protocol.base import PageParams, Params
 
 
 class ApiKeyAccount(TypedDict):
@@ -66,6 +66,12 @@ class WireModel(TypedDict):
     inputModalities: list[str]
     serviceTiers: list[ServiceTier]
     additionalSpeedTiers: list[str]
+
+
+class ModelListParams(PageParams):
+    """The params of `model/list`. Without a provider, the configured one's models are listed."""
+
+    model_provider: str | None = None
 
 
 class ModelListResponse(TypedDict):

@@ -1,10 +1,11 @@
 """Requests that read or edit stored threads."""
 
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 from appserver.protocol.base import Count, PageParams, SortDirection, ThreadId, ThreadParams
 from appserver.protocol.items import ThreadItem
 from appserver.protocol.threads import BackwardsCursors, ThreadResponse, TurnsPageParams, WireThread
+from appserver.support.models import Field
 
 SourceKind = Literal[
     "cli",
@@ -56,6 +57,7 @@ class ThreadListParams(PageParams):
     archived: bool = False
     cwd: str | list[str] | None = None
     search_term: str | None = None
+    included_thread_ids: Annotated[list[ThreadId], Field(max_length=100)] | None = None
     excluded_thread_ids: list[ThreadId] | None = None
     model_providers: list[str] | None = None
     source_kinds: list[SourceKind] | None = None
@@ -185,6 +187,10 @@ class RollbackParams(ThreadParams):
     """The params of `thread/rollback`, which drops the newest turns."""
 
     num_turns: Count
+
+
+class DeleteParams(ThreadParams):
+    """The params of `thread/delete`."""
 
 
 class NameParams(ThreadParams):

@@ -62,6 +62,7 @@ class ResourceReadParams(Params):
     thread_id: ThreadId | None = None
     server: str
     uri: str
+    meta: Json | None = Field(None, names=("_meta",))
 
 
 class ResourceReadResponse(TypedDict):

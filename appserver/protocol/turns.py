@@ -101,6 +101,7 @@ class SettingsUpdateParams(ThreadParams):
     approvals_reviewer: ApprovalsReviewer | None = None
     sandbox_policy: SandboxPolicy | None = None
     permissions: str | None = None
+    environments: list[EnvironmentParams] | None = None
 
 
 class InputParams(ThreadParams):
@@ -132,7 +133,6 @@ class TurnStartParams(InputParams, SettingsUpdateParams):
         "runtimeWorkspaceRoots",
     )
 
-    environments: list[EnvironmentParams] | None = None
     runtime_workspace_roots: list[AbsolutePath] | None = None
     tool_output: ToolOutput | None = None
     output_schema: Json | None = None
@@ -217,6 +217,8 @@ class SampleParams(ThreadParams):
 
     expected_turn_id: str
     prompt: str
+    allow_in_progress_turn: bool = False
+    model: str | None = None
     effort: str | None = None
     responsesapi_client_metadata: dict[str, str] | None = None
 

@@ -3,12 +3,19 @@
 A test holds these lists to the reference's schema. A param that narrows what the agent may do is never ignored.
 """
 
+_BY_NAME = {"environmentId": "MCP servers belong to the whole thread; give only the server's name"}
+
 # By the name of the params class. `Params.parse` refuses these unless they are null, false or empty.
 REFUSED = {
     "ThreadForkParams": {
         "experimentalPredictionMode": "a fork does not take over its source's tools and config; pass `config`",
         "experimentalDisablePredictionMcp": "switch MCP servers off in `config`",
     },
+    "DeleteParams": {"savedSideChatIds": "delete each thread by itself"},
+    "StatusListParams": _BY_NAME | {"connectorId": "there are no apps; filter by `serverName`"},
+    "ToolCallParams": _BY_NAME,
+    "ResourceReadParams": _BY_NAME,
+    "OAuthLoginParams": _BY_NAME,
 }
 
 _NO_APPS = "there are no apps or plugins"
@@ -19,7 +26,10 @@ _TELEMETRY = "it only labels the reference's telemetry"
 IGNORED = {
     "* multiAgentMode": "the reference ignores it too",
     "* disabledPluginIds": _NO_APPS,
-    "* daybreakEnabled": _NO_CHATGPT,
+    "* daybreak*": _NO_CHATGPT,
+    "* currentAccountOnly": _NO_CHATGPT,
+    "* includeAttachedThreads": "no thread is attached to another, so none is hidden for that",
+    "* useSearchMcp": "it picks one of two routes to web search, and `web_search` says whether there is any",
     "* responsesapiClientMetadata*": _TELEMETRY,
     "initialize clientInfo.title": _TELEMETRY,
     "initialize capabilities.explicitGatewayOauth": "we never open a browser to log in to a gateway",
@@ -36,6 +46,8 @@ IGNORED = {
     "thread/fork attachToSource": "it only hides the fork from lists",
     "thread/fork deferGoalContinuation": "a fork has no goal, so nothing continues by itself",
     "thread/list useStateDbOnly": "it is a hint for the reference's index",
+    "thread/items/list deferOutput": "it only saves bytes, and an entry that lacks `outputDeferred` is whole",
+    "thread/start dynamicTools.*outputSchema": "it describes a result to code mode, which we do not offer",
     "thread/goal/* origin": "it can only lend a goal the user's authority, which we never grant to one",
     "thread/sample disableMcp": "a sample runs no tool",
     "thread/sample interruptOnCancel": "cancelling a sample always ends its request",

@@ -28,6 +28,7 @@ class Query:
     cwds: Collection[str] = ()
     providers: Collection[str] = ()
     source_kinds: Collection[str] = ()
+    included_ids: Collection[str] = ()
     excluded_ids: Collection[str] = ()
     id_part: str | None = None
     name: str | None = None
@@ -50,6 +51,7 @@ class Query:
         title = self.title_part
         return (
             (summary.listed or self.unlisted_too)
+            and (not self.included_ids or thread["id"] in self.included_ids)
             and thread["id"] not in self.excluded_ids
             and (not self.id_part or self.id_part in thread["id"])
             and (not self.name or self.name == thread["name"])

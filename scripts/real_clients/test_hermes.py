@@ -10,7 +10,7 @@ GATE = "from agent.transports.codex_app_server import check_codex_binary as chec
 def test_hermes(stage):
     python = stage.installed / "bin" / "python"
     path = f"{stage.server.parent}:{stage.env['PATH']}"
-    assert stage.run(python, "-c", GATE, PATH=path).strip() == "(True, '0.167.0')"
+    assert stage.run(python, "-c", GATE, PATH=path).strip() == "(True, '0.173.0')"
     for prompt, answer in (FIRST, FIRST_ANSWER), (SECOND, SECOND_ANSWER):
         printed = stage.run(python, HERE / "hermes_turn.py", f"{stage.rig.model.url}/v1", prompt, PATH=path)
         result = json.loads(printed.splitlines()[-1])

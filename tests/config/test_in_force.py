@@ -77,11 +77,22 @@ def test_a_childs_limits_hold_after_a_reload_a_reopening_a_resume_and_a_fork(rig
     assert not (rig.workspace / "made").exists()
 
 
-def test_managed_requirements_are_reported_and_bind_threads_and_commands(rig):
-    limits = 'allowed_sandbox_modes = ["read-only"]\nallowed_approval_policies = ["on-request"]'
-    write(rig.root, {"managed/requirements.toml": limits})
+def managed(rig, requirements):
+    """A server on a machine that has these requirements."""
+    write(rig.root, {"managed/requirements.toml": requirements})
     own_etc = f"--tmpfs /etc --ro-bind /etc/passwd /etc/passwd --ro-bind {rig.root}/managed /etc/codex"
-    client = start_behind(rig, f"exec bwrap --dev-bind / / {own_etc}")
+    return start_behind(rig, f"exec bwrap --dev-bind / / {own_etc}")
+
+
+def test_a_machine_that_allows_local_sessions_opens_a_thread(rig):
+    client = managed(rig, 'allow_local = true\nallowed_model_providers = ["scripted"]')
+    assert client.thread()
+    reported = client.ask("configRequirements/read")["requirements"]
+    assert (reported["allowLocal"], reported["allowedModelProviders"]) == (True, ["scripted"])
+
+
+def test_managed_requirements_are_reported_and_bind_threads_and_commands(rig):
+    client = managed(rig, 'allowed_sandbox_modes = ["read-only"]\nallowed_approval_policies = ["on-request"]')
     assert client.ask("configRequirements/read")["requirements"]["allowedSandboxModes"] == ["read-only"]
     assert [one["id"] for one in client.ask("permissionProfile/list")["data"] if one["allowed"]] == [":read-only"]
     opened = client.ask("thread/start")

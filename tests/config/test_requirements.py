@@ -51,6 +51,20 @@ def test_only_listed_profiles_are_used(configured):
     assert opened(configured({"home/config.toml": 'sandbox_mode = "read-only"'}))[1] == "readOnly"
 
 
+def test_no_thread_opens_where_local_ones_are_not_allowed(configured):
+    with pytest.raises(RpcError, match="allow_local"):
+        opened(configured({"etc/requirements.toml": "allow_local = false"}))
+
+
+def test_only_listed_providers_are_used(configured):
+    config = configured({"etc/requirements.toml": 'allowed_model_providers = ["ollama"]'})
+    assert opened(config, modelProvider="ollama")
+    with pytest.raises(RpcError, match=r"the provider `openai` .* allowed: \['ollama'\]"):
+        opened(config)
+    with pytest.raises(RpcError, match="the provider `ollama`"):
+        opened(configured({"etc/requirements.toml": "allowed_model_providers = []"}), modelProvider="ollama")
+
+
 def test_the_managed_config_beats_flags(configured):
     files = {"etc/managed_config.toml": 'sandbox_mode = "workspace-write"'}
     config = configured(files, flags={"sandbox_mode": "danger-full-access"})

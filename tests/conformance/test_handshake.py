@@ -12,13 +12,13 @@ INFO = {"name": "probe", "version": "9"}
 
 def test_initialize_gives_the_home_and_a_version_that_clients_accept(rig):
     result = rig.spawn().ask("initialize", clientInfo=INFO)
-    assert re.match(r"[^/]+/0\.167\.0 ", result["userAgent"])
+    assert re.match(r"[^/]+/0\.173\.0 ", result["userAgent"])
     assert result["codexHome"] == str(rig.home)
 
 
 def test_the_first_version_printed_is_the_protocol_level(rig):
     printed = subprocess.run([rig.binary, "--version"], env=rig.env, capture_output=True, text=True, check=True).stdout
-    assert re.search(r"\d+\.\d+\.\d+", printed)[0] == "0.167.0" and "codex-cli 0.167.0" in printed
+    assert re.search(r"\d+\.\d+\.\d+", printed)[0] == "0.173.0" and "codex-cli 0.173.0" in printed
 
 
 def test_initialize_is_needed_exactly_once_and_initialized_not_at_all(rig):

@@ -12,6 +12,14 @@ from tests.harness.steps import both_modes, hold, listed, prompts, refusal, rest
 NOBODY = "01900000-0000-7000-8000-000000000000"
 
 
+def test_a_list_keeps_to_the_ids_that_it_is_given(client):
+    wanted, _ = talk(client, "one")
+    talk(client, "two")
+    assert listed(client, includedThreadIds=[wanted]) == [wanted]
+    assert listed(client, includedThreadIds=[]) == []
+    assert refusal(client, "thread/list", includedThreadIds=[wanted] * 101)
+
+
 def test_a_thread_is_announced_at_once_but_stored_at_its_first_turn(client):
     thread = client.ask("thread/start")["thread"]
     assert client.expect("thread/started")["params"]["thread"]["id"] == thread["id"]

@@ -43,6 +43,8 @@ class Requirements(Table):
     cli_auth_credentials_store: str | None = None
     allow_login_shell: bool | None = None
     allow_managed_hooks_only: bool | None = None
+    allow_local: bool = True
+    allowed_model_providers: list[str] | None = None
     model_provider: str | None = None
     features: dict[str, bool] = Field({}, names=("features", "feature_requirements"))
     hooks: dict[str, Any] = {}
@@ -58,6 +60,10 @@ class Requirements(Table):
     @property
     def approval_policies(self) -> list[ApprovalPolicy]:
         return ["on-request" if policy == "on-failure" else policy for policy in self.allowed_approval_policies or ()]
+
+    def allows_provider(self, name: str) -> bool:
+        listed = self.allowed_model_providers
+        return self.model_provider in (None, name) and (listed is None or name in listed)
 
     def allows_profile(self, name: str) -> bool:
         if self.allowed_permission_profiles is not None and not self.allowed_permission_profiles.get(name):
@@ -87,12 +93,15 @@ class Requirements(Table):
 
     def check(self, policy: ApprovalPolicy, reviewer: str, provider: str) -> None:
         """Refuses a thread's settings that break a limit."""
+        if not self.allow_local:
+            raise RpcError("this machine's managed requirements allow no local threads (`allow_local = false`)")
         if self.approval_policies and policy not in self.approval_policies:
             raise _forbidden("the approval policy", policy, self.approval_policies)
         if not self._allows_reviewer(reviewer):
             raise _forbidden("the reviewer", reviewer, self.allowed_approvals_reviewers)
-        if self.model_provider not in (None, provider):
-            raise _forbidden("the provider", provider, [self.model_provider])
+        if not self.allows_provider(provider):
+            allowed = [self.model_provider] if self.model_provider else self.allowed_model_providers or []
+            raise _forbidden("the provider", provider, list(filter(self.allows_provider, allowed)))
 
     def check_sandbox(self, policy_type: str, profile: str | None) -> None:
         """Refuses a sandbox that breaks a limit. One without a profile counts as the built-in profile like it."""

@@ -15,10 +15,11 @@ class WorkspaceWriteConfig(Table):
 
 
 class ProfileConfig(Table):
-    """A named set of permissions. `filesystem` and `network` are checked when the profile is chosen."""
+    """A named set of permissions. Its tables are checked when the profile is chosen."""
 
     extends: str | None = None
     description: str | None = None
     workspace_roots: dict[str, bool] = {}
     filesystem: dict[str, Any] = {}
     network: dict[str, Any] = {}
+    credentials: dict[str, Any] = {}

@@ -24,12 +24,14 @@ class Caches:
 
     def select(self, query: Query, live: list[Summary], names: dict[str, str]) -> list[Summary]:
         """`live` are the threads that this process is writing, which it knows better than the index does."""
-        family = set(self.index.descendants(query.ancestor_id)) if query.ancestor_id else None
+        only = set(self.index.descendants(query.ancestor_id)) if query.ancestor_id else None
+        if query.included_ids:  # The index then looks them up, instead of passing by all the others.
+            only = set(query.included_ids) if only is None else only.intersection(query.included_ids)
         if not query.said:
-            return self._select(query, live, names, family, lambda _: None)
+            return self._select(query, live, names, only, lambda _: None)
 
         def among(candidates: set[str], snippet_of: Callable[[str], str | None]) -> list[Summary]:
-            return self._select(query, live, names, candidates if family is None else candidates & family, snippet_of)
+            return self._select(query, live, names, candidates if only is None else candidates & only, snippet_of)
 
         return self._texts.search(query.said, among)
 

@@ -94,6 +94,7 @@ def _filters(query: Query) -> tuple[list[str], Json]:
         "cwds": ("cwd_digest = any(%(cwds)s)", list(map(digest, query.cwds))),
         "providers": ("provider_digest = any(%(providers)s)", list(map(digest, query.providers))),
         "kinds": ("source_kind = any(%(kinds)s)", list(map(key, kinds))),
+        "included_ids": ("id = any(%(included_ids)s)", list(map(key, query.included_ids))),
         "excluded_ids": ("id != all(%(excluded_ids)s)", list(map(key, query.excluded_ids))),
         "id_part": ("strpos(id, %(id_part)s) > 0", key(query.id_part or "")),
         "parent_id": ("parent_id = %(parent_id)s", key(query.parent_id or "")),

@@ -8,6 +8,8 @@ from appserver.providers.events import Usage
 from appserver.threads.turn.request import build_request, consult
 from appserver.threads.turn.turn import Options, Parts, Turn
 
+STILL_RUNNING = "The turn above is still running. A call whose output reads as aborted may only be unfinished."
+
 
 class Aside(Turn):
     """It is never begun or announced. It is a turn so that its request starts as a turn's would, and is cached."""
@@ -23,7 +25,9 @@ class Aside(Turn):
     async def prepare(self) -> None:
         """Take the context as it is now. The thread may change from then on."""
         request = await build_request(self)
-        self._request = replace(request, context=[*request.context, ContextItem.of(message("user", self._prompt))])
+        added = [message("developer", STILL_RUNNING)] if self.state.rollout.running else []
+        added.append(message("user", self._prompt))
+        self._request = replace(request, context=[*request.context, *map(ContextItem.of, added)])
 
     async def work(self) -> None:
         items, self.spent = await consult(self, self._request, retries=0)
