@@ -3,7 +3,7 @@
 import contextlib
 import os
 import random
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -38,8 +38,16 @@ class Endpoint:
     """A provider's base URL, with its key, headers and limits. `dump_to` is a folder for copies of the traffic."""
 
     def __init__(
-        self, provider_id: str, config: ProviderConfig, keys: Keys, api: type[Adapter], dump_to: Path | None
+        self,
+        provider_id: str,
+        config: ProviderConfig,
+        keys: Keys,
+        api: type[Adapter],
+        dump_to: Path | None,
+        send: Callable[[HttpRequest], Awaitable[HttpResponse]] | None = None,
     ) -> None:
+        """`send` takes the place of the network, for the scripted provider."""
+        self._send_instead = send
         self._config = config
         self._keys = keys
         self._api = api
@@ -149,7 +157,7 @@ class Endpoint:
         attempt = Attempt(request, self._dump_to, self._redact)
         await attempt.begin()
         try:
-            response = attempt.response = await client().send(request)
+            response = attempt.response = await (self._send_instead or client().send)(request)
         except HttpError as error:
             await attempt.end(_cause(error))
             if isinstance(error, ReadTimeout):

@@ -1,7 +1,7 @@
-"""A scripted model and a stdio client, for driving any server that speaks the app-server protocol.
+"""The rig of `appserver.testing`, with a model that is a real endpoint on loopback in place of the scripted provider.
 
-Standard library only, and blind to which server it drives, so one script can be run against
-this project and against the reference (`codex` from the openai-codex-cli-bin package).
+So a test can send any bytes as the model's reply, and can be run against the reference (`codex`, from the
+openai-codex-cli-bin package) as well as against this project.
 """
 
 from __future__ import annotations
@@ -9,19 +9,18 @@ from __future__ import annotations
 import contextlib
 import itertools
 import json
-import os
 import queue
-import shutil
 import socket
-import subprocess
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from typing import Any
 
+from appserver import testing
+
+Client = testing.RawClient
+RpcError = testing.Refused
 Json = dict[str, Any]
 # A reply is an HTTP status, or steps: an event, encoded events, seconds to pause, or a gate to wait on.
 Step = Json | bytes | float | threading.Event
@@ -185,146 +184,15 @@ class Model:
             return self.default(body)
 
 
-class RpcError(Exception):
-    def __init__(self, error: Json) -> None:
-        super().__init__(f"{error['code']}: {error['message']}")
-        self.code: int = error["code"]
-        self.message: str = error["message"]
+class Rig(testing.Rig):
+    """A scratch home, a workspace and a `Model`, with servers started against them."""
 
+    @property
+    def binary(self) -> str:
+        return self.program
 
-class Client:
-    """One server process on stdio. `log` holds everything it sent, in order."""
-
-    def __init__(self, argv: list[str], env: dict[str, str], cwd: Path, timeout: float) -> None:
-        self.timeout = timeout
-        self.log: list[Json] = []
-        self.methods: dict[int, str] = {}
-        self._unread: list[Json] = []
-        self._inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        with open(cwd.parent / "stderr.log", "ab") as stderr:
-            self.process = subprocess.Popen(
-                argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr, env=env, cwd=cwd
-            )
-        self.reading = threading.Event()
-        self.reading.set()
-        threading.Thread(target=self._pump, daemon=True).start()
-
-    def _pump(self) -> None:
-        for line in self.process.stdout:
-            self._inbox.put(line)
-            self.reading.wait()
-        self._inbox.put(b"")
-
-    def write(self, data: Json | bytes) -> None:
-        self.process.stdin.write(data if isinstance(data, bytes) else json.dumps(data).encode() + b"\n")
-        self.process.stdin.flush()
-
-    def send(self, method: str, /, **params: Any) -> int:
-        request_id = next(_ids)
-        self.methods[request_id] = method
-        self.write({"id": request_id, "method": method, "params": params})
-        return request_id
-
-    def result(self, request_id: int | str) -> Any:
-        reply = self.until(lambda m: m.get("id") == request_id and "method" not in m, "a response")
-        if "error" in reply:
-            raise RpcError(reply["error"])
-        return reply["result"]
-
-    def ask(self, method: str, /, **params: Any) -> Any:
-        return self.result(self.send(method, **params))
-
-    def until(self, wanted: Callable[[Json], bool], what: str = "a message") -> Json:
-        """Take the first message not yet taken that matches, waiting for it if need be."""
-        for index, seen in enumerate(self._unread):
-            if wanted(seen):
-                return self._unread.pop(index)
-        deadline = time.monotonic() + self.timeout
-        while True:
-            try:
-                line = self._inbox.get(timeout=max(0, deadline - time.monotonic()))
-            except queue.Empty:
-                raise TimeoutError(f"no {what} in {self.timeout} s") from None
-            if not line:
-                self._inbox.put(b"")
-                raise EOFError(f"the server closed stdout before {what}")
-            seen = json.loads(line)
-            self.log.append(seen)
-            if wanted(seen):
-                return seen
-            self._unread.append(seen)
-
-    def expect(self, method: str) -> Json:
-        return self.until(lambda m: m.get("method") == method, method)
-
-    def events(self, method: str) -> list[Json]:
-        return [m["params"] for m in self.log if m.get("method") == method]
-
-    def forget(self) -> None:
-        self.log.clear()
-        self._unread.clear()
-
-    def initialize(self, **capabilities: Any) -> Json:
-        info = {"name": "rig", "version": "1"}
-        result = self.ask("initialize", clientInfo=info, capabilities={"experimentalApi": True, **capabilities})
-        self.write({"method": "initialized"})
-        return result
-
-    def thread(self, **params: Any) -> str:
-        return self.ask("thread/start", **params)["thread"]["id"]
-
-    def begin(self, thread_id: str, prompt: str, **params: Any) -> Json:
-        return self.ask("turn/start", threadId=thread_id, input=text(prompt), **params)["turn"]
-
-    def finish(self, turn_id: str) -> Json:
-        def done(m: Json) -> bool:
-            return m.get("method") == "turn/completed" and m["params"]["turn"]["id"] == turn_id
-
-        return self.until(done, "turn/completed")["params"]["turn"]
-
-    def turn(self, thread_id: str, prompt: str, **params: Any) -> Json:
-        return self.finish(self.begin(thread_id, prompt, **params)["id"])
-
-    def turns(self, thread_id: str) -> list[Json]:
-        """The whole stored history, oldest first."""
-        found: list[Json] = []
-        cursor = None
-        while True:
-            page = self.ask(
-                "thread/turns/list", threadId=thread_id, sortDirection="asc", itemsView="full", limit=100, cursor=cursor
-            )
-            found += page["data"]
-            if not (cursor := page.get("nextCursor")):
-                return found
-
-    def close(self) -> None:
-        self.reading.set()
-        with contextlib.suppress(OSError):
-            self.process.stdin.close()
-        try:
-            self.process.wait(5)
-        except subprocess.TimeoutExpired:
-            self.kill()
-
-    def kill(self) -> None:
-        self.process.kill()
-        self.process.wait()
-
-
-class Rig:
-    """A scratch home, a workspace and a scripted model, with servers started against them."""
-
-    def __init__(self, binary: str, timeout: float = 20) -> None:
-        self.binary = os.path.abspath(shutil.which(binary) or binary)
-        self.timeout = timeout
-        # Not under /tmp: a workspace-write sandbox leaves all of /tmp writable.
-        self.root = Path(tempfile.mkdtemp(prefix="rig-", dir="/var/tmp"))
-        self.home = self.root / "home"
-        self.workspace = self.root / "workspace"
-        self.home.mkdir()
-        self.workspace.mkdir()
+    def _set_up_model(self) -> None:
         self.model = Model()
-        self.clients: list[Client] = []
         self.configure()
 
     def configure(
@@ -341,28 +209,9 @@ class Rig:
             )
         )
 
-    @property
-    def env(self) -> dict[str, str]:
-        return {"PATH": os.environ["PATH"], "HOME": str(self.root), "CODEX_HOME": str(self.home), "LANG": "C.UTF-8"}
-
-    def spawn(self, *flags: str, binary: str | None = None) -> Client:
-        client = Client([binary or self.binary, "app-server", *flags], self.env, self.workspace, self.timeout)
-        self.clients.append(client)
-        return client
-
-    def start(self, *flags: str, binary: str | None = None) -> Client:
-        client = self.spawn(*flags, binary=binary)
-        client.initialize()
-        return client
-
-    def __enter__(self) -> Rig:
-        return self
-
     def __exit__(self, *exc: object) -> None:
-        for client in self.clients:
-            client.close()
+        super().__exit__(*exc)
         self.model.close()
-        shutil.rmtree(self.root, ignore_errors=True)
 
 
 def items(turns: Iterable[Json], kind: str) -> Iterator[Json]:

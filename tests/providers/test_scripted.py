@@ -2,6 +2,7 @@ import pytest
 
 from appserver.protocol.responses import text_of
 from tests.harness.asking import ask, request, result, user
+from tests.harness.service import Plain
 
 pytestmark = pytest.mark.anyio
 
@@ -64,6 +65,12 @@ async def test_compaction_keeps_the_place_and_takes_no_reply(scripted, connect):
         ('{"calls": [{}]}', "calls.0.name: Field required"),
         ('{"text": "a", "delay": -1}', "delay: Input should be"),
         ("{}", "a reply needs"),
+        ('{"status": 200}', "status: Input should be"),
+        ('{"status": 500, "text": "a"}', "a reply with `status` is no stream"),
+        ('{"cut": true, "stall": true}', "a reply fails in one way"),
+        ('{"text": "a", "retry_after": 1}', "`retry_after` needs"),
+        ('{"status": 500, "retry": true}', "`retry` is only for"),
+        ('{"text": "a", "when": ""}', "when: String should"),
     ],
 )
 async def test_a_bad_line_is_named(scripted, line, words):
@@ -73,3 +80,44 @@ async def test_a_bad_line_is_named(scripted, line, words):
 async def test_a_missing_script_is_named(connect):
     assert "Set `script`" in (await ask(connect("scripted"))).error.message
     assert "absent.jsonl: No such file" in (await ask(connect("scripted", script="absent.jsonl"))).error.message
+
+
+async def test_a_line_waits_for_its_prompt_and_is_played_once_in_each_thread(scripted):
+    play = scripted('{"text": "any"}', '{"when": "rain", "text": "wet"}', '{"when": "sun", "text": "dry"}')
+    note = user("<subagent_notification>sun</subagent_notification>")
+    context = [user("sun?"), user("Will it rain?"), note]
+    first = await play(*context)
+    second = await play(*context, *first.items)
+    assert (first.deltas("text"), second.deltas("text")) == (["wet"], ["any"])
+    unmatched = (await play(*context, *first.items, *second.items)).error.message
+    assert "matches the prompt 'Will it rain?'" in unmatched and unmatched.endswith("replies.jsonl:3: when 'sun'")
+    assert (await play(user("rain"))).deltas("text") == ["wet"]
+
+
+async def test_a_name_and_the_lines_played_outlive_a_compaction(scripted):
+    play = scripted(
+        '{"when": "open", "calls": [{"name": "run"}, {"name": "run", "opens": "repl"}]}',
+        '{"when": "open", "calls": [{"name": "run", "arguments": {"to": ["$repl"], "cmd": "$HOME"}}]}',
+    )
+    calls = (await play(user("open"))).items
+    outputs = [
+        result(call["call_id"], f"Process running with session ID {n}\nOutput:\n") for n, call in enumerate(calls, 7)
+    ]
+    bookmark = (await play(user("open"), *calls, *outputs, {"type": "compaction_trigger"})).items
+    assert (await play(user("open"), *bookmark)).calls == [("run", '{"to":[8],"cmd":"$HOME"}')]
+    ended = result(calls[1]["call_id"], "Process exited with code 0\nOutput:\nProcess running with session ID 9\n")
+    assert "replies.jsonl:2: no earlier call" in (await play(user("open"), *calls, ended)).error.message
+
+
+async def test_token_counts_can_be_given(scripted):
+    play = scripted('{"text": "a", "usage": {"input": 100, "cached": 40, "output": 7, "reasoning": 2}}')
+    usage = (await play()).completed.usage
+    assert (usage.input, usage.cached, usage.output, usage.reasoning, usage.total) == (100, 40, 7, 2, 107)
+
+
+@pytest.mark.parametrize("status", [400, 401, 402, 404, 413, 429, 500, 503])
+async def test_a_status_means_what_a_real_services_does(scripted, service, connect, status):
+    service.will(Plain(status, {"error": {"message": "No."}}, {"retry-after": "7"}))
+    real = (await ask(connect())).error
+    played = (await scripted(f'{{"status": {status}, "error": "No.", "retry_after": 7}}')()).error
+    assert (played.info, played.retryable, played.retry_after) == (real.info, real.retryable, 7)

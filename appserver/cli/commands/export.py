@@ -1,4 +1,4 @@
-"""`appserver export`: a thread as Markdown, as JSON, or as what a memory system may read."""
+"""`appserver export`: a thread as Markdown, as JSON, as what a memory system may read, or as a script to replay."""
 
 import argparse
 import re
@@ -22,7 +22,7 @@ from appserver.support.jsons import Json, to_text
 
 def add_export_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("thread", metavar="THREAD", help="its id, a part of it, or its name")
-    parser.add_argument("--format", choices=["markdown", "json", "memories"], default="markdown")
+    parser.add_argument("--format", choices=["markdown", "json", "memories", "script"], default="markdown")
     parser.add_argument("--json", dest="format", action="store_const", const="json", help="the same as --format json")
 
 
@@ -42,6 +42,12 @@ async def _export(store: Store, args: argparse.Namespace) -> None:
         say_json(summary.thread | {"turns": turns})
     else:
         sub_agents = await every_thread(store, replace(EVERYTHING, ancestor_id=rollout.header.id))
+        if args.format == "script":
+            from appserver.providers.script_recording import script_of
+
+            for line in script_of(rollout, [await store.view(agent.thread["id"]) for agent in sub_agents]):
+                say_json(line, indent=None)
+            return
         for block in _markdown(summary.thread, rollout, Pricer(args).bill([summary, *sub_agents])):
             say(block.rstrip() + "\n")
 

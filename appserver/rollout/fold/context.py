@@ -121,9 +121,9 @@ class Context:
         self._items, self._provider = items, provider
         self._unanswered.clear()
 
-    def everything(self, read: Reader, start: int = 0) -> Iterator[Json]:
+    def everything(self, read: Reader, start: int = 0, end: int | None = None) -> Iterator[Json]:
         """Every item that was ever added and not reverted, compacted or not."""
-        entries = (self._entries[position] for position in range(start, len(self._entries)))
+        entries = (self._entries[position] for position in range(len(self._entries))[start:end])
         return filter(_usable, (read(entry.place) for entry in entries if not entry.compacts))
 
     def state(self) -> list[Any]:
