@@ -12,6 +12,8 @@ from appserver.cli.startup import delay_collection
 
 def main() -> NoReturn:
     delay_collection()
+    # Another package's plugin would be shown every prompt and key, and the search for plugins slows the start.
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
     status = _run(parse(sys.argv[1:]))
     # Python's own exit is slow, and waits for worker threads that cancelled requests have abandoned.
     atexit._run_exitfuncs()

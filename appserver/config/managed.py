@@ -1,6 +1,6 @@
 """Bringing a config within an administrator's requirements. Imported only on a machine that has some."""
 
-from pydantic_core import ValidationError
+from pydantic import ValidationError
 
 from appserver.config.schema.requirements import Requirements, implied_by
 from appserver.config.schema.values import ConfigValues

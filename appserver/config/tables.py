@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from pydantic_core import ValidationError
+from pydantic import ValidationError
 
 from appserver.config.reading import legible, read_utf8
 from appserver.config.schema.table import lookup

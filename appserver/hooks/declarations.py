@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from pydantic_core import ValidationError
+from pydantic import ValidationError
 
 from appserver.config.reading import legible, read_utf8
 from appserver.config.schema.keys import nearest
@@ -13,14 +13,14 @@ from appserver.config.schema.table import lookup
 from appserver.config.tables import ConfigError, Layer, merged
 from appserver.hooks.events import EVENTS, HURRIED_TIMEOUT
 from appserver.hooks.hook import Hook, HookHandler, MatcherGroup, MatcherGroups
-from appserver.protocol.base import explain
+from appserver.protocol.base import explain, spellings
 from appserver.support.casing import snake
 from appserver.support.jsons import loads
 
 _BESIDE_EVENTS = ("state", "managed_dir", "windows_managed_dir")  # The last two only say where an admin keeps scripts.
 _GROUP_KEYS = ("matcher", "hooks", "description")
 _HANDLER_KEYS = (
-    *(field.names[0] for field in HookHandler.model_fields.values()),
+    *(spellings(name, field)[0] for name, field in HookHandler.model_fields.items()),
     *("commandWindows", "command_windows", "description"),
 )
 

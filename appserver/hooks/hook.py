@@ -7,13 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from pydantic import Field
+
 from appserver.config.schema.table import Table
 from appserver.hooks.events import CONTEXT_LIMIT, EVENTS, HURRIED_TIMEOUT
 from appserver.protocol.base import Count
 from appserver.protocol.hooks import HookMetadata, TrustStatus
 from appserver.support.casing import snake
 from appserver.support.jsons import Json, digest, without_nulls
-from appserver.support.models import Field
 
 
 class HookHandler(Table, extra="allow"):
@@ -22,9 +23,9 @@ class HookHandler(Table, extra="allow"):
     type: Literal["command", "mcp_tool", "prompt", "agent"]
     command: str = ""
     timeout: Count | None = None
-    background: bool = Field(False, names=("async",))
-    status_message: str | None = Field(None, names=("statusMessage",))
-    context_limit: Count | None = Field(None, names=("additionalContextLimit",))
+    background: bool = Field(default=False, alias="async")
+    status_message: str | None = Field(default=None, alias="statusMessage")
+    context_limit: Count | None = Field(default=None, alias="additionalContextLimit")
     server: str = ""
     tool: str = ""
     input: Json = {}

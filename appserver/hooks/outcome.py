@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic_core import ValidationError
+from pydantic import Field, ValidationError
 
 from appserver.hooks.events import EVENTS
 from appserver.protocol.base import Params, explain
 from appserver.protocol.hooks import HookEntry, RunStatus
 from appserver.rpc.messages import too_deep
 from appserver.support.jsons import Json, loads
-from appserver.support.models import Field
 
 BLOCKING_EXIT = 2
 
@@ -58,13 +57,13 @@ class SpecificOutput(StrictOutput):
     permission_decision_reason: str | None = None
     updated_input: dict[str, Any] | None = None
     decision: PermissionDecision | None = None
-    updated_output: None = Field(None, names=("updatedMCPToolOutput",))  # Scripts send null; no more is supported.
+    updated_output: None = Field(default=None, alias="updatedMCPToolOutput")  # Scripts send null; no more is supported.
 
 
 class HookOutput(StrictOutput):
     """The JSON that a hook may print."""
 
-    proceed: bool = Field(True, names=("continue",))
+    proceed: bool = Field(default=True, alias="continue")
     stop_reason: str | None = None
     suppress_output: bool = False
     system_message: str | None = None

@@ -1,19 +1,19 @@
 """JSON Schemas of all that we accept and send, made from the tables of methods and the types in `protocol`."""
 
 import functools
-import inspect
 import operator
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired
 
+from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core.core_schema import ModelSchema, TypedDictSchema
+from typing_extensions import TypedDict
 
 from appserver.methods.table import METHODS, resolve
 from appserver.protocol.handshake import InitializeParams, InitializeResponse
 from appserver.protocol.notifications import NOTIFICATIONS, Members
 from appserver.protocol.requests import SERVER_REQUESTS
 from appserver.support.jsons import Json
-from appserver.support.models import schema_of
 
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
@@ -40,19 +40,17 @@ def schemas() -> dict[str, Json]:
     return {f"{name}.json": {"$schema": DIALECT, **json_schema(kind), "title": name} for name, kind in kinds.items()}
 
 
-def json_schema(kind: object) -> Json:
-    return _Generator().generate(schema_of(kind))
+def json_schema(kind: Any) -> Json:
+    return TypeAdapter(kind).json_schema(schema_generator=_Generator)
 
 
 class _Generator(GenerateJsonSchema):
-    """Knows our `Model`, and gives no titles, which would only repeat names."""
+    """Gives no titles, which would only repeat names."""
 
     def model_schema(self, schema: ModelSchema) -> Json:
-        made, model = self.generate_inner(schema["schema"]), schema["cls"]
-        for field in model.model_fields.values():
-            if field.description:
-                made["properties"][field.names[0]]["description"] = field.description
-        return made | ({"description": inspect.cleandoc(model.__doc__)} if model.__doc__ else {})
+        made = super().model_schema(schema)
+        del made["title"]
+        return made
 
     def typed_dict_schema(self, schema: TypedDictSchema) -> Json:
         made = super().typed_dict_schema(schema)

@@ -3,7 +3,6 @@
 import asyncio
 
 from appserver.methods.table import resolve
-from appserver.support.models import validator
 from appserver.support.tasks import in_worker
 from appserver.threads.thread import LoadedThread
 
@@ -24,6 +23,6 @@ def warm_up_soon(thread: LoadedThread) -> None:
 
 
 async def _warm_up(thread: LoadedThread) -> None:
-    await in_worker(lambda: validator(resolve("turn/start").params))
+    await in_worker(lambda: resolve("turn/start").params.model_rebuild())
     await in_worker(thread.state.provider.load)
     await thread.state.provider.learn(thread.state.settings.model)

@@ -1,6 +1,8 @@
 """Logging in, and what an account gives access to: models, apps, plugins and rate limits."""
 
-from typing import Literal, TypedDict
+from typing import Literal
+
+from typing_extensions import TypedDict
 
 from appserver.protocol.base import PageParams, Params
 

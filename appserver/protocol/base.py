@@ -1,24 +1,47 @@
 """What all params models share."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self, TypedDict
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic_core import ValidationError
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    with_config,
+)
+from pydantic.fields import FieldInfo
+from typing_extensions import TypedDict
 
 from appserver.protocol.errors import RpcError
 from appserver.protocol.unused import REFUSED
-from appserver.support.models import AfterValidator, Field, Model
+from appserver.support.casing import camel
 
 Count = Annotated[int, Field(ge=0)]
 ThreadId = Annotated[str, AfterValidator(lambda given: given.lower())]  # Some languages print a UUID in capitals.
 SortDirection = Literal["asc", "desc"]
+# For a TypedDict whose members are in snake case on the wire. It would otherwise take the aliases of its `Params`.
+SNAKE_CASE = with_config(strict=True)
 
 
 class Empty(TypedDict):
     """The result of a method that has nothing to say."""
 
 
-class Params(Model, camel_case=True):
+class Model(BaseModel):
+    """Input from outside: params, config tables and the arguments of tools."""
+
+    # A validator is built at its first use, as a process uses few of them and its start is timed.
+    model_config = ConfigDict(strict=True, defer_build=True)
+
+
+class Params(Model):
     """A request's params. One that is not declared is ignored, unless `unused.py` refuses it."""
+
+    model_config = ConfigDict(alias_generator=camel, validate_by_name=True)
 
     # Wire names that need the `experimentalApi` capability.
     experimental: ClassVar[tuple[str, ...]] = ()
@@ -30,10 +53,10 @@ class Params(Model, camel_case=True):
                 raise RpcError(f"Invalid request: `{name}` is not supported: {remedy}")
         if isinstance(raw, dict) and None in raw.values():
             # Some clients send null for everything unset, flags and lists included.
-            defaulted = {f.names[0] for f in cls.model_fields.values() if f.default is not None and not f.required}
+            defaulted = {f.alias for f in cls.model_fields.values() if f.default is not None and not f.is_required()}
             raw = {key: value for key, value in raw.items() if value is not None or key not in defaulted}
         try:
-            return cls.model_validate(raw)
+            return cls.model_validate(raw, by_name=False)
         except ValidationError as error:
             raise RpcError(f"Invalid request: {explain(error, raw)}") from None
 
@@ -49,6 +72,18 @@ class ThreadParams(Params):
     """Names the thread that a request is about."""
 
     thread_id: ThreadId
+
+
+@cache
+def validator(kind: Any) -> TypeAdapter[Any]:
+    """For a type that is no `Model`, such as a TypedDict."""
+    return TypeAdapter(kind)
+
+
+def spellings(name: str, field: FieldInfo) -> list[str]:
+    """How input may spell a field."""
+    alias = field.validation_alias or name
+    return list(map(str, alias.choices)) if isinstance(alias, AliasChoices) else [str(alias)]
 
 
 def error_path(error: ValidationError, raw: Any) -> list[str | int]:

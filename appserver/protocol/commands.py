@@ -1,10 +1,12 @@
 """Commands that a client runs itself, and the terminals that a thread has left running."""
 
-from typing import Annotated, TypedDict
+from typing import Annotated
+
+from pydantic import Field
+from typing_extensions import TypedDict
 
 from appserver.protocol.base import Count, PageParams, Params, ThreadParams
 from appserver.protocol.policies import SandboxPolicy
-from appserver.support.models import Field
 
 
 class ShellCommandParams(ThreadParams):

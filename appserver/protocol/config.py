@@ -1,8 +1,10 @@
 """Reading and writing configuration, and what it brings: features, profiles, modes and skills."""
 
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired
 
-from appserver.protocol.base import PageParams, Params, ThreadId
+from typing_extensions import TypedDict
+
+from appserver.protocol.base import SNAKE_CASE, PageParams, Params, ThreadId
 from appserver.support.jsons import Json
 
 
@@ -127,6 +129,7 @@ class ProfileListResponse(TypedDict):
     nextCursor: str | None
 
 
+@SNAKE_CASE
 class ModePreset(TypedDict):
     """A collaboration mode that a client can offer."""
 

@@ -1,6 +1,8 @@
 """What turns did to a thread's files, and taking that back. Paths are relative to the thread's folder."""
 
-from typing import Literal, TypedDict
+from typing import Literal
+
+from typing_extensions import TypedDict
 
 from appserver.protocol.base import ThreadParams
 

@@ -1,10 +1,12 @@
 """Files on the server's machine, for a client that has no other way to reach them."""
 
 import os
-from typing import Annotated, TypedDict
+from typing import Annotated
+
+from pydantic import AfterValidator
+from typing_extensions import TypedDict
 
 from appserver.protocol.base import Params
-from appserver.support.models import AfterValidator
 
 
 def _absolute(path: str) -> str:

@@ -1,6 +1,8 @@
 """A thread's goal: an objective that it keeps starting turns for."""
 
-from typing import Literal, TypedDict
+from typing import Literal
+
+from typing_extensions import TypedDict
 
 from appserver.protocol.base import ThreadParams
 

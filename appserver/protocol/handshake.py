@@ -1,6 +1,8 @@
 """`initialize`. These types are for the schemas: `rpc/handshake.py` answers before pydantic is loaded."""
 
-from typing import NotRequired, TypedDict
+from typing import NotRequired
+
+from typing_extensions import TypedDict
 
 
 class Identity(TypedDict):

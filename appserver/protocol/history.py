@@ -1,11 +1,13 @@
 """Requests that read or edit stored threads."""
 
-from typing import Annotated, Any, Literal, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import Field
+from typing_extensions import TypedDict
 
 from appserver.protocol.base import Count, PageParams, SortDirection, ThreadId, ThreadParams
 from appserver.protocol.items import ThreadItem
 from appserver.protocol.threads import BackwardsCursors, ThreadResponse, TurnsPageParams, WireThread
-from appserver.support.models import Field
 
 SourceKind = Literal[
     "cli",

@@ -1,6 +1,8 @@
 """Hooks, and their runs."""
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Literal, NotRequired
+
+from typing_extensions import TypedDict
 
 from appserver.protocol.base import ThreadId
 from appserver.protocol.config import CwdsParams, FileError

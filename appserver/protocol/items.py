@@ -1,9 +1,12 @@
 """What a turn is made of."""
 
-from typing import Annotated, Any, Literal, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NotRequired
 
+from pydantic import Discriminator
+from typing_extensions import TypedDict
+
+from appserver.protocol.base import SNAKE_CASE
 from appserver.support.jsons import Json
-from appserver.support.models import Discriminator
 
 ImageDetail = Literal["auto", "low", "high", "original"]
 CallStatus = Literal["inProgress", "completed", "failed"]
@@ -26,6 +29,7 @@ class TextElement(TypedDict):
     placeholder: NotRequired[str | None]
 
 
+@SNAKE_CASE
 class TextInput(TypedDict):
     """Text in a prompt."""
 

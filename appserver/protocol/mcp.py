@@ -1,10 +1,12 @@
 """MCP servers, as a client sees them."""
 
-from typing import Annotated, Any, Literal, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import Field
+from typing_extensions import TypedDict
 
 from appserver.protocol.base import PageParams, Params, ThreadId, ThreadParams
 from appserver.support.jsons import Json
-from appserver.support.models import Field
 
 AuthStatus = Literal["unknown", "unsupported", "notLoggedIn", "bearerToken", "oAuth"]
 RuntimeStatus = Literal["starting", "connected", "authenticationRequired", "failed", "disabled"]
@@ -44,7 +46,7 @@ class ToolCallParams(ThreadParams):
     server: str
     tool: str
     arguments: Json | None = None
-    meta: Json | None = Field(None, names=("_meta",))
+    meta: Json | None = Field(default=None, alias="_meta")
 
 
 class ToolCallResponse(TypedDict):
@@ -62,7 +64,7 @@ class ResourceReadParams(Params):
     thread_id: ThreadId | None = None
     server: str
     uri: str
-    meta: Json | None = Field(None, names=("_meta",))
+    meta: Json | None = Field(default=None, alias="_meta")
 
 
 class ResourceReadResponse(TypedDict):

@@ -1,6 +1,8 @@
 """Every notification that we send, with the members of its params. The test suite holds the server to this table."""
 
-from typing import Literal, TypedDict
+from typing import Literal
+
+from typing_extensions import TypedDict
 
 from appserver.protocol.goals import Goal
 from appserver.protocol.history import ReadState

@@ -1,9 +1,12 @@
 """What a thread may do, and who is asked."""
 
 import os
-from typing import Annotated, Literal, NotRequired, TypedDict
+from typing import Annotated, Literal, NotRequired
 
-from appserver.support.models import AfterValidator, BeforeValidator, Discriminator
+from pydantic import AfterValidator, BeforeValidator, Discriminator
+from typing_extensions import TypedDict
+
+from appserver.protocol.base import SNAKE_CASE
 
 SandboxMode = Literal["read-only", "workspace-write", "danger-full-access"]
 ApprovalsReviewer = Literal["user", "auto_review", "guardian_subagent"]
@@ -28,6 +31,7 @@ class EnvironmentParams(TypedDict):
     runtimeWorkspaceRoots: NotRequired[list[AbsolutePath] | None]
 
 
+@SNAKE_CASE
 class Granular(TypedDict):
     """Which kinds of question the user may be asked. What would need another kind is refused."""
 
@@ -99,6 +103,7 @@ class ActivePermissionProfile(TypedDict):
     extends: str | None
 
 
+@SNAKE_CASE
 class ModeSettings(TypedDict):
     """What a collaboration mode sets."""
 

@@ -1,6 +1,6 @@
 """A thread's queue: prompts that each wait for a turn of their own."""
 
-from typing import TypedDict
+from typing_extensions import TypedDict
 
 from appserver.protocol.base import PageParams, ThreadParams
 from appserver.protocol.items import UserInput

@@ -1,6 +1,8 @@
 """Every request that we send to a client, with the members of its params and of the result that it expects."""
 
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
 
 from appserver.protocol.items import CommandAction
 from appserver.protocol.notifications import OF_ITEM, OF_THREAD, OF_TURN, Members

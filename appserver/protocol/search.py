@@ -1,6 +1,8 @@
 """Finding files by a few of their letters."""
 
-from typing import Literal, TypedDict
+from typing import Literal
+
+from typing_extensions import TypedDict
 
 from appserver.protocol.base import Params
 

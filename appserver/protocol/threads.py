@@ -1,6 +1,9 @@
 """Threads, and the requests that open them."""
 
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired
+
+from pydantic import Field
+from typing_extensions import TypedDict
 
 from appserver.protocol.base import Count, Params, SortDirection, ThreadParams
 from appserver.protocol.policies import (
@@ -17,7 +20,6 @@ from appserver.protocol.policies import (
 )
 from appserver.protocol.turns import ItemsView, WireTurn
 from appserver.support.jsons import Json
-from appserver.support.models import Field
 
 HistoryMode = Literal["paginated", "legacy"]
 ActiveFlag = Literal["waitingOnApproval", "waitingOnUserInput"]
@@ -141,7 +143,9 @@ class TurnsPageParams(Params):
     limit: Count | None = None
     sort_direction: SortDirection = "desc"
     items_view: ItemsView = "summary"
-    include_usage: bool = Field(False, description="Give each ended turn the `usage` that `turn/completed` had.")
+    include_usage: bool = Field(
+        default=False, description="Give each ended turn the `usage` that `turn/completed` had."
+    )
 
 
 class ThreadResumeParams(OpenParams, ThreadParams):
@@ -154,7 +158,7 @@ class ThreadResumeParams(OpenParams, ThreadParams):
     persist_extended_history: bool = False
     exclude_turns: bool = False
     initial_turns_page: TurnsPageParams | None = None
-    replay: bool = Field(False, description="Send the running turn's events so far, then go on live.")
+    replay: bool = Field(default=False, description="Send the running turn's events so far, then go on live.")
 
 
 class ThreadForkParams(OpenParams, ThreadParams):

@@ -1,6 +1,9 @@
 """Turns, and the requests that drive them."""
 
-from typing import Annotated, ClassVar, Literal, NotRequired, TypedDict
+from typing import Annotated, ClassVar, Literal, NotRequired
+
+from pydantic import Discriminator, Field
+from typing_extensions import TypedDict
 
 from appserver.protocol.base import Params, ThreadParams
 from appserver.protocol.items import ThreadItem, UserInput
@@ -15,7 +18,6 @@ from appserver.protocol.policies import (
     SandboxPolicy,
 )
 from appserver.support.jsons import Json
-from appserver.support.models import Discriminator, Field
 
 TurnStatus = Literal["inProgress", "completed", "interrupted", "failed"]
 ItemsView = Literal["notLoaded", "summary", "full"]

@@ -15,7 +15,7 @@ from typing import Annotated, Any, NamedTuple
 
 import anyio
 from anyio.lowlevel import checkpoint
-from pydantic_core import ValidationError
+from pydantic import Field, ValidationError
 
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.table import Table
@@ -33,7 +33,6 @@ from appserver.rollout.format import tags
 from appserver.support.files import read_text
 from appserver.support.http.messages import HttpRequest, HttpResponse, ReadTimeout
 from appserver.support.jsons import Json, dumps, loads, to_text, without_nulls
-from appserver.support.models import Field, validator
 from appserver.support.text import tokens
 
 BASE_URL = "http://scripted.invalid/v1"  # Only for errors and dumps to show.
@@ -371,7 +370,7 @@ def _streaming(reply: Reply, events: list[Json], patience: float | None) -> Call
 
 def _parse(line: str, place: str) -> Reply:
     try:
-        reply: Reply = validator(Reply).validate_json(line)
+        reply = Reply.model_validate_json(line)
     except ValidationError as invalid:
         error = invalid.errors()[0]
         member = ".".join(str(step) for step in error["loc"] if step not in ("str", "list[str]"))

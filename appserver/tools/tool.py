@@ -6,11 +6,10 @@ from functools import cache, partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol, Union, get_args, get_origin
 
-from pydantic_core import ValidationError
+from pydantic import ValidationError
 
-from appserver.protocol.base import explain
+from appserver.protocol.base import Model, explain
 from appserver.support.jsons import Json
-from appserver.support.models import Model
 from appserver.tools.call import HookView, Output, Plan, Report, ToolCall, ToolError
 from appserver.tools.fit import is_short
 from appserver.tools.host import Host
@@ -96,7 +95,7 @@ class Tool(Arguments):
     def _is_given(cls, name: str, value: object) -> bool:
         """Models fill an option that they do not use with null, or with "" whatever its type."""
         field = cls.model_fields.get(name)
-        return value is not None and not (value == "" and field and not field.required)
+        return value is not None and not (value == "" and field and not field.is_required())
 
     async def make_plan(self, host: Host, call: ToolCall) -> Plan:
         """A tool that may need approval overrides this. The others override `run`."""
@@ -136,6 +135,6 @@ def _schema(kind: Any) -> Json:
             name: _schema(field.annotation) | ({"description": field.description} if field.description else {})
             for name, field in fields.items()
         }
-        required = [name for name, field in fields.items() if field.required]
+        required = [name for name, field in fields.items() if field.is_required()]
         return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
     raise TypeError(f"a tool's field must be a scalar, a Literal, a list or an Arguments class, not {kind}")

@@ -62,7 +62,7 @@ def test_a_plain_turn_loads_only_the_libraries_that_it_uses(rig, monkeypatch):
     client = rig.start()
     client.turn(client.thread(), "hi")
     modules = imported((rig.root / "stderr.log").read_text().splitlines())
-    assert modules & LIBRARIES == {"anyio", "asyncio", "h11", "pydantic_core"}
+    assert modules & LIBRARIES == {"anyio", "asyncio", "h11", "pydantic", "pydantic_core"}
 
 
 def test_another_packages_pydantic_plugin_is_not_loaded(rig, monkeypatch):

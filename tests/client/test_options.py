@@ -16,7 +16,7 @@ def test_every_param_of_either_server_is_known_and_no_other(rig, reference, tmp_
     for method, known in KNOWN.items():
         ours = resolve(method).params
         theirs = json.loads(next(tmp_path.rglob(f"{ours.__name__}.json")).read_text())["properties"]
-        assert known == {field.names[0] for field in ours.model_fields.values()} | theirs.keys(), method
+        assert known == {field.alias for field in ours.model_fields.values()} | theirs.keys(), method
 
 
 @pytest.mark.filterwarnings("error")

@@ -41,8 +41,8 @@ def test_odd_params_never_cause_an_internal_fault(rig, client):
     client.turn(thread, "hi")
     for method in sorted(set(METHODS) - {"thread/archive", "thread/delete"}):
         fields = resolve(method).params.model_fields.values()
-        base = {f.names[0]: (usual | {"threadId": thread}).get(f.names[0]) for f in fields if f.required}
-        asked = [client.send(method, **base | {field.names[0]: value}) for field in fields for value in ODD]
+        base = {f.alias: (usual | {"threadId": thread}).get(f.alias) for f in fields if f.is_required()}
+        asked = [client.send(method, **base | {field.alias: value}) for field in fields for value in ODD]
         for request_id in asked:
             reply = client.until(lambda m, wanted=request_id: m.get("id") == wanted and "method" not in m)
             assert not reply.get("error", {}).get("message", "").startswith(f"{method} failed"), reply

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from appserver.protocol.base import validator
 from appserver.protocol.threads import WireThread
 from appserver.rollout.summary import summarize
 from appserver.rollout.wire_turns import shown_turn
 from appserver.store.files.file_rollout import FileRollout
 from appserver.store.files.layout import RolloutFile
-from appserver.support.models import validator
 from tests.harness.steps import install, listed
 from tests.rollout.story import FROZEN, context, marks, thaw
 

@@ -2,11 +2,14 @@
 
 from collections.abc import Collection, Iterator
 from functools import cache
-from typing import Any, get_args, get_origin, is_typeddict
+from typing import Any, get_args, get_origin
+
+from typing_extensions import is_typeddict
 
 from appserver.config.schema.table import Table
 from appserver.config.schema.unused import IGNORED, IGNORED_FEATURES, REFUSED
 from appserver.config.schema.values import FEATURES, LOOSE_KEYS, OLD_FEATURE_NAMES, ConfigValues
+from appserver.protocol.base import spellings
 
 # Each name, and the names below it. `*` is any name, and anything may stand below a name that has none.
 KeyTree = dict[str, "KeyTree"]
@@ -78,7 +81,8 @@ def _declared(annotation: Any) -> KeyTree:
     if is_typeddict(annotation):
         return {name: _declared(member) for name, member in annotation.__annotations__.items()}
     if isinstance(annotation, type) and issubclass(annotation, Table):
-        tree = {name: _declared(field.annotation) for field in annotation.model_fields.values() for name in field.names}
+        fields = annotation.model_fields.items()
+        tree = {key: _declared(field.annotation) for name, field in fields for key in spellings(name, field)}
     for member in get_args(annotation):
         tree |= _declared(member)
     return tree

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Literal
 
+from pydantic import Field
+
 from appserver.config.schema.table import Seconds, Table
-from appserver.support.models import Field
 
 McpApprovalMode = Literal["auto", "prompt", "writes", "approve"]
 

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
+from pydantic import AfterValidator, Field
+
 from appserver.config.schema.table import Table
 from appserver.protocol.base import Count
-from appserver.support.models import AfterValidator, Field
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 

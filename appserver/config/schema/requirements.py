@@ -2,12 +2,13 @@
 
 from typing import Any, Literal
 
+from pydantic import AliasChoices, Field
+
 from appserver.config.schema.table import Table
 from appserver.config.schema.values import ConfigValues, WebSearchMode
 from appserver.protocol.errors import RpcError
 from appserver.protocol.policies import ApprovalPolicy, ApprovalsReviewer, SandboxMode
 from appserver.support.jsons import Json, without_nulls
-from appserver.support.models import Field
 
 # Each reason, and the keys that it covers. A key that is neither here nor in `Requirements` is refused.
 IGNORED_REQUIREMENTS = {
@@ -33,9 +34,9 @@ _MODES = {
 class Requirements(Table):
     """The requirements that we enforce."""
 
-    allowed_approval_policies: list[ApprovalPolicy | Literal["on-failure"]] | None = Field(None, min_length=1)
-    allowed_approvals_reviewers: list[ApprovalsReviewer] | None = Field(None, min_length=1)
-    allowed_sandbox_modes: list[SandboxMode | Literal["external-sandbox"]] | None = Field(None, min_length=1)
+    allowed_approval_policies: list[ApprovalPolicy | Literal["on-failure"]] | None = Field(default=None, min_length=1)
+    allowed_approvals_reviewers: list[ApprovalsReviewer] | None = Field(default=None, min_length=1)
+    allowed_sandbox_modes: list[SandboxMode | Literal["external-sandbox"]] | None = Field(default=None, min_length=1)
     allowed_permission_profiles: dict[str, bool] | None = None
     default_permissions: str | None = None
     allowed_web_search_modes: list[WebSearchMode] | None = None
@@ -46,7 +47,7 @@ class Requirements(Table):
     allow_local: bool = True
     allowed_model_providers: list[str] | None = None
     model_provider: str | None = None
-    features: dict[str, bool] = Field({}, names=("features", "feature_requirements"))
+    features: dict[str, bool] = Field(default={}, validation_alias=AliasChoices("features", "feature_requirements"))
     hooks: dict[str, Any] = {}
     mcp_servers: dict[str, dict[str, Any]] | None = None
     guardian_policy_config: str | None = None

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Annotated
 
-from appserver.support.models import Field, Model
+from pydantic import Field
+
+from appserver.protocol.base import Model
 
 Seconds = Annotated[float, Field(gt=0)]
 

@@ -2,6 +2,8 @@
 
 from typing import Annotated, Any, Literal
 
+from pydantic import AfterValidator, AliasChoices, Field
+
 from appserver.config.schema.mcp import McpServerConfig
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.sandbox import ProfileConfig, WorkspaceWriteConfig
@@ -11,7 +13,6 @@ from appserver.protocol.base import Count
 from appserver.protocol.errors import RpcError
 from appserver.protocol.policies import ApprovalsReviewer, GranularApproval, Personality, ReasoningSummary, SandboxMode
 from appserver.support.jsons import Json, without_nulls
-from appserver.support.models import AfterValidator, Field
 
 WebSearchMode = Literal["disabled", "cached", "indexed", "live"]
 
@@ -89,7 +90,9 @@ class AgentsConfig(Table, extra="allow"):
 
     enabled: bool = True
     max_depth: Count = 1
-    max_threads: Count = Field(6, names=("max_concurrent_threads_per_session", "max_threads"))
+    max_threads: Count = Field(
+        default=6, validation_alias=AliasChoices("max_concurrent_threads_per_session", "max_threads")
+    )
     default_subagent_model: str | None = None
     default_subagent_reasoning_effort: str | None = None
 
@@ -187,7 +190,7 @@ class ConfigValues(Table):
     dump_model_requests: bool = False
     thread_unload_delay_secs: Annotated[float, Field(ge=0)] = 60
     shutdown_drain_secs: Annotated[float, Field(ge=0)] = 0
-    store: Annotated[str, AfterValidator(_postgres_only)] | None = Field(None, secret=True)
+    store: Annotated[str, AfterValidator(_postgres_only)] | None = Field(default=None, repr=False)
     store_lease_secs: Seconds = 15
     profile: Annotated[str, AfterValidator(_no_profiles)] | None = None
 

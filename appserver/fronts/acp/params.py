@@ -3,9 +3,10 @@
 import os
 from typing import Annotated, Literal
 
+from pydantic import AfterValidator, Field
+
 from appserver.protocol.base import Params, ThreadId
 from appserver.support.jsons import Json
-from appserver.support.models import AfterValidator, Field
 
 
 def _absolute(path: str) -> str:

@@ -2,9 +2,9 @@
 
 from typing import Any, TypeVar
 
-from pydantic_core import ValidationError
+from pydantic import ValidationError
 
-from appserver.support.models import validator
+from appserver.protocol.base import validator
 
 T = TypeVar("T")
 
@@ -12,7 +12,7 @@ T = TypeVar("T")
 def conforming(shape: Any, value: T) -> T:
     """Raises ValueError. A variant that we do not know passes, as a later writer may have added it."""
     try:
-        validator(shape).validate_python(value)
+        validator(shape).validate_python(value, strict=True)
     except ValidationError as error:
         for fault in error.errors():
             named = fault["type"] == "literal_error" and isinstance(fault["input"], str)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar, Literal, cast
 
 import anyio
+from pydantic import Field
 
 from appserver.config.roles import find_roles
 from appserver.environment.access import readable
@@ -13,7 +14,6 @@ from appserver.protocol.agents import agent_status, is_final
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import CollabAgentToolCall, UserInput, prompt_text
 from appserver.support.jsons import Json, to_text
-from appserver.support.models import Field
 from appserver.tools.call import HookView, ToolCall, ToolError
 from appserver.tools.fit import is_short
 from appserver.tools.host import Agents, Host
@@ -59,8 +59,8 @@ class AgentTool(Tool):
 class Prompted(AgentTool):
     """A tool that gives a sub-agent a prompt."""
 
-    message: str | None = Field(None, description="The task, with all that is needed to do it.")
-    items: list[Part] | None = Field(None, description="In place of `message`, to include images or skills.")
+    message: str | None = Field(default=None, description="The task, with all that is needed to do it.")
+    items: list[Part] | None = Field(default=None, description="In place of `message`, to include images or skills.")
 
     def prompt(self, host: Host) -> list[UserInput]:
         if bool(self.message) == bool(self.items):
@@ -79,9 +79,11 @@ class SpawnAgent(Prompted):
     name: ClassVar[str] = "spawn_agent"
     view: ClassVar[HookView | None] = HookView(name, ("Agent",))
 
-    fork_context: bool = Field(False, description="Give it this conversation too. Otherwise it has only the task.")
-    agent_type: str | None = Field(None, description="One of the roles, if any are listed.")
-    model: str | None = Field(None, description="Yours by default.")
+    fork_context: bool = Field(
+        default=False, description="Give it this conversation too. Otherwise it has only the task."
+    )
+    agent_type: str | None = Field(default=None, description="One of the roles, if any are listed.")
+    model: str | None = Field(default=None, description="Yours by default.")
     reasoning_effort: str | None = None
 
     @classmethod
@@ -108,7 +110,7 @@ class SendInput(Prompted):
     name: ClassVar[str] = "send_input"
 
     target: str = Field(description="The agent's id.")
-    interrupt: bool = Field(False, description="Stop what it is doing first.")
+    interrupt: bool = Field(default=False, description="Stop what it is doing first.")
 
     async def run(self, host: Host, call: ToolCall) -> str:
         prompt = self.prompt(host)
@@ -123,7 +125,7 @@ class WaitAgent(AgentTool):
     polls: ClassVar[bool] = True
 
     targets: list[str] = Field(min_length=1, description="Agent ids.")
-    timeout_ms: float = Field(30_000, description="From 10000 to 3600000.")
+    timeout_ms: float = Field(default=30_000, description="From 10000 to 3600000.")
 
     async def run(self, host: Host, call: ToolCall) -> str:
         with _shown(host, call, "wait", self.targets) as (agents, _):

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import anyio.to_thread
+from pydantic import Field
 
 from appserver.environment.access import access, access_rules, read_check
 from appserver.protocol.items import FileChange, FileUpdateChange
 from appserver.support.clock import now_ms
 from appserver.support.disk import legible
-from appserver.support.models import Field
 from appserver.tools import fit, names
 from appserver.tools.call import ApprovalRequest, HookView, Plan, Refused, ToolCall, ToolError, may_ask
 from appserver.tools.host import Host
@@ -48,7 +48,7 @@ class ApplyPatch(Tool):
     view: ClassVar[HookView | None] = HookView.of_command(names.PATCHING, "input", "Edit", "Write")
 
     input: str = Field(description="The whole patch.")
-    _workdir = ""  # Not annotated, so no field: the model cannot set it.
+    _workdir: str = ""  # Private, so the model cannot set it.
 
     @classmethod
     def within(cls, workdir: str, patch: str) -> Self:

@@ -3,8 +3,9 @@
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, ClassVar
 
+from pydantic import AfterValidator, AliasChoices, Field
+
 from appserver.support.jsons import Json
-from appserver.support.models import AfterValidator, Field
 from appserver.tools import fit, names
 from appserver.tools.builtin.apply_patch import plan_changes
 from appserver.tools.call import HookView, Plan, ToolCall, ToolError
@@ -27,7 +28,9 @@ class FileTool(Tool):
     exclusive: ClassVar[bool] = True
 
     # The aliases are what other agents' tools call these fields, and models trained on those slip into them.
-    path: Annotated[str, Field(min_length=1), AfterValidator(_one_line)] = Field(names=("path", "file_path"))
+    path: Annotated[str, Field(min_length=1), AfterValidator(_one_line)] = Field(
+        validation_alias=AliasChoices("path", "file_path")
+    )
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -75,8 +78,8 @@ class EditFile(FileTool):
         "Change the text inside a file, by replacing old_text with new_text. old_text must match one place exactly."
     )
 
-    old_text: str = Field(names=("old_text", "old_string", "old_str"))
-    new_text: str = Field(names=("new_text", "new_string", "new_str"))
+    old_text: str = Field(validation_alias=AliasChoices("old_text", "old_string", "old_str"))
+    new_text: str = Field(validation_alias=AliasChoices("new_text", "new_string", "new_str"))
     replace_all: bool = False
 
     @classmethod

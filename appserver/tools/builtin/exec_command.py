@@ -3,8 +3,9 @@
 import os
 from typing import ClassVar, Literal
 
+from pydantic import Field
+
 from appserver.support.jsons import Json
-from appserver.support.models import Field
 from appserver.tools.builtin.apply_patch import ApplyPatch
 from appserver.tools.call import HookView, Plan, ToolCall, ToolError, may_ask
 from appserver.tools.fit import is_openai, is_short
@@ -43,18 +44,26 @@ class ExecCommand(Tool):
     )
 
     cmd: str
-    workdir: str = Field("", description="Where to run it; relative to the working directory. Prefer this to `cd`.")
-    shell: str | None = Field(None, description="The user's shell by default.")
-    login: bool = Field(True, description="Run as a login shell. Default true.")
-    tty: bool = Field(False, description="Give it a terminal, so that you can type into it. Otherwise stdin is empty.")
-    yield_time_ms: float = Field(10_000, description="How long to wait for it, from 250 to 30000. Default 10000.")
-    max_output_tokens: int | None = Field(None, description="Longer output loses its middle.")
-    sandbox_permissions: Literal["use_default", "require_escalated"] = Field(
-        "use_default", description="`require_escalated` asks the user to let it run outside the sandbox."
+    workdir: str = Field(
+        default="", description="Where to run it; relative to the working directory. Prefer this to `cd`."
     )
-    justification: str | None = Field(None, description="With `require_escalated`: one sentence for the user on why.")
+    shell: str | None = Field(default=None, description="The user's shell by default.")
+    login: bool = Field(default=True, description="Run as a login shell. Default true.")
+    tty: bool = Field(
+        default=False, description="Give it a terminal, so that you can type into it. Otherwise stdin is empty."
+    )
+    yield_time_ms: float = Field(
+        default=10_000, description="How long to wait for it, from 250 to 30000. Default 10000."
+    )
+    max_output_tokens: int | None = Field(default=None, description="Longer output loses its middle.")
+    sandbox_permissions: Literal["use_default", "require_escalated"] = Field(
+        default="use_default", description="`require_escalated` asks the user to let it run outside the sandbox."
+    )
+    justification: str | None = Field(
+        default=None, description="With `require_escalated`: one sentence for the user on why."
+    )
     prefix_rule: list[str] | None = Field(
-        None,
+        default=None,
         description='With `require_escalated`: leading words that the user may allow for good, like ["npm", "test"].',
     )
 

@@ -2,10 +2,11 @@
 
 from typing import ClassVar, Literal
 
+from pydantic import Field
+
 from appserver.protocol.errors import RpcError
 from appserver.protocol.goals import Goal, GoalSetParams
 from appserver.support.jsons import to_text
-from appserver.support.models import Field
 from appserver.tools import names
 from appserver.tools.call import ToolCall, ToolError
 from appserver.tools.fit import is_short
@@ -41,7 +42,7 @@ class CreateGoal(GoalTool):
     name: ClassVar[str] = "create_goal"
 
     objective: str
-    token_budget: int | None = Field(None, description="Only if the user gave one.")
+    token_budget: int | None = Field(default=None, description="Only if the user gave one.")
 
     async def run(self, host: Host, call: ToolCall) -> str:
         if host.goals and (goal := host.goals.current) and goal["status"] != "complete":

@@ -2,8 +2,9 @@
 
 from typing import ClassVar
 
+from pydantic import Field
+
 from appserver.support.jsons import to_text
-from appserver.support.models import Field
 from appserver.tools import names
 from appserver.tools.call import ToolCall, ToolError
 from appserver.tools.fit import is_openai

@@ -2,7 +2,8 @@
 
 from typing import ClassVar, Literal
 
-from appserver.support.models import Field
+from pydantic import Field
+
 from appserver.tools.call import ToolCall, ToolError
 from appserver.tools.host import Host
 from appserver.tools.tool import Arguments, Tool
@@ -22,7 +23,7 @@ class UpdatePlan(Tool):
     name: ClassVar[str] = "update_plan"
 
     plan: list[Step]
-    explanation: str | None = Field(None, description="Why the plan changed, if it did.")
+    explanation: str | None = Field(default=None, description="Why the plan changed, if it did.")
 
     @classmethod
     def available(cls, host: Host) -> bool:

@@ -4,12 +4,12 @@ import os
 from typing import ClassVar, Literal
 
 import anyio.to_thread
+from pydantic import Field
 
 from appserver.environment.access import readable
 from appserver.protocol.items import ImageView
 from appserver.support.images import LONGEST_SIDE, data_url
 from appserver.support.jsons import Json
-from appserver.support.models import Field
 from appserver.tools.call import ToolCall, ToolError
 from appserver.tools.fit import is_short
 from appserver.tools.host import Host

@@ -5,10 +5,10 @@ from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 import anyio
+from pydantic import Field
 
 from appserver.support.clock import new_id, now_ms
 from appserver.support.jsons import Json
-from appserver.support.models import Field
 from appserver.tools.budget import output_budget
 from appserver.tools.call import ApprovalRequest, Plan, Report, ToolCall, ToolError, may_ask
 from appserver.tools.fit import is_short
@@ -32,9 +32,9 @@ class WriteStdin(Tool):
     short: ClassVar[str | None] = "Wait for more output of a command that is still running."
 
     session_id: int
-    chars: str = Field("", description="End a line with \\n. The command must have been started with `tty`.")
-    yield_time_ms: float = Field(250, description="How long to wait; with no `chars`, from 5000 to 300000.")
-    max_output_tokens: int | None = Field(None, description="Longer output loses its middle.")
+    chars: str = Field(default="", description="End a line with \\n. The command must have been started with `tty`.")
+    yield_time_ms: float = Field(default=250, description="How long to wait; with no `chars`, from 5000 to 300000.")
+    max_output_tokens: int | None = Field(default=None, description="Longer output loses its middle.")
 
     @classmethod
     def available(cls, host: Host) -> bool:
