@@ -6,14 +6,7 @@ from pathlib import Path
 
 from appserver.protocol.threads import GitInfo
 from appserver.support.files import read_text
-
-
-def git_folder(root: Path) -> Path:
-    """In a worktree or a submodule, `.git` is a file that names it."""
-    with contextlib.suppress(OSError):
-        if (root / ".git").is_file():
-            return root / read_text(root / ".git").removeprefix("gitdir:").strip().replace("\0", "")
-    return root / ".git"
+from appserver.support.git_folders import git_folder as git_folder
 
 
 def main_checkout(root: Path) -> Path:

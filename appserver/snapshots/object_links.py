@@ -9,15 +9,15 @@ import contextlib
 import os
 from pathlib import Path
 
-from appserver.config.git import git_folder
 from appserver.support.files import read_text
+from appserver.support.git_folders import common_git_folder, repository_of
 
 
 class Lender:
     """The repository that a folder lies in. What cannot be linked, as from another disk, is simply not borrowed."""
 
     def __init__(self, folder: str, repository: Path) -> None:
-        self._theirs = _objects_of(Path(folder))
+        self._theirs = _objects_of(folder)
         self._ours = repository / "objects"
 
     def link_packs(self) -> None:
@@ -41,12 +41,9 @@ class Lender:
         return True
 
 
-def _objects_of(folder: Path) -> Path | None:
-    for root in folder, *folder.parents:
-        with contextlib.suppress(OSError, ValueError):
-            common = git_folder(root)
-            if (common / "commondir").is_file():
-                common /= read_text(common / "commondir").strip()
-            if (common / "config").is_file():
-                return None if "sha256" in read_text(common / "config") else common / "objects"
+def _objects_of(folder: str) -> Path | None:
+    if top := repository_of(folder):
+        with contextlib.suppress(OSError):
+            if (config := common_git_folder(top) / "config").is_file() and "sha256" not in read_text(config):
+                return config.with_name("objects")
     return None

@@ -9,9 +9,9 @@ from collections import deque
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from appserver.snapshots import ignoring
 from appserver.snapshots.entries import PathEntry
 from appserver.snapshots.git import SnapshotError
+from appserver.support.ignore_rules import IgnoreFiles, Rules, below, ignored
 from appserver.support.placeholders import is_placeholder
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class Scanner:
         self._size = sum(listing.size for listing in listings.values())
         self._root = root
         self._home = home
-        self._inherited: dict[str, ignoring.Rules] = {}
+        self._inherited: dict[str, Rules] = {}
         self._watcher: Watcher | None = None
         self._linked: set[tuple[str, int]] = set()  # Folder and inode of files that can change under another name.
         self._doubted: set[str] = set()  # Folders that moved while they were being read.
@@ -89,7 +89,7 @@ class Scanner:
                 return sightings
         self._root_inode = root
         self._trusted_until = time.monotonic() + TRUST_SECONDS
-        self._inherited = {"": ignoring.inherited_by(self._root)}
+        self._inherited = {"": IgnoreFiles().above(self._root)}
         self._walk([("", True)], limits, sightings)
         return sightings
 
@@ -130,10 +130,10 @@ class Scanner:
         path = f"{self._root}/{folder}"
         settled = time.time_ns() - 20_000_000  # The clock that stamps files moves in ticks.
         found = dict(self._entries(path, folder))
-        rules = ignoring.rules_in(path, set(found), self._inherited[folder])
+        rules = IgnoreFiles().inside(path, found, self._inherited[folder])
         folders = {name for name, status in found.items() if stat.S_ISDIR(status.st_mode)}
         large = [name for name, status in found.items() if status.st_size > MAX_IGNORED_FILE and name not in folders]
-        left_out = ignoring.ignored(list(folders), True, rules) | ignoring.ignored(large, False, rules)
+        left_out = ignored(list(folders), True, rules) | ignored(large, False, rules)
         left_out.update(name for name, status in found.items() if not self._can_keep(path, name, status))
 
         old = self.listings.get(folder, FolderListing({}, [], 0)).signatures
@@ -162,7 +162,7 @@ class Scanner:
 
         deep = deep or ".gitignore" in changes or ".git" in changes
         onward = [name for name in sorted(folders - left_out) if deep or name in changes]
-        self._inherited |= {f"{folder}{name}/": ignoring.below(rules, name) for name in onward}
+        self._inherited |= {f"{folder}{name}/": below(rules, name) for name in onward}
         return [(f"{folder}{name}/", True) for name in onward]
 
     def _entries(self, path: str, label: str) -> Iterator[tuple[str, os.stat_result]]:

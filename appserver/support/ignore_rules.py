@@ -1,18 +1,23 @@
-"""The rules of a `.gitignore` file, arranged to judge a whole folder of names at once.
+"""Which names git would ignore, judged a whole folder at a time. Git is not asked, since its config can run programs.
 
 A pattern is a list of segments, and each step into a folder uses one up. So within any one folder a rule is a pattern
-for a single name, and most are looked up in a table.
+for a single name, and most are looked up in a table. That takes 3 ms for 10,000 paths, where pathspec takes 241 ms.
 """
 
 import fnmatch
+import os
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Container, Mapping
 from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple, Self
+
+from appserver.support.git_folders import common_git_folder, is_repository, repository_of, text_if_file
 
 ANY_DEPTH = "**"
 _WILDCARD = re.compile(r"[*?[\\]")
+_EXCLUDES_FILE = re.compile(r'^\s*excludesfile\s*=\s*(?:"([^"\n]*)"|([^#;\n]*))', re.IGNORECASE | re.MULTILINE)
 
 
 class IgnoreRule(NamedTuple):
@@ -46,6 +51,13 @@ class IgnoreRules:
     def parse(cls, text: str) -> Self:
         rules = (_rule(number, line) for number, line in enumerate(text.split("\n")))
         return cls(frozenset(filter(None, rules)), {})
+
+    @property
+    def ignore_everything(self) -> bool:
+        """As the file does that a tool puts in its cache folder."""
+        rules = next(iter(self._family))
+        everything = any(rule.segments == (ANY_DEPTH, "*") and not rule.folders_only for rule in rules)
+        return everything and all(rule.ignores for rule in rules)
 
     def verdicts(self, names: list[str], are_folders: bool) -> dict[str, bool]:
         """Whether each name is ignored, for those names that some rule speaks of."""
@@ -84,6 +96,83 @@ class IgnoreRules:
             self._by_extension[extension].append(rule)
         else:
             self._others.append(rule)
+
+
+Rules = list[IgnoreRules]  # All that hold for the entries of one folder, weakest first.
+
+
+class IgnoreFiles:
+    """Finds the rules for each folder of a walk down a tree."""
+
+    def __init__(self, names: tuple[str, ...] = (".gitignore",), variables: Mapping[str, str] | None = None) -> None:
+        """`names` are weakest first. The user's own excludes count if `variables` say where their git config is."""
+        self.consulted: set[Path] = set()  # Files that bear on the rules, and that the walk does not come across.
+        self._names = names
+        self._variables = variables or {}
+
+    def above(self, root: str) -> Rules:
+        """What a walk's root inherits. If that ignores the root itself it is void, as the root was asked for."""
+        return self._inherited(Path(root)) or []
+
+    def inside(self, folder: str, names: Container[str], inherited: Rules) -> Rules:
+        """`names` are the folder's entries. A repository inside another has only its own rules."""
+        rules = self._excludes(Path(folder)) if ".git" in names and is_repository(folder) else inherited
+        return rules + [each for name in self._names if name in names for each in _parsed(Path(folder, name))]
+
+    def ignores(self, path: str) -> bool:
+        """For a single file, outside any walk."""
+        folder, name = os.path.split(path)
+        inherited = self._inherited(Path(folder))
+        rules = self.inside(folder, (".git", *self._names), inherited or [])
+        return inherited is None or bool(ignored([name], False, rules))
+
+    def _inherited(self, root: Path) -> Rules | None:
+        """None if the root is ignored."""
+        folder, rules = repository_of(str(root)) or root, Rules()
+        for name in root.relative_to(folder).parts:
+            self.consulted.update(folder / each for each in self._names)
+            rules = self.inside(str(folder), (".git", *self._names), rules)
+            if ignored([name], True, rules):
+                return None
+            folder, rules = folder / name, below(rules, name)
+        return rules
+
+    def _excludes(self, top: Path) -> Rules:
+        common = common_git_folder(top)
+        configs, files = [common / "config"], []
+        if home := self._variables.get("HOME", ""):
+            own = Path(self._variables.get("XDG_CONFIG_HOME") or f"{home}/.config", "git")
+            configs, files = [own / "config", Path(home, ".gitconfig"), *configs], [own / "ignore"]
+        for config in configs:
+            for quoted, bare in _EXCLUDES_FILE.findall(text_if_file(config)):
+                name = quoted or bare.strip()
+                files = [top / (home + name[1:] if name.startswith("~/") else name)]
+        files.append(common / "info" / "exclude")
+        self.consulted.update(configs, files)
+        return [each for file in files for each in _parsed(file)]
+
+
+def ignored(names: list[str], are_folders: bool, rules: Rules) -> set[str]:
+    """The innermost ignore file that speaks of a name decides."""
+    verdicts: dict[str, bool] = {}
+    for each in rules if names else ():
+        verdicts |= each.verdicts(names, are_folders)
+    return {name for name, verdict in verdicts.items() if verdict}
+
+
+def below(rules: Rules, name: str) -> Rules:
+    """What a folder of that name inherits."""
+    return [each.within(name) for each in rules]
+
+
+def ignores_itself(folder: str) -> bool:
+    return (
+        os.path.isfile(file := f"{folder}/.gitignore") and IgnoreRules.parse(text_if_file(Path(file))).ignore_everything
+    )
+
+
+def _parsed(path: Path) -> Rules:
+    return [IgnoreRules.parse(text)] if (text := text_if_file(path)) else []
 
 
 def _rule(number: int, line: str) -> IgnoreRule | None:
