@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
@@ -11,7 +12,7 @@ from appserver.config.reading import legible, read_utf8
 from appserver.config.schema.keys import nearest
 from appserver.config.schema.table import lookup
 from appserver.config.tables import ConfigError, Layer, merged
-from appserver.hooks.events import EVENTS, HURRIED_TIMEOUT
+from appserver.hooks.events import EVENTS, GUARDS, HURRIED_TIMEOUT
 from appserver.hooks.hook import Hook, HookHandler, MatcherGroup, MatcherGroups
 from appserver.protocol.base import explain, spellings
 from appserver.support.casing import snake
@@ -27,12 +28,22 @@ _HANDLER_KEYS = (
 Events = dict[str, list[MatcherGroup]]
 
 
+class LostGuard(NamedTuple):
+    """A guard that would run if it could be read."""
+
+    event: str
+    managed: bool
+    cause: str
+
+
 class HookReader:
     """Reads the hooks of these layers, in the order in which they are listed."""
 
-    def __init__(self, layers: list[Layer]) -> None:
+    def __init__(self, layers: list[Layer], trust_all: bool) -> None:
         self.hooks: list[Hook] = []
         self.warnings: list[str] = []
+        self.lost_guards: list[LostGuard] = []
+        self._trust_all = trust_all
         self._seen: set[Path] = set()  # Two layers may share a folder, and so a `hooks.json`.
         # A project must not vouch for its own hooks.
         states = [lookup(layer.table, ("hooks", "state")) for layer in layers if layer.kind != "project"]
@@ -49,11 +60,11 @@ class HookReader:
         try:
             if layer.kind != "sessionFlags" and path not in self._seen and os.path.lexists(path):
                 self._seen.add(path)
-                from_json = self._events(_read(path), path)
+                from_json = self._events(_read(path), path, layer.kind)
         except (OSError, ValueError) as error:
-            self.warnings.append(f"failed to load hooks from {path}: {error}")
+            self._skip(f"failed to load hooks from {path}: {error}", layer.kind, f"{legible(path)}:")
         try:
-            from_toml = self._events(layer.table.get("hooks", {}), layer.path)
+            from_toml = self._events(layer.table.get("hooks", {}), layer.path, layer.kind)
         except ValueError as error:
             raise ConfigError(f"{layer.path}: {error}") from None
         if from_json and from_toml:
@@ -61,12 +72,15 @@ class HookReader:
         yield Path(legible(path)), from_json
         yield Path(legible(layer.path)), from_toml
 
-    def _events(self, table: object, path: Path) -> Events:
+    def _events(self, table: object, path: Path, source: str) -> Events:
         if not isinstance(table, dict):
             raise ValueError("`hooks` must map each event to a list")
         for name in table:
             if name not in EVENTS and name not in _BESIDE_EVENTS:
-                self.warnings.append(f"skipping the unknown event `{name}` in {path}{nearest(name, EVENTS)}")
+                self.warnings.append(cause := f"skipping the unknown event `{name}` in {path}{nearest(name, EVENTS)}")
+                for event in GUARDS.keys() - table.keys():  # It may be a trusted guard's event, misspelt.
+                    if self._trusts_any(f"{legible(path)}:{snake(event)}:"):
+                        self.lost_guards.append(LostGuard(event, source == "system", cause))
         known = {"hooks": {name: groups for name, groups in table.items() if name in EVENTS}}
         try:
             return MatcherGroups.model_validate(known).hooks
@@ -79,17 +93,35 @@ class HookReader:
         try:
             re.compile("" if matcher in (None, "*") else str(matcher))
         except (re.error, OverflowError, RecursionError) as error:
-            self.warnings.append(f"skipping a {event} group in {path}: invalid matcher `{matcher}`: {error}")
+            self._skip(f"skipping a {event} group in {path}: invalid matcher `{matcher}`: {error}", source, key, event)
             return
         for position, handler in enumerate(group.hooks):
             self.warnings += [f"a {event} hook in {path}: {remark}" for remark in _unknown(handler, _HANDLER_KEYS)]
             if fault := _fault(event, handler):
-                self.warnings.append(f"skipping a {event} hook in {path}: {fault}")
+                cause = f"skipping a {event} hook in {path}: {fault}"
+                if handler.on_failure == "block":
+                    self._skip(cause, source, f"{key}:{position}", event)
+                else:
+                    self.warnings.append(cause)
                 continue
             self.warnings += [f"a {event} hook in {path}: {remark}" for remark in _remarks(event, handler)]
             state = self._states.get(own := f"{key}:{position}")
             state = state if isinstance(state, dict) else {}
             self.hooks.append(Hook(event, matcher, handler, source, path, own, len(self.hooks), state))
+
+    def _skip(self, cause: str, source: str, key: str, event: str | None = None) -> None:
+        """Leave out a group or a handler of this event, or with no event a whole file. `key` starts all their keys."""
+        self.warnings.append(cause)
+        managed = source == "system"
+        for guard in GUARDS.keys() & {event} if event else GUARDS:
+            # Where no trust is needed, nothing says which events a broken file had. Tools are the likely ones.
+            presumed = (managed or self._trust_all) and guard == (event or "PreToolUse")
+            if presumed or self._trusts_any(f"{key}:" if event else f"{key}{snake(guard)}:"):
+                self.lost_guards.append(LostGuard(guard, managed, cause))
+
+    def _trusts_any(self, prefix: str) -> bool:
+        states = (state for key, state in self._states.items() if f"{key}:".startswith(prefix))
+        return any(lookup(state, ["trusted_hash"]) and lookup(state, ["enabled"]) is not False for state in states)
 
 
 def _read(path: Path) -> object:
@@ -106,6 +138,8 @@ def _unknown(table: MatcherGroup | HookHandler, known: tuple[str, ...]) -> list[
 
 
 def _fault(event: str, handler: HookHandler) -> str | None:
+    if handler.on_failure == "block" and (handler.background or not (EVENTS[event].blocks or EVENTS[event].stops)):
+        return "`onFailure: block` needs a hook that is not `async`, at an event that can be blocked or stopped"
     if handler.type == "command":
         return None if handler.command.strip() else "its command is empty"
     if handler.type != "mcp_tool" or event == "SessionEnd":

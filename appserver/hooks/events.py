@@ -4,6 +4,13 @@ from typing import Literal, NamedTuple
 
 CONTEXT_LIMIT = 2500  # Tokens of a hook's output that the model gets, unless the hook sets its own limit.
 HURRIED_TIMEOUT = 3
+# The events at which a hook may be a guard, and the event that is blocked while such a guard cannot be loaded.
+GUARDS = {
+    "PreToolUse": "PreToolUse",
+    "PermissionRequest": "PreToolUse",
+    "PostToolUse": "PreToolUse",
+    "UserPromptSubmit": "UserPromptSubmit",
+}
 
 
 class HookEvent(NamedTuple):

@@ -26,6 +26,7 @@ class HookHandler(Table, extra="allow"):
     background: bool = Field(default=False, alias="async")
     status_message: str | None = Field(default=None, alias="statusMessage")
     context_limit: Count | None = Field(default=None, alias="additionalContextLimit")
+    on_failure: Literal["continue", "block"] | None = Field(default=None, alias="onFailure")
     server: str = ""
     tool: str = ""
     input: Json = {}
@@ -81,6 +82,7 @@ class Hook:
         """The same as the reference's, so that trust granted to either holds for both."""
         handler = self.handler
         hashed: Json = {"type": handler.type, "timeout": self.timeout, "statusMessage": handler.status_message}
+        hashed["onFailure"] = handler.on_failure
         if handler.type == "command":
             limit = None if self.context_limit == CONTEXT_LIMIT else self.context_limit
             hashed |= {"command": handler.command, "async": handler.background, "additionalContextLimit": limit}

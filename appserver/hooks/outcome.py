@@ -25,6 +25,7 @@ class HookOutcome:
     context: str | None = None
     updated_input: Json | None = None
     allowed: bool = False
+    failure: str | None = None  # What went wrong in a run that blocks for that reason alone.
 
     @property
     def entries(self) -> list[HookEntry]:
@@ -32,9 +33,15 @@ class HookOutcome:
         entries: list[HookEntry] = [
             {"kind": "warning", "text": self.warning or ""},
             {"kind": "context", "text": self.context or ""},
+            {"kind": "error", "text": self.failure or ""},
             {"kind": kinds.get(self.status, "error"), "text": self.reason or ""},
         ]
         return [entry for entry in entries if entry["text"]]
+
+    def blocking(self, event: str) -> "HookOutcome":
+        """A failed run of a hook that says `onFailure: block`. Its output is unchecked, so the model gets none."""
+        reason = f"A {event} hook failed, and it is set to block when it fails."
+        return HookOutcome("blocked", reason, warning=self.warning, failure=self.reason)
 
 
 class StrictOutput(Params, extra="forbid"):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-import anyio
+import anyio.to_thread
 from anyio.abc import TaskGroup
 
 from appserver.hooks.discovery import Declared
@@ -15,7 +15,8 @@ from appserver.protocol.items import HookPromptFragment
 from appserver.support.casing import snake
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
-from appserver.support.tasks import gather
+from appserver.support.tasks import gather, in_worker
+from appserver.support.text import tokens
 
 if TYPE_CHECKING:  # Most threads have no hooks, and never load what runs them.
     from appserver.hooks.execution import McpCaller
@@ -59,10 +60,11 @@ class Hooks:
         self._finished: list[HookOutcome] = []
 
     def any_for(self, event: str) -> bool:
-        return event in self.declared.runnable
+        return event in self.declared.runnable or event in self.declared.blocked
 
     def awaited_at(self, event: str) -> bool:
-        return any(not hook.background for hook in self.declared.runnable.get(event, ()))
+        hooks = self.declared.runnable.get(event, ())
+        return event in self.declared.blocked or any(not hook.background for hook in hooks)
 
     @property
     def may_precede_prompt(self) -> bool:
@@ -74,6 +76,9 @@ class Hooks:
         return finished
 
     async def fire(self, event: str, payload: Json, call_id: str | None = None) -> Verdict:
+        if reason := await self._lost_guard(event):
+            self._notify("warning", {"message": reason})
+            return Verdict(reasons=[{"text": reason, "hookRunId": ""}], blocked=True)
         turn_id, verdict = payload["turn_id"], Verdict()
         payload = {k: v for k, v in payload.items() if k not in EVENTS[event].omits} | {"hook_event_name": event}
         aliases = payload.pop("tool_aliases", ())
@@ -88,6 +93,8 @@ class Hooks:
         async def perform(entry: tuple[Hook, HookRun]) -> HookOutcome:
             (hook, run), began = entry, now_ms()
             outcome = await self._execute(hook, payload)
+            if outcome.status == "failed" and hook.handler.on_failure == "block":
+                outcome = outcome.blocking(event)
             run["status"] = outcome.status
             run["entries"] = outcome.entries
             run["completedAt"] = now_ms() // 1000
@@ -105,14 +112,22 @@ class Hooks:
                     run["entries"] = [{"kind": "error", "text": "hook was interrupted"}]
                 self._notify("hook/completed", {"turnId": turn_id, "run": run})
         for (hook, run), outcome in zip(runs, outcomes, strict=True):
-            self._count(verdict, hook, run["id"], outcome)
+            await self._count(verdict, hook, run["id"], outcome)
         return verdict
+
+    async def _lost_guard(self, event: str) -> str | None:
+        """Why nothing may get past this event. The files are read again first, as the user may have mended them."""
+        if event in (declared := self.declared).blocked:
+            fresh = await in_worker(declared.read_again)
+            if self.declared is declared:
+                self.declared = fresh
+        return self.declared.blocked.get(event)
 
     async def _run_in_background(self, hook: Hook, payload: Json) -> None:
         async with self._slots:
             outcome = await self._execute(hook, payload)
         if outcome.context or outcome.warning:
-            outcome.context = outcome.context and self._fit(outcome.context, hook.context_limit)
+            outcome.context = outcome.context and await self._fit(outcome.context, hook.context_limit)
             self._finished.append(outcome)
 
     async def _execute(self, hook: Hook, payload: Json) -> HookOutcome:
@@ -120,21 +135,26 @@ class Hooks:
 
         return await execute(hook, payload, self._call_mcp)
 
-    def _count(self, verdict: Verdict, hook: Hook, run_id: str, outcome: HookOutcome) -> None:
+    async def _count(self, verdict: Verdict, hook: Hook, run_id: str, outcome: HookOutcome) -> None:
         verdict.blocked |= outcome.status == "blocked"
-        verdict.stopped |= outcome.status == "stopped"
+        verdict.stopped |= outcome.status == "stopped" or (verdict.blocked and not EVENTS[hook.event].blocks)
         verdict.allowed |= outcome.allowed
         if outcome.context:
-            verdict.context.append(self._fit(outcome.context, hook.context_limit))
+            verdict.context.append(await self._fit(outcome.context, hook.context_limit))
         if outcome.reason and outcome.status != "failed":
             spilled = hook.event in ("Stop", "SubagentStop", "PostToolUse")
-            text = self._fit(outcome.feedback or outcome.reason, None if spilled else 0)
+            text = await self._fit(outcome.feedback or outcome.reason, None if spilled else 0)
             verdict.reasons.append({"text": text, "hookRunId": run_id})
 
-    def _fit(self, text: str, limit: int | None) -> str:
+    async def _fit(self, text: str, limit: int | None) -> str:
+        """`limit` is in tokens, and 0 means none."""
+        limit = CONTEXT_LIMIT if limit is None else limit
+        if not limit or tokens(len(text.encode())) <= limit:
+            return text
         from appserver.hooks.spill import spill
 
-        return spill(text, CONTEXT_LIMIT if limit is None else limit, self._thread_id)
+        # It is not abandoned on an interrupt, so that no file appears after the thread has been deleted.
+        return await anyio.to_thread.run_sync(spill, text, limit, self.declared.config.home, self._thread_id)
 
 
 def _begin(hook: Hook, call_id: str | None) -> HookRun:

@@ -123,7 +123,7 @@ def _warn(call: Call, thread: LoadedThread) -> None:
     for summary in state.config_warnings:
         call.connection.notify("configWarning", {"summary": encodable(summary), "details": None})
     bypass = TRUST_BYPASSED if state.config.values.bypass_hook_trust else None
-    for text in filter(None, (*state.hooks.declared.warnings, bypass, thread.rollout.warning)):
+    for text in filter(None, (*state.hooks.declared.notices, bypass, thread.rollout.warning)):
         state.warn(text)
 
 
