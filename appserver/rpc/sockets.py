@@ -8,12 +8,13 @@ import os
 import socket
 import sys
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import anyio
-from anyio.abc import SocketListener, SocketStream
+import anyio.to_thread
+from anyio.abc import SocketAttribute, SocketListener, SocketStream
 
 from appserver.protocol.errors import RpcError
 from appserver.rpc.connection import Connection
@@ -22,6 +23,7 @@ from appserver.support.log import log
 
 STALL_SECONDS = 10  # How long a client's outbox may stay full before the client is dropped.
 ACCEPT_PAUSE_SECONDS = 0.5
+TOKEN_FLAGS = "--ws-auth capability-token --ws-token-file PATH"
 
 
 @contextlib.contextmanager
@@ -45,7 +47,7 @@ async def accept(
     async def greet(stream: SocketStream) -> None:
         try:
             async with stream:
-                if await (transport := WebSocket(stream)).accept(token, is_ready):
+                if await (transport := WebSocket(stream)).accept(token, is_ready, partial(_is_own_account, stream)):
                     try:
                         await serve(Connection(transport, patience=STALL_SECONDS))
                     finally:
@@ -105,5 +107,39 @@ def _bind_tcp(address: str, authenticated: bool) -> socket.socket:
     except (OSError, UnicodeError) as error:
         raise RpcError(f"cannot listen on {address}: {error}") from None
     if not authenticated and not ipaddress.ip_address(where[0]).is_loopback:
-        raise RpcError(f"{address} is beyond loopback, so it needs --ws-auth capability-token --ws-token-file PATH")
-    return socket.create_server(where, family=family)
+        raise RpcError(f"{address} is beyond loopback, so it needs {TOKEN_FLAGS}")
+    listening = socket.create_server(where, family=family)
+    nobody = ("::" if family == socket.AF_INET6 else "0.0.0.0", 0)
+    if not authenticated and _owner(listening.getsockname()[:2], nobody) != os.geteuid():
+        listening.close()
+        raise RpcError(f"this system cannot say which account connects to {address}; use unix://PATH or {TOKEN_FLAGS}")
+    return listening
+
+
+async def _is_own_account(stream: SocketStream) -> bool:
+    own = stream.extra(SocketAttribute.raw_socket)
+    if own.family == socket.AF_UNIX:  # Its file's mode has seen to that.
+        return True
+    try:
+        ends = own.getpeername()[:2], own.getsockname()[:2]
+    except OSError:
+        return False
+    return await anyio.to_thread.run_sync(_owner, *ends) == os.geteuid()
+
+
+def _owner(local: tuple[str, int], remote: tuple[str, int]) -> int | None:
+    """The account that holds the TCP socket with these ends, by Linux's tables. None if they do not say."""
+    wanted = [(_as_listed(*local, mapped), _as_listed(*remote, mapped)) for mapped in (False, True)]
+    for table in ("tcp", "tcp6") * 3:  # A table that changes while it is read may skip a row.
+        with contextlib.suppress(OSError), open(f"/proc/net/{table}") as rows:
+            for row in map(str.split, rows):
+                # A socket that its process has closed has no inode, and is listed as root's whoever made it.
+                if (row[1], row[2]) in wanted and row[9] != "0":
+                    return int(row[7])
+    return None
+
+
+def _as_listed(host: str, port: int, mapped: bool) -> str:
+    """With `mapped`, an IPv4 address is written as an IPv6 socket would hold it."""
+    packed = ipaddress.ip_address(f"::ffff:{host}" if mapped and ":" not in host else host).packed
+    return "".join(f"{word:08X}" for word in memoryview(packed).cast("I")) + f":{port:04X}"

@@ -32,10 +32,16 @@ class WebSocket:
         self._closed = False
         self._mid_frame = False  # Stays true if a write is cancelled.
 
-    async def accept(self, token: bytes | None, is_ready: Probe) -> bool:
-        """Answer the HTTP request, and say whether it was a handshake from a client who is let in."""
+    async def accept(self, token: bytes | None, is_ready: Probe, is_own_account: Probe) -> bool:
+        """Answer the HTTP request, and say whether it was a handshake from a client who is let in.
+
+        Without a token, only a client of the server's own account is.
+        """
         with anyio.move_on_after(HANDSHAKE_TIMEOUT), contextlib.suppress(anyio.EndOfStream, anyio.BrokenResourceError):
-            if status := await self._plain_answer(token, is_ready):
+            status = await self._plain_answer(token, is_ready)
+            if not status and token is None and not await is_own_account():
+                status = "403 Forbidden"
+            if status:
                 await self._stream.send(f"HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: 0\r\n\r\n".encode())
                 return False
             await self._write([events.AcceptConnection()])
