@@ -1,7 +1,13 @@
 """`appserver export`."""
 
 import json
+import re
 
+from hypothesis import given, settings, strategies
+from markdown_it import MarkdownIt
+
+from appserver.cli.commands.export import _code, _literal, _quoted, _said
+from tests.harness.rig import say
 from tests.harness.steps import shell
 from tests.rollout.story import command, marks, thaw
 
@@ -45,3 +51,39 @@ def test_memories_reach_back_past_a_compaction_and_leave_out_what_was_reverted(r
     items = [json.loads(line) for line in command(rig, "export", thread, "--format", "memories").stdout.splitlines()]
     assert marks(items) == ["kept", "after", "last"]
     assert {item["role"] for item in items} == {"user", "assistant"}
+
+
+def rendered(rig, client, *turns):
+    """The export as a viewer that allows HTML shows it."""
+    thread = client.thread()
+    for prompt, answer in turns:
+        rig.model.will(say(answer))
+        client.turn(thread, prompt)
+    return MarkdownIt().enable("table").render(command(rig, "export", thread).stdout)
+
+
+def test_a_prompts_html_is_text_in_the_export(rig, client):
+    page = rendered(rig, client, ("Why is <script>alert(1)</script> not shown?", "It is a **tag**, as `<b>` is."))
+    assert "<script" not in page and "<p>Why is &lt;script&gt;alert(1)&lt;/script&gt; not shown?</p>" in page
+    assert "<strong>tag</strong>, as <code>&lt;b&gt;</code> is" in page
+
+
+def test_an_open_fence_does_not_swallow_the_next_turn_of_the_export(rig, client):
+    page = rendered(rig, client, ("one", "Use this:\n```python\nprint(1 < 2)"), ("two", "ok"))
+    assert "<h2>Turn 2</h2>" in page and '<code class="language-python">print(1 &lt; 2)\n</code>' in page
+
+
+PIECES = [
+    *("<b>", "<!--", "<a\nx=1>", "![a](b)", "[a](javascript:b)", "<javascript:b>", "[a]: b", "[a]", "|-|-|", "|"),
+    *("`", "``", "```", "~~~", "\\", "\n", "\n\n", "\r", "    ", "\t", "> ", "- ", "1. ", "a", " ", "!", "*"),
+]
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(strategies.lists(strategies.sampled_from(PIECES), max_size=12).map("".join))
+def test_nothing_that_was_said_acts_in_a_viewer(said):
+    viewer = MarkdownIt().enable("table")
+    viewer.validateLink = lambda url: True
+    for block in (_said(said), _quoted(said), f"# {_literal(said)}", f"in {_code(said)}."):
+        page = viewer.render(f"{block}\n\n## [a]")
+        assert page.endswith("<h2>[a]</h2>\n") and not re.search("<b>|<!--|<a\n|<img|href=.javascript", page)
