@@ -9,11 +9,23 @@ from pathlib import Path
 import anyio.to_thread
 
 from appserver.providers.keys import is_secret_name
+from appserver.support.clock import is_thread_id
 from appserver.support.files import make_folder, private
 from appserver.support.http.messages import HttpRequest, HttpResponse
-from appserver.support.log import log
+from appserver.support.log import bound, log
 
 _numbers = itertools.count(1)
+
+
+def remove_dumps(folder: Path, thread_id: str) -> None:
+    for path in folder.glob(f"*-{thread_id}-*.txt"):
+        path.unlink(missing_ok=True)
+
+
+def _next_name() -> str:
+    """It names the thread that this task works for, so that the files can be deleted with it."""
+    owner = f"-{thread_id}" if is_thread_id(thread_id := bound("thread_id") or "") else ""
+    return f"{time.strftime('%Y-%m-%dT%H-%M-%S')}-{os.getpid()}-{next(_numbers):04}{owner}"
 
 
 class Attempt:
@@ -23,7 +35,7 @@ class Attempt:
         self._request = request
         self._redact = redact
         self._began = time.monotonic()
-        self._stem = folder and folder / f"{time.strftime('%Y-%m-%dT%H-%M-%S')}-{os.getpid()}-{next(_numbers):04}"
+        self._stem = folder and folder / _next_name()
         self._chunks: list[bytes] = []
         self.response: HttpResponse | None = None
 

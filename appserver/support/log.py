@@ -18,6 +18,10 @@ def bind(**ids: str) -> None:
     _ids.set(_ids.get({}) | ids)
 
 
+def bound(name: str) -> str | None:
+    return _ids.get({}).get(name)
+
+
 def log(level: Level, event: str, **fields: object) -> None:
     """Pass ids, counts and causes. Never prompts, params, headers or keys."""
     if _RANKS[level] >= _threshold:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
 from appserver.protocol.errors import RpcError
+from appserver.providers.provider import DUMP_FOLDER
 from appserver.rollout.format.records import event
 from appserver.rollout.rollout import Rollout, StorageError
 from appserver.store.store import NotStored
@@ -56,9 +57,9 @@ async def delete(manager: Manager, thread_id: str) -> None:
         raise RpcError(f"thread is not persisted and cannot be deleted: {thread_id}")
     await manager.store.check_deletable(thread_id)
     async with _closed(manager, thread):
-        if thread and not thread.rollout.stored:
-            return
-        await manager.store.delete(thread_id)
+        if not thread or thread.rollout.stored:
+            await manager.store.delete(thread_id)
+    await in_worker(_remove_copies, manager.source.home, thread_id)
     await free_snapshots(manager.source.home, thread_id)
 
 
@@ -106,3 +107,12 @@ async def free_snapshots(home: Path, thread_id: str) -> None:
     from appserver.snapshots.upkeep import free
 
     await in_worker(free, home, thread_id)
+
+
+def _remove_copies(home: Path, thread_id: str) -> None:
+    """Parts of a thread that were written outside its store."""
+    from appserver.hooks.spill import remove_spills
+    from appserver.providers.traffic import remove_dumps
+
+    remove_spills(home, thread_id)
+    remove_dumps(home / DUMP_FOLDER, thread_id)

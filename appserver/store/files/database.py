@@ -37,13 +37,27 @@ class CacheDatabase:
                     break
                 except (sqlite3.DatabaseError, ValueError, TypeError, LookupError) as error:
                     log("info", "an index is damaged; rebuilding it", index=self.path.name, cause=str(error))
-                    for path in self.path.parent.glob(self.path.name + "*"):
-                        with contextlib.suppress(OSError):
-                            path.unlink()
+                    self._remove_files()
             if self._memory is None:
                 self._memory = sqlite3.connect(":memory:", check_same_thread=False)
                 self._memory.executescript(self._schema)
             return work(self._memory)
+
+    def erase(self, removal: Callable[[sqlite3.Connection], None] | None) -> None:
+        """For what must not stay on disk. Without `removal`, or if that cannot be done, the whole index goes."""
+        with self._lock:
+            self._memory = None
+            if removal and self.path.exists():
+                with contextlib.suppress(sqlite3.Error, OSError, ValueError, TypeError, LookupError):
+                    with contextlib.closing(self._connect()) as db, db:
+                        removal(db)
+                    return
+            self._remove_files()
+
+    def _remove_files(self) -> None:
+        for path in self.path.parent.glob(self.path.name + "*"):
+            with contextlib.suppress(OSError):
+                path.unlink()
 
     def _connect(self) -> sqlite3.Connection:
         make_folder(self.path.parent)

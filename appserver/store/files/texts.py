@@ -23,6 +23,7 @@ T = TypeVar("T")
 CHUNK = 64 << 10  # Characters. Messages are indexed in chunks, so that a common term finds few rows.
 MAX_TRIGRAMS = 32  # More of a term's would rule out little more.
 TAIL = 256
+MAX_PURGES = 8  # Each rewrites the whole index. After so many in a row, it is cheaper to build it again.
 
 # `trigrams` holds no text and no positions. It only rules chunks out, and each that is left is then read. `owners`
 # repeats whose each chunk is, so that finding out reads none of their texts.
@@ -51,6 +52,7 @@ class Texts:
     def __init__(self, home: Path) -> None:
         self._home = home
         self._database = CacheDatabase(home / "appserver" / "texts.sqlite", SCHEMA)
+        self._purges = 0  # Since the last search.
 
     def search(self, term: str, choose: Callable[[set[str], Callable[[str], str | None]], T]) -> T:
         """`choose` gets the threads that may have the term, and a function that finds it in one or gives None."""
@@ -63,15 +65,16 @@ class Texts:
             self._catch_up(db)
             return choose(_candidates(db, caseless(term)), snippet_of)
 
+        self._purges = 0
         return self._database.use(work)
 
     def forget(self, thread_id: str) -> None:
-        def work(db: sqlite3.Connection) -> None:
-            with db:
-                _remove(db, thread_id)
+        def removal(db: sqlite3.Connection) -> None:
+            if db.execute("select 1 from threads_1 where id = ?", (thread_id,)).fetchall():
+                _purge(db, [thread_id])
+                self._purges += 1
 
-        if self._database.path.exists():
-            self._database.use(work)
+        self._database.erase(removal if self._purges < MAX_PURGES else None)
 
     @cached_property
     def _survey(self) -> Survey:
@@ -88,8 +91,8 @@ class Texts:
                     if time.monotonic() - saved > SAVE_SECONDS:
                         db.commit()
                         saved = time.monotonic()
-            for thread_id in stamps:
-                _remove(db, thread_id)
+            if stamps:
+                _purge(db, stamps)
 
     def _update(self, db: sqlite3.Connection, file: RolloutFile, stamp: str) -> None:
         """Add what is new, or start again if what was indexed no longer holds."""
@@ -124,6 +127,13 @@ def _candidates(db: sqlite3.Connection, term: str) -> set[str]:
     match = " ".join('"' + trigram.replace('"', '""') + '"' for trigram in trigrams)
     query = "select thread_id from trigrams_1 join owners_1 on id = trigrams_1.rowid where trigrams_1 match ?"
     return {thread_id for (thread_id,) in db.execute(query, (match,))}
+
+
+def _purge(db: sqlite3.Connection, thread_ids: Iterable[str]) -> None:
+    """FTS5 only marks trigrams as deleted, and keeps them until it merges its segments."""
+    for thread_id in thread_ids:
+        _remove(db, thread_id)
+    db.execute("insert into trigrams_1 (trigrams_1) values ('optimize')")
 
 
 def _remove(db: sqlite3.Connection, thread_id: str) -> None:
