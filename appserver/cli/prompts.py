@@ -5,6 +5,7 @@ import select
 import stat
 import sys
 
+from appserver.config.reading import decoded
 from appserver.protocol.errors import RpcError
 from appserver.support.lines import MAX_LINE
 
@@ -53,7 +54,4 @@ def _read_stdin() -> str:
         data += piece
         if len(data) > MAX_LINE:
             raise RpcError(f"stdin is over {MAX_LINE >> 20} MiB, which is too long for a prompt")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise RpcError(f"stdin is not UTF-8 (at byte {error.start}); convert it first, as with iconv") from None
+    return decoded(bytes(data))

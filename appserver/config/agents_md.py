@@ -1,10 +1,11 @@
 """Standing instructions: the base ones, and `AGENTS.md` from the home and from the project."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
-from appserver.config.layers import Config
-from appserver.config.reading import legible, read_utf8
+from appserver.config.layers import LEADS_OUTSIDE, Config
+from appserver.config.reading import legible, read_prose
 
 NAMES = ("AGENTS.override.md", "AGENTS.md")
 HOME_LIMIT = 1 << 20
@@ -34,12 +35,12 @@ def instruction_warnings(config: Config) -> list[str]:
 
 
 def _from_home(config: Config, warnings: list[str]) -> dict[Path, str]:
-    path, text = _first(config.home, NAMES, HOME_LIMIT, warnings)
+    path, data = _first((config.home / name for name in NAMES), warnings)
     if not path:
         return {}
-    if path.stat().st_size > HOME_LIMIT:
+    if len(data) > HOME_LIMIT:
         warnings.append(f"{path} is cut after {HOME_LIMIT} bytes, the limit for this file")
-    return {Path(legible(path)): text}
+    return {Path(legible(path)): data[:HOME_LIMIT].decode(errors="ignore")}
 
 
 def _from_project(config: Config, warnings: list[str]) -> dict[Path, str]:
@@ -47,33 +48,36 @@ def _from_project(config: Config, warnings: list[str]) -> dict[Path, str]:
     budget = config.values.project_doc_max_bytes
     if config.trust == "untrusted" or not budget:
         return found
+
+    def is_inside(path: Path) -> bool:
+        if outside := os.path.exists(path) and config.leads_outside(path):
+            warnings.append(f"{path} is left out: {LEADS_OUTSIDE}")
+        return not outside
+
     names = (*NAMES, *config.values.project_doc_fallback_filenames)
-    for folder in config.folders:
-        path, text = _first(folder, names, budget, warnings) if folder != config.home else (None, "")
+    for folder in (folder for folder in config.folders if folder != config.home):
+        path, data = _first(filter(is_inside, (folder / name for name in names)), warnings)
         if not path:
             continue
-        if text:
+        if text := data[:budget].decode(errors="ignore"):  # The budget may cut a character in half.
             found[Path(legible(path))] = text
-        size = path.stat().st_size
-        if size > budget:
-            fate = f"cut after {budget} of its {size} bytes" if budget else "left out"
+        if len(data) > budget:
+            fate = f"cut after {budget} of its {len(data)} bytes" if budget else "left out"
             warnings.append(f"{path} is {fate}; raise `project_doc_max_bytes` to give the model all of it")
-        budget = max(0, budget - size)
+        budget = max(0, budget - len(data))
     return found
 
 
-def _first(folder: Path, names: tuple[str, ...], limit: int, warnings: list[str]) -> tuple[Path | None, str]:
-    """The first of these files that can be read and is not blank, and its text up to the limit."""
-    for path in (folder / name for name in names):
+def _first(paths: Iterable[Path], warnings: list[str]) -> tuple[Path | None, bytes]:
+    """The first of these files that can be read and is not blank, and its text as UTF-8."""
+    for path in paths:
         if os.path.islink(path) and not os.path.exists(path):
             warnings.append(f"{path} is left out: it is a link to a file that is missing")
         if not os.path.isfile(path):
             continue
         try:
-            text = read_utf8(path, limit)
-        except (OSError, ValueError) as error:
+            if (text := read_prose(path)).strip():
+                return path, text.encode()
+        except OSError as error:
             warnings.append(f"{path} is left out: {error}")
-            continue
-        if text.strip() or path.stat().st_size > limit:
-            return path, text
-    return None, ""
+    return None, b""

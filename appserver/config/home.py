@@ -7,6 +7,8 @@ from pathlib import Path
 
 from appserver.protocol.errors import RpcError
 
+_ESCAPED_DOLLAR = "\udc24"  # Half a surrogate pair, which no decoded text holds.
+
 
 def find_home() -> Path:
     """Like the reference, it resolves links in the variable only. Hooks are trusted by path, so the two must agree."""
@@ -21,18 +23,24 @@ def load_env_file() -> None:
         return
     from dotenv.parser import parse_stream
 
-    from appserver.config.reading import read_utf8
+    from appserver.config.reading import read_prose
     from appserver.support.log import log
 
     try:
-        for entry in parse_stream(io.StringIO(read_utf8(path))):
+        for entry in parse_stream(io.StringIO(_with_dollars_marked(read_prose(path)))):
             if entry.error:
                 log("warning", "a line is not NAME=value, and is skipped", file=str(path), line=entry.original.line)
             elif entry.key and entry.value is not None and not entry.key.upper().startswith("CODEX_"):
                 single_quoted = entry.original.string.partition("=")[2].lstrip().startswith("'")
-                os.environ[entry.key] = entry.value if single_quoted else _expanded(entry.value)
-    except ValueError as error:
+                value = entry.value if single_quoted else _expanded(entry.value)
+                os.environ[entry.key] = value.replace(_ESCAPED_DOLLAR, "\\$" if single_quoted else "$")
+    except (OSError, ValueError) as error:
         raise RpcError(f"{path}: {error}") from None
+
+
+def _with_dollars_marked(text: str) -> str:
+    """Once the library has undone its own escapes, an escaped dollar looks like one after an escaped backslash."""
+    return re.sub(r"\\.", lambda escape: _ESCAPED_DOLLAR if escape[0] == "\\$" else escape[0], text)
 
 
 def _expanded(value: str) -> str:

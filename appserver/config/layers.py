@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from appserver.config.projects import is_there, project_folders, trust_level
-from appserver.config.reading import legible, read_utf8
+from appserver.config.reading import legible, read_prose
 from appserver.config.schema.keys import find_unknown, known_keys
 from appserver.config.schema.table import lookup
 from appserver.config.schema.values import ConfigValues
@@ -36,6 +36,8 @@ __all__ = [
 
 SYSTEM = Path("/etc/codex")
 SESSION = Path("/<session-flags>/config.toml")
+
+LEADS_OUTSIDE = "it links out of the project, which is not trusted"
 
 # These are about the whole server, so no thread can have its own.
 SERVER_ONLY = ("store", "store_lease_secs", "shutdown_drain_secs")
@@ -92,6 +94,13 @@ class Config:
             for keys, remark in find_unknown(layer.table, known_keys())
         ]
 
+    def leads_outside(self, path: str | Path) -> bool:
+        """Whether a file of a project that is not trusted is a link out of it, or into the home."""
+        if self.trust == "trusted":
+            return False
+        real, root, home = (Path(os.path.realpath(one)) for one in (path, self.folders[0], self.home))
+        return not real.is_relative_to(root) or (real.is_relative_to(home) and not root.is_relative_to(home))
+
     def path(self, written: str, *keys: str) -> str:
         """A path as written under these keys, made absolute from the folder of the file that sets them."""
         layer = next((layer for layer in reversed(self.active_layers) if lookup(layer.table, keys) is not None), None)
@@ -105,7 +114,7 @@ class Config:
         if (written := getattr(self.values, key)) is None:
             return None
         try:
-            return read_utf8(Path(self.path(written, key))).strip()
+            return read_prose(Path(self.path(written, key))).strip()
         except (OSError, ValueError) as error:
             raise ConfigError(f"{culprit(self.active_layers, [key])}: `{key}`: {written}: {error}") from None
 

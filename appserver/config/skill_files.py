@@ -8,14 +8,14 @@ from typing import Any, Literal
 
 import yaml
 
-from appserver.config.reading import legible, read_utf8
+from appserver.config.reading import legible, read_prose
 from appserver.config.schema.table import lookup
 from appserver.config.skill_prompts import MAX_SKILL
 from appserver.protocol.config import FileError, Skill
 from appserver.support.casing import camel
 from appserver.support.jsons import Json
 
-MAX_HEAD = 256 << 10  # Of either file.
+MAX_HEAD = 256 << 10  # Characters, of either file.
 _TRUE = ("true", "yes", "on")
 _FALSE = ("false", "no", "off")
 
@@ -71,7 +71,7 @@ def _read(
 def _text(path: Path) -> str:
     if not path.is_file():
         raise OSError("it is not a file, or is a link to one that is missing")
-    return read_utf8(path, MAX_HEAD).replace("\N{NO-BREAK SPACE}", " ")
+    return read_prose(path)[:MAX_HEAD].replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _front_matter(text: str) -> Json:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from appserver.config.layers import Config
-from appserver.config.reading import read_utf8
+from appserver.config.reading import read_prose
 from appserver.support.text import BYTES_PER_TOKEN
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def skill_text(name: str, path: str) -> str:
     try:
         if not os.path.isfile(path) or os.path.getsize(path) > MAX_SKILL:
             raise OSError(f"it is not a file of at most {MAX_SKILL >> 10} KiB")
-        body = read_utf8(Path(path))
+        body = read_prose(Path(path))
     except (OSError, ValueError) as error:
         body = f"(This skill could not be read: {error})"
     return f"<skill>\n<name>{name}</name>\n<path>{path}</path>\n{body}\n</skill>"

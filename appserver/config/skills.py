@@ -1,11 +1,11 @@
 """Finding skills: folders with a `SKILL.md`, which the model is told of and reads when it needs them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from appserver.config.layers import Config
+from appserver.config.layers import LEADS_OUTSIDE, Config
 from appserver.config.reading import legible
 
 if TYPE_CHECKING:
@@ -19,8 +19,14 @@ Scope = Literal["repo", "user", "admin"]
 def find_skills(config: Config, disabled_too: bool = False) -> "SkillsEntry":
     found: SkillsEntry = {"cwd": legible(config.cwd), "skills": [], "errors": []}
     seen: set[str] = set()
+
+    def may_read(path: str) -> bool:
+        if outside := config.leads_outside(path):
+            found["errors"].append({"path": legible(path), "message": LEADS_OUTSIDE})
+        return not outside
+
     for root, scope in _roots(config).items():
-        for path in _walk(str(root), seen, MAX_DEPTH):
+        for path in _walk(str(root), seen, MAX_DEPTH, may_read if scope == "repo" else lambda _: True):
             from appserver.config.skill_files import read_skill
 
             skill, errors = read_skill(path, scope)
@@ -44,6 +50,12 @@ def _roots(config: Config) -> dict[Path, Scope]:
     return roots
 
 
+def links_out(path: str, config: Config) -> bool:
+    """Whether this is a skill of a project that is not trusted, and its file lies elsewhere."""
+    roots = (root for root, scope in _roots(config).items() if scope == "repo")
+    return any(Path(path).is_relative_to(root) for root in roots) and config.leads_outside(path)
+
+
 def is_enabled(name: str, path: Path, config: Config) -> bool:
     """The last `[[skills.config]]` that names the skill, its file or its folder decides."""
     for switch in reversed(config.values.skills.config if config.values.skills else []):
@@ -53,17 +65,18 @@ def is_enabled(name: str, path: Path, config: Config) -> bool:
     return True
 
 
-def _walk(folder: str, seen: set[str], depth: int) -> Iterator[Path]:
+def _walk(folder: str, seen: set[str], depth: int, may_read: Callable[[str], bool]) -> Iterator[Path]:
     """Follows links, since skills are often linked in, but enters each folder once."""
-    if depth < 0 or not os.path.isdir(folder) or (real := os.path.realpath(folder)) in seen:
+    if depth < 0 or not os.path.isdir(folder) or (real := os.path.realpath(folder)) in seen or not may_read(folder):
         return
     seen.add(real)
-    if os.path.lexists(path := Path(folder, "SKILL.md")):
-        yield path
+    path, extras = os.path.join(folder, "SKILL.md"), os.path.join(folder, "agents", "openai.yaml")
+    if os.path.lexists(path) and may_read(path) and may_read(extras):
+        yield Path(path)
     try:
         names = sorted(os.listdir(folder))
     except OSError:
         return
     for name in names:
         if not name.startswith("."):
-            yield from _walk(os.path.join(folder, name), seen, depth - 1)
+            yield from _walk(os.path.join(folder, name), seen, depth - 1, may_read)

@@ -145,8 +145,6 @@ def test_more_that_cannot_work_is_refused_with_nothing_on_stdout(rig, client):
     assert "dead" in refuse(rig, "--json", "-c", 'mcp_servers.dead={command="false",required=true}', "go")
     (latin := rig.root / "latin").write_bytes(b"caf\xe9")
     assert "latin" in refuse(rig, "go", "--image", latin)
-    with latin.open() as stdin:
-        assert "UTF-8" in refuse(rig, stdin=stdin, piped=None)
 
 
 def test_a_reader_that_has_stopped_does_not_hold_up_a_signal(rig):

@@ -4,12 +4,14 @@ import os
 import tomllib
 
 import pytest
+from hypothesis import given, settings, strategies
 
 from appserver.config.agents_md import base_instructions, home_instructions, project_instructions
 from appserver.config.credentials import forget_key, store_key, stored_key
 from appserver.config.home import load_env_file
 from appserver.config.layers import ConfigError, ConfigSource
 from appserver.config.notices import opening_warnings
+from appserver.config.reading import decoded
 from appserver.config.secrets import without_password
 from appserver.config.skills import find_skills
 from appserver.hooks.discovery import Declared
@@ -81,10 +83,9 @@ def test_instructions_that_are_cut_or_left_out_are_warned_of(configured, tmp_pat
     files = {"work/.git/HEAD": "", "work/AGENTS.md": "abcé", "work/a/AGENTS.md": "late", "home/AGENTS.md": b"caf\xe9"}
     config = configured(files | {"home/config.toml": 'project_doc_max_bytes = 4\ninstructions = "Mine."'}, cwd="work/a")
     (tmp_path / "home/AGENTS.override.md").symlink_to("gone")
-    assert (home_instructions(config), list(project_instructions(config).values())) == ({}, ["abc"])
+    assert [*home_instructions(config).values(), *project_instructions(config).values()] == ["café", "abc"]
     assert [warning.removeprefix(str(tmp_path)).partition(";")[0] for warning in warned(config)] == [
         "/home/AGENTS.override.md is left out: it is a link to a file that is missing",
-        "/home/AGENTS.md is left out: not UTF-8 (at line 1)",
         "/work/AGENTS.md is cut after 4 of its 5 bytes",
         "/work/a/AGENTS.md is left out",
     ]
@@ -136,9 +137,20 @@ def test_the_env_file_beats_the_environment_but_cannot_move_the_home(tmp_path, m
     write(tmp_path, {".env": "KEY='pa$KEY'"})
     load_env_file()
     assert os.environ["KEY"] == "pa$KEY"
-    write(tmp_path, {".env": "KEY=new".encode("utf-16")})
-    with pytest.raises(RpcError, match=r"\.env: not UTF-8"):
+    for encoding in ("utf-8", "utf-16", "cp1252"):
+        write(tmp_path, {".env": f"# Clé\r\nKEY=café {encoding}\r\n".encode(encoding)})
         load_env_file()
+        assert os.environ["KEY"] == f"café {encoding}"
+    for written, meant in {r"a\$X": "a$X", r'"a\${X}"': "a${X}", r'"a\\$X"': "a\\x", r"'a\$X'": r"a\$X"}.items():
+        write(tmp_path, {".env": f"X=x\nKEY={written}"})
+        load_env_file()
+        assert os.environ["KEY"] == meant
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(strategies.text("aé\u2019 \n中🙂\x1b─=Ã§\u200b"), strategies.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+def test_unicode_is_never_taken_for_another_encoding(text, encoding):
+    assert decoded(text.encode(encoding)) == text
 
 
 def test_a_key_is_kept_only_where_the_config_allows(tmp_path):

@@ -53,7 +53,7 @@ def test_the_list_shortens_descriptions_before_it_leaves_skills_out(configured):
         ("policy:\n  allow_implicit: false", True, True),
         ("policy:\n  allow_implicit_invocation: never", True, True),
         ("policy: [", True, True),
-        ("policy:".encode("utf-16"), True, True),
+        ("policy: {allow_implicit_invocation: no}".encode("utf-16"), True, False),
     ],
 )
 def test_a_skill_whose_policy_cannot_be_read_works_only_when_named(configured, tmp_path, extras, explicit, reported):

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
+from appserver.config.layers import LEADS_OUTSIDE
 from appserver.config.skill_prompts import named_skills, skill_text
-from appserver.config.skills import is_enabled
+from appserver.config.skills import is_enabled, links_out
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.protocol.items import FunctionCallOutput, UserInput, UserMessage, prompt_text
 from appserver.protocol.responses import fault_in_given, message, text_of
@@ -121,9 +122,11 @@ def _part(part: UserInput, cwd: str) -> Json:
 
 def _skill(state: ThreadState, name: str, path: str) -> str:
     """A `skill` input names a file, which may be that of a skill that the user has switched off."""
-    if "\0" in path or is_enabled(name, Path(path), state.config):
-        return skill_text(name, path)
-    return f"(The skill {name} is switched off, so do not use it.)"
+    if "\0" not in path and not is_enabled(name, Path(path), state.config):
+        return f"(The skill {name} is switched off, so do not use it.)"
+    if "\0" not in path and links_out(path, state.config):  # It may have become a link since it was listed.
+        return f"(The skill {name} is not read: {LEADS_OUTSIDE}.)"
+    return skill_text(name, path)
 
 
 def _skills(state: ThreadState, content: list[UserInput]) -> dict[str, str]:
