@@ -44,7 +44,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         "-a",
         "--ask-for-approval",
         dest="approval_policy",
-        choices=["on-request", "on-failure", "never"],
+        choices=["untrusted", "on-request", "on-failure", "never"],
         help="when to ask before acting",
     )
     group.add_argument(
@@ -57,7 +57,15 @@ def overrides(args: argparse.Namespace) -> list[str]:
     given = [override for depth in DEPTHS for override in getattr(args, depth, ())]
     if "sandbox_mode" in args:  # In one layer of the config, a named profile would beat the mode.
         given = [override for override in given if override.partition("=")[0].strip() != "default_permissions"]
-    return given + [f"{key}={_toml_string(getattr(args, key))}" for key in SETTINGS if getattr(args, key, None)]
+    keys = [
+        key for key in SETTINGS if getattr(args, key, None) and not (key == "approval_policy" and asks_always(args))
+    ]
+    return given + [f"{key}={_toml_string(getattr(args, key))}" for key in keys]
+
+
+def asks_always(args: argparse.Namespace) -> bool:
+    """A config cannot say `untrusted`, so a command that takes it passes it as a param of the thread."""
+    return getattr(args, "approval_policy", None) == "untrusted"
 
 
 def check_features(args: argparse.Namespace) -> None:

@@ -44,6 +44,7 @@ FAMILIES = {
 }
 ALIASES = {"exec": ["e"]}
 EXEC_NAMES = ("exec", "e", "review")
+ASKING = ("run", "chat", "resume")
 UNCONFIGURED = ("demo", "logout", "completion")  # Those that do not read config.toml.
 
 
@@ -93,6 +94,8 @@ def parse(words: list[str]) -> argparse.Namespace:
         if word.endswith("--") and re.fullmatch(r"-\w+=?--|--[\w-]+=--", word):
             parser.error(f"{word}: `--` cannot be the value of a flag")
     args = parser.parse_args(words)
+    if flags.asks_always(args) and args.command not in ASKING:
+        parser.error("`-a untrusted` needs somebody to ask, so it goes only with `run` and a conversation")
     args.overrides = flags.overrides(args)
     return args
 

@@ -5,8 +5,9 @@ import gc
 import importlib
 import os
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from appserver.cli import flags
 from appserver.config.home import find_home
 
 if TYPE_CHECKING:
@@ -41,6 +42,14 @@ def config_source(args: argparse.Namespace) -> "ConfigSource":
     from appserver.config.layers import ConfigSource, parse_flags
 
     return ConfigSource(find_home(), parse_flags(args.overrides))
+
+
+def chosen_by_flags(args: argparse.Namespace, source: "ConfigSource") -> dict[str, Any]:
+    """Params to open a thread with. The core holds the flags already, but only a request's beat a thread's own."""
+    from appserver.config.layers import SERVER_ONLY
+
+    config = {key: value for key, value in source.flags.items() if key not in SERVER_ONLY}
+    return {"config": config or None} | ({"approvalPolicy": "untrusted"} if flags.asks_always(args) else {})
 
 
 def with_key_variable(source: "ConfigSource") -> "ConfigSource":

@@ -26,7 +26,7 @@ class Approval:
     params: Json
 
 
-ApprovalHandler = Callable[[Approval], Decision | Awaitable[Decision]]
+ApprovalHandler = Callable[[Approval], Decision | Json | Awaitable[Decision | Json]]
 
 
 def approval_of(request: RpcRequest, patch: Json | None) -> Approval | None:
@@ -50,6 +50,8 @@ async def decide(handler: ApprovalHandler, approval: Approval) -> Json:
     """The result that answers the request."""
     answer = handler(approval)
     decision = await answer if inspect.isawaitable(answer) else answer
+    if isinstance(decision, dict):  # The protocol's own result, which can say more, such as why it declines.
+        return decision
     if decision not in get_args(Decision):
         raise ValueError(f"on_approval returned {decision!r}, not one of {', '.join(get_args(Decision))}")
     if approval.kind != "mcpToolCall":

@@ -153,6 +153,15 @@ async def attached(
     server: Carrier, on_approval: ApprovalHandler | None = None, on_question: QuestionHandler | None = None
 ) -> AsyncIterator[Client]:
     """A client of whatever server the carrier reaches."""
+    async with linked(server, HELLO, on_approval, on_question) as threads:
+        yield Client(threads)
+
+
+@contextlib.asynccontextmanager
+async def linked(
+    server: Carrier, hello: Json, on_approval: ApprovalHandler | None = None, on_question: QuestionHandler | None = None
+) -> AsyncIterator[OpenThreads]:
+    """What a `Client` stands on. `hello` is the params of `initialize`."""
     link = Link(server)
     threads = OpenThreads(link)
     link.watchers.append(threads.note_total)
@@ -160,9 +169,9 @@ async def attached(
         tasks.start_soon(link.run)
         tasks.start_soon(Responder(link, on_approval, on_question, threads.find_tool).run, tasks)
         try:
-            threads.ours = is_ours(await link.request("initialize", HELLO))
+            threads.ours = is_ours(await link.request("initialize", hello))
             link.send({"method": "initialized"})
-            yield Client(threads)
+            yield threads
         finally:
             server.close()
 

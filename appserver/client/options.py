@@ -19,7 +19,8 @@ _OPENING = """
 _START = """
     allowProviderModelFallback daybreakEnabled daybreakProgramPropagationEnrolled dynamicTools environments ephemeral
     experimentalRawEvents historyMode mockExperimentalField multiAgentMode projectId selectedCapabilityRoots serviceName
-    sessionStartSource threadSource
+    sessionStartSource
+    storeAtOnce threadSource
 """
 _RESUME = "excludeTurns history initialTurnsPage path replay threadId"
 _FORK = """

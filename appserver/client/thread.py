@@ -75,7 +75,7 @@ class Thread:
     async def compact(self) -> TurnResult:
         """Shorten the model's context, in a turn of its own after any `run`. The history stays whole."""
         async with self._threads.holding(self._shared):
-            return _unless_failed(await Follower(self._threads, self._shared, None).compact())
+            return _unless_failed(await Follower(self._threads, self._shared, None).start("thread/compact/start", {}))
 
     async def turns(self) -> list[TurnResult]:
         """Every turn that has ended, oldest first."""

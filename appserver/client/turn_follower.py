@@ -29,7 +29,11 @@ class Follower:
     Whoever uses it holds the thread's lock.
     """
 
-    def __init__(self, threads: OpenThreads, thread: OpenThread, on_event: EventHandler | None) -> None:
+    def __init__(
+        self, threads: OpenThreads, thread: OpenThread, on_event: EventHandler | None, keep_items: bool = True
+    ) -> None:
+        """A caller that shows items as they come need not keep them. Its result then has none, and no text."""
+        self._keep_items = keep_items
         self._threads = threads
         self._link = threads.link
         self._thread = thread
@@ -67,9 +71,10 @@ class Follower:
             thread.results[key] = result
         return result
 
-    async def compact(self) -> TurnResult:
+    async def start(self, method: str, params: Json) -> TurnResult:
+        """The turn that any request starts, such as a review or a compaction."""
         with self._listening(RunLimits()) as events:
-            await self._drive(self._link.call("thread/compact/start", {"threadId": self._thread.id}), events)
+            await self._drive(self._link.call(method, params | {"threadId": self._thread.id}), events)
         return self._result()
 
     @contextlib.contextmanager
@@ -118,7 +123,7 @@ class Follower:
                 continue  # A command of an earlier turn may end during this one.
             if event.method == "turn/started":
                 self._heard_start = True
-            elif event.method == "item/completed":
+            elif event.method == "item/completed" and self._keep_items:
                 self._items.append(event.params["item"])
             elif event.method == "turn/completed":
                 self._ended = event.params["turn"]

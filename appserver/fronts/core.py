@@ -1,17 +1,24 @@
 """The core in this process, as a server that a front or a command can be a client of."""
 
 import contextlib
+import math
 from collections.abc import Awaitable, Callable
 
 import anyio
 
+from appserver.client.connection.link import Link
 from appserver.client.connection.process import ServerExited
+from appserver.client.open_threads import OpenThread, OpenThreads
+from appserver.client.results import TurnResult
+from appserver.client.turn_follower import EventHandler, Follower
 from appserver.config.layers import ConfigSource
 from appserver.methods import server
 from appserver.rpc.connection import Connection
 from appserver.rpc.memory import MemoryTransport
 from appserver.rpc.outbox import Outbox
+from appserver.support.jsons import Json
 from appserver.support.tasks import task_group
+from appserver.threads.manager import Manager
 
 
 class InProcess:
@@ -35,7 +42,9 @@ class InProcess:
         self._unsent = Outbox()
         self._near, self._far = MemoryTransport.pair()
         self._connection = Connection(self._far)
-        self._grace = server.AFTER_EOF
+        self._deadline = math.inf  # For hooks and unread output, once it has been hurried.
+        self._manager: Manager | None = None
+        self._waiting_for_room = anyio.CancelScope()
 
     def write(self, line: bytes) -> None:
         self._unsent.put(line)
@@ -43,10 +52,18 @@ class InProcess:
     def close(self) -> None:
         """As at the end of a server's stdin: what was sent is answered, and running turns are stored as interrupted."""
         self._unsent.close()
+        self.stop_waiting_for_room()
+
+    def stop_waiting_for_room(self) -> None:
+        """For good. A server that is to stop must not be held up by a reader that has stopped reading."""
+        self._room = None
+        self._waiting_for_room.cancel()
 
     def hurry(self) -> None:
         """As at a signal: `close`, with less time for requests and hooks."""
-        self._grace = server.AFTER_SIGNAL
+        self._deadline = min(self._deadline, anyio.current_time() + server.AFTER_SIGNAL)
+        if self._manager:  # It is closing already.
+            server.hurry(self._manager, self._deadline)
         self._connection.stop_reading()
         self.close()
 
@@ -71,7 +88,8 @@ class InProcess:
             async with server.running(self._source, self._origin) as manager:
                 manager.one_shot = self._one_shot
                 await server.serve(manager, self._connection)
-                server.hurry(manager, self._connection.ended_at + self._grace)
+                self._manager = manager
+                server.hurry(manager, min(self._deadline, self._connection.ended_at + server.AFTER_EOF))
             self._connection.finish(server.AFTER_SIGNAL / 4)
 
     async def _send(self) -> None:
@@ -86,4 +104,18 @@ class InProcess:
                 for line in filter(None, await self._near.receive()):
                     on_line(line)
                 if self._room:
-                    await self._room()
+                    with anyio.CancelScope() as self._waiting_for_room:
+                        await self._room()
+
+
+async def follow_turn(
+    threads: OpenThreads, thread_id: str, method: str, params: Json, on_event: EventHandler | None = None
+) -> TurnResult:
+    """Start a turn on a thread that a front has opened, and wait for its end. If this is cancelled, so is the turn."""
+    thread = OpenThread(thread_id, subscribed=True)
+    return await Follower(threads, thread, on_event, keep_items=False).start(method, params)
+
+
+def interrupt(link: Link, thread_id: str) -> None:
+    """Interrupt whatever turn runs once the requests before this one have taken effect."""
+    link.call("turn/interrupt", {"threadId": thread_id, "turnId": ""})

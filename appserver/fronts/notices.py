@@ -1,7 +1,11 @@
-"""The words for what went wrong, from the several notifications that can say so."""
+"""Words that every front tells a person: what went wrong, and what a command would do."""
+
+import shlex
 
 from appserver.client.connection.events import Event
 from appserver.support.jsons import Json
+
+LEAVES_SANDBOX = "It would run outside the sandbox, with all the access that you have."
 
 
 def error_text(error: Json) -> str:
@@ -20,3 +24,15 @@ def warning_text(event: Event) -> str | None:
             reasons = (entry["text"] for entry in run["entries"] if entry["kind"] != "context")
             return ": ".join([f"hook {run['eventName']} {run['status']}", *reasons])
     return None
+
+
+def without_shell(command: str) -> str:
+    """The script of a command such as `/bin/bash -lc 'ls -l'`."""
+    try:
+        words = shlex.split(command)
+    except ValueError:
+        return command
+    match words:
+        case [shell, "-c" | "-lc", script] if shell.endswith("sh"):
+            return script
+    return command

@@ -1,8 +1,11 @@
 """Running `exec` as a script would, and reading what it prints."""
 
 import contextlib
+import fcntl
 import json
+import struct
 import subprocess
+import termios
 
 
 @contextlib.contextmanager
@@ -64,3 +67,8 @@ def thread_of(ran):
 
 def prompt(rig):
     return rig.model.requests[-1]["input"][-1]["content"][-1]["text"]
+
+
+def unread(pipe):
+    """The bytes that wait in it."""
+    return struct.unpack("i", fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)))[0]

@@ -5,9 +5,6 @@ from pathlib import Path
 
 from appserver.cli import exec_arguments, flags
 from appserver.cli.startup import start_serving
-from appserver.fronts.signals import die_if_terminated
-
-LAST_WORDS = 0.2  # Seconds that a reader of stdout is given after a signal.
 
 
 def add_exec_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,8 +31,11 @@ def _execute(args: argparse.Namespace) -> int:
 
     from appserver.cli.commands.exec_job import configure, make_job
     from appserver.cli.commands.exec_output import JsonOutput, PlainOutput
+    from appserver.cli.terminal.queued_output import QueuedOutput
+    from appserver.fronts.core import InProcess
     from appserver.fronts.exec.runner import JobResult, JobRunner
-    from appserver.fronts.exec.stdout import QueuedStdout
+    from appserver.fronts.signals import WindDown, die_if_terminated
+    from appserver.support.tasks import task_group
 
     source, config = configure(args, source)
     thread_id = None
@@ -45,16 +45,25 @@ def _execute(args: argparse.Namespace) -> int:
         thread_id = thread_id_of(source, args.thread)
     job = replace(make_job(args, config), thread_id=thread_id)
 
-    async def work() -> tuple[JobResult, QueuedStdout]:
-        stdout = QueuedStdout()
-        output = JsonOutput(job, stdout) if args.json else PlainOutput(job, stdout, args.color)
-        return await JobRunner(source, job, output).run(), stdout
+    queue = QueuedOutput()
 
-    result, stdout = anyio.run(work)
-    if args.output_last_message is not None and not result.error:
-        Path(args.output_last_message).write_bytes((result.last_message or "").encode())
-    stdout.flush(LAST_WORDS if result.signal else None)
-    die_if_terminated(result.signal)
+    async def work() -> tuple[JobResult, int | None]:
+        core = InProcess(source, origin="exec", room=queue.room, one_shot=True)
+        wind_down = WindDown(core, queue.hurry)
+        output = JsonOutput(job) if args.json else PlainOutput(job, args.color)
+        async with task_group() as tasks:
+            tasks.start_soon(queue.watch)
+            if isinstance(output, PlainOutput):
+                tasks.start_soon(output.view.animate)
+            result = await JobRunner(job, output, core, wind_down).run()
+            tasks.cancel_scope.cancel()
+        return result, wind_down.received
+
+    with queue.installed():
+        result, received = anyio.run(work)
+        if args.output_last_message is not None and not result.error:
+            Path(args.output_last_message).write_bytes((result.last_message or "").encode())
+    die_if_terminated(received)
     return 1 if result.error else 0
 
 

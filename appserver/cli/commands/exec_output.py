@@ -3,14 +3,11 @@
 import os
 import sys
 
-import anyio
-
 from appserver.cli.terminal.screen import Colour, Screen, json_for_terminals
 from appserver.client.connection.events import Event
 from appserver.fronts.exec.events import JsonEvents
 from appserver.fronts.exec.job import MODES, Job
 from appserver.fronts.exec.runner import JobResult
-from appserver.fronts.exec.stdout import QueuedStdout
 from appserver.support.jsons import Json, dumps
 from appserver.support.text import printable
 
@@ -20,10 +17,9 @@ PROMPT_LINES = 12  # That a terminal shows.
 class JsonOutput:
     """`--json`: one event a line on stdout."""
 
-    def __init__(self, job: Job, stdout: QueuedStdout) -> None:
+    def __init__(self, job: Job) -> None:
         self._job = job
-        self._stdout = stdout
-        self._events = JsonEvents(lambda event: stdout.write(_line(event)))
+        self._events = JsonEvents(lambda event: sys.stdout.buffer.write(_line(event)))
 
     def begin(self, opened: Json) -> None:
         self._events.begin(opened["thread"]["id"])
@@ -36,20 +32,16 @@ class JsonOutput:
     def end(self, result: JobResult) -> None:
         self._events.end(result.error)
 
-    async def run(self) -> None:
-        await self._stdout.run()
-
 
 class PlainOutput:
     """Progress on stderr, and the last message on stdout."""
 
-    def __init__(self, job: Job, stdout: QueuedStdout, colour: Colour) -> None:
+    def __init__(self, job: Job, colour: Colour) -> None:
         from appserver.cli.terminal.turn_view import TurnView
 
         self._job = job
-        self._stdout = stdout
         self._screen = Screen(sys.stderr, colour)
-        self._view = TurnView(self._screen, with_output=True)
+        self.view = TurnView(self._screen, with_output=True)
 
     def begin(self, opened: Json) -> None:
         sandbox = opened["sandbox"]["type"]
@@ -60,35 +52,30 @@ class PlainOutput:
             "session id": opened["thread"]["id"],
         }
         for name, value in heading.items():
-            self._view.line((f"{name}: ", "dim"), value)
+            self.view.line((f"{name}: ", "dim"), value)
         for warning in _warnings(self._job, opened):
-            self._view.warn(warning)
+            self.view.warn(warning)
         if self._job.prompt:
             lines = self._job.prompt.strip().split("\n")
             if self._screen.interactive and len(lines) > PROMPT_LINES:
                 lines[PROMPT_LINES:] = [f"… {len(lines) - PROMPT_LINES:,} more lines"]
-            self._view.paragraph(("\n".join(f"> {line}" for line in lines), "magenta"))
+            self.view.paragraph(("\n".join(f"> {line}" for line in lines), "magenta"))
 
     def show(self, event: Event) -> None:
-        self._view.show(event)
+        self.view.show(event)
 
     def end(self, result: JobResult) -> None:
         if result.error:
-            self._view.fail(f"error: {result.error}")
-        if self._view.total:
-            self._view.tokens(self._view.total)
-        self._view.stop()
+            self.view.fail(f"error: {result.error}")
+        if self.view.total:
+            self.view.tokens(self.view.total)
+        self.view.stop()
         if result.error or result.last_message is None:
             return
         if not os.isatty(1):
-            self._stdout.write(result.last_message.encode() + b"\n")
+            sys.stdout.buffer.write(result.last_message.encode() + b"\n")
         elif not os.isatty(2):  # Otherwise it is on the screen already.
-            self._stdout.write(printable(result.last_message).encode() + b"\n")
-
-    async def run(self) -> None:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._view.animate)
-            await self._stdout.run()
+            sys.stdout.buffer.write(printable(result.last_message).encode() + b"\n")
 
 
 def _warnings(job: Job, opened: Json) -> list[str]:

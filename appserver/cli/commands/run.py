@@ -2,26 +2,25 @@
 
 import argparse
 import codecs
-import contextlib
 import json
 import os
-import signal
-from collections.abc import AsyncIterator
+from functools import partial
 from pathlib import Path
 
 import anyio
 
 from appserver.cli import flags
 from appserver.cli.prompts import from_argument, read_prompt
-from appserver.cli.startup import start_serving
-from appserver.cli.terminal.run import RunTerminal, write_out
-from appserver.client import Client, ServerExited, Thread, TurnFailed, TurnResult, mirror_transcript
-from appserver.client.client import attached
+from appserver.cli.startup import chosen_by_flags, start_serving
+from appserver.cli.terminal.queued_output import QueuedOutput
+from appserver.cli.terminal.run import RunTerminal
+from appserver.client import Client, Thread, TurnFailed, TurnResult, mirror_transcript
+from appserver.client.client import HELLO, linked
 from appserver.client.items import text_of
 from appserver.client.transcript import Transcript
-from appserver.config.layers import SERVER_ONLY, ConfigSource
-from appserver.fronts.core import InProcess
-from appserver.fronts.signals import WINDING_DOWN, die_if_terminated, stopping_signals
+from appserver.config.layers import ConfigSource
+from appserver.fronts.core import InProcess, interrupt
+from appserver.fronts.signals import WindDown, die_if_terminated
 from appserver.protocol.errors import RpcError
 from appserver.support.jsons import Json, loads
 from appserver.support.tasks import task_group
@@ -56,58 +55,36 @@ def run_command(args: argparse.Namespace) -> int:
             args.misuse(printable(error.message))
     if args.prompt == "-":
         args.prompt = read_prompt("-")
-    return anyio.run(_run, args, source)
-
-
-class Interruption:
-    """What a signal does. The turn still comes to its end, so that what it did is stored and reported."""
-
-    def __init__(self, core: InProcess) -> None:
-        self._core = core
-        self.thread: Thread | None = None  # While its turn runs.
-        self.received: int | None = None
-
-    async def wait(self, signals: AsyncIterator[signal.Signals]) -> None:
-        self.received = await anext(signals)
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A further Ctrl-C does not wait.
-        if self.thread:
-            with anyio.move_on_after(WINDING_DOWN), contextlib.suppress(ServerExited, RpcError):
-                await self.thread.interrupt()
-                await anyio.sleep_forever()
-        self._core.hurry()
-
-
-async def _run(args: argparse.Namespace, source: ConfigSource) -> int:
-    terminal = RunTerminal(streaming=not args.json)
-    core = InProcess(source, one_shot=True)
-    interruption = Interruption(core)
-    status = EXIT_STATUS["interrupted"]
-    with anyio.open_signal_receiver(*stopping_signals()) as signals:
-        async with task_group() as tasks:
-            tasks.start_soon(interruption.wait, signals)
-            tasks.start_soon(terminal.view.animate)
-            try:
-                async with attached(core, terminal.ask) as client:
-                    with client.events() as events:
-                        tasks.start_soon(terminal.show_warnings, events)
-                        thread = await _open(client, args, source, terminal)
-                        interruption.thread = thread
-                        result = await _turn(thread, args.prompt, terminal)
-                    interruption.thread = None
-                    status = _report(args, thread, result, terminal)
-            except (ServerExited, RpcError):
-                if not interruption.received:  # A core that is hurried drops the requests in hand.
-                    raise
-            tasks.cancel_scope.cancel()
-    die_if_terminated(interruption.received)
+    queue = QueuedOutput()
+    with queue.installed():
+        status, received = anyio.run(_run, args, source, queue)
+    die_if_terminated(received)
     return status
+
+
+async def _run(args: argparse.Namespace, source: ConfigSource, queue: QueuedOutput) -> tuple[int, int | None]:
+    """The exit status, and any signal that came."""
+    terminal = RunTerminal(streaming=not args.json)
+    core = InProcess(source, room=queue.room, one_shot=True)
+    wind_down = WindDown(core, queue.hurry)
+    status = EXIT_STATUS["interrupted"]
+    async with task_group() as tasks:
+        tasks.start_soon(queue.watch)
+        tasks.start_soon(terminal.view.animate)
+        async with wind_down.listening(), linked(core, HELLO, terminal.ask) as threads:
+            threads.link.watchers.append(terminal.show_warning)
+            thread = await _open(Client(threads), args, source, terminal)
+            wind_down.interrupt = partial(interrupt, threads.link, thread.id)
+            result = await _turn(thread, args.prompt, terminal)
+            wind_down.interrupt = None
+            status = _report(args, thread, result, terminal)
+        tasks.cancel_scope.cancel()
+    return status, wind_down.received
 
 
 async def _open(client: Client, args: argparse.Namespace, source: ConfigSource, terminal: RunTerminal) -> Thread:
     history = _ending_with(args.prompt, args.history)
-    # The core holds the flags already, but only those in the request beat what a thread has stored.
-    overrides = {key: value for key, value in source.flags.items() if key not in SERVER_ONLY}
-    thread = await client.resume_or_start(args.resume, history=history, config=overrides or None)
+    thread = await client.resume_or_start(args.resume, history=history, **chosen_by_flags(args, source))
     if thread.resume_error:
         terminal.view.line(f"cannot resume {args.resume}, so starting afresh: {thread.resume_error}")
     terminal.view.line(("thread ", "dim"), thread.id)
@@ -133,7 +110,7 @@ def _report(args: argparse.Namespace, thread: Thread, result: TurnResult, termin
     view.stop()
     if args.json:
         summary = _summary(thread, result) | {"usage": terminal.tokens}
-        write_out(json.dumps(summary) + "\n")  # ASCII, so that none of it acts on a terminal.
+        print(json.dumps(summary))  # ASCII, so that none of it acts on a terminal.
     return EXIT_STATUS[result.status] if mirrored else 1
 
 

@@ -3,22 +3,22 @@
 import contextlib
 import os
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import Iterator
 
 import anyio
 
+from appserver.cli.terminal.questions import ApprovalQuestion
 from appserver.cli.terminal.screen import Screen
-from appserver.cli.terminal.turn_view import SPOKEN, TurnView
+from appserver.cli.terminal.turn_view import SPOKEN, UNANNOUNCED, TurnView
 from appserver.client.approvals import Approval, Decision
 from appserver.client.connection.events import Event
-from appserver.client.connection.process import ServerExited
+from appserver.client.items import setback
 from appserver.fronts.notices import warning_text
 from appserver.protocol.turns import TokenCounts
 from appserver.support.jsons import Json
 from appserver.support.text import printable
 
 STDIN = 0
-ANSWERS: dict[str, Decision] = {"y": "accept", "yes": "accept", "a": "acceptForSession", "always": "acceptForSession"}
 
 
 class RunTerminal:
@@ -29,17 +29,37 @@ class RunTerminal:
         self.view = TurnView(screen, with_output=screen.interactive)
         self._streaming = streaming
         self._streamed: dict[str, int] = {}  # The characters so far of each open message that goes to stdout.
+        self._put_off: set[str] = set()
         self._mid_line = False
         self._asking = anyio.Lock()
+        self._question: ApprovalQuestion | None = None
         self.tokens: Json | None = None  # What the turn used, with its sub-agents, once it has ended.
 
     def show(self, event: Event) -> None:
+        if self._question and self._prints(event):
+            with self._question_kept_last():
+                self._show(event)
+        else:
+            self._show(event)
+
+    def _prints(self, event: Event) -> bool:
+        """Text that streams while a question waits is put off until its message is whole."""
+        if event.method == "item/completed":
+            item = event.params["item"]
+            return item["type"] in SPOKEN or self.view.with_output or bool(setback(item))
+        if event.method == "item/started":
+            return event.params["item"]["type"] not in UNANNOUNCED
+        return event.method in ("error", "turn/plan/updated")
+
+    def _show(self, event: Event) -> None:
         match event.method, event.params:
             case "item/started", {"item": item} if item["type"] in SPOKEN and item.get("phase") != "commentary":
                 self._end_line()
                 self._streamed[item["id"]] = 0
             case "item/agentMessage/delta" | "item/plan/delta", {"itemId": item_id, "delta": delta}:
-                if item_id in self._streamed:
+                if self._question:
+                    self._put_off.add(item_id)
+                elif item_id in self._streamed and item_id not in self._put_off:
                     self._answer(item_id, delta)
             case "item/completed", {"item": item} if item["id"] in self._streamed:
                 self._answer(item["id"], item["text"][self._streamed[item["id"]] :])  # Not every provider streams all.
@@ -49,39 +69,52 @@ class RunTerminal:
                 self._end_line()
                 if models := turn.get("usage"):
                     self.tokens = {name: sum(model[name] for model in models) for name in TokenCounts.__annotations__}
-            case _ if not warning_text(event):  # `show_warnings` shows those.
+            case _ if not warning_text(event):  # `show_warning` shows those.
                 if event.method in ("item/started", "item/completed", "error", "turn/plan/updated"):
                     self._leave_line()
                 self.view.show(event)
 
-    async def show_warnings(self, events: AsyncIterator[Event]) -> None:
+    def show_warning(self, event: Event) -> None:
         """Those about config, hooks and MCP servers may come as a thread opens, before any turn."""
-        with contextlib.suppress(ServerExited):
-            async for event in events:
-                if warning := warning_text(event):
-                    self._leave_line()
-                    self.view.warn(warning)
+        if warning := warning_text(event):
+            with self._question_kept_last():
+                self._leave_line()
+                self.view.warn(warning)
 
-    async def ask(self, approval: Approval) -> Decision:
+    async def ask(self, approval: Approval) -> Decision | Json:
         """Anything but a yes declines, and so does the end of stdin."""
-        view = self.view
         async with self._asking:
+            question = self._question = ApprovalQuestion(approval)
             self._leave_line()
-            view.paragraph(("Approval needed:", "bold yellow"))
-            for text in filter(None, (approval.params.get("reason"), approval.description)):
-                view.line(text)
-            if approval.kind == "fileChange":
-                view.patch(approval.params["itemId"], approval.params["changes"])
-            view.line(("Allow?", "bold yellow"), " [y]es, [a]lways in this thread, [N]o: ", end="")
+            question.explain(self.view)
+            self._prompt(question)
             line = ""
             try:
                 line = await _read_line()
             finally:
+                self._question = None
                 if line.endswith("\n") and os.isatty(STDIN):  # The terminal has echoed a newline.
-                    view.note_writing(mid_line=False)
+                    self.view.note_writing(mid_line=False)
                 else:
-                    view.line()
-        return ANSWERS.get(line.strip().lower(), "decline")
+                    self.view.line()
+        return question.decide(line)
+
+    def _prompt(self, question: ApprovalQuestion) -> None:
+        choices = [span for choice in question.choices for span in ("  ", *choice)]
+        self.view.line(("Allow?", "bold yellow"), *choices, ": ", end="")
+
+    @contextlib.contextmanager
+    def _question_kept_last(self) -> Iterator[None]:
+        """Calls run side by side, so another may print while one waits. The question is then put again below that."""
+        if question := self._question:
+            self.view.line()
+        yield
+        if question:
+            self._leave_line()
+            self.view.paragraph(("Approval needed: ", "bold yellow"), (question.subject, "bold"))
+            for caution in question.cautions:
+                self.view.line((caution, "yellow"))
+            self._prompt(question)
 
     def _leave_line(self) -> None:
         if sys.stdout.isatty():  # Only there do the two streams share a line.
@@ -103,14 +136,7 @@ class RunTerminal:
         if sys.stdout.isatty():  # A pipe gets the text as it is.
             text = printable(text.removesuffix("\r"))  # A CR at the end of a delta is half of a CRLF.
         self.view.note_writing(self._mid_line)  # Even a pipe may lead to the same terminal, as through `tee`.
-        write_out(text)
-
-
-def write_out(text: str) -> None:
-    """Unbuffered, so that a reader that has gone is met here and not again when Python exits."""
-    data = text.encode(sys.stdout.encoding, "replace")
-    while data:
-        data = data[os.write(sys.stdout.fileno(), data) :]
+        sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "replace"))
 
 
 async def _read_line() -> str:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shlex
 import time
 
 import anyio
@@ -11,7 +10,7 @@ from appserver.cli.terminal.display import FRAME, PATIENCE, spinner, token_summa
 from appserver.cli.terminal.screen import Screen, Span
 from appserver.client.connection.events import Event
 from appserver.client.items import headline, outcome, setback
-from appserver.fronts.notices import error_text, warning_text
+from appserver.fronts.notices import error_text, warning_text, without_shell
 from appserver.support.jsons import Json
 
 MARGIN = ("  │ ", "dim")
@@ -29,7 +28,7 @@ class TurnView:
     def __init__(self, screen: Screen, with_output: bool) -> None:
         """`with_output` adds what commands printed, what patches changed, and the model's reasoning."""
         self._screen = screen
-        self._with_output = with_output
+        self.with_output = with_output
         self._running: dict[str, str] = {}  # What each open item is doing, by its id.
         self._last_announced: str | None = None  # The item whose headline is the last thing on the screen.
         self._started = self._last_written = time.monotonic()
@@ -84,7 +83,7 @@ class TurnView:
         self._shown_patches.add(item_id)
         for change in changes:
             if len(changes) > 1:
-                self._screen.line("  ", (_near(change["path"]), "bold"))
+                self._screen.line("  ", (near(change["path"]), "bold"))
             self._change(change, limit)
         self.note_writing(mid_line=False)
 
@@ -116,7 +115,7 @@ class TurnView:
         if item["type"] in SPOKEN:
             self._running[item["id"]] = "Writing"
         elif item["type"] not in UNANNOUNCED:
-            mark, text = _title(item)
+            mark, text = title_of(item)
             self._running[item["id"]] = f"Waiting for {text}"
             self.paragraph((mark, "bold cyan"), (text, "bold"))
             self._last_announced = item["id"]
@@ -125,18 +124,18 @@ class TurnView:
         self._running.pop(item["id"], None)
         if item["type"] in SPOKEN and item["text"]:
             self.paragraph(item["text"])
-        elif item["type"] == "reasoning" and self._with_output and any(item["summary"]):
+        elif item["type"] == "reasoning" and self.with_output and any(item["summary"]):
             self.paragraph(("\n".join(item["summary"]), "dim italic"))
         elif item["type"] not in UNANNOUNCED:
             self._result(item)
 
     def _result(self, item: Json) -> None:
         problem = setback(item)
-        title = "".join(_title(item))
+        title = "".join(title_of(item))
         under_title = self._last_announced == item["id"]  # Calls may run side by side.
-        if self._with_output and item["type"] == "fileChange" and not problem:
+        if self.with_output and item["type"] == "fileChange" and not problem:
             self.patch(item["id"], item["changes"], DIFF_LINES if self._screen.interactive else None)
-        elif self._with_output and item["type"] != "fileChange" and (output := outcome(item).rstrip()):
+        elif self.with_output and item["type"] != "fileChange" and (output := outcome(item).rstrip()):
             if not under_title:
                 self.paragraph((f"Output of {title}", "dim"))
             self._output(output.split("\n"))
@@ -171,13 +170,13 @@ class TurnView:
         self.note_writing(mid_line=False)
 
 
-def _title(item: Json) -> tuple[str, str]:
+def title_of(item: Json) -> tuple[str, str]:
     """A mark for the kind of step, and what it does."""
     match item["type"]:
         case "commandExecution":
-            return "$ ", _script(item["command"])
+            return "$ ", without_shell(item["command"])
         case "fileChange":
-            changes = [change | {"path": _near(change["path"])} for change in item["changes"]]
+            changes = [change | {"path": near(change["path"])} for change in item["changes"]]
             return "± ", headline(item | {"changes": changes})
         case "contextCompaction":
             return "• ", "compacting the context"
@@ -186,17 +185,8 @@ def _title(item: Json) -> tuple[str, str]:
     return "• ", headline(item)
 
 
-def _script(command: str) -> str:
-    """What the model wrote, without the shell that runs it."""
-    with contextlib.suppress(ValueError):
-        match shlex.split(command):
-            case [_, "-c" | "-lc", script]:
-                return script
-    return command
-
-
-def _near(path: str) -> str:
+def near(path: str) -> str:
     """From the current folder, if it is under it."""
     with contextlib.suppress(OSError):
-        return path.removeprefix(os.getcwd() + os.sep)
+        return "." if path == os.getcwd() else path.removeprefix(os.getcwd() + os.sep)
     return path

@@ -7,6 +7,7 @@ from typing import Any
 from appserver.client.connection.link import Link
 from appserver.client.pages import entries
 from appserver.config.layers import Config, ConfigSource
+from appserver.fronts.core import interrupt
 from appserver.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, RpcError
 from appserver.support.jsons import Json
 from appserver.threads.setup import open_provider
@@ -46,8 +47,7 @@ class Backend:
                 raise
 
     def interrupt(self, thread_id: str) -> None:
-        """Interrupt whatever turn runs once the requests before this one have taken effect."""
-        self.link.call("turn/interrupt", {"threadId": thread_id, "turnId": ""})
+        interrupt(self.link, thread_id)
 
     def config(self, cwd: str | None = None) -> Config:
         try:

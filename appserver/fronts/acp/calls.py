@@ -1,9 +1,9 @@
 """Items as the tool calls that an editor shows."""
 
 import os
-import shlex
 
 from appserver.fronts.acp.content import text_block
+from appserver.fronts.notices import without_shell
 from appserver.fronts.session import fenced
 from appserver.protocol.items import MOVED
 from appserver.support.jsons import Json, to_text, without_nulls
@@ -61,18 +61,6 @@ def as_content(block: Json) -> Json:
 
 def tail(output: str) -> str:
     return output[-REPLAYED_OUTPUT:].encode()[-REPLAYED_OUTPUT:].decode(errors="ignore")
-
-
-def without_shell(command: str) -> str:
-    """The script of a command such as `/bin/bash -lc 'ls -l'`."""
-    try:
-        words = shlex.split(command)
-    except ValueError:
-        return command
-    match words:
-        case [shell, "-c" | "-lc", script] if shell.endswith("sh"):
-            return script
-    return command
 
 
 def _call(kind: str, title: str, raw_input: object) -> Json:

@@ -1,12 +1,9 @@
 """The life of `appserver acp`: the editor on stdio, the core in this process, and one response to each request."""
 
 import contextlib
-import signal
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
-
-import anyio
 
 from appserver import __version__
 from appserver.client.connection.link import Link
@@ -19,6 +16,7 @@ from appserver.fronts.acp.editor import Editor, EditorStdio
 from appserver.fronts.acp.greeting import EditorAbilities, introduction
 from appserver.fronts.acp.routing import Router
 from appserver.fronts.core import InProcess
+from appserver.fronts.signals import WindDown
 from appserver.methods.server import AFTER_SIGNAL
 from appserver.protocol.base import Params
 from appserver.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
@@ -52,17 +50,14 @@ async def serve(source: ConfigSource, handover: Handover, abilities: EditorAbili
     stdio = EditorStdio(handover)
     connection = Connection(stdio, hung_up=stdio.hung_up)
     editor = Editor(connection, abilities)
-    core = InProcess(source, room=partial(_room, connection, stdio))
-    with stdio.non_blocking(), anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
-        async with task_group() as background:
-            background.start_soon(_stop_at_signal, signals, connection, core)
-            async with task_group() as writer:
-                writer.start_soon(connection.write)
-                try:
-                    await _converse(editor, stdio, core, source)
-                finally:
-                    connection.finish(AFTER_SIGNAL / 4)
-            background.cancel_scope.cancel()
+    core = InProcess(source, room=connection.room)
+    with stdio.non_blocking():
+        async with WindDown(core, connection.stop_reading).listening(), task_group() as writer:
+            writer.start_soon(connection.write)
+            try:
+                await _converse(editor, stdio, core, source)
+            finally:
+                connection.finish(AFTER_SIGNAL / 4)
 
 
 async def _converse(editor: Editor, stdio: EditorStdio, core: InProcess, source: ConfigSource) -> None:
@@ -73,7 +68,7 @@ async def _converse(editor: Editor, stdio: EditorStdio, core: InProcess, source:
         agent = AcpAgent(editor, backend, router, tasks)
         tasks.start_soon(backend.link.run)
         tasks.start_soon(router.run, agent.refresh_skills)
-        tasks.start_soon(_cancel_at_end, stdio, agent)
+        tasks.start_soon(_cancel_at_end, stdio, agent, core)
         backend.link.call("initialize", HELLO)
         try:
             await editor.connection.read(partial(_answer, agent, editor), editor.hear, partial(_heed, agent))
@@ -82,29 +77,10 @@ async def _converse(editor: Editor, stdio: EditorStdio, core: InProcess, source:
             core.close()
 
 
-async def _room(connection: Connection, stdio: EditorStdio) -> None:
-    """Hold the core back while the editor is behind, but not once its input has ended: the core must then stop."""
-    if not connection.outbox.full:
-        return
-
-    async def wait(until: Callable[[], Awaitable[None]]) -> None:
-        await until()
-        first.cancel_scope.cancel()
-
-    async with anyio.create_task_group() as first:
-        first.start_soon(wait, connection.room)
-        first.start_soon(wait, stdio.ended.wait)
-
-
-async def _stop_at_signal(signals: AsyncIterator[int], connection: Connection, core: InProcess) -> None:
-    async for _ in signals:
-        connection.stop_reading()
-        core.hurry()
-
-
-async def _cancel_at_end(stdio: EditorStdio, agent: AcpAgent) -> None:
+async def _cancel_at_end(stdio: EditorStdio, agent: AcpAgent, core: InProcess) -> None:
     """Other requests get time to finish after the end of stdin, but no turn goes on without its editor."""
     await stdio.ended.wait()
+    core.stop_waiting_for_room()
     agent.cancel_all()
 
 

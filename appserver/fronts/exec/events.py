@@ -14,7 +14,7 @@ PLAN = ""  # Stands for the id of the turn's to-do list, which is no item in the
 class JsonEvents:
     """Translates one turn. Every item that it starts, it completes."""
 
-    def __init__(self, emit: Callable[[Json], None]) -> None:
+    def __init__(self, emit: Callable[[Json], object]) -> None:
         self._emit = emit
         self._numbers = itertools.count()
         self._open: dict[str, Json] = {}  # Each started item as last shown, by its id in the protocol.

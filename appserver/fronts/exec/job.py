@@ -46,20 +46,18 @@ async def open_thread(link: Link, job: Job) -> Json:
     return dict(await link.request("thread/resume", params))
 
 
-async def start_turn(link: Link, job: Job, thread_id: str) -> str | None:
-    """Returns the turn's id, or None if the job has no turn."""
+def turn_request(job: Job) -> tuple[str, Json] | None:
+    """The method and params that start the job's turn, if it has one."""
     if job.review_target:
-        started = await link.request("review/start", {"threadId": thread_id, "target": job.review_target})
-    elif job.prompt is not None:
-        parts = [*({"type": "localImage", "path": path} for path in job.images), {"type": "text", "text": job.prompt}]
-        params: Json = {"threadId": thread_id, "input": parts, "outputSchema": job.output_schema}
-        if job.action != "start":  # Only here can a stored effort or plan mode be unset.
-            fresh = _fresh_settings(job.config)
-            params |= {"collaborationMode": fresh.collaboration_mode, "summary": fresh.summary}
-        started = await link.request("turn/start", params)
-    else:
+        return "review/start", {"target": job.review_target}
+    if job.prompt is None:
         return None
-    return str(started["turn"]["id"])
+    parts = [*({"type": "localImage", "path": path} for path in job.images), {"type": "text", "text": job.prompt}]
+    params: Json = {"input": parts, "outputSchema": job.output_schema}
+    if job.action != "start":  # Only here can a stored effort or plan mode be unset.
+        fresh = _fresh_settings(job.config)
+        params |= {"collaborationMode": fresh.collaboration_mode, "summary": fresh.summary}
+    return "turn/start", params
 
 
 def _settings(job: Job) -> Json:

@@ -1,24 +1,19 @@
 """Running a job on a core of its own, until its turn ends or a signal comes."""
 
 import os
-import signal
-from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
-import anyio
-
 from appserver import __version__
+from appserver.client.client import linked
 from appserver.client.connection.events import Event
-from appserver.client.connection.link import Link
-from appserver.client.responder import Responder
-from appserver.config.layers import ConfigSource
-from appserver.fronts.core import InProcess
-from appserver.fronts.exec.job import Job, open_thread, start_turn
+from appserver.client.open_threads import OpenThreads
+from appserver.fronts.core import InProcess, follow_turn, interrupt
+from appserver.fronts.exec.job import Job, open_thread, turn_request
 from appserver.fronts.notices import error_text
-from appserver.fronts.signals import WINDING_DOWN, stopping_signals
+from appserver.fronts.signals import WindDown
 from appserver.support.jsons import Json
-from appserver.support.tasks import task_group
 
 UNHEARD = [  # Items are shown whole.
     "item/agentMessage/delta",
@@ -36,7 +31,6 @@ class JobResult:
 
     error: str | None = "the turn was interrupted"  # Until the turn says otherwise. None if it completed.
     last_message: str | None = None
-    signal: int | None = None
 
 
 class JobOutput(Protocol):
@@ -51,84 +45,63 @@ class JobOutput(Protocol):
     def end(self, result: JobResult) -> None:
         """The turn is over. Not called for a job that has none."""
 
-    async def run(self) -> None:
-        """Whatever it does in the background, until it is cancelled."""
-
 
 class JobRunner:
     """The core's client for one job."""
 
-    def __init__(self, source: ConfigSource, job: Job, output: JobOutput) -> None:
+    def __init__(self, job: Job, output: JobOutput, core: InProcess, wind_down: WindDown) -> None:
         self._job = job
         self._output = output
-        self._core = InProcess(source, origin="exec", one_shot=True)
-        self._link = Link(self._core)
+        self._core = core
+        self._wind_down = wind_down
         self._result = JobResult()
-        self._working = anyio.CancelScope()
-        self._running_thread: str | None = None
+        self._opened: Json = {}
+        self._early: list[Event] = []  # What the thread's opening brought, such as warnings.
+        self._following = self._begun = False
 
     async def run(self) -> JobResult:
         """When this returns, the turn is stored and no command is left. Raises RpcError if the job is refused."""
-        with anyio.open_signal_receiver(*stopping_signals()) as signals:
-            async with task_group() as helpers:
-                helpers.start_soon(self._stop_on, signals)
-                helpers.start_soon(self._output.run)
-                async with task_group() as tasks:
-                    tasks.start_soon(self._link.run)
-                    tasks.start_soon(Responder(self._link).run, tasks)
-                    try:
-                        await self._work()
-                    finally:
-                        self._close()
-                helpers.cancel_scope.cancel()
+        async with self._wind_down.listening(), linked(self._core, _hello()) as threads:
+            threads.link.watchers.append(self._note_early)
+            self._opened = await open_thread(threads.link, self._job)
+            if request := turn_request(self._job):
+                await self._follow(threads, *request)
+            else:
+                self._output.begin(self._opened)
+                self._result.error = None
         return self._result
 
-    async def _work(self) -> None:
-        link = self._link
-        with self._working, link.listen() as events:  # Warnings come while the thread opens.
-            await link.request("initialize", _hello())
-            link.send({"method": "initialized"})
-            opened = await open_thread(link, self._job)
-            thread_id = opened["thread"]["id"]
-            turn_id = await start_turn(link, self._job, thread_id)
-            self._output.begin(opened)
-            if turn_id:
-                self._running_thread = thread_id
-                await self._follow(events, thread_id, turn_id)
-            else:
-                self._result.error = None
-        if self._running_thread:
-            self._running_thread = None
-            self._output.end(self._result)
+    async def _follow(self, threads: OpenThreads, method: str, params: Json) -> None:
+        thread_id = self._opened["thread"]["id"]
+        self._following = True
+        self._wind_down.interrupt = partial(interrupt, threads.link, thread_id)
+        try:
+            ended = await follow_turn(threads, thread_id, method, params, self._show)
+            if ended.status != "interrupted":
+                self._result.error = error_text(ended.error) if ended.error else None
+        finally:
+            self._wind_down.interrupt = None
+            if self._begun:
+                self._output.end(self._result)
 
-    async def _follow(self, events: AsyncIterator[Event], thread_id: str, turn_id: str) -> None:
-        async for event in events:
-            is_total = event.method == "thread/tokenUsage/updated"  # An earlier turn's holds until ours has one.
-            if event.thread_id not in (None, thread_id) or not (is_total or event.turn_id in (None, turn_id)):
-                continue
-            self._output.show(event)
-            match event.method, event.params:
-                case "item/completed", {"item": {"type": "agentMessage" | "plan", "text": text}} if text:
-                    self._result.last_message = text
-                case "turn/completed", {"turn": turn}:
-                    if turn["status"] != "interrupted":
-                        self._result.error = turn["error"] and error_text(turn["error"])
-                    return
+    def _note_early(self, event: Event) -> None:
+        """The follower hears only its own turn and thread. An earlier turn's token total holds until ours has one."""
+        unheard = not event.turn_id and not (self._following and event.thread_id)
+        if not self._begun and (unheard or event.method == "thread/tokenUsage/updated"):
+            self._early.append(event)
 
-    async def _stop_on(self, signals: AsyncIterator[signal.Signals]) -> None:
-        self._result.signal = await anext(signals)
-        if self._running_thread:
-            self._link.call("turn/interrupt", {"threadId": self._running_thread, "turnId": ""})
-            self._working.deadline = anyio.current_time() + WINDING_DOWN
-        else:
-            self._working.cancel()
-            self._core.hurry()
-
-    def _close(self) -> None:
-        if self._result.signal:
-            self._core.hurry()
-        else:
-            self._core.close()
+    def _show(self, event: Event) -> None:
+        """The follower's first event shows that the turn was accepted."""
+        if not self._begun:
+            self._begun = True
+            self._output.begin(self._opened)
+            for early in self._early:
+                if early.thread_id in (None, event.thread_id):
+                    self._output.show(early)
+        self._output.show(event)
+        match event.method, event.params:
+            case "item/completed", {"item": {"type": "agentMessage" | "plan", "text": text}} if text:
+                self._result.last_message = text
 
 
 def _hello() -> Json:
