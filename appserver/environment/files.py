@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import stat
 import unicodedata
 from collections.abc import Callable, Sequence
 
@@ -60,12 +61,16 @@ def _facts(given: str, readable: Callable[[str], bool], allowed: Callable[[str],
             raise OSError("the permission profile denies it")
         real = os.path.realpath(path)
         target = entry = Place(real, None, allowed(real))
+        if real.startswith("/proc/") and not target.allowed:
+            raise OSError("the sandbox has a /proc of its own")  # This one tells of the server and its keys.
         if os.path.islink(path):
             link = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
             entry = Place(link, read_state(link, MAX_FILE), allowed(link))
         # A command may swap a link in after the check, so the way to the file is walked again without following any.
         with contextlib.suppress(FileNotFoundError), opened_folder(os.path.dirname(real)) as folder:
             name = os.path.basename(real) or "."
+            if stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
+                raise OSError("it is a folder, not a regular file")
             if state := read_state(name, MAX_FILE, folder):
                 if state.is_link:
                     raise OSError("it is a link that leads to no file")

@@ -31,5 +31,10 @@ def new_id() -> str:
     return str(uuid.UUID(int=ms << 80 | 7 << 76 | count << 64 | 2 << 62 | int.from_bytes(os.urandom(8)) >> 2))
 
 
+def time_of(an_id: str) -> int:
+    """When a UUIDv7 was made, in milliseconds. 0 for any other id."""
+    return uuid.UUID(an_id).int >> 80 if re.fullmatch(UUID, an_id) and an_id[14] == "7" else 0
+
+
 def is_thread_id(text: str) -> bool:
     return re.fullmatch(UUID, text) is not None

@@ -23,19 +23,19 @@ def data_url(path: str, longest_side: int = LONGEST_SIDE) -> str:
     if not os.path.isfile(path):
         raise ValueError("there is no such file")
     with open(path, "rb") as file:
-        return _as_url(file.read(MAX_IMAGE + 1), longest_side)
+        return as_url(file.read(MAX_IMAGE + 1), longest_side)
 
 
 def image_part(encoded: str) -> Json:
     """An image in base64 or as a data URL, for the model. If it is no image, a text that says so."""
     try:
-        url = _as_url(base64.b64decode(encoded.rpartition(",")[2]), LONGEST_SIDE)
+        url = as_url(base64.b64decode(encoded.rpartition(",")[2]), LONGEST_SIDE)
     except ValueError as error:
         return {"type": "input_text", "text": f"(an image, which cannot be passed on: {error})"}
     return {"type": "input_image", "image_url": url}
 
 
-def _as_url(data: bytes, longest_side: int) -> str:
+def as_url(data: bytes, longest_side: int) -> str:
     """Raises ValueError."""
     from PIL import UnidentifiedImageError
 

@@ -8,10 +8,12 @@ from anyio.abc import TaskGroup
 
 from appserver.config.layers import Config
 from appserver.config.settings import Settings
+from appserver.environment.environment import Environment
 from appserver.protocol.goals import Goal, GoalSetParams
 from appserver.protocol.items import AgentState, UserInput
 from appserver.providers.provider import Provider
-from appserver.tools.call import Stage
+from appserver.tools.call import Stage, ToolError
+from appserver.tools.patch.seen import Seen
 
 if TYPE_CHECKING:  # Most turns use none of these, and never import them.
     from appserver.tools.mcp.server import McpServer
@@ -26,6 +28,8 @@ class ToolState:
     session_id: str  # The id of the root thread.
     tasks: TaskGroup  # It ends with the thread, and so does every process in it.
     dynamic_tools: list[Any]  # As the client declared them.
+    environment: Environment  # Tools take it from the `Host`, which knows whether the thread may use it.
+    seen: Seen = field(default_factory=Seen)
     sessions: dict[int, "Session"] = field(default_factory=dict)
     servers: dict[str, "McpServer"] = field(default_factory=dict)
     grants: set[Hashable] = field(default_factory=set)  # What was accepted for the session.
@@ -82,3 +86,10 @@ class Host(NamedTuple):
     agents: Agents | None
     # Told of files that a patch has changed, for the turn's diff.
     patched: Callable[[list["Change"]], Awaitable[None]]
+
+    @property
+    def environment(self) -> Environment:
+        """Its files and processes. Tools that use them are not offered to a thread that has none."""
+        if not self.settings.has_environment:
+            raise ToolError("Refused: this thread has no environment, so it has no files and runs no commands.")
+        return self.tool_state.environment

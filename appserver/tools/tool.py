@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from appserver.protocol.base import Model, explain
 from appserver.support.jsons import Json
 from appserver.tools.call import HookView, Output, Plan, Report, ToolCall, ToolError
-from appserver.tools.fit import is_short
+from appserver.tools.fit import is_openai, is_short
 from appserver.tools.host import Host
 
 _SCALARS = {str: "string", bool: "boolean", int: "integer", float: "number"}
@@ -66,7 +66,7 @@ class Tool(Arguments):
     def offer(cls, host: Host) -> Offer | None:
         if not cls.available(host):
             return None
-        offer = _offer(cls, is_short(host), cls.left_out(host))
+        offer = _offer(cls, is_short(host), is_openai(host), cls.left_out(host))
         return offer if cls.suits(host) else offer._replace(listed=False)
 
     @classmethod
@@ -110,9 +110,11 @@ def function_spec(name: str, description: str, parameters: object) -> Json:
 
 
 @cache
-def _offer(tool: type[Tool], short: bool, left_out: tuple[str, ...]) -> Offer:
+def _offer(tool: type[Tool], short: bool, as_trained: bool, left_out: tuple[str, ...]) -> Offer:
     schema = _schema(tool)
     schema["properties"] = {name: kind for name, kind in schema["properties"].items() if name not in left_out}
+    if not as_trained:
+        del schema["additionalProperties"]  # It would only lengthen every request.
     spec = function_spec(tool.name, (short and tool.short) or inspect.cleandoc(tool.__doc__ or ""), schema)
     return Offer(spec, tool.prepare, tool.namespace, tool.view, tool.hooked, tool.polls)
 

@@ -8,6 +8,7 @@ from appserver.tools.builtin.apply_patch import ApplyPatch
 from appserver.tools.builtin.dynamic import dynamic_offers
 from appserver.tools.builtin.edit_file import EditFile, WriteFile
 from appserver.tools.builtin.exec_command import ExecCommand
+from appserver.tools.builtin.read_file import ReadFile
 from appserver.tools.builtin.request_user_input import RequestUserInput
 from appserver.tools.builtin.update_plan import UpdatePlan
 from appserver.tools.builtin.view_image import ViewImage
@@ -16,7 +17,15 @@ from appserver.tools.call import ToolError
 from appserver.tools.host import Host
 from appserver.tools.tool import Offer, Tool
 
-ON_THIS_MACHINE: tuple[type[Tool], ...] = (ExecCommand, WriteStdin, ApplyPatch, EditFile, WriteFile, ViewImage)
+IN_THE_ENVIRONMENT: tuple[type[Tool], ...] = (
+    ExecCommand,
+    WriteStdin,
+    ReadFile,
+    ApplyPatch,
+    EditFile,
+    WriteFile,
+    ViewImage,
+)
 ANYWHERE: tuple[type[Tool], ...] = (
     UpdatePlan,
     RequestUserInput,
@@ -67,7 +76,7 @@ def _grouped(offers: Iterable[Offer]) -> list[Json]:
 
 def _offers(host: Host) -> Iterator[Offer]:
     """A later offer replaces an earlier one of the same name."""
-    tools = (*(ON_THIS_MACHINE if host.settings.has_environment else ()), *ANYWHERE)
+    tools = (*(IN_THE_ENVIRONMENT if host.settings.has_environment else ()), *ANYWHERE)
     yield from filter(None, (tool.offer(host) for tool in tools))
     if host.tool_state.servers:
         from appserver.tools.builtin.mcp import mcp_offers

@@ -15,9 +15,10 @@ from appserver.tools.call import ToolError
 from appserver.tools.mcp.content import resource_parts, tool_parts
 from appserver.tools.mcp.stateless import routing_headers
 from appserver.tools.patch.alignment import shared_runs
-from appserver.tools.patch.matching import BOM, patched
+from appserver.tools.patch.matching import patched
 from appserver.tools.patch.replacing import replaced
 from appserver.tools.patch.syntax import parse_patch
+from appserver.tools.patch.text import BOM
 from appserver.tools.schemas import parameters
 from appserver.tools.shell import syntax  # noqa: F401  The reader imports it too late to be instrumented.
 from appserver.tools.shell.actions import command_actions
@@ -68,7 +69,8 @@ def edit(data):
     except ToolError:
         return
     assert result.startswith(BOM) or not text.startswith(BOM)
-    if old and text.count(old) == 1 and not {"\r", BOM} & set(text + old + new):
+    deletes_lines = not new and old.endswith("\n")  # Their indentation goes too.
+    if old and text.count(old) == 1 and not deletes_lines and not {"\r", BOM} & set(text + old + new):
         assert result == text.replace(old, new)
     before, after = list(text), list(result)
     x = y = 0

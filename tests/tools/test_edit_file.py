@@ -1,15 +1,15 @@
 """`edit_file` and `write_file`, which stand on all that a patch does."""
 
 from tests.harness.hooking import RECORD, hook, install, payloads, specific
-from tests.harness.rig import call
-from tests.harness.steps import finished
+from tests.harness.rig import call, response
+from tests.harness.steps import finished, function, patch, restart, shell
 from tests.harness.tools import CAUTIOUS, FILES, perform, with_env, write
 
 
 def test_a_write_adds_or_updates_under_the_sandbox_and_approvals_of_a_patch(rig, client):
     thread = client.thread(sandbox="workspace-write")
     assert perform(rig, client, thread, call("write_file", path="a/b", content="1\r\n2")).endswith("A a/b\n")
-    assert perform(rig, client, thread, call("write_file", file_path="a/b", content="1\r\n3")).endswith("M a/b\n")
+    assert perform(rig, client, thread, call("write_file", file_path="a/b", content="1\r\n3")).count("\nM a/b\n")
     assert (rig.workspace / "a/b").read_bytes() == b"1\r\n3"
     assert [item["changes"][0]["kind"]["type"] for item in finished(client, "fileChange")] == ["add", "update"]
     for path, cause in ("../out", "Refused"), (".git/config", "Refused"), ("a\nb", "line break"), ("a", "regular file"):
@@ -61,3 +61,41 @@ def test_the_providers_key_is_neither_shown_nor_overwritten_by_its_mask(rig, mon
     assert " KEY=[redacted]\n" in rig.start().ask("thread/files/diff", threadId=thread["id"])["diff"]
     with open(thread["path"]) as rollout:
         assert key not in rollout.read()
+
+
+def test_a_whole_write_needs_the_model_to_have_seen_every_change(rig, client):
+    write(rig.workspace, {"f": "before the thread\n", "other": "moved\n"})
+    thread = client.thread()
+
+    def goes_through(content):
+        said = perform(rig, client, thread, call("write_file", path="f", content=content))
+        assert ((rig.workspace / "f").read_text() == content) != ("not seen" in said)
+        return "not seen" not in said
+
+    assert goes_through("alpha\n") and goes_through("alpha\nbeta\n")
+    perform(rig, client, thread, call("edit_file", path="f", old_text="beta", new_text="gamma"))
+    assert goes_through("alpha\nbeta\n")
+    write(rig.workspace, {"f": "alpha\n"})  # The user takes a line out.
+    assert not goes_through("alpha\nbeta\ndelta\n") and not goes_through("alpha\nbeta\ndelta\n")
+
+    mine = "".join(f"line {n}.\n" for n in range(20))
+    write(rig.workspace, {"f": mine})
+    together = response(function("read_file", {"path": "f"}), function("write_file", {"path": "f", "content": "x"}))
+    assert "not seen" in perform(rig, client, thread, together)
+    assert goes_through("read\n")
+
+    write(rig.workspace, {"f": mine + "more\n"})
+    for glance in shell("wc f; head -3 f"), call("edit_file", path="f", old_text="line 3.", new_text="three"):
+        perform(rig, client, thread, glance)
+        assert not goes_through("glanced\n")
+    for body in ["*** Add File: f", "+x"], ["*** Update File: other", "*** Move to: f", " moved"]:
+        assert "not seen" in perform(rig, client, thread, patch(*body))
+    perform(rig, client, thread, shell("cat -n ?"))
+    assert goes_through("seen in a command\n")
+    perform(rig, client, thread, shell("echo its own words > f"))
+    assert goes_through("again\n")
+
+    client = restart(rig, client)
+    write(rig.workspace, {"f": "saved while no server ran\n"})
+    client.ask("thread/resume", threadId=thread)
+    assert not goes_through("lost\n")

@@ -9,9 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from appserver.environment import files
 from appserver.tools.call import ToolError
 from appserver.tools.patch.alignment import shared_runs
-from appserver.tools.patch.changes import intents_of, plan
+from appserver.tools.patch.changes import intents_of, paths_of, plan
 from appserver.tools.patch.diff import TurnDiff
 from appserver.tools.patch.matching import patched
 from appserver.tools.patch.replacing import replaced
@@ -55,7 +56,7 @@ def test_the_patch_for_a_random_edit_gives_exactly_its_result_and_so_does_its_di
     intents = intents_of("\n".join([*OPENING, *(describe(old, new) or [" first"]), "*** End Patch"]))
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "f")).write_bytes(before.encode())
-        planned = plan(intents, folder, lambda _: True)
+        planned = plan(intents, files.read(paths_of(intents), None, folder), lambda _: True)
         assert planned[0].edits[0].after.data == after.encode()
         (turn := TurnDiff(folder)).add(planned)
         if diff := turn.text():
@@ -154,7 +155,7 @@ def test_any_two_files_are_aligned_rightly_and_a_few_edits_leave_the_rest_paired
         ("a\r\nb\r\n", "\nb", "", "a\r\n"),
         ("a\nb\r\nc\n", "a\nb\nc", "d", "d\n"),
         ("a \nb\n a\nb\n", " a\nb", "c", "a \nb\nc\n"),
-        ("if x:  \n\ty\nz\n", "if x:\n    y\n", "if x:\n\tw\n", "if x:\n\tw\nz\n"),
+        ("if x:  \n\ty\nz\n", "if x:\n    y\n", "if x:\n\tw\n", "if x:  \n\tw\nz\n"),
         ("    say(\u201cx\u201d)\r\n", 'say("x")', "pass", "    pass\r\n"),
         ("a\nb", "b\n", "c\n", "a\nc"),
         ("a\n  b \nc\n", "b\n", "", "a\nc\n"),

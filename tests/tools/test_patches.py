@@ -23,7 +23,7 @@ def tree(folder):
 
 
 def test_a_patch_that_cannot_be_applied_whole_changes_nothing(rig, client):
-    write(rig.workspace, {"a": "one\n", "b": "two\n", "binary": b"\xff\n", "folder/c": ""})
+    write(rig.workspace, {"a": "one\n", "b": "two\n", "binary": b"\xff\0\n", "folder/c": ""})
     os.mkfifo(rig.workspace / "pipe")
     before, thread = tree(rig.workspace), client.thread()
     good = ["*** Update File: a", "-one", "+1", "*** Delete File: b", "*** Add File: new/deep/file", "+x"]
@@ -31,7 +31,7 @@ def test_a_patch_that_cannot_be_applied_whole_changes_nothing(rig, client):
         (["*** Delete File: missing"], "no such file"),
         (["*** Delete File: folder"], "not a regular file"),
         (["*** Update File: pipe", "+x"], "not a regular file"),
-        (["*** Update File: binary", "+x"], "not UTF-8"),
+        (["*** Update File: binary", "+x"], "binary file"),
         (["*** Add File: ./a", "+x"], "only once"),
         (["*** Add File: " + "n" * 300], "too long"),
     ]:

@@ -43,7 +43,7 @@ def test_the_agent_fixes_a_failing_test_inside_the_sandbox_and_asks_before_it_co
     assert client.finish(turn["id"])["status"] == "completed"
 
     failing, read, patched, denied, _, passing = (item["output"] for item in outputs(rig.model.requests[-1]))
-    assert "5 != 6" in failing and read.endswith(SHOP) and patched.endswith("M shop.py\n")
+    assert "5 != 6" in failing and read.endswith(SHOP) and "\nM shop.py\n" in patched
     assert "Read-only file system" in denied and passing.endswith("OK\n")
     assert git(rig.workspace, "log", "--format=%s").splitlines() == ["Count the first price", "Start"]
     assert client.events("turn/diff/updated")[-1]["diff"].endswith(

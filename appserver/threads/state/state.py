@@ -6,6 +6,7 @@ import anyio
 
 from appserver.config.settings import Settings
 from appserver.config.skills import find_skills
+from appserver.environment.local import LocalEnvironment
 from appserver.hooks.runner import Hooks, Verdict
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import ThreadStatus
@@ -32,7 +33,7 @@ class ThreadState:
         self.rollout = rollout
         self.tasks = anyio.create_task_group()  # Everything that the thread starts ends with it.
         self.audience = Audience(clients, self.id, header.parent_id, self.announce_status)
-        self.tool_state = ToolState(header.session_id, self.tasks, header.dynamic_tools)
+        self.tool_state = ToolState(header.session_id, self.tasks, header.dynamic_tools, LocalEnvironment())
         self.hooks = Hooks(setup.hooks, self.id, self.tasks, self.audience.notify, self._call_mcp)
         self.start_sources = [start_source]  # Why the context is new, until SessionStart hooks have been told.
         self.failed = False  # Its last turn did.

@@ -10,7 +10,6 @@ from appserver.config.skill_prompts import skill_listing
 from appserver.protocol.responses import message
 from appserver.rollout.format.records import Record, response_item
 from appserver.support.jsons import Json
-from appserver.support.process import user_shell
 from appserver.support.text import fingerprint
 from appserver.threads.state import prompts
 from appserver.threads.turn.turn import Turn
@@ -62,12 +61,12 @@ def _sections(turn: Turn, told: dict[str, str] | None) -> Iterator[tuple[str, st
     if told is None and turn.goals.goes_on and (goal := turn.goals.current):
         yield "goal", "user", prompts.GOAL.format(objective=goal["objective"])
     if values.include_environment_context:
-        yield "environment", "user", _environment(settings)
+        yield "environment", "user", _environment(settings, state.tool_state.environment.shell)
 
 
-def _environment(settings: Settings) -> str:
+def _environment(settings: Settings, shell: str) -> str:
     facts = {
-        **({"cwd": settings.cwd, "shell": os.path.basename(user_shell())} if settings.has_environment else {}),
+        **({"cwd": settings.cwd, "shell": os.path.basename(shell)} if settings.has_environment else {}),
         "current_date": time.strftime("%Y-%m-%d"),
         "timezone": time.strftime("%Z"),
     }

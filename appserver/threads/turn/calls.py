@@ -7,6 +7,7 @@ from anyio.abc import TaskGroup
 
 from appserver.protocol.responses import OUTPUT_OF, UNANSWERED, message, output_for, text_of
 from appserver.rollout.rollout import StorageError
+from appserver.support.clock import time_of
 from appserver.support.jsons import Json
 from appserver.support.log import log
 from appserver.support.tasks import task_group
@@ -16,6 +17,7 @@ from appserver.threads.turn.tracing import tool_span
 from appserver.threads.turn.turn import Turn
 from appserver.tools.arguments import read_arguments
 from appserver.tools.call import Output, Plan, Refused, Report, ToolCall, ToolError
+from appserver.tools.names import RUNNING
 from appserver.tools.tool import Action, Offer
 
 ABORTED = "aborted: the turn ended before this call did"
@@ -44,6 +46,8 @@ class Calls:
         self._tasks = tasks
         self._answered = 0
         self._released = anyio.Event()
+        turns = turn.state.rollout.fold.history.turns
+        turn.state.tool_state.seen.begin_response(time_of(turns[0].id if turns else turn.id))
         if not turn.state.hooks.awaited_at("PostModelRequest"):  # Such a hook comes before the tools.
             self._released.set()
 
@@ -120,6 +124,8 @@ class Calls:
             if after.reasons:
                 report = report._replace(output="\n\n".join(reason["text"] for reason in after.reasons))
         running.output = report.output
+        script = call.arguments.get("cmd", "") if call.name == RUNNING else ""  # The model knows what that writes.
+        turn.state.tool_state.seen.note(f"{script}\n{text_of(report.output)}")
 
     async def _carry_out(self, plan: Plan) -> Output | Report | Plan:
         """The one place where a call passes from having done nothing to having acted."""

@@ -15,7 +15,7 @@ from appserver.protocol.errors import RpcError
 from appserver.protocol.items import CollabAgentToolCall, UserInput, prompt_text
 from appserver.support.jsons import Json, to_text
 from appserver.tools.call import HookView, ToolCall, ToolError
-from appserver.tools.fit import is_short
+from appserver.tools.fit import is_openai, is_short
 from appserver.tools.host import Agents, Host
 from appserver.tools.tool import Arguments, Offer, Tool
 
@@ -61,6 +61,11 @@ class Prompted(AgentTool):
 
     message: str | None = Field(default=None, description="The task, with all that is needed to do it.")
     items: list[Part] | None = Field(default=None, description="In place of `message`, to include images or skills.")
+
+    @classmethod
+    def left_out(cls, host: Host) -> tuple[str, ...]:
+        """A path in the message does as well, in far fewer tokens."""
+        return () if is_openai(host) else ("items",)
 
     def prompt(self, host: Host) -> list[UserInput]:
         if bool(self.message) == bool(self.items):

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import anyio.to_thread
 from pydantic import Field
 
-from appserver.environment.access import access, access_rules, read_check
+from appserver.environment.environment import FileFacts
 from appserver.protocol.items import FileChange, FileUpdateChange
 from appserver.support.clock import now_ms
 from appserver.support.disk import legible
@@ -87,32 +88,43 @@ async def plan_changes(
 ) -> Plan:
     """What every editing tool does: work out the changes, and check them against the sandbox."""
     from appserver.tools.patch import changes
+    from appserver.tools.patch.report import report
 
-    settings = host.settings
-    cwd = os.path.join(settings.cwd, workdir)
-    may_read = read_check(settings.permissions, settings.cwd)
-    planned = await anyio.to_thread.run_sync(changes.plan, intents, cwd, may_read, abandon_on_cancel=True)
-    paths = [edit.real_path for change in planned for edit in change.edits]
-    rules = access_rules(settings.permissions, settings.cwd) if settings.permissions.sandboxed else {"/": "write"}
-    outside = [legible(path) for path in paths if access(rules, path) != "write"]
+    settings, without_key = host.settings, host.provider.without_key
+    given = (path if path.startswith("~/") else os.path.join(workdir, path) for path in changes.paths_of(intents))
+    found = await host.environment.read(list(given), settings.permissions, settings.cwd)
+
+    def work_out() -> tuple[list["Change"], list[FileUpdateChange], str]:
+        planned = changes.plan(intents, found, partial(_has_seen, host))
+        return planned, _shown(planned, without_key), without_key(report(planned, show_new=fit.is_short(host)))
+
+    try:
+        planned, shown, result = await anyio.to_thread.run_sync(work_out, abandon_on_cancel=True)
+    except ToolError as error:  # It may quote the file.
+        raise ToolError(without_key(str(error))) from None
+    edits = [edit for change in planned for edit in change.edits]
+    paths = [edit.real_path for edit in edits]
+    outside = [legible(path) for change in planned for path in change.outside]
     if outside and not may_ask(settings, "sandbox_approval"):
         raise ToolError(f"Refused: the sandbox does not let {outside[0]} be written, and approvals are off.")
-    shown = await anyio.to_thread.run_sync(_shown, planned, host.provider.without_key, abandon_on_cancel=True)
     item: FileChange = {"type": "fileChange", "id": call.id, "changes": shown, "status": "inProgress"}
 
     async def write() -> str:
         item["status"] = "declined"
         try:
-            await anyio.to_thread.run_sync(changes.apply, planned)
+            await host.environment.write(edits)
             item["status"] = "completed"
-        except ToolError:
+        except OSError as error:
             item["status"] = "failed"
-            raise
+            raise ToolError(str(error)) from None
         finally:
             host.stage.complete(item)
+        for path, _, after in (change.edits[-1] for change in planned if change.known):
+            if after:
+                host.tool_state.seen.wrote(path, after.data)
         with anyio.CancelScope(shield=True):  # The files have changed, so the model must hear of it.
             await host.patched(planned)
-        return worded(changes.summary(planned))
+        return worded(result)
 
     def drop(refusal: Refused) -> None:
         item["status"] = refusal.status
@@ -120,6 +132,16 @@ async def plan_changes(
 
     asks = outside or settings.approval_policy == "untrusted"
     return Plan(write, item, _approval(call, settings.cwd, paths, outside) if asks else None, drop)
+
+
+def _has_seen(host: Host, file: FileFacts) -> bool:
+    from appserver.tools.patch.text import BOM, decoded, shown
+
+    def as_shown() -> str | None:
+        text = decoded(file.target.state.data) if file.target.state else ""
+        return text and host.provider.without_key(shown(text.removeprefix(BOM)))
+
+    return host.tool_state.seen.covers(file, as_shown)
 
 
 def _shown(planned: list["Change"], without_key: Callable[[str], str]) -> list[FileUpdateChange]:
@@ -135,7 +157,7 @@ def _shown(planned: list["Change"], without_key: Callable[[str], str]) -> list[F
 
 def _keep_key(change: "Change", without_key: Callable[[str], str]) -> None:
     """The model reads a file with the key masked, and must not write the mask back in the key's place."""
-    old, new = ((state and state.text) or "" for state in (change.edits[0].before, change.edits[-1].after))
+    old, new = (text or "" for text in change.texts)
     if new.count(_MASK) > old.count(_MASK) and without_key(old) != old and without_key(new) == new:
         raise ToolError(f"Nothing was changed: {_MASK} hides a key in {change.name}. Edit only the other lines.")
 

@@ -1,16 +1,17 @@
 """`edit_file` and `write_file`: plain editing tools, for models that were not trained to write patches."""
 
+import json
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, ClassVar
 
-from pydantic import AfterValidator, AliasChoices, Field
+from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
 
 from appserver.support.jsons import Json
 from appserver.tools import fit, names
 from appserver.tools.builtin.apply_patch import plan_changes
 from appserver.tools.call import HookView, Plan, ToolCall, ToolError
 from appserver.tools.host import Host
-from appserver.tools.tool import Tool
+from appserver.tools.tool import Action, Tool
 
 if TYPE_CHECKING:
     from appserver.tools.patch.syntax import Section
@@ -22,15 +23,24 @@ def _one_line(path: str) -> str:
     return path
 
 
+def _as_text(value: object) -> object:
+    """A model's server may parse an argument that looks like JSON. A float has lost its spelling by then."""
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list | int) else value
+
+
+# The aliases are what other agents' tools call these fields, and models trained on those slip into them.
+FilePath = Annotated[
+    str, Field(min_length=1, validation_alias=AliasChoices("path", "file_path")), AfterValidator(_one_line)
+]
+Text = Annotated[str, BeforeValidator(_as_text)]
+
+
 class FileTool(Tool):
     """A tool that changes one file. Hooks see its call as the patch that would do the same."""
 
     exclusive: ClassVar[bool] = True
 
-    # The aliases are what other agents' tools call these fields, and models trained on those slip into them.
-    path: Annotated[str, Field(min_length=1), AfterValidator(_one_line)] = Field(
-        validation_alias=AliasChoices("path", "file_path")
-    )
+    path: FilePath
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -78,8 +88,8 @@ class EditFile(FileTool):
         "Change the text inside a file, by replacing old_text with new_text. old_text must match one place exactly."
     )
 
-    old_text: str = Field(validation_alias=AliasChoices("old_text", "old_string", "old_str"))
-    new_text: str = Field(validation_alias=AliasChoices("new_text", "new_string", "new_str"))
+    old_text: Text = Field(validation_alias=AliasChoices("old_text", "old_string", "old_str"))
+    new_text: Text = Field(validation_alias=AliasChoices("new_text", "new_string", "new_str"))
     replace_all: bool = False
 
     @classmethod
@@ -91,7 +101,7 @@ class EditFile(FileTool):
         from appserver.tools.patch.replacing import replaced
 
         rewrite = partial(replaced, old=self.old_text, new=self.new_text, everywhere=self.replace_all, path=self.path)
-        return await plan_changes(host, call, [Intent("update", self.path, rewrite)])
+        return await plan_changes(host, call, [Intent("update", self.path, update=rewrite)])
 
     def as_patch_lines(self) -> list[str]:
         removed = ["-" + line for line in self.old_text.split("\n")]
@@ -114,11 +124,21 @@ class WriteFile(FileTool):
     name: ClassVar[str] = names.WRITING
 
     content: str
+    _is_json = False  # Whether it arrived parsed, and so has no layout of its own.
+
+    @classmethod
+    def prepare(cls, arguments: Json) -> Action:
+        if isinstance(content := arguments.get("content"), str | None):
+            return super().prepare(arguments)
+        action = super().prepare(arguments | {"content": json.dumps(content, indent=2, ensure_ascii=False) + "\n"})
+        assert isinstance(action, cls)
+        action._is_json = True
+        return action
 
     async def make_plan(self, host: Host, call: ToolCall) -> Plan:
         from appserver.tools.patch.changes import Intent
 
-        return await plan_changes(host, call, [Intent("write", self.path, lambda old: self.content)])
+        return await plan_changes(host, call, [Intent("write", self.path, self.content, is_json=self._is_json)])
 
     def as_patch_lines(self) -> list[str]:
         lines = self.content.removesuffix("\n").split("\n") if self.content else []

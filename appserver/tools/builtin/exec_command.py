@@ -77,8 +77,10 @@ class ExecCommand(Tool):
         may_escalate = host.settings.permissions.sandboxed and may_ask(host.settings, "sandbox_approval")
         if not (may_escalate or is_openai(host)):
             names += ["sandbox_permissions", "justification", "prefix_rule"]
+        if not is_openai(host):
+            names += ["shell", "login"]
         if is_short(host):
-            names += ["workdir", "shell", "login", "tty", "yield_time_ms", "max_output_tokens", "prefix_rule"]
+            names += ["workdir", "tty", "yield_time_ms", "max_output_tokens", "prefix_rule"]
         return tuple(dict.fromkeys(names))
 
     @classmethod

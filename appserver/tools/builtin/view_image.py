@@ -1,15 +1,14 @@
 """`view_image`: a local image, for the model to see."""
 
-import os
 from typing import ClassVar, Literal
 
 import anyio.to_thread
 from pydantic import Field
 
-from appserver.environment.access import readable
 from appserver.protocol.items import ImageView
-from appserver.support.images import LONGEST_SIDE, data_url
+from appserver.support.images import LONGEST_SIDE, as_url
 from appserver.support.jsons import Json
+from appserver.support.text import encodable
 from appserver.tools.call import ToolCall, ToolError
 from appserver.tools.fit import is_short
 from appserver.tools.host import Host
@@ -39,13 +38,14 @@ class ViewImage(Tool):
         return ("detail",) if is_short(host) else ()
 
     async def run(self, host: Host, call: ToolCall) -> list[Json]:
-        path = os.path.normpath(os.path.join(host.settings.cwd, self.path))
+        [file] = await host.environment.read([self.path], host.settings.permissions, host.settings.cwd)
+        path = encodable(file.path)
         try:
-            if not readable(host.settings.permissions, host.settings.cwd, path):
-                raise ValueError("the permission profile denies it")
+            if file.problem or not file.target.state:
+                raise ValueError(file.problem or "there is no such file")
             longest = ORIGINAL_SIDE if self.detail == "original" else LONGEST_SIDE
-            url = await anyio.to_thread.run_sync(data_url, path, longest, abandon_on_cancel=True)
-        except (OSError, ValueError) as error:
+            url = await anyio.to_thread.run_sync(as_url, file.target.state.data, longest, abandon_on_cancel=True)
+        except ValueError as error:
             raise ToolError(f"Cannot view {path}: {error}") from None
         item: ImageView = {"type": "imageView", "id": call.id, "path": path}
         host.stage.start(item)

@@ -3,14 +3,16 @@
 import os
 import sys
 
+from appserver.environment import files
 from appserver.tools.call import ToolError
-from appserver.tools.patch import changes
+from appserver.tools.patch import changes, report
 
 if __name__ == "__main__":
     try:
         text = os.fsencode(sys.argv[1]) if sys.argv[1:] else sys.stdin.buffer.read()
-        planned = changes.plan(changes.intents_of(text.decode()), os.getcwd(), lambda path: True)
-        changes.apply(planned)
-    except (ToolError, UnicodeDecodeError) as error:
+        intents = changes.intents_of(text.decode())
+        planned = changes.plan(intents, files.read(changes.paths_of(intents), None, os.getcwd()), lambda file: True)
+        files.write([edit for change in planned for edit in change.edits])
+    except (ToolError, OSError, UnicodeDecodeError) as error:
         sys.exit(str(error))
-    print(changes.summary(planned), end="")
+    print(report.report(planned), end="")

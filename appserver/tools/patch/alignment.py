@@ -114,11 +114,11 @@ def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
 
 
 def _without_common_ends(old: list[str], new: list[str]) -> tuple[int, list[str], list[str], int]:
-    head = _common_start(old, new)
-    tail = _common_start(old[head:][::-1], new[head:][::-1])
+    head = common_start(old, new)
+    tail = common_start(old[head:][::-1], new[head:][::-1])
     return head, old[head : len(old) - tail], new[head : len(new) - tail], tail
 
 
-def _common_start(old: list[str], new: list[str]) -> int:
+def common_start(old: list[str], new: list[str]) -> int:
     differing = (n for n, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
     return next(differing, min(len(old), len(new)))

@@ -1,18 +1,19 @@
-"""From what a tool asks for to the files that it changes: all of them, or none."""
+"""From what a tool asks for, and the files as they are, to the edits that would do it. It does no I/O."""
 
-import contextlib
-import os
+import json
+import re
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Literal, NamedTuple
 
-from appserver.support.disk import State, legible, opened_folder, read_state, write_state
+from appserver.environment.environment import Edit, FileFacts, Place, State
+from appserver.support.disk import legible
 from appserver.tools.call import ToolError
 from appserver.tools.patch.matching import patched
-from appserver.tools.patch.syntax import Kind, Section, parse_patch
-
-MAX_FILE = 32 << 20
+from appserver.tools.patch.replacing import rewritten
+from appserver.tools.patch.syntax import Kind, parse_patch
+from appserver.tools.patch.text import decoded, encoded
 
 
 class Intent(NamedTuple):
@@ -20,41 +21,47 @@ class Intent(NamedTuple):
 
     kind: Kind | Literal["write"]  # A write is an add, or an update if the file turns out to be there.
     path: str
-    rewrite: Callable[[str], str]  # Makes the new text. Only an update is given the old.
+    content: str = ""  # For an add or a write.
+    update: Callable[[str], str] = str  # Makes an update's new text from the old.
     move_to: str | None = None
-
-
-class Edit(NamedTuple):
-    """One place on the disk, with what is there and what is to be."""
-
-    real_path: str  # Free of links, so that the place that was approved is the place that is written.
-    before: State | None
-    after: State | None
+    is_json: bool = False  # The content is JSON, to be indented as the file is.
 
 
 class Change(NamedTuple):
-    """An `Intent` that has been worked out against the disk. A move has two edits."""
+    """An `Intent` that has been worked out against the disk. A move has two edits: its source, then its destination."""
 
     kind: Kind
     name: str  # As the model spelled the path at which the file ends up.
     path: str
     moved_to: str | None
     edits: list[Edit]
+    outside: list[str]  # The places among them that the sandbox does not let be written.
+    known: bool = True  # Whether the model knows all that the file will hold.
+
+    @property
+    def texts(self) -> tuple[str | None, str | None]:
+        """Before and after. A missing file is empty, and a binary one is None."""
+        before, after = self.edits[0].before, self.edits[-1].after
+        return decoded(before.data) if before else "", decoded(after.data) if after else ""
 
 
 def intents_of(patch: str) -> list[Intent]:
-    return [Intent(each.kind, each.path, partial(_rewritten, each), each.move_to) for each in parse_patch(patch)]
+    return [
+        Intent(
+            each.kind, each.path, each.added_text, partial(patched, chunks=each.chunks, path=each.path), each.move_to
+        )
+        for each in parse_patch(patch)
+    ]
 
 
-def plan(intents: list[Intent], cwd: str, readable: Callable[[str], bool]) -> list[Change]:
-    changes = []
-    for intent in intents:
-        try:
-            changes.append(_plan(intent, cwd, readable))
-        except UnicodeDecodeError:
-            raise ToolError(f"Nothing was changed: {intent.path} is not UTF-8 text.") from None
-        except OSError as error:
-            raise ToolError(f"Nothing was changed: {intent.path}: {error.strerror or error}") from None
+def paths_of(intents: list[Intent]) -> list[str]:
+    return list(dict.fromkeys(path for intent in intents for path in (intent.path, intent.move_to) if path))
+
+
+def plan(intents: list[Intent], found: list[FileFacts], has_seen: Callable[[FileFacts], bool]) -> list[Change]:
+    """`found` is what is at `paths_of(intents)`."""
+    files = dict(zip(paths_of(intents), found, strict=True))
+    changes = [_plan(intent, files, has_seen) for intent in intents]
     counts = Counter(edit.real_path for change in changes for edit in change.edits)
     if twice := next((path for path, count in counts.items() if count > 1), None):
         raise ToolError(
@@ -64,73 +71,54 @@ def plan(intents: list[Intent], cwd: str, readable: Callable[[str], bool]) -> li
     return changes
 
 
-def apply(changes: list[Change]) -> None:
-    """Raises ToolError, after undoing what was done."""
-    undo = contextlib.ExitStack()
-    try:
-        for path, before, after in (edit for change in changes for edit in change.edits):
-            _swap(path, before, after, undo)
-            undo.callback(_swap, path, after, before, contextlib.ExitStack())
-    except OSError as error:
-        fault = f"{legible(path)} could not be written: {error.strerror or error}."
-        try:
-            undo.close()
-        except OSError as second:
-            raise ToolError(f"{fault} Undoing the patch failed too, so check its files: {second}") from None
-        raise ToolError(f"Nothing was changed: {fault}") from None
-
-
-def summary(changes: list[Change]) -> str:
-    lines = ["Success. These files were changed:\n"]
-    for kind, letter in ("add", "A"), ("update", "M"), ("delete", "D"):
-        lines += [f"{letter} {change.name}\n" for change in changes if change.kind == kind]
-    return "".join(lines)
-
-
-def _swap(real_path: str, before: State | None, after: State | None, undo: contextlib.ExitStack) -> None:
-    parent, name = os.path.split(real_path)
-    with opened_folder(parent, on_made=lambda made: undo.callback(os.rmdir, made)) as folder:
-        found = _read(name, folder)
-        if (found and found.data) != (before and before.data):
-            raise OSError("it has changed since it was read")
-        if after is None:
-            os.unlink(name, dir_fd=folder)
-        else:
-            write_state(name, folder, after)
-
-
-def _read(name: str, folder: int | None = None) -> State | None:
-    """Raises OSError for a file that must be left alone. Renaming would get round its mode, and so would being root."""
-    found = read_state(name, MAX_FILE, folder)
-    if found and not found.is_link and not ((found.mode or 0) & 0o222 and os.access(name, os.W_OK, dir_fd=folder)):
-        raise OSError("it is read-only")
-    return found
-
-
-def _rewritten(section: Section, text: str) -> str:
-    return section.added_text if section.kind == "add" else patched(text, section.chunks, section.path)
-
-
-def _plan(intent: Intent, cwd: str, readable: Callable[[str], bool]) -> Change:
-    path = os.path.normpath(os.path.join(cwd, intent.path))
-    moved_to = os.path.normpath(os.path.join(cwd, intent.move_to or path))
-    if not (readable(path) and readable(moved_to)):
-        raise OSError("the permission profile denies it")
-    name = intent.move_to or intent.path
+def _plan(intent: Intent, files: dict[str, FileFacts], has_seen: Callable[[FileFacts], bool]) -> Change:
+    name, file = intent.path, files[intent.path]
     # A link is written through, but is itself what a delete or a move removes.
-    target = os.path.realpath(path)
-    entry = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-    before = _read(entry if intent.kind == "delete" else target)
-    if intent.kind in ("add", "write"):
-        after = (before or State(b"", None))._replace(data=intent.rewrite("").encode())
-        kind: Kind = "update" if intent.kind == "write" and before and before.text is not None else "add"
-        return Change(kind, name, path, None, [Edit(target, before, after)])
-    if before is None:
-        raise OSError("there is no such file")
-    if intent.kind == "delete":
-        return Change("delete", name, path, None, [Edit(entry, before, None)])
-    after = before._replace(data=intent.rewrite(before.data.decode()).encode())
-    if (destination := os.path.realpath(moved_to)) == target:
-        return Change("update", name, path, None, [Edit(target, before, after)])
-    edits = [Edit(entry, _read(entry), None), Edit(destination, _read(destination), after)]
-    return Change("update", name, path, moved_to, edits)
+    if not (intent.kind == "delete" and file.entry.state and file.entry.state.is_link):
+        _check_changeable(name, file)
+    if intent.kind == "delete" and file.entry.state:
+        return _change("delete", name, file, (file.entry, None))
+    if not (before := file.target.state):
+        if intent.kind in ("update", "delete"):
+            raise ToolError(f"Nothing was changed: {name}: there is no such file")
+        return _change("add", name, file, (file.target, State(intent.content.encode(), None)))
+    if (text := decoded(before.data)) is None:
+        raise ToolError(f"Nothing was changed: {name} is a binary file. To replace it with text, delete it first.")
+    if intent.kind != "update":
+        if before.data != intent.content.encode():
+            _check_seen(name, file, has_seen)
+        content = intent.content
+        if intent.is_json and (indent := re.search(r"^[ \t]+", text, re.MULTILINE)):
+            content = json.dumps(json.loads(content), indent=indent[0], ensure_ascii=False) + "\n"
+        after = before._replace(data=encoded(rewritten(text, content, name), before.data, name))
+        return _change("add" if intent.kind == "add" else "update", name, file, (file.target, after))
+    after = before._replace(data=encoded(intent.update(text), before.data, name))
+    name, moved = intent.move_to or name, files[intent.move_to or name]
+    if moved.target.path == file.target.path:
+        return _change("update", name, file, (file.target, after))._replace(known=has_seen(file))
+    _check_changeable(name, moved)
+    destination = moved.target
+    if moved.spelling_of == file.target.path:
+        destination = destination._replace(state=None)
+    elif destination.state:
+        _check_seen(name, moved, has_seen)
+    change = _change("update", name, file, (file.entry, None), (destination, after))
+    return change._replace(moved_to=moved.path, known=has_seen(file))
+
+
+def _change(kind: Kind, name: str, file: FileFacts, *writes: tuple[Place, State | None]) -> Change:
+    edits = [Edit(place.path, place.state, after) for place, after in writes]
+    return Change(kind, name, file.path, None, edits, [place.path for place, _ in writes if not place.allowed])
+
+
+def _check_changeable(name: str, file: FileFacts) -> None:
+    if file.problem or file.read_only:
+        raise ToolError(f"Nothing was changed: {name}: {file.problem or 'it is read-only'}")
+
+
+def _check_seen(name: str, file: FileFacts, has_seen: Callable[[FileFacts], bool]) -> None:
+    if not has_seen(file):
+        raise ToolError(
+            f"Nothing was changed: {name} has changes that you have not seen, which may be the user's. "
+            "Read all of it again and keep them, or edit only the lines that you mean."
+        )

@@ -8,21 +8,20 @@ import stat
 from collections.abc import Container
 from functools import cache
 
+from appserver.environment.environment import Edit, State
 from appserver.protocol.items import MOVED, FileUpdateChange
-from appserver.support.disk import State, legible
+from appserver.support.disk import legible
 from appserver.tools.patch.alignment import shared_runs
-from appserver.tools.patch.changes import Change, Edit
-from appserver.tools.patch.matching import split_lines
+from appserver.tools.patch.changes import Change
+from appserver.tools.patch.text import shown, split_lines
 
 
 def to_wire(change: Change) -> FileUpdateChange:
     """A binary file is shown with no content."""
-    before = change.edits[0].before
-    after = change.edits[-1].after
+    before, after = (text and shown(text) for text in change.texts)
     path = legible(change.path)
     if change.kind != "update":
-        shown = after or before
-        return {"path": path, "kind": {"type": change.kind}, "diff": (shown and shown.text) or ""}
+        return {"path": path, "kind": {"type": change.kind}, "diff": (after if change.kind == "add" else before) or ""}
     moved_to = change.moved_to and legible(change.moved_to)
     diff = (_hunks(before, after, context=1) or "") + (MOVED + moved_to if moved_to else "")
     return {"path": path, "kind": {"type": "update", "move_path": moved_to}, "diff": diff}
@@ -87,7 +86,7 @@ def _entry(old: str, new: str, before: State | None, after: State | None) -> str
         a = a if before else os.devnull
         b = b if after else os.devnull
         lines.append(f"index {blobs[0]}..{blobs[1]}\n")
-        if (hunks := _hunks(before, after, context=3)) is None:
+        if (hunks := _hunks(before.text if before else "", after.text if after else "", context=3)) is None:
             lines.append(f"Binary files {a} and {b} differ\n")
         elif hunks:
             lines.append(f"--- {a}\n+++ {b}\n{hunks}")
@@ -109,9 +108,8 @@ def _quoted(name: str) -> str:
     return name if escaped == name else f'"{escaped}"'
 
 
-def _hunks(before: State | None, after: State | None, context: int) -> str | None:
+def _hunks(old_text: str | None, new_text: str | None, context: int) -> str | None:
     """None if either side is binary."""
-    old_text, new_text = (state.text if state else "" for state in (before, after))
     if old_text is None or new_text is None:
         return None
     old, new = split_lines(old_text), split_lines(new_text)

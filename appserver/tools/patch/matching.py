@@ -1,78 +1,122 @@
-"""Applying a patch's chunks to a file's text. It does no I/O."""
+"""Finding lines in a file, and applying a patch's chunks to its text. It does no I/O."""
 
 import bisect
-import re
-from collections.abc import Callable
-from functools import cached_property
-from itertools import accumulate
+from collections.abc import Callable, Iterator
+from itertools import accumulate, islice
 
 from appserver.tools.call import ToolError
+from appserver.tools.patch.alignment import Run
+from appserver.tools.patch.fitting import PASSES, File
 from appserver.tools.patch.syntax import Chunk, Line
+from appserver.tools.patch.text import BOM
 
-BOM = "\ufeff"
-_ASCII = {
-    **dict.fromkeys((*range(0x2010, 0x2016), 0x2212), "-"),
-    **dict.fromkeys(range(0x2018, 0x201C), "'"),
-    **dict.fromkeys(range(0x201C, 0x2020), '"'),
-    **dict.fromkeys((0xA0, *range(0x2002, 0x200B), 0x202F, 0x205F, 0x3000), " "),
-}
-# Ever more forgiving ways to compare lines. Each is tried on the whole file before the next.
-PASSES: tuple[Callable[[str], str], ...] = (str, str.rstrip, str.strip, lambda line: line.translate(_ASCII).strip())
+_LISTED = 20
 
 
-def split_lines(text: str) -> list[str]:
-    """With their endings. Only LF ends a line."""
-    return re.findall(r"[^\n]*\n|[^\n]+", text)
+class Search:
+    """It searches text, not lists of lines, which takes linear time however much the file repeats itself."""
+
+    def __init__(self, file: File) -> None:
+        self.file = file
+        self._views: dict[Callable[[str], str], tuple[str, list[int]]] = {}
+
+    def places(self, view: Callable[[str], str], wanted: list[str], start: int = 0) -> Iterator[int]:
+        """Each line from `start` at which the wanted ones begin, when both are seen through the view."""
+        if view not in self._views:
+            lines = list(map(view, self.file.bare_lines))
+            self._views[view] = _framed(lines), list(accumulate((len(line) + 1 for line in lines), initial=0))
+        text, offsets = self._views[view]  # An offset is that of the line break before a line.
+        pattern = _framed(list(map(view, wanted)))
+        found = offsets[start] - 1
+        while (found := text.find(pattern, found + 1)) >= 0:
+            yield bisect.bisect_left(offsets, found)
+
+    def first(self, wanted: list[str], start: int, at_end: bool = False, only: bool = False) -> int | None:
+        """With `only`, lines that are indented differently from the wanted ones must be the only such lines."""
+        start = max(start, len(self.file.lines) - len(wanted)) if at_end else start
+        for view in PASSES:
+            alone = only and view not in (str, str.rstrip)
+            found = list(islice(self.places(view, wanted, start), _LISTED + 1 if alone else 1))
+            if len(found) > 1:
+                raise ToolError(
+                    f"Nothing was changed: a chunk is not in {self.file.path} exactly, and is like the text at "
+                    f"{line_numbers(found)}. Copy its lines exactly, with more of those around them."
+                )
+            if found:
+                return found[0]
+        return None
+
+
+def line_numbers(indexes: list[int]) -> str:
+    numbers = [str(index + 1) for index in dict.fromkeys(indexes)]
+    return f"line{'s' * (len(numbers) > 1)} {', '.join(numbers[:_LISTED])}{' and more' * (len(numbers) > _LISTED)}"
 
 
 def patched(text: str, chunks: list[Chunk], path: str) -> str:
-    """Lines that stay keep their own text and ending, and new ones end as the file's first does."""
-    file = _File(text.removeprefix(BOM))
+    """Lines that stay keep their own text and ending. As in the reference, a last line without an ending gains one."""
+    file = File(text.removeprefix(BOM), path)
+    search = Search(file)
     result: list[str] = []
     appended: list[str] = []
     position = 0  # What lies before it is in `result`.
     for chunk in chunks:
-        lines, start = _place(file, chunk, position, path)
+        lines, start = _place(search, chunk, position)
         result += file.lines[position:start]
-        position = start
-        if not _old(lines):
-            below_anchor = chunk.anchor is not None and not chunk.at_end
-            (result if below_anchor else appended).extend(line + file.ending for _, line in lines)
-            continue
-        for mark, line in lines:
-            if mark == "+":
-                result.append(line + file.ending)
-                continue
-            if mark == " ":
-                result.append(file.lines[position])
-            position += 1
-    return "".join([BOM if text.startswith(BOM) else "", *result, *file.lines[position:], *appended])
+        position = start + len(_old(lines))
+        if position > start:
+            result += _applied(file, start, lines)
+        elif chunk.anchor is not None and not chunk.at_end:
+            result += (line + file.ending for _, line in lines)
+        else:
+            appended += (line + file.ending for _, line in lines)
+    whole = (*result, *file.lines[position:], *appended)
+    after = "".join(line if line.endswith("\n") else line + file.ending for line in whole)
+    file.check_tabs("\n".join(line for chunk in chunks for _, line in chunk.lines), after)
+    return BOM + after.removeprefix(BOM) if text.startswith(BOM) else after
 
 
-def _place(file: "_File", chunk: Chunk, start: int, path: str) -> tuple[list[Line], int]:
+def _applied(file: File, start: int, lines: list[Line]) -> list[str]:
+    old: list[str] = []
+    new: list[str] = []
+    kept = []
+    for mark, line in lines:
+        if mark == " ":
+            kept.append(Run(len(old), len(new), 1))
+            if file.bare_lines[start + len(old)] == " " + line:  # Its own first space was taken for the mark.
+                line = " " + line
+        if mark != "+":
+            old.append(line.removeprefix(BOM))
+        if mark != "-":
+            new.append(line)
+    return file.fitted(start, old, new, kept)
+
+
+def _place(search: Search, chunk: Chunk, start: int) -> tuple[list[Line], int]:
     """The chunk's lines as they fit the file, and where they begin."""
-    starts = [start]
+    file, starts = search.file, [start]
     if chunk.anchor is not None:
-        if (anchor := file.find([chunk.anchor], start)) is None:
+        if (anchor := search.first([chunk.anchor.removeprefix(BOM)], start)) is None:
             advice = "Text after `@@` must be one whole line of the file, below the chunk before"
-            raise ToolError(f"Nothing was changed. {advice}. This was not found in {path}:\n{chunk.anchor}")
+            missing = f"This was not found in {file.path}:\n{chunk.anchor}"
+            raise ToolError(f"Nothing was changed. {advice}. {missing}{file.nearest([chunk.anchor])}")
         # Models often repeat that line as the first that stays.
         starts = [anchor + 1, anchor] if chunk.lines[0][0] == " " else [anchor + 1]
-    if not _old(chunk.lines):
+    if not (old := _old(chunk.lines)):
         return chunk.lines, starts[0]
     for first in starts:
         for lines in (chunk.lines, _without_last_blank(chunk.lines)):
-            if (found := file.find(_old(lines), first, chunk.at_end)) is not None:
+            if (found := search.first(_old(lines), first, chunk.at_end, only=chunk.anchor is None)) is not None:
                 return lines, found
-    advice = "read it again"
-    if not chunk.at_end and file.find(_old(chunk.lines), 0) is not None:
+    listing = "\n".join(old)
+    if not chunk.at_end and search.first(old, 0) is not None:
         advice = "they are there, but chunks must be in file order, below their `@@` line, and must not overlap"
-    listing = "\n".join(_old(chunk.lines))
-    raise ToolError(f"Nothing was changed. These lines were not found in {path}; {advice}:\n{listing}")
+    else:
+        advice, listing = "read it again", listing + file.nearest(old)
+    raise ToolError(f"Nothing was changed. These lines were not found in {file.path}; {advice}:\n{listing}")
 
 
 def _old(lines: list[Line]) -> list[str]:
-    return [line for mark, line in lines if mark != "+"]
+    return [line.removeprefix(BOM) for mark, line in lines if mark != "+"]
 
 
 def _without_last_blank(lines: list[Line]) -> list[Line]:
@@ -85,38 +129,6 @@ def _without_last_blank(lines: list[Line]) -> list[Line]:
     if mark == " ":
         added = [("+", ""), *added]
     return lines[: old[-1]] + (added[:-1] if added[-1:] == [("+", "")] else added)
-
-
-class _File:
-    """The lines of the file that is being patched, and the search among them."""
-
-    def __init__(self, text: str) -> None:
-        self.lines = split_lines(text)
-        self.ending = "\r\n" if self.lines and self.lines[0].endswith("\r\n") else "\n"
-        if self.lines and not self.lines[-1].endswith("\n"):
-            self.lines[-1] += self.ending
-        self._views: dict[Callable[[str], str], tuple[str, list[int]]] = {}
-
-    @cached_property
-    def _bare(self) -> list[str]:
-        return [line.removesuffix("\n").removesuffix("\r") for line in self.lines]
-
-    def find(self, wanted: list[str], start: int, at_end: bool = False) -> int | None:
-        """It searches text, not lists of lines, which takes linear time however much the file repeats itself."""
-        first = max(start, len(self.lines) - len(wanted)) if at_end else start
-        for view in PASSES:
-            text, offsets = self._seen_through(view)
-            pattern = _framed([view(line.removeprefix(BOM)) for line in wanted])
-            if (found := text.find(pattern, offsets[first])) >= 0:
-                return bisect.bisect_left(offsets, found)
-        return None
-
-    def _seen_through(self, view: Callable[[str], str]) -> tuple[str, list[int]]:
-        """The text, and the place in it of the line break before each line and of the last one."""
-        if view not in self._views:
-            lines = list(map(view, self._bare))
-            self._views[view] = _framed(lines), list(accumulate((len(line) + 1 for line in lines), initial=0))
-        return self._views[view]
 
 
 def _framed(lines: list[str]) -> str:

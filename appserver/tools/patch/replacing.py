@@ -1,77 +1,167 @@
-"""Replacing one piece of a file's text with another, for `edit_file`. It does no I/O."""
+"""Replacing a piece of a file's text for `edit_file`, or all of it for `write_file`. It does no I/O."""
 
 import re
+from bisect import bisect_right
 from itertools import accumulate
 
 from appserver.tools.call import ToolError
-from appserver.tools.patch.matching import BOM, PASSES, split_lines
-
-Span = tuple[int, int]
+from appserver.tools.patch.alignment import Run, shared_runs
+from appserver.tools.patch.fitting import PASSES, File, indent_of
+from appserver.tools.patch.matching import Search, line_numbers
+from appserver.tools.patch.text import BOM, bare, ending_of, shown, split_lines
 
 _NEWLINE = r"(?:\r\n|(?<!\r)\n)"
 
 
 def replaced(text: str, old: str, new: str, everywhere: bool, path: str) -> str:
-    """The file keeps its byte order mark and its kind of line ending."""
+    """The exact text is looked for first, and then whole lines that are like it."""
     bom = BOM if text.startswith(BOM) else ""
-    text, old = text.removeprefix(BOM), old.removeprefix(BOM)
+    file, old = File(text.removeprefix(BOM), path), old.removeprefix(BOM)
     if bom:
         new = new.removeprefix(BOM)
-    if text and not old:
+    if file.text and not old:
         raise ToolError("Nothing was changed: old_text is empty. Give the text to replace, or use write_file.")
     if old == new:
         raise ToolError(f"Nothing was changed: old_text and new_text are the same. Read {path}, then try again.")
-    spans = _exact(text, old) or _tolerant(text, old, new)
+    result = _exactly(file, old, new, everywhere)
+    if result is None:
+        result = _loosely(file, old, new, everywhere)
+    if result == file.text:
+        raise ToolError(f"Nothing was changed: an edit keeps the line ends of {path}. Convert them with a command.")
+    file.check_tabs(f"{old}\n{new}", result)
+    return bom + result
+
+
+def rewritten(text: str, content: str, path: str) -> str:
+    """A file's whole new content, with the mark and the line ends that it had, and the bytes of the lines that stay."""
+    bom = BOM if text.startswith(BOM) else ""
+    file = File(text.removeprefix(BOM), path)
+    content = content.removeprefix(bom)
+    file.check_tabs(content, content)
+    old, new = list(map(shown, file.bare_lines)), list(map(bare, split_lines(content)))
+    if old == file.bare_lines:
+        return bom + (_with_endings(file, file.text, content) if "\n" in text else content)
+    kept = shared_runs(old, new)
+    _check_told_apart(file, old, kept)
+    result = "".join(file.fitted(0, old, new, kept))
+    return bom + (result if content.endswith("\n") else bare(result))
+
+
+def _exactly(file: File, old: str, new: str, everywhere: bool) -> str | None:
+    """None if the text is not there. Matches that overlap count too, since they leave open which one is meant."""
+    text = file.text
+    pattern = _NEWLINE.join(map(re.escape, re.split(_NEWLINE, old)))
+    if old.replace("\r\n", "\n") not in text.replace("\r\n", "\n"):
+        return None
+    spans = [match.span(1) for match in re.finditer(f"(?=({pattern}))", text)]
     if not spans:
-        raise ToolError(f"Nothing was changed: old_text is not in {path}. Read the file, and copy the text exactly.")
-    if len(spans) > 1 and not everywhere:
-        raise ToolError(
-            f"Nothing was changed: old_text is in {path} {len(spans)} times. "
-            "Add nearby lines to pick one, or set replace_all."
-        )
-    if text.count("\r\n") * 2 > text.count("\n"):
-        new = re.sub(_NEWLINE, "\r\n", new)
-    pieces, position = [bom], 0
-    for start, end in spans:
+        return None
+    offsets = list(accumulate(map(len, file.lines[:-1]), initial=0))
+    lines = [bisect_right(offsets, start) - 1 for start, _ in spans]
+    _check_one_place(file, lines, everywhere)
+    pieces, position = [], 0
+    for (start, end), line in zip(spans, lines, strict=True):
         if start >= position:
-            ends_bare = end == len(text) and old.endswith("\n") and not text.endswith("\n")
-            pieces += [text[position:start], _bare(new) if ends_bare else new]
+            _check_start(file, line, start - offsets[line], old, new)
+            if not new and old.strip() and old.endswith("\n") and old[0] not in "\r\n":
+                # The indentation goes with a deleted line, or it would deepen the next one.
+                start = start if start - offsets[line] > len(indent_of(file.lines[line])) else offsets[line]
+            pieces += [text[position:start], _with_endings(file, text[start:end], new) if "\n" in text else new]
             position = end
     return "".join(pieces) + text[position:]
 
 
-def _exact(text: str, old: str) -> list[Span]:
-    """Matches that overlap count too, since they leave open which one is meant."""
-    pattern = _NEWLINE.join(map(re.escape, re.split(_NEWLINE, old)))
-    return [match.span(1) for match in re.finditer(f"(?=({pattern}))", text)]
+def _loosely(file: File, old_text: str, new_text: str, everywhere: bool) -> str:
+    old, new = re.split(_NEWLINE, old_text), re.split(_NEWLINE, new_text)
+    if not old[-1]:
+        old, new = old[:-1], new if new[-1] else new[:-1]
+    search = Search(file)
+    found = (list(search.places(view, old)) for view in PASSES if old_text.strip())
+    if not (starts := next(filter(None, found), None)):
+        advice = file.nearest(old) or " Read the file, and copy the text exactly."
+        raise ToolError(f"Nothing was changed: old_text is not in {file.path}.{advice}")
+    _check_one_place(file, starts, everywhere)
+    result: list[str] = []
+    position = 0
+    for start in starts:
+        if start >= position:
+            before, after = _from_line_start(file.bare_lines[start : start + len(old)], old, new)
+            result += file.lines[position:start] + file.fitted(start, before, after, shared_runs(before, after))
+            position = start + len(old)
+    text = "".join(result + file.lines[position:])
+    return bare(text) if new and position == len(file.lines) and not file.text.endswith("\n") else text
 
 
-def _tolerant(text: str, old: str, new: str) -> list[Span]:
-    """Whole lines, compared as a patch's are."""
-    if not old.strip():
-        return []
-    lines = split_lines(text)
-    starts = [0, *accumulate(map(len, lines))]
-    for view in PASSES:
-        seen = [view(_bare(line)) for line in lines]
-        wanted = [view(_bare(line)) for line in split_lines(old)]
-        spans = []
-        for first, line in enumerate(seen):
-            if line != wanted[0] or seen[first : first + len(wanted)] != wanted:
-                continue
-            last = first + len(wanted) - 1
-            start = starts[first]
-            if new and not (_indent(old) or _indent(new)):  # Both begin after the indentation, so that stays.
-                start += _indent(lines[first])
-            spans.append((start, starts[last] + len(lines[last] if old.endswith("\n") else _bare(lines[last]))))
-        if spans:
-            return spans
-    return []
+def _from_line_start(real: list[str], old: list[str], new: list[str]) -> tuple[list[str], list[str]]:
+    """Text that is indented rightly but for its first line was copied from after that line's indentation."""
+    rest = [indent_of(a) == indent_of(b) for a, b in zip(real[1:], old[1:], strict=True) if b.strip()]
+    bare_start = new and old[0][:1].strip() and new[0][:1].strip()
+    if rest and all(rest) and bare_start and not _leaves_block("\n".join(old), "\n".join(new)):
+        return [indent_of(real[0]) + old[0], *old[1:]], [indent_of(real[0]) + new[0], *new[1:]]
+    return old, new
 
 
-def _bare(line: str) -> str:
-    return line.removesuffix("\n").removesuffix("\r")
+def _with_endings(file: File, old_text: str, new_text: str) -> str:
+    """Lines that stay keep their own ending, and others get the file's usual one."""
+    if "\n" not in new_text:
+        return new_text
+    if old_text.count("\r\n") == (old_text.count("\n") if file.ending == "\r\n" else 0):
+        return re.sub(_NEWLINE, file.ending, new_text)
+    old, new = split_lines(old_text), split_lines(new_text)
+    endings = [ending_of(line) and file.ending for line in new]
+    x = y = 0
+    for run in (*shared_runs(list(map(bare, old)), list(map(bare, new))), Run(len(old), len(new), 0)):
+        changed = run.new - y if run.old - x == run.new - y else 0  # Lines that were changed one for one.
+        x, y = run.old + run.size, run.new + run.size
+        for back in range(1, changed + run.size + 1):
+            endings[y - back] = endings[y - back] and (ending_of(old[x - back]) or file.ending)
+    return "".join(bare(line) + ending for line, ending in zip(new, endings, strict=True))
 
 
-def _indent(line: str) -> int:
-    return len(line) - len(line.lstrip(" \t"))
+def _check_one_place(file: File, lines: list[int], everywhere: bool) -> None:
+    if len(lines) > 1 and not everywhere:
+        raise ToolError(
+            f"Nothing was changed: old_text is in {file.path} {len(lines)} times, at {line_numbers(lines)}. "
+            "Add nearby lines to pick one, or set replace_all."
+        )
+
+
+def _check_start(file: File, number: int, column: int, old: str, new: str) -> None:
+    """An exact match can still be a mistake, if it starts inside a line's indentation or inside one of its letters."""
+    if not column:
+        return
+    line = file.lines[number]
+    # In Shift JIS, GBK and Big5, the second byte of a letter can be one that ASCII uses.
+    if "\udc80" <= line[column - 1] <= "\udcff" and "@" <= old[0] <= "~" and old[0] != new[:1]:
+        problem = "old_text may start inside a letter that is not UTF-8"
+    elif column <= len(indent_of(line)) and _leaves_block(old, new):
+        problem = "the line is indented more than old_text, so it is not clear how deep the new lines go"
+    else:
+        return
+    raise ToolError(
+        f"Nothing was changed in {file.path}: {problem}. Give the whole line, as it is here:\n{file.listing(number, 1)}"
+    )
+
+
+def _leaves_block(old_text: str, new_text: str) -> bool:
+    """Whether the new lines would be out of place, as `old_text` lacks some of the indentation of its first line."""
+    (first, *old), (start, *new) = (text.rstrip().replace("\r\n", "\n").split("\n") for text in (old_text, new_text))
+    if not first.strip():
+        return False
+    if start in old and len(indent_of(start)) > len(indent_of(first)):
+        return True  # A later line has moved up with its own indentation, which would be added to the first one's.
+    if not new or not new[0].strip() or new[0] in old or new[0].lstrip()[0] in ")]}":
+        return False
+    return indent_of(new[0]) == indent_of(first) or (bool(indent_of(first)) and not old)
+
+
+def _check_told_apart(file: File, old: list[str], kept: list[Run]) -> None:
+    """Lines that differ only in letters that are not UTF-8 look the same to the model."""
+    staying = {number for run in kept for number in range(run.old, run.old + run.size)}
+    looks = {old[number]: file.bare_lines[number] for number in staying}
+    for number, line in enumerate(file.bare_lines):
+        if number not in staying and looks.get(old[number], line) != line:
+            raise ToolError(
+                f"Nothing was changed: {file.path} is not UTF-8, and line {number + 1} differs from another only in "
+                "letters that you cannot see. Edit it together with the lines around it."
+            )
