@@ -13,7 +13,7 @@ from appserver.config.layers import ConfigSource
 from appserver.protocol.errors import RpcError
 from appserver.rollout.rollout import Rollout
 from appserver.rollout.summary import Summary
-from appserver.store.choice import open_store
+from appserver.store.choice import choosing_store
 from appserver.store.query import Query
 from appserver.store.store import Store
 from appserver.support.clock import is_thread_id
@@ -28,8 +28,8 @@ SHOWN = 10
 
 def with_store(source: ConfigSource, work: Callable[[Store], Awaitable[T]]) -> T:
     async def run() -> T:
-        async with open_store(source) as store:
-            return await work(store)
+        async with choosing_store(source) as chosen:
+            return await work(chosen.get())
 
     return anyio.run(run)
 

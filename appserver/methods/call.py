@@ -9,6 +9,7 @@ import anyio
 from appserver.config.layers import Config
 from appserver.config.settings import absolute_cwd
 from appserver.protocol.commands import ExecParams
+from appserver.rollout.message_search import Searchable
 from appserver.rpc.connection import Connection
 from appserver.rpc.messages import RequestId
 from appserver.support.process import Process
@@ -44,6 +45,8 @@ class Owned:
     watches: dict[str, anyio.CancelScope] = field(default_factory=dict)
     samples: dict[RequestId, anyio.CancelScope] = field(default_factory=dict)
     logins: dict[str, anyio.CancelScope] = field(default_factory=dict)
+    long_answers: dict[str, anyio.Semaphore] = field(default_factory=dict)  # Those in the making, by method.
+    searched: Searchable | None = None  # The message that the next page of occurrences begins in.
 
 
 class Call:
@@ -56,13 +59,16 @@ class Call:
         self.owned = owned
         self.afterwards: list[Callable[[], object]] = []
         self._held: anyio.Lock | None = None
+        self._passable_at: anyio.Lock | None = None
 
     def config(self, cwd: str | None = None) -> Config:
         return self.manager.source.load(cwd and absolute_cwd(cwd))
 
-    async def queue(self, key: str) -> None:
-        """Wait for earlier requests about the same thing."""
-        await (lock := self.manager.order(key)).acquire()
+    async def queue(self, key: str, passable: bool = False) -> None:
+        """Wait for earlier requests about the same thing. With `passable`, an interrupt need not wait for this one."""
+        lock = self.manager.order(key)
+        self._mark_passable(lock if passable else None)
+        await lock.acquire()
         self._held = lock
 
     async def requeue(self, key: str) -> None:
@@ -72,13 +78,12 @@ class Call:
 
     def let_interrupts_pass(self) -> None:
         """Nothing that this request has yet to do can set a turn going, so an interrupt need not wait for it."""
-        if self._held:
-            self.manager.passable.add(self._held)
+        self._mark_passable(self._held)
 
     def release(self) -> None:
         """Let later requests go ahead. Anything slow that changes nothing comes after this."""
+        self._mark_passable(None)
         if self._held:
-            self.manager.passable.discard(self._held)
             self._held.release()
             self._held = None
 
@@ -92,3 +97,13 @@ class Call:
 
     def then_broadcast(self, method: str, **params: object) -> None:
         self.then(partial(self.manager.clients.broadcast, method, params))
+
+    def _mark_passable(self, lock: anyio.Lock | None) -> None:
+        passable = self.manager.passable
+        if before := self._passable_at:
+            passable[before] -= 1
+            if not passable[before]:
+                del passable[before]
+        if lock:
+            passable[lock] += 1
+        self._passable_at = lock

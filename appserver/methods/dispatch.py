@@ -1,13 +1,25 @@
 """From a request to its one response. This is the only place where an exception becomes an error."""
 
+import anyio
+
 from appserver.methods.call import Call
-from appserver.methods.table import EXPERIMENTAL, LEAD_TO_TURNS, METHODS, SHARE_THE_HOME, resolve
+from appserver.methods.table import (
+    EXPERIMENTAL,
+    LEAD_TO_TURNS,
+    LONG_ANSWERS,
+    LONG_READS,
+    METHODS,
+    SHARE_THE_HOME,
+    resolve,
+)
 from appserver.protocol.base import Params
 from appserver.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 from appserver.rpc.handshake import Peer, greeting
 from appserver.rpc.messages import RpcRequest
 from appserver.support.log import bind, log
 from appserver.support.text import encodable
+
+READS_AT_ONCE = 4  # Of one method, on one connection. Each holds its answer in memory until that is queued.
 
 
 async def answer(call: Call, request: RpcRequest) -> None:
@@ -50,12 +62,18 @@ async def _handle(call: Call, request: RpcRequest) -> object:
     if thread_id := getattr(params, "thread_id", None):
         bind(thread_id=thread_id[:80])
         if not (name == "turn/interrupt" and call.manager.may_interrupt_at_once(thread_id)):
-            await call.queue(thread_id)
+            await call.queue(thread_id, passable=name.startswith(LONG_READS))
             if not name.startswith(LEAD_TO_TURNS):
                 call.let_interrupts_pass()
             await call.manager.drop_if_taken(thread_id)
     elif name.startswith(SHARE_THE_HOME):
         await call.queue("home")
+    if name.startswith(LONG_READS):
+        async with call.owned.long_answers.setdefault(name, anyio.Semaphore(READS_AT_ONCE, fast_acquire=True)):
+            await call.connection.room()
+            return await method.handler(call, params)
+    if name in LONG_ANSWERS:
+        await call.connection.room()
     return await method.handler(call, params)
 
 

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from appserver.config.settings import absolute_cwd
 from appserver.methods.call import Call
@@ -19,7 +20,8 @@ from appserver.protocol.history import (
     ThreadSearchResponse,
 )
 from appserver.protocol.threads import LoadedListResponse
-from appserver.rollout.message_search import snippets, utterances
+from appserver.rollout.fold.turns import StoredTurn
+from appserver.rollout.message_search import Searchable, Snippet, message_ids, utterance_at
 from appserver.rollout.rollout import Rollout
 from appserver.rollout.summary import Summary
 from appserver.store.query import Query, SortKey
@@ -29,6 +31,14 @@ from appserver.support.text import fingerprint
 
 INTERACTIVE = ("cli", "vscode")  # The sources that a list shows unless it is asked for others.
 MAX_TERM = 1000
+
+
+class _Match(NamedTuple):
+    """Where a term occurs. A cursor holds one, so that a page reads nothing that comes before it."""
+
+    turn_id: str
+    item_id: str
+    position: int
 
 
 async def loaded(call: Call, params: PageParams) -> LoadedListResponse:
@@ -78,14 +88,19 @@ async def search(call: Call, params: ThreadSearchParams) -> ThreadSearchResponse
 async def search_occurrences(call: Call, params: OccurrencesParams) -> OccurrencesResponse:
     term = _term(params.search_term, "thread/searchOccurrences")
     scope = f"{params.thread_id} {fingerprint(term)}"
-    [skipped] = read_cursor(params.cursor, scope, int) if params.cursor else [0]
-    if not 0 <= skipped < 1 << 32:
-        raise bad_cursor(params.cursor or "")
+    start = _Match(*read_cursor(params.cursor, scope, str, str, int)) if params.cursor else None
     rollout = await call.manager.view(params.thread_id)
     call.release()
-    end = skipped + page_size(params.limit)
-    found = await in_worker(lambda: list(itertools.islice(_occurrences(rollout, term), skipped, end + 1)))
-    return {"data": found[: end - skipped], "nextCursor": make_cursor(scope, end) if found[end - skipped :] else None}
+    history, size = rollout.fold.history, page_size(params.limit)
+    if start:
+        turn = history.find(start.turn_id)
+        if not (turn and start.item_id in message_ids(turn) and 0 <= start.position < 1 << 32):
+            raise bad_cursor(params.cursor or "")
+    turns = history.turns.snapshot((start and history.position(start.turn_id)) or 0)
+    matches = _matches(rollout, turns, term, start, call.owned.searched)
+    found = await in_worker(lambda: list(itertools.islice(matches, size + 1)))
+    following, _, call.owned.searched = found[size] if found[size:] else (None, None, None)
+    return {"data": [shown for _, shown, _ in found[:size]], "nextCursor": following and make_cursor(scope, *following)}
 
 
 def _query(params: ThreadListParams | ThreadSearchParams) -> Query:
@@ -120,15 +135,29 @@ def _term(given: str, method: str) -> str:
     return term
 
 
-def _occurrences(rollout: Rollout, term: str) -> Iterator[Occurrence]:
-    for said in utterances(rollout):
-        for snippet in snippets(said.text, term):
-            # Clients count as JavaScript does, in UTF-16 code units.
-            start, end = (len(snippet.text[:at].encode("utf-16-le")) // 2 for at in (snippet.start, snippet.end))
-            yield {
-                "turnId": said.turn_id,
-                "itemId": said.item_id,
-                "snippet": snippet.text,
-                "snippetMatchRange": {"start": start, "end": end},
-                "turnCursor": make_cursor(rollout.header.id, said.turn_id),
-            }
+def _matches(
+    rollout: Rollout, turns: Iterator[StoredTurn], term: str, start: _Match | None, kept: Searchable | None
+) -> Iterator[tuple[_Match, Occurrence, Searchable]]:
+    """From `start` on, which is in the first of the turns. Each comes with its message."""
+    for turn in turns:
+        ids, turn_cursor = message_ids(turn), make_cursor(rollout.header.id, turn.id)
+        for item_id in ids[ids.index(start.item_id) if start else 0 :]:
+            source = rollout.header.id, turn.id, item_id, turn.items[item_id].places
+            if not kept or kept.source != source:
+                kept = Searchable("".join(said.text for said in utterance_at(rollout, turn, item_id)), source)
+            for snippet in kept.snippets(term, start.position if start else 0):
+                place = _Match(turn.id, item_id, snippet.position)
+                yield place, _occurrence(place, snippet, turn_cursor), kept
+            start = None
+
+
+def _occurrence(match: _Match, snippet: Snippet, turn_cursor: str) -> Occurrence:
+    # Clients count as JavaScript does, in UTF-16 code units.
+    start, end = (len(snippet.text[:at].encode("utf-16-le")) // 2 for at in (snippet.start, snippet.end))
+    return {
+        "turnId": match.turn_id,
+        "itemId": match.item_id,
+        "snippet": snippet.text,
+        "snippetMatchRange": {"start": start, "end": end},
+        "turnCursor": turn_cursor,
+    }

@@ -16,7 +16,7 @@ from appserver.protocol.errors import RpcError
 from appserver.rpc.connection import Connection
 from appserver.rpc.handover import Handover
 from appserver.rpc.stdio import Stdio
-from appserver.store.choice import open_store
+from appserver.store.choice import choosing_store
 from appserver.support import telemetry
 from appserver.support.log import log
 from appserver.support.tasks import in_worker, task_group
@@ -36,9 +36,9 @@ async def serve_stdio(source: ConfigSource, handover: Handover) -> None:
     with transport.non_blocking():
         async with _until_signalled(source) as (manager, serving):
             manager.tasks.start_soon(connection.write)
+            connection.on_end = lambda: hurry(manager, connection.ended_at + AFTER_EOF)
             with serving:
                 await serve(manager, connection)
-            hurry(manager, connection.ended_at + AFTER_EOF)
             connection.finish(AFTER_EOF)
 
 
@@ -65,7 +65,7 @@ async def serve_sockets(source: ConfigSource, listening: socket.socket, token: b
 @contextlib.asynccontextmanager
 async def running(source: ConfigSource, origin: str = "vscode") -> AsyncIterator[Manager]:
     """The core. `origin` is the `source` of the threads that it starts. Afterwards every thread is closed."""
-    async with telemetry.exporting(), open_store(source) as store, task_group() as tasks, task_group() as chores:
+    async with telemetry.exporting(), choosing_store(source) as store, task_group() as tasks, task_group() as chores:
         manager = Manager(source, store, tasks, origin)
         chores.start_soon(watch_skills, manager)
         try:
@@ -128,7 +128,8 @@ async def _is_ready(manager: Manager) -> bool:
 def hurry(manager: Manager, deadline: float) -> None:
     scope = manager.tasks.cancel_scope
     scope.deadline = min(scope.deadline, deadline)
-    manager.store.hurry(deadline - FOR_LAST_WORDS)
+    if store := manager.chosen_store.opened:
+        store.hurry(deadline - FOR_LAST_WORDS)
 
 
 async def serve(manager: Manager, connection: Connection) -> None:
@@ -138,6 +139,7 @@ async def serve(manager: Manager, connection: Connection) -> None:
         await connection.read(
             lambda request: answer(Call(manager, connection, owned, request.id), request),
             partial(manager.clients.hear, connection),
+            by_size=True,
         )
     finally:
         manager.clients.connections.remove(connection)

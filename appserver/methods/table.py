@@ -122,6 +122,22 @@ LEAD_TO_TURNS = (
     "thread/goal/set",
 )
 
+# A short request for one of these may get a long answer, so none is begun while its client is behind with its reading.
+LONG_READS = (
+    "thread/read",
+    "thread/list",
+    "thread/search",
+    "thread/turns/list",
+    "thread/items/",
+    "thread/queue/list",
+    "thread/files/diff",
+    "fs/read",
+    "config/read",
+    "skills/list",
+)
+# So may these, which also change something. Each holds its thread's lock while it works.
+LONG_ANSWERS = ("thread/resume", "thread/fork", "thread/revert", "thread/rollback")
+
 
 class Method(NamedTuple):
     """A handler, and the types of its params and result."""

@@ -1,5 +1,6 @@
 """A fork is a full copy, so it needs nothing of its source and the reference reads it without conditions."""
 
+import bisect
 import itertools
 from collections.abc import Iterator
 
@@ -43,7 +44,7 @@ class Cut:
         self._last_turn_id = last_turn_id
         self._kept = {turn.id for turn in itertools.islice(history.turns, turns)}
         self._reverted = set(history.reverted)
-        self._reverted_bytes = list(source.fold.reverted)
+        self._reverted_edges = _edges(source.fold.reverted)
 
     def lines(self, header: Header) -> Iterator[bytes]:
         created = iso(header.created_ms)
@@ -71,5 +72,16 @@ class Cut:
             return False
         if kind in _MAY_COME_LATE and turn_id in self._kept:
             return True
-        reverted = any(offset in span for span in self._reverted_bytes)
+        reverted = bisect.bisect(self._reverted_edges, offset) % 2
         return offset < self._end and (kind in _OUTLAST_REVERTS or not reverted)
+
+
+def _edges(spans: list[range]) -> list[int]:
+    """Where the stretches that they cover begin and end, in turn. A later revert may cover earlier ones."""
+    edges: list[int] = []
+    for span in sorted(spans, key=lambda span: span.start):
+        if edges and span.start <= edges[-1]:
+            edges[-1] = max(edges[-1], span.stop)
+        else:
+            edges += [span.start, span.stop]
+    return edges

@@ -13,6 +13,7 @@ from appserver.rpc.messages import Invalid, Notification, RequestId, Response, R
 from appserver.rpc.outbox import Outbox, notification
 
 MAX_IN_FLIGHT = 1024
+SLOT_BYTES = 32 << 10
 HANG_UP_POLL = 0.25
 ANSWER_GRACE = 2  # Seconds that requests already read have to finish, once the peer stops sending.
 
@@ -41,6 +42,7 @@ class Connection:
         self.peer = peer
         self.outbox = Outbox()
         self.ended_at = math.inf  # When the peer stopped sending.
+        self.on_end: Callable[[], None] = lambda: None  # Called then, while its requests may still be running.
         self._transport = transport
         self._patience = patience
         self._hung_up = hung_up
@@ -76,10 +78,14 @@ class Connection:
         on_request: Callable[[RpcRequest], Awaitable[None]],
         on_response: Callable[[Response], None],
         on_notification: Callable[[Notification], Coroutine[None, None, None]] | None = None,
+        by_size: bool = False,
     ) -> None:
-        """Run each request in a task of its own until the peer stops sending. A flood is read more slowly."""
+        """Run each request in a task of its own until the peer stops sending. A flood is read more slowly.
 
-        async def run(message: RpcRequest | Invalid) -> None:
+        With `by_size`, a long request takes up to a quarter of the slots, which bounds the memory of those that wait.
+        """
+
+        async def run(message: RpcRequest | Invalid, slots: int) -> None:
             try:
                 if isinstance(message, RpcRequest):
                     await on_request(message)
@@ -87,20 +93,24 @@ class Connection:
                     self.respond(message.id, message.error)
                 await self.room()  # Afterwards, so that a peer which is behind changes no order and can interrupt.
             finally:
-                self._slots.release()
+                for _ in range(slots):
+                    self._slots.release()
 
         async with anyio.create_task_group() as requests:
             with self._reading:
                 while lines := await self._receive():
-                    for message in map(decode, lines):
-                        if isinstance(message, RpcRequest | Invalid):
-                            await self._take_slot()
-                            requests.start_soon(run, message)
+                    for line in lines:
+                        if isinstance(message := decode(line), RpcRequest | Invalid):
+                            slots = min(1 + len(line) // SLOT_BYTES, MAX_IN_FLIGHT // 4) if by_size and line else 1
+                            for _ in range(slots):
+                                await self._take_slot()
+                            requests.start_soon(run, message, slots)
                         elif isinstance(message, Response):
                             on_response(message)
                         elif on_notification:  # In a task too, so that it starts after the requests before it.
                             requests.start_soon(on_notification, message)
             self.ended_at = min(self.ended_at, anyio.current_time())
+            self.on_end()
             requests.cancel_scope.deadline = self.ended_at + (0 if self._reading.cancel_called else ANSWER_GRACE)
 
     async def write(self) -> None:

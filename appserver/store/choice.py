@@ -2,13 +2,11 @@
 
 import contextlib
 import os
-import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
-import anyio
-from anyio.abc import TaskStatus
+from anyio.abc import TaskGroup
 
 from appserver.config.layers import SESSION, ConfigError, ConfigSource, Layer, read_table, validate
 from appserver.protocol.errors import RpcError
@@ -30,14 +28,38 @@ class Shared(NamedTuple):
     lease_seconds: float
 
 
+class ChosenStore:
+    """The store that the config names. While the config cannot be read, there is none, and asking for it is refused."""
+
+    def __init__(self, source: ConfigSource, tasks: TaskGroup) -> None:
+        self.opened: Store | None = None
+        self._source = source
+        self._tasks = tasks
+
+    def get(self) -> Store:
+        """Raises ConfigError with the file's fault. Once that is mended, it opens the store that the file names."""
+        if not self.opened:
+            self.opened = self._open(choose(self._source))
+        return self.opened
+
+    def _open(self, shared: Shared | None) -> Store:
+        if not shared:
+            return FileStore(self._source.home)
+        need_driver()
+        from appserver.store.postgres.store import PostgresStore
+
+        return PostgresStore(shared.url, self._tasks, shared.lease_seconds)
+
+
 @contextlib.asynccontextmanager
-async def open_store(source: ConfigSource) -> AsyncIterator[Store]:
-    try:
-        opening = _opened(source, choose(source))
-    except ConfigError:
-        opening = Undecided(source).serving()
-    async with opening as store:
-        yield store
+async def choosing_store(source: ConfigSource) -> AsyncIterator[ChosenStore]:
+    """A server starts even on a broken config, so that its client can be told what is wrong."""
+    async with task_group() as tasks:
+        chosen = ChosenStore(source, tasks)
+        with contextlib.suppress(ConfigError):
+            chosen.get()
+        yield chosen
+        tasks.cancel_scope.cancel()
 
 
 def hide_variable() -> None:
@@ -47,7 +69,7 @@ def hide_variable() -> None:
 
 
 def choose(source: ConfigSource) -> Shared | None:
-    """None for files. Raises ConfigError if that depends on a file that cannot be used.
+    """None for files. Raises ConfigError if a file that has a say in it cannot be read.
 
     The config as a whole is not loaded: that takes time, and a fault elsewhere in it says nothing about the store.
     """
@@ -74,86 +96,12 @@ def need_driver() -> None:
         raise RpcError(NO_DRIVER) from None
 
 
-@contextlib.asynccontextmanager
-async def _opened(source: ConfigSource, shared: Shared | None) -> AsyncIterator[Store]:
-    if not shared:
-        yield FileStore(source.home)
-        return
-    need_driver()
-    from appserver.store.postgres.store import open_postgres
-
-    async with open_postgres(*shared) as store:
-        yield store
-
-
 def _setting(key: str, strongest_first: list[Path | Json]) -> Layer | None:
     """A layer of that key alone."""
     for place in strongest_first:
         if not isinstance(place, Path):
             if key in place:
                 return Layer("sessionFlags", SESSION, {key: place[key]})
-        elif _may_set(place, key) and key in (table := read_table(place)):
+        elif key in (table := read_table(place)):
             return Layer("user", place, {key: table[key]})
     return None
-
-
-def _may_set(path: Path, key: str) -> bool:
-    """Whether a line of the file, which may be broken, looks as if it were meant to set the key."""
-    try:
-        data = path.read_bytes().replace(b"\0", b"")  # It may have been saved as UTF-16.
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    except OSError:
-        return True
-    name = key.encode()
-    return name in data and bool(re.search(rb"(?m)^[^#\w\n]*%s\b|^[^#\n]*\b%s\W*=" % (name, name), data))
-
-
-class Undecided:
-    """Stands in for the store while a config file that may name one is broken.
-
-    Each request is refused with the file's fault, until it is mended. Then the store that it names is opened.
-    """
-
-    def __init__(self, source: ConfigSource) -> None:
-        self._source = source
-        self._store: Store | None = None
-        self._opening = anyio.Lock()
-        self._tasks = anyio.create_task_group()
-
-    @contextlib.asynccontextmanager
-    async def serving(self) -> AsyncIterator[Store]:
-        async with task_group(self._tasks):
-            yield cast(Store, self)
-            self._tasks.cancel_scope.cancel()
-
-    async def tidy(self) -> None:
-        if self._store:
-            await self._store.tidy()
-
-    async def check(self) -> None:
-        try:
-            store = await self._decided()
-        except RpcError as error:
-            raise OSError(error.message) from None
-        await store.check()
-
-    def hurry(self, deadline: float) -> None:
-        if self._store:
-            self._store.hurry(deadline)
-
-    def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
-        async def forward(*arguments: object, **named: object) -> Any:
-            return await getattr(await self._decided(), name)(*arguments, **named)
-
-        return forward
-
-    async def _decided(self) -> Store:
-        async with self._opening:
-            self._store = self._store or cast(Store, await self._tasks.start(self._hold, choose(self._source)))
-            return self._store
-
-    async def _hold(self, shared: Shared | None, task_status: TaskStatus[Store]) -> None:
-        async with _opened(self._source, shared) as store:
-            task_status.started(store)
-            await anyio.sleep_forever()

@@ -75,7 +75,7 @@ class Store(Protocol):
         """Raises NotStored or Busy. No word of the thread stays in any index."""
 
     async def check(self) -> None:
-        """Raise OSError unless the store answers."""
+        """Raise OSError unless the store answers, and takes writes."""
 
     def hurry(self, deadline: float) -> None:
         """The server is stopping, so retry nothing after this time on the event loop's clock."""

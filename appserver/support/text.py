@@ -1,11 +1,16 @@
 """Sizing, comparing, cutting and disarming text."""
 
+import itertools
 import re
 import zlib
+from typing import Literal
 
 BYTES_PER_TOKEN = 4
 
 _CONTROLS = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+# Thirty in a row of what may be combining marks, which is Unicode's own limit for a run of them (UAX #15, section 13).
+# No mark is a letter or a digit, but two half-width kana turn into marks.
+_LONG_RUN = r"(?:[^\w\s\x00-\x7f]|[\uff9e\uff9f]){30}"
 
 
 def tokens(size: int) -> int:
@@ -15,6 +20,16 @@ def tokens(size: int) -> int:
 
 def fingerprint(text: str) -> str:
     return f"{zlib.crc32(text.encode()):08x}{len(text):x}"
+
+
+def normalized(form: Literal["NFC", "NFD", "NFKC"], text: str) -> str:
+    """`unicodedata.normalize` in linear time. That one takes the square of a run of marks, and lets no thread run."""
+    if text.isascii():
+        return text
+    import unicodedata
+
+    cuts = [0, *(run.end() for run in re.finditer(_LONG_RUN, text)), len(text)]
+    return "".join(unicodedata.normalize(form, text[start:end]) for start, end in itertools.pairwise(cuts))
 
 
 def cut_middle(text: str, budget: int, marker: str = "…{tokens} tokens truncated…") -> str:

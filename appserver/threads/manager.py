@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import gc
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -20,6 +20,7 @@ from appserver.rollout.log import MemoryLog, TakenOver
 from appserver.rollout.rollout import Rollout, StorageError
 from appserver.rollout.summary import summarize
 from appserver.rpc.connection import Connection
+from appserver.store.choice import ChosenStore
 from appserver.store.store import NotStored, Store
 from appserver.support.clock import is_thread_id
 from appserver.support.tasks import gather, in_worker
@@ -50,21 +51,27 @@ class ThreadWriter(NamedTuple):
 class Manager:
     """Loads threads, orders the requests for each, and unloads those that nobody wants."""
 
-    def __init__(self, source: ConfigSource, store: Store, tasks: TaskGroup, origin: str) -> None:
+    def __init__(self, source: ConfigSource, store: ChosenStore, tasks: TaskGroup, origin: str) -> None:
         self.source = source
-        self.store = store
+        self.chosen_store = store
         self.tasks = tasks
         self.origin = origin  # The `source` of new threads.
         self.clients = Clients()
         self.loaded: dict[str, LoadedThread] = {}
         self.one_shot = False  # The process ends with its client's turn, so queues and goals wait for another.
         self.draining = False  # Running turns may end, but no other starts.
-        self.passable: set[anyio.Lock] = set()  # Those of `order` whose holders let an interrupt go ahead.
+        # For each lock of `order`, how many of the requests that hold it or wait for it let an interrupt go ahead.
+        self.passable = Counter[anyio.Lock]()
         self._children: defaultdict[str, set[str]] = defaultdict(set)  # The loaded ones, by parent.
         self._countdowns: dict[str, asyncio.TimerHandle] = {}
         self._uncollected = 0
         self._collecting: asyncio.TimerHandle | None = None
         self._locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
+
+    @property
+    def store(self) -> Store:
+        """Raises ConfigError while the config, which names it, cannot be read."""
+        return self.chosen_store.get()
 
     def order(self, key: str) -> anyio.Lock:
         """A request that changes a thread, loaded or not, holds its id's lock. It is granted in the order asked."""
@@ -78,7 +85,7 @@ class Manager:
         if not (thread and thread.turn and thread.turn.accepting):
             return False
         lock = thread.lock
-        return not lock.locked() or (lock in self.passable and not lock.statistics().tasks_waiting)
+        return self.passable[lock] == lock.locked() + lock.statistics().tasks_waiting
 
     def get(self, thread_id: str) -> LoadedThread:
         if not (thread := self.loaded.get(thread_id)):
@@ -234,7 +241,8 @@ class Manager:
     async def close(self) -> None:
         self.interrupt_all()
         await gather(LoadedThread.close, list(self.loaded.values()))
-        await self.store.tidy()
+        if self.chosen_store.opened:
+            await self.store.tidy()
 
     async def _keep(self, thread: LoadedThread, task_status: TaskStatus[None]) -> None:
         parent_id = thread.rollout.header.parent_id

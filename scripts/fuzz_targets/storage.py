@@ -12,7 +12,7 @@ from appserver.protocol.errors import RpcError
 from appserver.rollout.format.header import Header
 from appserver.rollout.format.records import MALFORMED
 from appserver.rollout.log import MemoryLog
-from appserver.rollout.message_search import caseless, snippets, utterances
+from appserver.rollout.message_search import Searchable, caseless, utterances
 from appserver.rollout.rollout import Rollout
 from appserver.rollout.summary import summarize
 from appserver.rollout.wire_turns import shown_turn
@@ -59,7 +59,7 @@ def rollout(data):
 def search(data):
     """Neither store's index may rule out a text that holds the term."""
     text, term = texts(data, 2)
-    found = list(snippets(text, term)) if term else []
+    found = list(Searchable(text).snippets(term)) if term else []
     if not found:
         return
     assert all(0 <= snippet.start < snippet.end <= len(snippet.text) for snippet in found)

@@ -1,5 +1,6 @@
 """Servers that share a PostgreSQL store and nothing else. Needs Debian's postgresql."""
 
+import random
 import signal
 import subprocess
 import threading
@@ -9,6 +10,7 @@ import pytest
 
 from tests.harness.database import PASSWORD
 from tests.harness.rig import RpcError, call, items, say
+from tests.harness.steps import peak_megabytes
 
 pytestmark = pytest.mark.beyond
 SHORT_LEASE = ("-c", "store_lease_secs=2")
@@ -232,3 +234,22 @@ def test_a_home_moves_into_the_store_and_out_again_for_the_reference(rig, fleet,
     theirs = rig.start(binary=reference)
     theirs.ask("thread/resume", threadId=thread)
     assert prompts(theirs.turns(thread)) == ["from a laptop", "from a server"]
+
+
+def test_threads_with_long_first_prompts_can_be_listed_over_a_slow_link(fleet):
+    client = fleet.start()
+    for _ in range(20):
+        client.turn(client.thread(), "log line\n" * 45_000)
+    fleet.relay.bytes_a_second, client.timeout = 1_000_000, 90
+    assert len(listed(client)) == 20
+
+
+def test_a_long_chinese_prompt_is_stored_in_postgres_in_little_memory(fleet):
+    client = fleet.start()
+    thread = client.thread()
+    client.turn(thread, "hello")
+    before = peak_megabytes(client)
+    prompt = "".join(map(chr, random.Random(1).choices(range(0x4E00, 0x4E00 + 3000), k=400_000)))
+    assert client.turn(thread, prompt)["status"] == "completed"
+    assert peak_megabytes(client) - before < 64
+    assert len(client.ask("thread/search", searchTerm=prompt[16_380:16_390])["data"]) == 1

@@ -134,6 +134,8 @@ class Relay:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self.refusing = False
+        self.bytes_a_second: float | None = None  # In each direction of each connection.
+        self.silent = False  # Bytes are taken, and none is passed on.
         self.lose_reply_to: bytes | None = None  # Once: what holds these bytes arrives, and the link then breaks.
         self.received = 0  # Bytes, from the target.
         self.delay: tuple[bytes, threading.Event] | None = None  # Once: what holds these bytes waits for the event.
@@ -166,7 +168,10 @@ class Relay:
                 if outward and self.lose_reply_to and self.lose_reply_to in data:
                     self.lose_reply_to = None
                     source.shutdown(socket.SHUT_RDWR)
-                sink.sendall(data)
+                if self.bytes_a_second:
+                    time.sleep(len(data) / self.bytes_a_second)
+                if not self.silent:
+                    sink.sendall(data)
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_WR)
 

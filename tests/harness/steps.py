@@ -9,6 +9,7 @@ import time
 import uuid
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.harness.rig import RpcError, call, items, output, response, say
@@ -161,3 +162,8 @@ def answer(client, method, **result):
     request = client.expect(method)
     client.write({"id": request["id"], "result": result})
     return request
+
+
+def cpu_seconds(client):
+    """What the server has used so far. Unlike the time that has passed, other programs do not add to it."""
+    return sum(psutil.Process(client.process.pid).cpu_times()[:2])

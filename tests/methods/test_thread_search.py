@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from appserver.rollout.message_search import snippets
+from appserver.rollout.message_search import Searchable
 from tests.harness.rig import say
 from tests.harness.steps import listed, refusal, restart, shell, talk, with_one_turn
 
@@ -102,7 +102,7 @@ def test_occurrences_give_the_turn_the_item_and_a_range_in_utf_16(rig, client):
 
 
 def test_a_snippet_marks_its_match_after_letters_that_fold_to_two():
-    [snippet] = snippets("ß" * 100 + " Maße " + "x" * 200, "MASSE")
+    [snippet] = Searchable("ß" * 100 + " Maße " + "x" * 200).snippets("MASSE")
     assert snippet.text[snippet.start : snippet.end] == "Maße"
     assert snippet.text.startswith("... ß") and snippet.text.endswith("x ...")
 

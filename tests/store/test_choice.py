@@ -58,11 +58,10 @@ def test_a_broken_file_that_may_name_a_store_chooses_none(source, data):
         choice.choose(source)
 
 
-def test_a_broken_file_that_names_no_store_has_no_say(source, monkeypatch):
-    source.user_file.write_text('# store = "old"\ncli_auth_credentials_store = "file"\n[projects."/my/store"\n')
-    assert choice.choose(source) is None
-    monkeypatch.setenv(choice.VARIABLE, url("variable"))
-    assert choice.choose(source) == (url("variable"), 15)
+def test_a_broken_file_is_never_guessed_to_name_no_store(source):
+    source.user_file.write_text('[projects."/my/work"\n')
+    with pytest.raises(ConfigError, match=r"config\.toml"):
+        choice.choose(source)
 
 
 def test_a_variable_that_is_no_url_is_refused_without_repeating_it(source, monkeypatch):

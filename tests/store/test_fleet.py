@@ -99,6 +99,17 @@ def test_a_server_stops_on_sigterm_without_waiting_out_an_outage(rig, fleet):
     gate.set()
 
 
+def test_a_server_stops_on_sigterm_though_the_link_is_silent(rig, fleet):
+    client = fleet.start()
+    gates = [hold(rig, client, client.thread())[1] for _ in range(3)]
+    fleet.relay.silent = True
+    client.send("thread/list")
+    client.process.terminate()
+    assert client.process.wait(5) == 0  # One statement alone is waited for longer than that.
+    for gate in gates:
+        gate.set()
+
+
 def test_a_short_torture_loses_nothing(rig, postgres):
     counts = torture_fleet(rig, postgres, faults=7, seed=3)
     assert counts["faults: kill"] and counts["faults: crash"] and counts["changes of writer"]

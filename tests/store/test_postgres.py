@@ -21,6 +21,7 @@ from appserver.store.postgres.address import Address
 from appserver.store.postgres.store import open_postgres
 from appserver.store.query import Query
 from appserver.store.store import NotStored
+from appserver.support.tasks import gather
 from tests.harness.database import Relay
 from tests.harness.storing import begin, content, found, header, message_records, said, stored, turn
 
@@ -349,3 +350,25 @@ def test_a_url_is_read_as_libpq_reads_it():
     address = Address("postgres://app:se%40cret@127.0.0.1:1,127.0.0.1:2/threads?connect_timeout=9&password=a@b")
     assert address.name == "127.0.0.1,127.0.0.1:1,2/threads"
     assert "connect_timeout=9" in address.conninfo
+
+
+async def test_a_database_that_takes_no_writes_fails_the_check_until_it_does(postgres):
+    name = postgres.create()
+    async with open_postgres(postgres.url(name), 15) as store:
+        await store.check()
+        postgres.sql(f"alter database {name} set default_transaction_read_only = on")
+        await store.database.close()
+        with impatient(), pytest.raises(OSError, match="read-only"):
+            await store.check()
+        postgres.sql(f"alter database {name} reset default_transaction_read_only")
+        await store.check()
+
+
+async def test_reads_that_queue_behind_others_on_a_slow_link_are_waited_for(ours, link, monkeypatch):
+    async def read(_):
+        return len((await ours.database.read("select repeat('x', 400000)::bytea"))[0][0])
+
+    await gather(read, range(4))
+    monkeypatch.setattr(database, "RETRY_SECONDS", 1.5)
+    link.bytes_a_second = 400_000
+    assert await gather(read, range(12)) == [400_000] * 12

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -64,11 +65,10 @@ class RolloutChange:
         reverted = list(rollout.fold.history.reverted) if reverts and reverts[-1].stop > start else []
         return cls(start, end, running, _shown(rollout), list(utterances(rollout, start)), reverted)
 
-    def pieces(self, stored: Shown) -> list[tuple[range, Json]]:
+    def pieces(self, stored: Shown) -> Iterator[tuple[range, Json]]:
         """The bytes that each statement carries, and its other values. For a long change, it is work for a worker."""
         count = max(1, math.ceil((self.end - self.start) / PIECE_BYTES))
         listing, preview = self.shown.beyond(stored)
-        pieces = []
         for number in range(count):
             start = self.start + number * PIECE_BYTES
             said = self.said[len(self.said) * number // count : len(self.said) * (number + 1) // count]
@@ -84,9 +84,8 @@ class RolloutChange:
                 "caseless": list(map(raw, folded)),
                 "grams": list(map(grams.of_text, folded)),
             }
-            pieces.append((range(start, min(self.end, start + PIECE_BYTES)), values))
+            yield range(start, min(self.end, start + PIECE_BYTES)), values
             listing = preview = None
-        return pieces
 
 
 def digest(text: str) -> bytes:

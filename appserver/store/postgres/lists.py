@@ -15,6 +15,7 @@ from appserver.support.tasks import in_worker
 # tried in the page's order. The planner cannot tell the two apart, as it takes a word's grams to be unrelated.
 FEW = 2000
 SLOW_SECONDS = 25
+ARRIVAL_SECONDS = 300  # The database is idle while a page that it has sent is on its way. No row is locked meanwhile.
 # Statistics lag behind a growing table, and compiling a query takes longer than running it.
 PLANNING = "set local enable_seqscan = off; set local jit = off"
 SUB_AGENT_KINDS = ("subAgentReview", "subAgentCompact", "subAgentThreadSpawn", "subAgentOther")
@@ -46,7 +47,7 @@ order by {order} limit %(count)s
 
 async def select(database: Database, query: Query) -> list[Summary]:
     async def work(connection: AsyncConnection, _: float) -> list[Row]:
-        async with transaction(connection):
+        async with transaction(connection, ARRIVAL_SECONDS):
             await connection.execute(PLANNING)
             return await rows(connection, *await page_statement(connection, query))
 

@@ -28,6 +28,8 @@ from appserver.support.tasks import in_worker, task_group
 Purpose = Literal["write", "import", "archive", "unarchive", "delete"]
 
 TAKE = "select * from appserver.take(%s, %s, %s)"
+# It changes nothing, and is refused by a standby, by a database that is read-only, and to a role that may not write.
+TRIAL_WRITE = "update appserver.threads set serial = serial where false"
 RENAME = """
 insert into appserver.titles
 select id, 'name', %s, %s from appserver.threads, appserver.check_deadline(%s) where id = %s for key share of threads
@@ -38,26 +40,22 @@ returning true
 
 @contextlib.asynccontextmanager
 async def open_postgres(url: str, lease_seconds: float) -> AsyncIterator["PostgresStore"]:
-    """It connects when it is first used, so a server can start while the database is away."""
-    database = Database(Address(url))
-    try:
-        async with task_group() as tasks:
-            yield PostgresStore(database, tasks, lease_seconds)
-            tasks.cancel_scope.cancel()
-    finally:
-        await database.close()
+    async with task_group() as tasks:
+        yield PostgresStore(url, tasks, lease_seconds)
+        tasks.cancel_scope.cancel()
 
 
 class PostgresStore:
     """A `Store`. Opening a thread raises its epoch, after which the database refuses whoever had it before."""
 
-    def __init__(self, database: Database, tasks: TaskGroup, lease_seconds: float) -> None:
-        self.database = database
+    def __init__(self, url: str, tasks: TaskGroup, lease_seconds: float) -> None:
+        """It lasts until `tasks` is cancelled, and connects when first used, so a server can start in an outage."""
+        self.database = Database(Address(url))
         self._tasks = tasks
         self._lease_seconds = lease_seconds
-        self._copies = Copies(database)
+        self._copies = Copies(self.database)
         self._logs: dict[str, PostgresLog] = {}  # Those that are open, or closed with something left to send.
-        tasks.start_soon(renew_leases, database, self._logs, lease_seconds)
+        tasks.start_soon(self._live)
 
     async def create(self, header: Header, lines: Iterable[bytes] | None = None) -> Rollout:
         if lines is not None:
@@ -146,13 +144,23 @@ class PostgresStore:
         self._copies.forget(thread_id)
 
     async def check(self) -> None:
-        await self.database.run(lambda connection, _: schema.version_of(connection), "writes")
+        async def work(connection: AsyncConnection, _: float) -> None:
+            await schema.version_of(connection)
+            await connection.execute(TRIAL_WRITE)
+
+        await self.database.run(work, "writes")
 
     async def tidy(self) -> None:
         """Every index is written with the lines that it follows from."""
 
     def hurry(self, deadline: float) -> None:
         self.database.hurry(deadline)
+
+    async def _live(self) -> None:
+        try:
+            await renew_leases(self.database, self._logs, self._lease_seconds)
+        finally:
+            await self.database.close()
 
     def _new_writer(self, thread_id: str) -> Writer:
         return Writer(self.database, thread_id, time.time_ns() // 1000, Copy(), self._lease_seconds)

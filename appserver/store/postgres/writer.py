@@ -1,18 +1,20 @@
 """Storing a thread's changes, in one epoch."""
 
 import contextlib
-from functools import partial
+import pickle
+from collections.abc import Iterable, Iterator
 
 from psycopg import AsyncConnection
 
 from appserver.store.postgres.changes import RolloutChange, Shown
 from appserver.store.postgres.copies import Copy, Mark
 from appserver.store.postgres.database import Database, rows, transaction
+from appserver.store.postgres.spool import Spool
 from appserver.support.jsons import Json
 from appserver.support.tasks import in_worker
 
 QUICK_TO_INDEX = 32 << 10
-SLOWEST_BYTES_A_SECOND = 500_000
+SLOWEST_BYTES_A_SECOND = 100_000  # Of the link and the database together.
 
 WRITE = """
 select appserver.write(
@@ -28,6 +30,20 @@ LAST_STORED = """
 select start + length(data), epoch, serial from appserver.pieces
 where thread_id = %s and start >= %s and epoch = %s and serial > %s order by start desc limit 1
 """
+
+
+class _Parked:
+    """The pieces of a long change, in a temporary file. With their rows for search they are several times its size."""
+
+    def __init__(self, pieces: Iterable[tuple[range, Json]]) -> None:
+        self.spool = Spool()
+        self._places = [(self.spool.append(data), len(data)) for data in map(pickle.dumps, pieces)]
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __iter__(self) -> Iterator[tuple[range, Json]]:
+        return (pickle.loads(self.spool.read(*place)) for place in self._places)
 
 
 class Writer:
@@ -53,10 +69,13 @@ class Writer:
 
     async def write(self, change: RolloutChange, retry: bool = True) -> None:
         """In one transaction. It replaces whatever is in doubt. It may find that the thread is taken."""
-        size = change.end - change.start
-        prepare = partial(change.pieces, self._shown)
-        quick = size + len(change.shown.beyond(self._shown).preview or "") < QUICK_TO_INDEX
-        pieces = prepare() if quick else await in_worker(prepare, urgent=True)
+        size = to_send = change.end - change.start
+        pieces: list[tuple[range, Json]] | _Parked
+        if size + len(change.shown.beyond(self._shown).preview or "") < QUICK_TO_INDEX:
+            pieces = list(change.pieces(self._shown))
+        else:
+            pieces = await in_worker(_Parked, change.pieces(self._shown), urgent=True)
+            to_send += pieces.spool.size
         first_serial = self._serial + 1
         self._serial += len(pieces)
         self.in_doubt, self._shown = True, Shown()
@@ -69,7 +88,7 @@ class Writer:
                         break
             return bool(stored)
 
-        if not await self._database.run(send, "writes", size / SLOWEST_BYTES_A_SECOND, retry):
+        if not await self._database.run(send, "writes", to_send / SLOWEST_BYTES_A_SECOND, retry):
             self.taken = True
             return
         self.in_doubt, self.running, self._shown = False, change.running, change.shown
