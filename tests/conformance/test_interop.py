@@ -9,7 +9,7 @@ import json
 import pytest
 
 from tests.harness.rig import call, say
-from tests.harness.steps import both_modes, fork, hold, install, listed, prompts, refusal, talk
+from tests.harness.steps import both_modes, fork, hold, install, listed, prompts, refusal, resumed, talk
 
 
 @pytest.fixture(params=["ours-first", "reference-first"])
@@ -128,3 +128,15 @@ def test_copied_rollouts_show_their_whole_history_without_being_resumed(rig):
     client = rig.start()
     assert prompts(client.turns(thread)) == ["Keep this.", "Fail now."]
     assert listed(client).count(thread) == 1
+
+
+@pytest.mark.beyond
+def test_a_thread_from_the_reference_is_not_told_to_use_tools_that_are_absent(rig, reference):
+    theirs = rig.start(binary=reference)
+    thread, _ = talk(theirs, "first", model="gpt-6.1-sol", developerInstructions="FROM-THE-CLIENT")
+    theirs.close()
+    resumed(rig, thread).turn(thread, "second")
+    request = rig.model.requests[-1]
+    told = json.dumps([item["content"] for item in request["input"] if item.get("role") == "developer"])
+    assert [words for words in ("functions.exec", "followup_task", "request_user_input_async") if words in told] == []
+    assert "FROM-THE-CLIENT" in told and "first" in rig.model.saw()

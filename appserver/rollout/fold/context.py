@@ -26,6 +26,10 @@ PRIVATE = (
     *COMPACTIONS, "reasoning", "web_search_call", "image_generation_call",
     "local_shell_call", "tool_search_call", "tool_search_output",
 )  # fmt: skip
+# The reference labels each part of its developer messages. These are its own prompts, which tell of tools that we lack.
+FOREIGN_KINDS = (
+    "model.base_instructions", "model.instructions", "model_switch.", "multi_agent.", "tools.", "collaboration_mode.",
+)  # fmt: skip
 
 
 class ContextMark(NamedTuple):
@@ -74,7 +78,7 @@ class Context:
             self._briefings.append(self.briefing | told)
 
     def add(self, place: Place, item: Json, provider: str) -> None:
-        if not _usable(item):
+        if not _usable(item) or not (item := without_foreign_prompts(item)):
             return
         self.version += 1
         self._entries.append(place, provider)
@@ -114,7 +118,7 @@ class Context:
 
     def read(self, read: Reader, provider: str) -> list[ContextItem]:
         """It changes nothing, so a worker may call it. The result holds if `version` is still the same."""
-        return _paired(_contents(self._entries.copy(), read, provider))
+        return _paired(filter(None, map(without_foreign_prompts, _contents(self._entries.copy(), read, provider))))
 
     def keep(self, items: list[ContextItem], provider: str) -> None:
         """From now on `add` keeps them up."""
@@ -159,6 +163,19 @@ def _newest_replacement(entries: Entries, read: Reader, provider: str) -> tuple[
             if origin == provider or not sealed:
                 return position + 1, items
     return 0, []
+
+
+def without_foreign_prompts(item: Json) -> Json:
+    """Empty if the item has nothing else."""
+    match item:
+        case {
+            "internal_chat_message_metadata_passthrough": {"content_item_kinds": list(kinds)},
+            "role": "developer",
+            "content": list(parts),
+        } if len(kinds) == len(parts):
+            kept = [part for part, kind in zip(parts, kinds, strict=True) if not str(kind).startswith(FOREIGN_KINDS)]
+            return item | {"content": kept} if kept else {}
+    return item
 
 
 def _paired(items: Iterable[Json]) -> list[ContextItem]:
