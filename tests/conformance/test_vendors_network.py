@@ -3,11 +3,12 @@
 import json
 import ssl
 import subprocess
+import sys
 
 import pytest
 
 from tests.harness.rig import Client, output, response, say
-from tests.harness.vendors import launch, ok, stream, table
+from tests.harness.vendors import chat, launch, ok, stream, table
 
 
 def test_keys_are_read_from_the_homes_env_file(rig, serve):
@@ -99,3 +100,45 @@ def test_the_debug_log_says_why_a_turn_failed(rig):
     assert client.turn(client.thread(), "go")["status"] == "failed"
     client.close()
     assert "Bad Gateway" in (rig.root / "stderr.log").read_text()
+
+
+# Python as it is on a Mac, as far as proxies go: urllib's own code reads a stand-in for the system's settings.
+MAC_PROXY = """
+import sys, sysconfig, types, zoneinfo
+sysconfig.get_config_vars()
+settings = sys.modules["_scproxy"] = types.ModuleType("_scproxy")
+settings._get_proxies = lambda: {{"http": {proxy!r}, "https": {proxy!r}}}
+settings._get_proxy_settings = lambda: {{"exclude_simple": False, "exceptions": {exceptions!r}}}
+sys.platform = "darwin"
+"""
+
+
+def on_a_mac(rig, proxy, exceptions):
+    """The variables under which Python finds this proxy in the system's settings."""
+    (rig.root / "sitecustomize.py").write_text(MAC_PROXY.format(proxy=proxy, exceptions=exceptions))
+    return {"PYTHONPATH": str(rig.root), "PYTHONDONTWRITEBYTECODE": "1"}
+
+
+@pytest.mark.beyond
+@pytest.mark.parametrize("exceptions", [["*.local", "localhost"], []])
+def test_a_local_model_is_not_reached_through_a_macs_proxy(rig, serve, exceptions):
+    """`localhost` is the host of every built-in local provider."""
+    proxy = serve(lambda *request: (502, {"error": "the proxy does not forward to your machine"}))
+    model = serve(lambda path, headers, body: chat() if path.endswith("/chat/completions") else (404, {}))
+    rig.configure(tables="[model_providers.llamacpp]\nrequest_max_retries = 0\nstream_max_retries = 0")
+    client = launch(rig, CODEX_OSS_PORT=str(model.server_port), **on_a_mac(rig, proxy.url, exceptions))
+    turn = client.turn(client.thread(modelProvider="llamacpp", model="m"), "A private prompt.")
+    assert not proxy.bodies, "the prompt went to the proxy"
+    ok(turn)
+
+
+@pytest.mark.beyond
+def test_a_macs_exceptions_match_whatever_the_port(rig):
+    """It only asks which way a request would go."""
+    script = """
+from appserver.support.http.network import proxy_for
+from appserver.support.http.url import Url
+print([bool(proxy_for(Url.parse(f"http://{host}:8000/v1"))) for host in ("gpu.corp.test", "elsewhere.test")])
+"""
+    env = rig.env | on_a_mac(rig, "http://proxy.test", ["*.corp.test"])
+    assert subprocess.check_output([sys.executable, "-c", script], env=env, text=True).strip() == "[False, True]"

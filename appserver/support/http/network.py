@@ -34,7 +34,15 @@ def proxy_for(url: Url) -> str | None:
 
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or urllib.request.proxy_bypass(f"{url.host}:{url.port}") or _in_ranges(url, proxies.get("no", "")):
+    if not proxy:
+        return None
+    if named:
+        exempt = urllib.request.proxy_bypass(f"{url.host}:{url.port}") or _in_ranges(url, proxies.get("no", ""))
+    else:
+        # A Mac's own programs never send loopback to its proxy. Its exceptions are names, which match with no port.
+        loopback = url.host.rpartition(".")[2] == "localhost" or _in_ranges(url, "127.0.0.0/8,::1")
+        exempt = loopback or urllib.request.proxy_bypass(url.host)
+    if exempt:
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
 
