@@ -12,7 +12,7 @@ USAGE = """\
        %(prog)s [FLAGS] fork THREAD [PROMPT]
        %(prog)s [FLAGS] review (--uncommitted | --base BRANCH | --commit SHA | PROMPT)"""
 ACTIONS = ("resume", "fork", "review")
-NOT_OFFERED = ("worktree", "cyber_access_program")
+NOT_OFFERED = ("worktree", "cyber_access_program", "cloud", "env", "remote", "remote_auth_token_env")
 # The flags that one action alone takes.
 OWNERS = {"last": "resume", "all": "resume", **dict.fromkeys(("uncommitted", "base", "commit", "title"), "review")}
 
@@ -40,8 +40,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--approve-for-me", action="store_true", help="write in the workspace, and let a model judge the rest")
     add("--dangerously-bypass-approvals-and-sandbox", "--yolo", dest="yolo", action="store_true", help="no sandbox")
     add("--full-auto", action="store_true", help=argparse.SUPPRESS)  # An older spelling of `-s workspace-write`.
-    add("--worktree", action="store_true", help=argparse.SUPPRESS)
-    add("--cyber-access-program", help=argparse.SUPPRESS)
+    for flag in NOT_OFFERED:
+        takes = "store_true" if flag in ("worktree", "cloud") else "store"
+        add(f"--{flag.replace('_', '-')}", action=takes, help=argparse.SUPPRESS)
 
     add = parser.add_argument_group("config").add_argument
     add("-p", "--profile", metavar="NAME", help="lay NAME.config.toml of the home over config.toml")
@@ -101,7 +102,7 @@ def sandbox_mode(args: argparse.Namespace) -> str | None:
 
 def _check_flags(args: argparse.Namespace) -> None:
     for flag in NOT_OFFERED:
-        if getattr(args, flag):
+        if getattr(args, flag) not in (None, False):
             _misuse(args, f"--{flag.replace('_', '-')} is not offered")
     if args.yolo and (args.approve_for_me or args.full_auto):
         _misuse(args, "--yolo cannot be combined with --approve-for-me or --full-auto")

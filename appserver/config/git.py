@@ -8,6 +8,9 @@ from appserver.protocol.threads import GitInfo
 from appserver.support.files import read_text
 from appserver.support.git_folders import git_folder as git_folder
 
+REFTABLE_HEAD = "ref: refs/heads/.invalid"  # A stub. The real refs are in binary tables, which are left to git.
+GIT_SECONDS = 2
+
 
 def main_checkout(root: Path) -> Path:
     """The checkout of which this is a worktree. It has to say so itself: any folder can claim to be one."""
@@ -25,6 +28,9 @@ def git_info(root: Path) -> GitInfo | None:
         head = read_text(folder / "HEAD").strip()
     except (OSError, ValueError):
         return None
+    if head == REFTABLE_HEAD:
+        sha, branch = _ask_git(folder, "rev-parse", "--verify", "HEAD"), _ask_git(folder, "symbolic-ref", "HEAD")
+        return {"sha": sha, "branch": branch and branch.removeprefix("refs/heads/"), "originUrl": None}
     if not head.startswith("ref: "):
         return {"sha": head, "branch": None, "originUrl": None}
     ref = head.removeprefix("ref: ")
@@ -36,6 +42,17 @@ def without_credentials(remote: str) -> str:
     if "://" in remote:
         return re.sub(r"^(?!ssh://git@[^/@]*(?:/|$))([\w+.-]+://)[^/]*@", r"\1", remote)
     return re.sub(r"^(?!git@)[^/]*@(?=[^/]*:)", "", remote)
+
+
+def _ask_git(folder: Path, *words: str) -> str | None:
+    """None if there is no such ref, or no git that can read the repository."""
+    import subprocess
+
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        command = ["git", f"--git-dir={folder}", *words]
+        ran = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=GIT_SECONDS, check=True)
+        return ran.stdout.decode(errors="replace").strip()
+    return None
 
 
 def _resolve(folder: Path, ref: str) -> str | None:

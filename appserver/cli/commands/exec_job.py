@@ -9,9 +9,9 @@ from appserver.cli import exec_arguments
 from appserver.cli.prompts import from_argument, read_prompt, with_stdin
 from appserver.cli.startup import with_key_variable
 from appserver.config.layers import Config, ConfigSource, merged
-from appserver.config.projects import is_there
 from appserver.fronts.exec.job import Job
 from appserver.protocol.errors import RpcError
+from appserver.support.git_folders import git_folder, text_if_file
 from appserver.support.images import data_url
 from appserver.support.jsons import Json, loads
 
@@ -41,7 +41,7 @@ def configure(args: argparse.Namespace, source: ConfigSource) -> tuple[ConfigSou
 
 def make_job(args: argparse.Namespace, config: Config) -> Job:
     """Stdin is read last, so that a mistake in a flag is reported without waiting for it."""
-    in_repository = any(is_there(folder / ".git") for folder in (config.cwd, *config.cwd.parents))
+    in_repository = any(text_if_file(git_folder(folder) / "HEAD") for folder in (config.cwd, *config.cwd.parents))
     if not (in_repository or args.skip_git_repo_check or args.yolo):
         raise RpcError(f"{config.cwd} is not in a Git repository; pass --skip-git-repo-check to run there anyway")
     if args.output_last_message is not None:
@@ -50,7 +50,7 @@ def make_job(args: argparse.Namespace, config: Config) -> Job:
         config,
         action=args.action if args.action in ("resume", "fork") else "start",
         any_folder=getattr(args, "all", False),
-        added_roots=[_folder(os.path.join(config.cwd, name)) for name in args.add_dir],
+        added_roots=[_added_folder(os.path.join(config.cwd, name)) for name in args.add_dir],
         images=[_image(name) for names in args.image for name in names.split(",")],
         output_schema=None if args.output_schema is None else _schema(args.output_schema),
         auto_review=args.approve_for_me,
@@ -89,6 +89,11 @@ def _revision(name: str, cwd: Path) -> str:
 
     check_revision(name, str(cwd))
     return name
+
+
+def _added_folder(name: str) -> str:
+    """It need not exist yet: a build may make it while the turn runs."""
+    return _folder(name) if os.path.lexists(name) else os.path.abspath(name)
 
 
 def _folder(name: str) -> str:
