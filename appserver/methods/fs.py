@@ -54,6 +54,7 @@ async def get_metadata(call: Call, params: FsPathParams) -> FsMetadata:
         "isDirectory": stat.S_ISDIR(status.st_mode),
         "isFile": stat.S_ISREG(status.st_mode),
         "isSymlink": is_link,
+        "sizeBytes": status.st_size if stat.S_ISREG(status.st_mode) else None,
         "createdAtMs": int(getattr(status, "st_birthtime", 0) * 1000),
         "modifiedAtMs": status.st_mtime_ns // 1_000_000,
     }

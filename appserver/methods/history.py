@@ -14,7 +14,7 @@ async def read(call: Call, params: ThreadReadParams) -> ThreadReadResponse:
     await call.manager.refresh_name(rollout)
     turns = []
     call.release()
-    if params.include_turns:
+    if params.include_turns and (rollout.stored or rollout.ephemeral):  # Before its first turn, it has none to show.
         check_stored(rollout, "includeTurns")
         turns = await all_turns(rollout)
     thread = call.manager.describe(rollout) | {"turns": turns}

@@ -77,6 +77,7 @@ class FsMetadata(TypedDict):
     isDirectory: bool
     isFile: bool
     isSymlink: bool
+    sizeBytes: int | None
     createdAtMs: int
     modifiedAtMs: int
 

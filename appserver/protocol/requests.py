@@ -62,8 +62,20 @@ SERVER_REQUESTS: dict[str, tuple[Members, Members]] = {
         {"answers": dict[str, Answer]},
     ),
     "item/tool/call": (
-        OF_TURN | {"callId": str, "namespace": str | None, "tool": str, "arguments": Any},
-        {"success": bool, "contentItems": list[Json]},
+        OF_TURN
+        | {
+            "callId": str,
+            "namespace": str | None,
+            "tool": str,
+            "arguments": Any,
+            "supportedResultFormat": Literal["structuredContent"],
+        },
+        {
+            "success": bool,
+            "contentItems": NotRequired[list[Json]],
+            "structuredContent": NotRequired[Any],
+            "errorMessage": NotRequired[str],
+        },
     ),
     "mcpServer/elicitation/request": (
         OF_THREAD

@@ -12,6 +12,11 @@ from tests.harness.steps import both_modes, hold, listed, prompts, refusal, rest
 NOBODY = "01900000-0000-7000-8000-000000000000"
 
 
+@pytest.mark.beyond
+def test_a_thread_with_no_turn_yet_reads_as_empty(client):
+    assert client.ask("thread/read", threadId=client.thread(), includeTurns=True)["thread"]["turns"] == []
+
+
 def test_a_list_keeps_to_the_ids_that_it_is_given(client):
     wanted, _ = talk(client, "one")
     talk(client, "two")

@@ -188,3 +188,22 @@ def test_output_deltas_add_up_to_the_whole_output(rig, client):
     rig.model.will(shell("echo early; sleep 0.5; echo late", login=False))
     client.turn(client.thread(), "go")
     assert "".join(e["delta"] for e in client.events("item/commandExecution/outputDelta")) == "early\nlate\n"
+
+
+@pytest.mark.beyond
+@pytest.mark.parametrize(
+    ("result", "status", "said"),
+    [
+        ({"success": True, "structuredContent": {"open": 3}}, "completed", '{"open":3}'),
+        ({"success": False, "errorMessage": "No such board."}, "failed", "No such board."),
+        ({"success": True, "errorMessage": "Both ways."}, "failed", "no valid answer"),
+    ],
+)
+def test_a_dynamic_tool_may_answer_with_json_or_with_an_error(rig, client, result, status, said):
+    schema = {"type": "object"}
+    tool = {"name": "count", "description": "Counts.", "inputSchema": schema, "outputSchema": schema}
+    rig.model.will(call("count"))
+    turn = client.begin(client.thread(dynamicTools=[tool]), "go")
+    assert answer(client, "item/tool/call", **result)["params"]["supportedResultFormat"] == "structuredContent"
+    client.finish(turn["id"])
+    assert said in told(rig) and finished(client, "dynamicToolCall")[0]["status"] == status

@@ -20,6 +20,8 @@ def test_a_file_is_read_as_it_was_written_and_keeps_its_mode_and_links(rig, clie
     assert status.st_mode & 0o777 == 0o750
     about = client.ask("fs/getMetadata", path=str(rig.workspace / "soft"))
     assert (about["isFile"], about["isSymlink"], about["modifiedAtMs"]) == (True, True, status.st_mtime_ns // 10**6)
+    assert about["sizeBytes"] == status.st_size
+    assert client.ask("fs/getMetadata", path=str(rig.workspace))["sizeBytes"] is None
 
 
 def test_folders_are_made_listed_copied_and_removed(rig, client):

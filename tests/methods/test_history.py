@@ -25,7 +25,6 @@ REFUSALS = {
     "no file yet": {
         "thread/resume thread/fork": NO_ROLLOUT,
         "thread/turns/list": NOT_YET % "thread/turns/list",
-        "thread/read": NOT_YET % "includeTurns",
         "thread/items/list": NO_ITEMS,
     },
     "ephemeral": {

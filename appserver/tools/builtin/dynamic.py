@@ -9,7 +9,7 @@ from appserver.protocol.errors import RpcError
 from appserver.protocol.items import DynamicToolCall
 from appserver.support.clock import now_ms
 from appserver.support.images import image_part
-from appserver.support.jsons import Json
+from appserver.support.jsons import Json, to_text
 from appserver.support.tasks import in_worker
 from appserver.tools.budget import fitted
 from appserver.tools.call import Output, Plan, ToolCall
@@ -78,7 +78,8 @@ class AskClient:
         for_model = list(map(_to_model, content))
         try:
             asked = {"namespace": call.namespace, "tool": call.name, "arguments": call.arguments}
-            match await host.stage.ask("item/tool/call", callId=call.id, **asked):
+            asked["supportedResultFormat"] = "structuredContent"
+            match _with_content(await host.stage.ask("item/tool/call", callId=call.id, **asked)):
                 case {"success": bool(given), "contentItems": list(parts)} if all(told := await _to_models(parts)):
                     success, content, for_model = given, parts, told
         finally:
@@ -88,6 +89,16 @@ class AskClient:
             item["durationMs"] = now_ms() - began
             host.stage.complete(item)
         return fitted(host, for_model)
+
+
+def _with_content(answer: object) -> object:
+    """A client may give any JSON, or the words of an error, in place of `contentItems`."""
+    match answer:
+        case {"success": True, "structuredContent": value}:
+            return {"success": True, "contentItems": [{"type": "inputText", "text": to_text(value)}]}
+        case {"success": False, "errorMessage": str(text)}:
+            return {"success": False, "contentItems": [{"type": "inputText", "text": text}]}
+    return answer
 
 
 async def _to_models(parts: list[Any]) -> list[Json]:
