@@ -18,7 +18,7 @@ BUILT_IN: dict[str, Callable[[], ProviderConfig]] = {
     "lmstudio": lambda: _local("LM Studio", 1234),
     "llamacpp": lambda: _local("llama.cpp", 8080),
 }
-_DEFAULT_MODELS = {"openai": "gpt-6.1-sol", "anthropic": "claude-sonnet-5-6", "openrouter": "openrouter/auto"}
+_DEFAULT_MODELS = {"openai": "gpt-6.3-astra", "anthropic": "claude-sonnet-5-6", "openrouter": "openrouter/auto"}
 
 
 def find_provider(values: ConfigValues, provider_id: str) -> ProviderConfig | None:
