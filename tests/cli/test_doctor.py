@@ -74,7 +74,7 @@ def test_what_would_stop_a_turn_is_a_fault(rig, override, subject, words):
 
 
 def test_each_mcp_server_is_started(rig):
-    tiny = json.dumps([str(Path(__file__).parent.parent / "support" / "tiny_mcp.py"), str(rig.root / "mcp.log")])
+    tiny = json.dumps([str(Path(__file__).parent.parent / "harness" / "tiny_mcp.py"), str(rig.root / "mcp.log")])
     rig.configure(
         tables=f'[mcp_servers.good]\ncommand = "{sys.executable}"\nargs = {tiny}\n[mcp_servers.bad]\ncommand = "false"'
     )

@@ -108,7 +108,7 @@ def test_a_plan_is_one_todo_list_that_completes_with_the_turn(rig):
 
 
 def test_mcp_calls_are_shown_and_those_that_need_approval_fail(rig):
-    args = json.dumps([str(Path(__file__).parent.parent / "support" / "tiny_mcp.py"), str(rig.root / "mcp.log")])
+    args = json.dumps([str(Path(__file__).parent.parent / "harness" / "tiny_mcp.py"), str(rig.root / "mcp.log")])
     rig.configure(tables=f'[mcp_servers.tiny]\ncommand = "{sys.executable}"\nargs = {args}\nrequired = true')
     rig.model.will(*(response(function(tool, {"value": tool}, namespace="mcp__tiny")) for tool in ("echo", "change")))
     good, bad = shown(run(rig, "--json", "-s", "read-only", "go"), "mcp_tool_call")

@@ -18,7 +18,7 @@ from tests.harness.rig import call, response
 from tests.harness.steps import answer, finished, function, offered, outputs, refusal, running, soon, told
 from tests.harness.tools import ELICIT, perform, with_env
 
-PROGRAM = str(Path(__file__).parents[1] / "support" / "official_mcp.py")
+PROGRAM = str(Path(__file__).parents[1] / "harness" / "official_mcp.py")
 STDIO = f'command = "{sys.executable}"\nargs = ["{PROGRAM}"]'
 STATUS = "mcpServer/startupStatus/updated"
 
