@@ -5,6 +5,7 @@ from typing import Any, get_args
 from appserver.config.roles import TUNING
 from appserver.config.schema.mcp import McpServerConfig, McpToolConfig
 from appserver.config.schema.shell import EnvironmentPolicy
+from appserver.config.schema.table import lookup
 from appserver.config.schema.values import AgentsConfig, ConfigValues, SkillsConfig, WebSearchMode
 from appserver.protocol.errors import RpcError
 from appserver.protocol.policies import ApprovalPolicy
@@ -29,7 +30,7 @@ def narrowed_values(parent: ConfigValues, role: ConfigValues, provider: str, san
     }
     changes |= {
         "allow_login_shell": parent.allow_login_shell and role.allow_login_shell,
-        "features": parent.features | _features(role),
+        "features": parent.features | _features(role) | _open_agents(parent, role),
         "tools": _tools(parent, role),
         "web_search": _web_search(parent.web_search, role.web_search, provider, sandboxed),
         "mcp_servers": {name: _server(own, role.mcp_servers.get(name)) for name, own in parent.mcp_servers.items()},
@@ -86,6 +87,12 @@ def _features(role: ConfigValues) -> dict[str, bool]:
     if role.feature("skip_host_skill_discovery"):
         switches["skip_host_skill_discovery"] = True
     return switches
+
+
+def _open_agents(*both: ConfigValues) -> Json:
+    table, key = "multi_agent_v2", "max_concurrent_threads_per_session"
+    limits = [limit for values in both if isinstance(limit := lookup(values.features, (table, key)), int)]
+    return {table: {key: min(limits)}} if limits else {}
 
 
 def _tools(parent: ConfigValues, role: ConfigValues) -> dict[str, Any]:
@@ -159,7 +166,7 @@ def _environment(parent: EnvironmentPolicy, role: EnvironmentPolicy) -> Environm
 
     kept = _common(*(patterns(policy, policy.include_only, "include") or None for policy in (parent, role)))
     if kept == []:
-        raise RpcError("the role's `shell_environment_policy` keeps no pattern that its parent's keeps")
+        raise RpcError("`shell_environment_policy.include_only` has no pattern in common with the one that it narrows")
     changes: Json = {
         "inherit": min(parent.inherit, role.inherit, key=_INHERITANCE.index),
         "ignore_default_excludes": parent.ignore_default_excludes and role.ignore_default_excludes,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from appserver.config import permissions
+from appserver.config.environments import LOCAL, Environments
 from appserver.config.layers import Config, expand
 from appserver.config.permission_profiles import configured, from_profile, with_limits
 from appserver.config.permissions import Permissions, WorkspaceRoots
@@ -35,7 +36,6 @@ KEYS = {
     "reviewer": ("approvals_reviewer",),
     "permissions": ("sandbox_mode", "default_permissions"),
 }
-LOCAL = "local"  # The id of the one environment that we have: the machine that the server runs on.
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,7 @@ class Settings:
     mode: Literal["plan", "default"] = "default"
     mode_instructions: str | None = None
     has_environment: bool = True  # False after `environments: []`: no tool may touch this machine.
+    restrictions: Json | None = None  # From the `config` of its requests. See `restrictions.py`.
 
     def __post_init__(self) -> None:
         if self.service_tier == "fast":  # Its name in menus and config files. The API knows only the other.
@@ -108,7 +109,7 @@ class Settings:
 
     def updated(self, params: SettingsUpdateParams, config: Config) -> "Settings":
         cwd = absolute_cwd(requested_cwd(params) or self.cwd)
-        changes = _common(params) | without_nulls({"effort": params.effort, "summary": params.summary})
+        changes = _common(params, config) | without_nulls({"effort": params.effort, "summary": params.summary})
         chosen = _updated_permissions(self.permissions, self.cwd, params, config, cwd)
         if (cwd, chosen) != (self.cwd, self.permissions):
             changes |= {"cwd": cwd, "permissions": chosen}
@@ -131,7 +132,11 @@ def opening_settings(config: Config, params: OpenParams, stored: Json) -> Settin
     if provider != stored.get("provider", provider) and (usual := usual_model(provider, config)):
         chosen["model"] = values.model if "model" in given else usual  # The stored one means nothing there.
     cwd = absolute_cwd(requested_cwd(params) or str(config.cwd))
-    chosen |= _common(params) | {"provider": provider, "cwd": cwd}
+    chosen |= _common(params, config) | {"provider": provider, "cwd": cwd}
+    if _environments(params) is None and chosen.get("has_environment") is not False:
+        allowed = Environments.read(config.home)
+        # Only a loaded thread says that it has one, which a request may have chosen against the default.
+        chosen["has_environment"] = allowed.has_local if "has_environment" in chosen else allowed.local_by_default()
     chosen["permissions"] = _opening_permissions(config, params, given, stored, cwd)
     policy = values.approval_policy or ("untrusted" if config.trust == "untrusted" else "on-request")
     defaults: dict[str, Any] = {
@@ -255,7 +260,7 @@ def usual_model(provider: str, config: Config) -> str | None:
     return (config.values.model if provider == config.values.model_provider else None) or default_model(provider)
 
 
-def _common(params: OpenParams | SettingsUpdateParams) -> Json:
+def _common(params: OpenParams | SettingsUpdateParams, config: Config) -> Json:
     changes = without_nulls(
         {
             "model": params.model or None,
@@ -268,6 +273,8 @@ def _common(params: OpenParams | SettingsUpdateParams) -> Json:
         changes["service_tier"] = params.service_tier
     if (environments := _environments(params)) is not None:
         changes["has_environment"] = bool(environments)
+    if environments:
+        Environments.read(config.home).require_local()
     return changes
 
 

@@ -27,7 +27,7 @@ class Declared:
         self.warnings: list[str] = []
         self.blocked: dict[str, str] = {}  # The events that nothing gets past while a guard is lost, and why.
         self.config = config
-        self._missing = missing
+        self.missing = missing
         layers = config.active_layers if config.values.feature("hooks") else []
         if any("hooks" in layer.table or os.path.lexists(layer.path.with_name("hooks.json")) for layer in layers):
             from appserver.hooks.declarations import HookReader
@@ -64,7 +64,7 @@ class Declared:
         return {hook.event for hook in hooks if hook.source == "sessionFlags" and not hook.background}
 
     def read_again(self) -> "Declared":
-        return Declared(self.config, self._missing)
+        return Declared(self.config, self.missing)
 
     def to_wire(self) -> "HooksEntry":
         hooks = [hook.to_wire() for hook in self.hooks]

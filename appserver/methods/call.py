@@ -46,6 +46,7 @@ class Owned:
     samples: dict[RequestId, anyio.CancelScope] = field(default_factory=dict)
     logins: dict[str, anyio.CancelScope] = field(default_factory=dict)
     long_answers: dict[str, anyio.Semaphore] = field(default_factory=dict)  # Those in the making, by method.
+    unknown_params: set[str] = field(default_factory=set)  # Each is warned of once.
     searched: Searchable | None = None  # The message that the next page of occurrences begins in.
 
 

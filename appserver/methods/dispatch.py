@@ -2,6 +2,7 @@
 
 import anyio
 
+from appserver.config.environments import Environments
 from appserver.methods.call import Call
 from appserver.methods.table import (
     EXPERIMENTAL,
@@ -9,16 +10,20 @@ from appserver.methods.table import (
     LONG_ANSWERS,
     LONG_READS,
     METHODS,
+    ON_THIS_MACHINE,
+    SET_PERMISSIONS,
     SHARE_THE_HOME,
     resolve,
 )
 from appserver.protocol.base import Params
 from appserver.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
+from appserver.protocol.unused import is_ignored
 from appserver.rpc.handshake import Peer, greeting
 from appserver.rpc.messages import RpcRequest
 from appserver.support.log import bind, log
 from appserver.support.text import encodable
 
+MAX_UNKNOWN = 200  # The params that one connection is warned of.
 READS_AT_ONCE = 4  # Of one method, on one connection. Each holds its answer in memory until that is queued.
 
 
@@ -59,6 +64,10 @@ async def _handle(call: Call, request: RpcRequest) -> object:
         raise RpcError("Not initialized")
     if not peer.experimental and (gated := _experimental_use(request, params)):
         raise RpcError(f"{gated} requires experimentalApi capability")
+    if name.startswith(ON_THIS_MACHINE):
+        Environments.read(call.manager.source.home).require_local()
+    if name in SET_PERMISSIONS and (unknown := params.unknown_among(request.params)):
+        call.then(lambda: _warn_of(call, name, unknown, getattr(params, "thread_id", None)))
     if thread_id := getattr(params, "thread_id", None):
         bind(thread_id=thread_id[:80])
         if not (name == "turn/interrupt" and call.manager.may_interrupt_at_once(thread_id)):
@@ -75,6 +84,16 @@ async def _handle(call: Call, request: RpcRequest) -> object:
     if name in LONG_ANSWERS:
         await call.connection.room()
     return await method.handler(call, params)
+
+
+def _warn_of(call: Call, method: str, unknown: list[str], thread_id: str | None) -> None:
+    warned = call.owned.unknown_params
+    for name in unknown[:MAX_UNKNOWN]:
+        key = f"{method} {name[:80]}"
+        if key not in warned and len(warned) < MAX_UNKNOWN and not is_ignored(key):
+            warned.add(key)
+            text = f"`{name[:80]}` is not a param of {method} that this server knows, so it has no effect."
+            call.connection.notify("warning", {"threadId": thread_id, "message": encodable(text)})
 
 
 def _initialize(call: Call, peer: Peer) -> object:

@@ -108,6 +108,21 @@ EXPERIMENTAL = (
     "fuzzyFileSearch/",
 )
 
+# These work on this machine, so they are refused where the user has ruled that out.
+ON_THIS_MACHINE = ("command/exec", "process/", "fs/")
+
+# These say what the agent may do. A param of theirs that we do not know may be a restriction, so it is warned of.
+SET_PERMISSIONS = (
+    "thread/start",
+    "thread/resume",
+    "thread/fork",
+    "thread/settings/update",
+    "turn/start",
+    "turn/settings/update",
+    "review/start",
+    "command/exec",
+)
+
 # These read and write files of the home, so they take effect in the order sent, as those of one thread do.
 SHARE_THE_HOME = ("config/", "account/", "skills/")
 

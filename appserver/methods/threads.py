@@ -96,7 +96,7 @@ def _opened(call: Call, thread: LoadedThread, turns: list[WireTurn], replay: boo
     call.then_first(lambda: call.manager.subscribe(call.connection, thread, replay))
     state, settings = thread.state, thread.state.settings
     warm_up_soon(thread)
-    sources = home_instructions(state.config) | state.project_instructions
+    sources = home_instructions(state.config) | (state.project_instructions if settings.has_environment else {})
     return {
         "thread": call.manager.describe(thread.rollout) | {"turns": turns},
         "model": settings.model,

@@ -1,5 +1,6 @@
 """What all params models share."""
 
+from collections.abc import Iterator
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -60,6 +61,14 @@ class Params(Model):
         except ValidationError as error:
             raise RpcError(f"Invalid request: {explain(error, raw)}") from None
 
+    def unknown_among(self, raw: dict[str, Any]) -> list[str]:
+        """The dotted names of what was given a value and is not declared. Prompts are not looked into."""
+        parsed = {field.alias: getattr(self, name) for name, field in type(self).model_fields.items()}
+        given = {
+            key: value for key, value in raw.items() if key not in ("input", *REFUSED.get(type(self).__name__, ()))
+        }
+        return list(_dropped(given, parsed))
+
 
 class PageParams(Params):
     """Asks for one page of a list."""
@@ -72,6 +81,18 @@ class ThreadParams(Params):
     """Names the thread that a request is about."""
 
     thread_id: ThreadId
+
+
+def _dropped(raw: object, parsed: object) -> Iterator[str]:
+    if isinstance(raw, list) and isinstance(parsed, list) and raw is not parsed:
+        for pair in zip(raw, parsed, strict=False):
+            yield from _dropped(*pair)
+    elif isinstance(raw, dict) and isinstance(parsed, dict) and raw is not parsed:
+        for key, value in raw.items():
+            if key in parsed:
+                yield from (f"{key}.{name}" for name in _dropped(value, parsed[key]))
+            elif value is not None:
+                yield key
 
 
 @cache

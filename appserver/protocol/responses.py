@@ -1,5 +1,6 @@
 """Responses API items, the form in which every thread keeps its model's context."""
 
+import re
 from typing import Any, NamedTuple
 
 from appserver.protocol.errors import RpcError
@@ -15,6 +16,7 @@ OUTPUT_OF = {
     "custom_tool_call": "custom_tool_call_output",
     "tool_search_call": "tool_search_output",
 }
+UNTRUSTED = "agent"  # The namespace of untrusted context.
 UNANSWERED = "aborted"  # The output that a model is shown for a call that has none.
 COMPACTIONS = ("compaction", "context_compaction")
 
@@ -107,6 +109,12 @@ def estimate(item: Json, size: int) -> int:
     urls = [part.get("image_url") for part in parts if isinstance(part, dict)] if isinstance(parts, list) else []
     images = [len(url) for url in urls if isinstance(url, str)]
     return tokens(size - sum(images)) + IMAGE_TOKENS * len(images)
+
+
+def untrusted(name: str, text: str) -> Json:
+    """Text that is not to be taken for the user's words. It is the output of a call that was never made."""
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "context"
+    return {"type": "function_call_output", "name": name, "namespace": UNTRUSTED, "output": text}
 
 
 def message(role: str, *texts: str) -> Json:

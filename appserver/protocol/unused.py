@@ -3,6 +3,8 @@
 A test holds these lists to the reference's schema. A param that narrows what the agent may do is never ignored.
 """
 
+from fnmatch import fnmatchcase
+
 _BY_NAME = {"environmentId": "MCP servers belong to the whole thread; give only the server's name"}
 
 # By the name of the params class. `Params.parse` refuses these unless they are null, false or empty.
@@ -69,3 +71,8 @@ IGNORED = {
     "mcpServer/resource/read target": _NO_APPS,
     "fuzzyFileSearch cancellationToken": "it only saves the work of an earlier search",
 }
+
+
+def is_ignored(param: str) -> bool:
+    """`param` is "METHOD PARAM"."""
+    return any(fnmatchcase(param, pattern) or fnmatchcase(param, f"{pattern}.*") for pattern in IGNORED)

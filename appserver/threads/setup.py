@@ -11,6 +11,7 @@ from appserver.config.notices import opening_warnings
 from appserver.config.permission_profiles import configured
 from appserver.config.permissions import Permissions, with_table
 from appserver.config.providers import find_provider
+from appserver.config.restrictions import amended, as_overrides, missing_guards, restricted
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.values import ConfigValues
 from appserver.config.settings import KEYS, Settings, absolute_cwd, opening_settings, requested_cwd
@@ -45,27 +46,38 @@ def set_up(
     params: OpenParams,
     stored: Json,
     role_limits: Sequence[Json] = (),
-    in_force: Config | None = None,
+    in_force: Json | None = None,
 ) -> Setup:
     """`stored` holds the fields of `Settings` that the thread already has, and `role_limits` those of its header.
 
-    `in_force` is the config of a thread that stays loaded. The request's `config` is laid over its overrides.
+    `in_force` are overrides that it keeps from its time in memory. The request's `config` is laid over them.
     """
     cwd = absolute_cwd(requested_cwd(params) or stored.get("cwd") or ".")
-    config = source.load(cwd, _joined(in_force.overrides, params.config) if in_force else params.config)
+    given = expand((params.config or {}).items())
+    overrides = merged([without_settings(in_force or {}), given])
+    if before := stored.get("restrictions"):
+        overrides = merged([as_overrides(before), overrides])
+    missing = missing_guards(before or {}, overrides)
+    config = source.load(cwd, overrides)
+    hooks = Declared(config, missing)
     settings = opening_settings(config, params, stored)
+    if given:
+        after = amended(before or {}, given, {*missing, *hooks.requested_guards()})
+        settings = replace(settings, restrictions=after if after or before is not None else None)
     config, settings = _narrowed(config, settings, role_limits)
     if settings.provider == stored.get("provider") and not find_provider(config.values, settings.provider):
         raise RpcError(
             f"This chat uses model provider “{settings.provider}”, which is no longer configured. "
             "Add it to config.toml, or resume with another `modelProvider`."
         )
-    return complete_setup(config, settings, open_provider(config, settings.provider), Declared(config))
+    return complete_setup(config, settings, open_provider(config, settings.provider), hooks)
 
 
-def set_up_stored(source: ConfigSource, params: OpenParams, stored: Json, role_limits: Sequence[Json]) -> Setup:
+def set_up_stored(
+    source: ConfigSource, params: OpenParams, stored: Json, role_limits: Sequence[Json], in_force: Json | None = None
+) -> Setup:
     """For a thread that is not loaded, and may have been stored by a server whose flags allowed more."""
-    setup = set_up(source, params, stored, role_limits)
+    setup = set_up(source, params, stored, role_limits, in_force)
     if not source.flags:
         return setup
 
@@ -75,10 +87,16 @@ def set_up_stored(source: ConfigSource, params: OpenParams, stored: Json, role_l
     return setup._replace(settings=_narrowed(setup.config, settings, role_limits)[1])
 
 
-def reloaded(source: ConfigSource, config: Config, settings: Settings, provider: Provider) -> Setup:
+def guards_in(hooks: Declared) -> Json:
+    """The overrides that keep a thread's requested guards running, for its fork or when it is loaded afresh."""
+    overrides = hooks.config.overrides if hooks.requested_guards() else None
+    return {key: value for key, value in (overrides or {}).items() if key in ("hooks", "bypass_hook_trust")}
+
+
+def reloaded(source: ConfigSource, config: Config, settings: Settings, provider: Provider, hooks: Declared) -> Setup:
     """What the config files now say of hooks, servers, tools and skills. The settings and the provider stay."""
     fresh, _ = _narrowed(source.load(str(config.cwd), config.overrides), settings, config.role_limits)
-    return complete_setup(fresh, settings, provider, Declared(fresh))
+    return complete_setup(fresh, settings, provider, Declared(fresh, hooks.missing))
 
 
 def complete_setup(config: Config, settings: Settings, provider: Provider, hooks: Declared) -> Setup:
@@ -93,14 +111,14 @@ def open_provider(config: Config, provider_id: str) -> Provider:
     return make_provider(provider_id, found, config.values, config.home)
 
 
-def _joined(before: Json | None, given: Json | None) -> Json:
-    """The keys that feed a setting are left behind, as the thread's settings may have moved on from them."""
+def without_settings(overrides: Json) -> Json:
+    """Less the keys that feed a setting, as the thread's settings may have moved on from them."""
     settled = {key for keys in KEYS.values() for key in keys}
-    kept = {key: value for key, value in expand((before or {}).items()).items() if key not in settled}
-    return merged([kept, expand((given or {}).items())])
+    return {key: value for key, value in overrides.items() if key not in settled}
 
 
 def _narrowed(config: Config, settings: Settings, role_limits: Sequence[Json]) -> tuple[Config, Settings]:
+    config = restricted(config, settings)
     if not role_limits:
         return config, settings
     from appserver.threads.agent_config import within_limits

@@ -8,6 +8,7 @@ import anyio
 
 from appserver.config.agents_md import base_instructions
 from appserver.config.git import git_info
+from appserver.config.layers import expand
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import OpenParams, ThreadForkParams, ThreadResumeParams, ThreadStartParams
 from appserver.rollout.format.header import Header
@@ -20,13 +21,14 @@ from appserver.support.tasks import in_worker
 from appserver.threads.archive_delete import free_snapshots, share_snapshots
 from appserver.threads.family import Relations
 from appserver.threads.manager import Manager, closed_on_failure, new_rollout
-from appserver.threads.setup import Setup, set_up, set_up_stored
+from appserver.threads.setup import Setup, guards_in, set_up, set_up_stored, without_settings
+from appserver.threads.state.state import ThreadState
 from appserver.threads.thread import LoadedThread
 from appserver.tools.builtin.dynamic import checked
 
 # Takes the lock of a new thread's id, so that it is not unloaded before its maker is subscribed.
 Claim = Callable[[str], Awaitable[None]]
-_NEVER_IGNORED = ("provider", "permissions", "approval_policy", "reviewer")
+_NEVER_IGNORED = ("provider", "permissions", "approval_policy", "reviewer", "restrictions")
 
 
 async def start_thread(
@@ -62,7 +64,9 @@ async def start_thread(
 
 async def resume_thread(manager: Manager, thread_id: str, params: ThreadResumeParams) -> tuple[LoadedThread, bool]:
     """The thread, and whether it was loaded for this request."""
+    guards: Json = {}
     if thread := manager.loaded.get(thread_id):
+        guards = guards_in(thread.state.hooks.declared)
         if not (thread.rollout.stored or params.replay):  # The reference refuses; `replay` is for a link that dropped.
             raise NotStored(thread_id)
         if await _rejoin(manager, thread, params):
@@ -71,7 +75,7 @@ async def resume_thread(manager: Manager, thread_id: str, params: ThreadResumePa
     rollout = await manager.open(thread_id)
     async with closed_on_failure(manager, rollout):
         stored = _stored_settings(rollout)
-        setup = await in_worker(set_up_stored, manager.source, params, stored, rollout.header.role_limits)
+        setup = await in_worker(set_up_stored, manager.source, params, stored, rollout.header.role_limits, guards)
     records = _amendments(rollout, params)
     to_commit = records if records or _overrides_anything(params) else None
     return await manager.load(rollout, setup, Relations(manager), "resume", to_commit), True
@@ -92,8 +96,9 @@ async def fork_thread(
     await manager.refresh_name(source)
     loaded = manager.loaded.get(source_id)
     inherited = vars(loaded.state.settings) if loaded else _stored_settings(source)
+    guards = guards_in(loaded.state.hooks.declared) if loaded else {}
     setup = await in_worker(
-        set_up if loaded else set_up_stored, manager.source, params, inherited, source.header.role_limits
+        set_up if loaded else set_up_stored, manager.source, params, inherited, source.header.role_limits, guards
     )
     thread_id = new_id()
     header = replace(
@@ -138,22 +143,44 @@ async def _rejoin(manager: Manager, thread: LoadedThread, params: ThreadResumePa
     if _overrides_anything(params):
         # This comes first, so that overrides that are refused do not unload it.
         limits = thread.rollout.header.role_limits
-        in_force = None if manager.is_abandoned(thread) and thread.rollout.stored else state.config
+        in_force = None if manager.is_abandoned(thread) and thread.rollout.stored else state.config.overrides
         setup = await in_worker(set_up, manager.source, params, vars(state.settings), limits, in_force)
         if manager.is_abandoned(thread) and thread.rollout.stored:  # Asked again, as that may have changed meanwhile.
             return False
         if _must_apply(params, setup, thread):
             if thread.turn and setup.settings.provider != state.settings.provider:
                 raise RpcError(f"thread {thread.id} is running a turn, so its `modelProvider` cannot change")
-            await thread.commit(*records, settings=setup.settings)
             # Without a `config` of its own, the request leaves in force the one that the thread was opened with.
             kept = setup._replace(config=state.config, hooks=state.hooks.declared)
-            thread.take_up(setup if params.config else kept)
-            state.broadcast("thread/settings/updated", threadSettings=state.settings.to_wire())
+            await thread.change_setup(setup if params.config else kept, *records)
+            await _pass_down(manager, thread, params.config)
             return True
     if records:
         await thread.commit(*records)
     return True
+
+
+async def _pass_down(manager: Manager, parent: LoadedThread, config: Json | None) -> None:
+    """Give the open sub-agents their parent's new `config`, and take from them whatever else it has lost."""
+    from appserver.threads.agent_config import within_parent
+
+    params = OpenParams(config=without_settings(expand((config or {}).items())))
+
+    def narrowed(state: ThreadState) -> Setup:
+        config = state.config
+        setup = set_up(manager.source, params, vars(state.settings), config.role_limits, config.overrides)
+        return setup._replace(settings=within_parent(setup.config, setup.settings, parent.state.settings))
+
+    reached = set()
+    while child := next((child for child in manager.below(parent.id) if child not in reached), None):
+        reached.add(child)
+        async with child.lock:
+            try:
+                if not child.state.closing:
+                    await child.change_setup(await in_worker(narrowed, child.state))
+            except RpcError as error:  # It must not go on as it was. Reopened, it takes its parent's config.
+                parent.state.warn(f"The sub-agent {child.id} is closed, as it could not be restricted: {error.message}")
+                await child.close()
 
 
 def _must_apply(params: OpenParams, setup: Setup, thread: LoadedThread) -> bool:

@@ -114,12 +114,20 @@ class LoadedThread:
         self.state.take_up(setup)
         self.servers.start()
 
+    async def change_setup(self, setup: Setup, *records: Record) -> None:
+        """Store its settings with the records, and go on with it. Its restrictions bind a running turn at once."""
+        await self.commit(*records, settings=setup.settings)
+        self.take_up(setup)
+        if self.turn:
+            self.turn.restrict(setup.settings)
+        self.state.broadcast("thread/settings/updated", threadSettings=setup.settings.to_wire())
+
     async def reload(self, source: ConfigSource) -> None:
         """Take up what the config files now say. It needs no lock, as the settings stay."""
         state = self.state
         config, provider = state.config, state.provider
         try:
-            setup = await in_worker(reloaded, source, config, state.settings, provider)
+            setup = await in_worker(reloaded, source, config, state.settings, provider, state.hooks.declared)
         except ConfigError as error:
             state.warn(error.message)
             return

@@ -53,7 +53,7 @@ def test_additional_context_is_sent_once_in_the_role_that_its_kind_earns(rig, cl
     context = {"app": {"kind": "application", "value": "zebra"}, "page": {"kind": "untrusted", "value": "walrus"}}
     client.turn(thread, "one", additionalContext=context)
     client.turn(thread, "two", additionalContext=context)
-    assert (roles(rig, "zebra"), roles(rig, "walrus")) == (["developer"], ["user"])
+    assert (roles(rig, "zebra"), roles(rig, "walrus")) == (["developer"], [None]), "a tool's output has no role"
     assert "walrus" not in json.dumps(client.turns(thread))
 
 

@@ -1,9 +1,9 @@
 """OpenAI's Responses API, whose items are our own: the context goes out as it is, and the answer is only checked."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from appserver.protocol.responses import ContextItem, message
+from appserver.protocol.responses import UNTRUSTED, ContextItem, message
 from appserver.providers import failures
 from appserver.providers.apis.adapter import Adapter
 from appserver.providers.apis.item_ids import OWN_REASONING, fresh_id
@@ -59,7 +59,8 @@ class Responses(Adapter):
             "prompt_cache_key": request.metadata.get("session_id") or request.metadata.get("thread_id"),
             "client_metadata": request.metadata,
         }
-        return _with_input(self.encoded(fields), request.instructions, request.context)
+        context = request.context if self.terms.provider_id == "openai" else _with_calls(request.context)
+        return _with_input(self.encoded(fields), request.instructions, context)
 
     def weight(self, event: Json, size: int) -> int:
         """An answer comes up to five times over: in deltas, and whole as each part, item and response ends."""
@@ -136,7 +137,7 @@ class Responses(Adapter):
 
 
 def compaction_request(request: Request) -> bytes:
-    return _with_input(dumps({"model": request.model}), request.instructions, request.context)
+    return _with_input(dumps({"model": request.model}), request.instructions, _with_calls(request.context))
 
 
 def compaction_output(answer: Any) -> tuple[list[Json], Usage]:
@@ -150,12 +151,23 @@ def _usage_in(response: Json) -> Usage | None:
     return openai_usage(as_object(response.get("usage")), "input_tokens", "output_tokens")
 
 
-def _with_input(fields: bytes, instructions: str, context: Sequence[ContextItem]) -> bytes:
+def _with_input(fields: bytes, instructions: str, context: Iterable[ContextItem]) -> bytes:
     """The context is joined as the bytes that it is kept in, so that a long thread is not encoded for each request."""
     own = f'"{OWN_REASONING}_'.encode()
     items = [dumps(message("developer", instructions))] if instructions else []
     items += [item.data for item in context if item.type != "reasoning" or own not in item.data]
     return b"".join((fields[:-1], b',"input":[', b",".join(items), b"]}"))
+
+
+def _with_calls(context: Iterable[ContextItem]) -> Iterator[ContextItem]:
+    """Only OpenAI takes an output that answers no call. For the others, untrusted context is given one."""
+    for position, item in enumerate(context):
+        orphan = item.type == "function_call_output" and b'"call_id":' not in item.data
+        if orphan and (output := item.decode()).get("namespace") == UNTRUSTED:
+            call = {"call_id": f"call_context_{position}"}
+            yield ContextItem.of({"type": "function_call", **call, "name": output.get("name"), "arguments": "{}"})
+            item = ContextItem.of({"type": item.type, **call, "output": output["output"]})
+        yield item
 
 
 def _mended(item: Json) -> Json | None:

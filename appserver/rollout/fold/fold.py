@@ -194,7 +194,9 @@ class Fold:
                     turn.error = load_error(payload)
                     turn.status = "failed"
             case "thread_settings_applied":
-                self.settings = load_settings(payload["thread_settings"])
+                # The reference knows nothing of our restrictions, so a record of its own does not lift them.
+                kept = {"restrictions": self.settings["restrictions"]} if "restrictions" in self.settings else {}
+                self.settings = kept | load_settings(payload["thread_settings"])
             case "thread_rolled_back":
                 self._roll_back(payload)
             case "thread_name_updated" if isinstance(payload["thread_name"], str):

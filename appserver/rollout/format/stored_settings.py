@@ -30,6 +30,7 @@ def settings_record(thread_id: str, settings: Settings) -> Record:
         **store_permissions(settings.permissions, settings.cwd),
         "collaboration_mode": settings.collaboration_mode,
         "appserver_environments": None if settings.has_environment else [],
+        "appserver_restrictions": settings.restrictions,
     }
     return event("thread_settings_applied", thread_id=thread_id, thread_settings=without_nulls(stored))
 
@@ -59,6 +60,7 @@ def load_settings(stored: Json) -> Json:
         "approval_policy": _approval_policy(stored["approval_policy"]),
         "permissions": load_permissions(stored),
         "has_environment": False if "appserver_environments" in stored else None,
+        "restrictions": dict(stored["appserver_restrictions"]) if "appserver_restrictions" in stored else None,
     }
     instructions = text_or_none(mode["settings"].get("developer_instructions"))
     plan = mode["mode"] == "plan"

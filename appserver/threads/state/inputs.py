@@ -10,7 +10,7 @@ from appserver.config.skill_prompts import named_skills, skill_text
 from appserver.config.skills import is_enabled, links_out
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.protocol.items import FunctionCallOutput, UserInput, UserMessage, prompt_text
-from appserver.protocol.responses import fault_in_given, message, text_of
+from appserver.protocol.responses import fault_in_given, message, text_of, untrusted
 from appserver.protocol.turns import AdditionalContext, ToolOutput
 from appserver.support.clock import new_id
 from appserver.support.images import data_url, image_part
@@ -88,11 +88,12 @@ def with_additional(given: Input, before: dict[str, str], entries: dict[str, Add
     """Put ahead of the input each entry that the model has not been told `before`, or was told otherwise."""
     now, ahead = {name: "" for name in before if name.startswith(ADDITIONAL)}, []
     for key, entry in sorted((entries or {}).items()):
-        role, tag = ("developer", key) if entry["kind"] == "application" else ("user", f"external_{key}")
-        text = f"<{tag}>{cut_middle(entry['value'], MAX_ADDITIONAL)}</{tag}>"
+        trusted, value = entry["kind"] == "application", cut_middle(entry["value"], MAX_ADDITIONAL)
+        tag = key if trusted else f"external_{key}"
+        text = f"<{tag}>{value}</{tag}>"
         now[ADDITIONAL + key] = fingerprint(text)
         if before.get(ADDITIONAL + key) != fingerprint(text):
-            ahead.append(message(role, text))
+            ahead.append(message("developer", text) if trusted else untrusted(key, value))
     given.told = {name: mark for name, mark in now.items() if before.get(name) != mark}
     given.context[:0] = ahead
     return given

@@ -42,8 +42,8 @@ def _sections(turn: Turn, told: dict[str, str] | None) -> Iterator[tuple[str, st
     fold, known = state.rollout.fold, told or {}
     yield "opening", "developer", fold.opening_instructions
     yield "later", "developer", fold.later_instructions
-    if state.skills:
-        listing = skill_listing(turn.config, state.skills, turn.provider.abilities(settings.model).window)
+    if skills := [skill for skill in state.skills if settings.has_environment or skill["scope"] != "repo"]:
+        listing = skill_listing(turn.config, skills, turn.provider.abilities(settings.model).window)
         if listing.warning:
             state.warn_once(listing.warning)
         yield "skills", "developer", listing.text
@@ -54,7 +54,7 @@ def _sections(turn: Turn, told: dict[str, str] | None) -> Iterator[tuple[str, st
         yield "mode", "developer", f"<collaboration_mode>{mode}</collaboration_mode>"
     if settings.personality in ("friendly", "pragmatic"):
         yield "personality", "developer", f"<personality>Keep a {settings.personality} tone.</personality>"
-    project = {} if "project" in known else state.project_instructions
+    project = {} if "project" in known or not settings.has_environment else state.project_instructions
     for key, files in (("home", home_instructions(turn.config)), ("project", project)):
         tagged = (f'<agents_md path="{path}">\n{text.strip()}\n</agents_md>' for path, text in files.items())
         yield key, "user", "\n\n".join(tagged)

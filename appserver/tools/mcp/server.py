@@ -8,6 +8,7 @@ from typing import Literal
 
 import anyio
 
+from appserver.config.environments import Environments
 from appserver.config.schema.mcp import McpServerConfig
 from appserver.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 from appserver.providers.fields import as_objects
@@ -39,6 +40,7 @@ class McpServer:
         self.startup_over = anyio.Event()
         self.scope = anyio.CancelScope()  # Cancel it to stop the server.
         self._cwd = cwd
+        self._home = home
         self._tools_changed = anyio.Event()
         self._relisted: anyio.Event | None = None  # There is one while `tools` is out of date.
 
@@ -113,6 +115,7 @@ class McpServer:
             return http.connect(self.config, self._cwd, self.session.exchange.receive, self.login)
         from appserver.tools.mcp import stdio
 
+        Environments.read(self._home).require_local()
         return stdio.connect(self.config, self._cwd, self.session.exchange.receive)
 
     async def _list_tools(self) -> None:
