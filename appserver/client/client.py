@@ -163,9 +163,9 @@ async def linked(
 ) -> AsyncIterator[OpenThreads]:
     """What a `Client` stands on. `hello` is the params of `initialize`."""
     link = Link(server)
-    threads = OpenThreads(link)
-    link.watchers.append(threads.note_total)
     async with task_group() as tasks:
+        threads = OpenThreads(link, tasks)
+        link.watchers.append(threads.note_total)
         tasks.start_soon(link.run)
         tasks.start_soon(Responder(link, on_approval, on_question, threads.find_tool).run, tasks)
         try:
@@ -173,7 +173,7 @@ async def linked(
             link.send({"method": "initialized"})
             yield threads
         finally:
-            server.close()
+            threads.close_with(server.close)
 
 
 def _developer(instructions: str) -> dict[str, str]:

@@ -7,9 +7,11 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import anyio
+from anyio.abc import TaskGroup
 
 from appserver.client.connection.events import Event
 from appserver.client.connection.link import Link
+from appserver.client.connection.process import ServerExited
 from appserver.client.results import TurnResult
 from appserver.protocol.errors import RpcError
 from appserver.rpc.pending import Pending
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 Functions = Iterable[Callable[..., object]]
 
+ABANDON_SECONDS = 5  # That a cancelled `run` waits for its turn to end.
 LIMIT_KEYS = ("max_turn_requests", "max_turn_tokens")
 
 
@@ -37,6 +40,8 @@ class OpenThread:
     lock: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
     busy_tasks: set[int] = field(default_factory=set)  # The lock's holder, and the tools that its turn waits for.
     starting: Pending[None] | None = None  # The request that began the turn that a `run` is following.
+    stopping: anyio.Event | None = None  # Set once the turn of a cancelled `run` has ended.
+    resumes: list[Pending[None]] = field(default_factory=list)  # Requests that may yet subscribe to it.
     # These two are by `clientUserMessageId`.
     turn_ids: dict[str, str] | None = None  # For the reference, which would run a repeated message again.
     results: dict[str, TurnResult] = field(default_factory=dict)  # For an ephemeral thread, which has no history.
@@ -62,8 +67,11 @@ class OpenThread:
 class OpenThreads:
     """Opens threads on one server, and finds their tools."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, tasks: TaskGroup) -> None:
+        """`tasks` tidy up after cancelled calls. A shield would not do, as a second `Task.cancel` goes through it."""
         self.link = link
+        self._tasks = tasks
+        self._stopping: dict[anyio.Event, float] = {}  # Abandoned turns, and until when each is waited for.
         self.ours = False  # Whether the server is appserver, which does much that is otherwise left to the library.
         self.totals: dict[str, Json] = {}
         self._threads: dict[str, OpenThread] = {}
@@ -81,8 +89,8 @@ class OpenThreads:
         replay = {"replay": True} if self.ours and not thread.subscribed else {}
         wanted = {"threadId": thread_id, "excludeTurns": True}
         try:
-            return await self._open("thread/resume", replay | params | wanted, thread.tools)
-        except RpcError:
+            return await self._open("thread/resume", replay | params | wanted, thread.tools, thread)
+        except BaseException:
             thread.tools = before
             raise
 
@@ -96,12 +104,46 @@ class OpenThreads:
             raise RuntimeError("a turn's own tool or `on_event` cannot wait for that turn to end; use another thread")
         async with thread.lock:
             try:
+                if thread.stopping:
+                    await thread.stopping.wait()
                 with thread.busy():
                     yield
             finally:
-                if not thread.subscribed and self._threads.get(thread.id) is thread:
-                    del self._threads[thread.id]
-                    self.link.call("thread/unsubscribe", {"threadId": thread.id})
+                self._let_go_if_closed(thread)
+
+    async def abandon_turn(self, thread: OpenThread, stop: Callable[[], Awaitable[None]]) -> None:
+        """`stop` runs to its end whatever becomes of the caller, and the thread's next holder waits for it."""
+        thread.stopping = stopped = anyio.Event()
+        self._stopping[stopped] = anyio.current_time() + ABANDON_SECONDS
+
+        async def see_through() -> None:
+            try:
+                with anyio.CancelScope(shield=True):
+                    await stop()
+            finally:
+                thread.stopping = None
+                del self._stopping[stopped]
+                stopped.set()
+                if not thread.lock.locked():
+                    self._let_go_if_closed(thread)
+
+        self._tasks.start_soon(see_through)
+        with anyio.CancelScope(deadline=self._stopping[stopped], shield=True):
+            await stopped.wait()
+
+    def close_with(self, close: Callable[[], None]) -> None:
+        """End the link once abandoned turns have been interrupted. On a shared server they would run on."""
+
+        async def close_later() -> None:
+            for stopped, deadline in list(self._stopping.items()):
+                with anyio.CancelScope(deadline=deadline, shield=True):
+                    await stopped.wait()
+            close()
+
+        if self._stopping:
+            self._tasks.start_soon(close_later)
+        else:
+            close()
 
     def find_tool(self, call: Json) -> Callable[[], Awaitable[Json]] | None:
         thread = self._threads.get(call.get("threadId", ""))
@@ -114,11 +156,38 @@ class OpenThreads:
         if event.method == "thread/tokenUsage/updated" and not self.ours:
             self.totals[event.params["threadId"]] = event.params["tokenUsage"]["total"]
 
-    async def _open(self, method: str, params: Json, tools: "dict[str, HostTool]") -> OpenThread:
+    def _let_go_if_closed(self, thread: OpenThread) -> None:
+        if not (thread.subscribed or thread.stopping or thread.resumes) and self._threads.get(thread.id) is thread:
+            del self._threads[thread.id]
+            self.link.call("thread/unsubscribe", {"threadId": thread.id})
+
+    async def _let_go_once_opened(self, opening: Pending[None], resumes: list[Pending[None]]) -> None:
+        """The call was cancelled, but the server goes on to load the thread and to subscribe us to it."""
+        with contextlib.suppress(ServerExited):
+            await opening.response()
+        resumes.remove(opening)
+        with contextlib.suppress(RpcError, ServerExited):
+            thread_id = (await opening.result())["thread"]["id"]
+            thread = self._threads.setdefault(thread_id, OpenThread(thread_id))
+            if not thread.lock.locked():
+                self._let_go_if_closed(thread)
+
+    async def _open(
+        self, method: str, params: Json, tools: "dict[str, HostTool]", resumed: OpenThread | None = None
+    ) -> OpenThread:
         for key in LIMIT_KEYS:
             if not self.ours and key in (params.get("config") or {}):
                 raise ValueError(f"this server would ignore `{key}`; give `run` max_requests or max_tokens instead")
-        opened = await self.link.request(method, params)
+        opening = self.link.call(method, params)
+        resumes = resumed.resumes if resumed else []
+        resumes.append(opening)
+        try:
+            await opening.response()
+        except anyio.get_cancelled_exc_class():
+            self._tasks.start_soon(self._let_go_once_opened, opening, resumes)
+            raise
+        resumes.remove(opening)
+        opened = await opening.result()
         thread_id = opened["thread"]["id"]
         thread = self._threads.setdefault(thread_id, OpenThread(thread_id))
         thread.tools, thread.subscribed = tools, True

@@ -1,9 +1,10 @@
 """Reading lists that come a page at a time, and a thread's history above all."""
 
+import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
-from appserver.protocol.errors import RpcError
+from appserver.client.errors import ThreadEmpty
 from appserver.support.jsons import Json
 
 Ask = Callable[[str, Json], Awaitable[Any]]  # Makes a request.
@@ -21,12 +22,14 @@ async def entries(ask: Ask, method: str, params: Json) -> AsyncIterator[Json]:
         params = params | {"cursor": page["nextCursor"]}
 
 
-async def newest_turns(ask: Ask, thread_id: str, view: str = "full") -> AsyncIterator[Json]:
-    params = {"threadId": thread_id, "sortDirection": "desc", "itemsView": view, "limit": TURNS_AT_ONCE}
+async def stored_turns(ask: Ask, thread_id: str, view: str, direction: str) -> AsyncIterator[Json]:
+    """A thread that has had no prompt has none."""
+    params = {"threadId": thread_id, "sortDirection": direction, "itemsView": view, "limit": TURNS_AT_ONCE}
     params["includeUsage"] = True  # For a turn that ended while the link was down. The reference ignores it.
-    try:
+    with contextlib.suppress(ThreadEmpty):
         async for turn in entries(ask, "thread/turns/list", params):
             yield turn
-    except RpcError as error:
-        if "not materialized" not in error.message:  # That is said of a thread that has had no turn.
-            raise
+
+
+def newest_turns(ask: Ask, thread_id: str, view: str = "full") -> AsyncIterator[Json]:
+    return stored_turns(ask, thread_id, view, "desc")

@@ -3,8 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Callable, Iterator
-
-import anyio
+from functools import partial
 
 from appserver.client.connection.events import Event, Mailbox
 from appserver.client.connection.process import ServerExited
@@ -17,8 +16,6 @@ from appserver.protocol.errors import RpcError
 from appserver.rpc.messages import Response
 from appserver.rpc.pending import Pending
 from appserver.support.jsons import Json
-
-ABANDON_SECONDS = 5
 
 EventHandler = Callable[[Event], object]
 
@@ -40,6 +37,7 @@ class Follower:
         self._on_event = on_event
         self._meter: Meter | None = None
         self._turn: Json | None = None  # As it was first named.
+        self._subscriptions = contextlib.ExitStack()
         self._heard_start = False
         self._items: list[Json] = []
         self._ended: Json | None = None
@@ -82,7 +80,7 @@ class Follower:
         """Entered before the request, since a turn's events may come before the response that names it."""
         if not self._thread.subscribed:
             raise RpcError(f"thread {self._thread.id} is closed; `resume` gives an open one")
-        with contextlib.ExitStack() as stack:
+        with self._subscriptions as stack:
             if not self._threads.ours:
                 self._meter = Meter(self._link, self._thread.id, limits, self._threads.totals)
                 self._link.watchers.insert(0, self._meter.observe)  # Ahead of the watcher that updates the totals.
@@ -95,7 +93,10 @@ class Follower:
             await self._name_turn(request, events)
             await self._follow(events, self._on_event)
         except BaseException:
-            await self._abandon(request, events)
+            refused = request and isinstance(request.outcome, Response) and request.outcome.error
+            if not (refused or self._link.gone):
+                stop = partial(self._stop_turn, request, events, self._subscriptions.pop_all())
+                await self._threads.abandon_turn(self._thread, stop)
             raise
         finally:
             self._thread.starting = None
@@ -130,11 +131,11 @@ class Follower:
             if on_event and inspect.isawaitable(pending := on_event(event)):
                 await pending
 
-    async def _abandon(self, request: Pending[None] | None, events: Mailbox[Event]) -> None:
+    async def _stop_turn(
+        self, request: Pending[None] | None, events: Mailbox[Event], subscriptions: contextlib.ExitStack
+    ) -> None:
         """Leave the thread idle, or the next prompt would join a turn that is about to end."""
-        if request and isinstance(request.outcome, Response) and request.outcome.error:
-            return
-        with anyio.move_on_after(ABANDON_SECONDS, shield=True), contextlib.suppress(RpcError, ServerExited):
+        with subscriptions, contextlib.suppress(RpcError, ServerExited):
             await self._name_turn(request, events)
             if self._running:
                 await self._link.request("turn/interrupt", {"threadId": self._thread.id, "turnId": ""})

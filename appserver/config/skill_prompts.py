@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from appserver.config.layers import Config
 from appserver.config.reading import read_prose
-from appserver.support.text import BYTES_PER_TOKEN
+from appserver.support.text import BYTES_PER_TOKEN, normalized
 
 if TYPE_CHECKING:
     from appserver.protocol.config import Skill
@@ -84,7 +84,7 @@ def skill_text(name: str, path: str) -> str:
 
 def _folded(text: str) -> str:
     """An input method may type a full-width `$`, and macOS stores the accents of a folder's name apart."""
-    return unicodedata.normalize("NFKC", text)
+    return normalized("NFKC", text)
 
 
 def _ends_there(name: str, rest: str) -> bool:

@@ -19,6 +19,7 @@ Scope = Literal["repo", "user", "admin"]
 def find_skills(config: Config, disabled_too: bool = False) -> "SkillsEntry":
     found: SkillsEntry = {"cwd": legible(config.cwd), "skills": [], "errors": []}
     seen: set[str] = set()
+    switches = Switches(config)
 
     def may_read(path: str) -> bool:
         if outside := config.leads_outside(path):
@@ -30,7 +31,7 @@ def find_skills(config: Config, disabled_too: bool = False) -> "SkillsEntry":
             from appserver.config.skill_files import read_skill
 
             skill, errors = read_skill(path, scope)
-            enabled = is_enabled(skill["name"] if skill else path.parent.name, path, config)
+            enabled = switches.allow(skill["name"] if skill else path.parent.name, path)
             if enabled or disabled_too:
                 found["errors"] += errors
             if skill and (enabled or disabled_too):
@@ -56,13 +57,21 @@ def links_out(path: str, config: Config) -> bool:
     return any(Path(path).is_relative_to(root) for root in roots) and config.leads_outside(path)
 
 
-def is_enabled(name: str, path: Path, config: Config) -> bool:
-    """The last `[[skills.config]]` that names the skill, its file or its folder decides."""
-    for switch in reversed(config.values.skills.config if config.values.skills else []):
-        named = switch.path and os.path.realpath(config.path(switch.path, "skills", "config"))
-        if switch.name == name or named in (os.path.realpath(path), os.path.realpath(path.parent)):
-            return switch.enabled
-    return True
+class Switches:
+    """`[[skills.config]]`. The last entry that names a skill, its file or its folder decides whether it is on."""
+
+    def __init__(self, config: Config) -> None:
+        self._by_name: dict[str | None, tuple[int, bool]] = {}
+        self._by_path: dict[str, tuple[int, bool]] = {}
+        for position, switch in enumerate(config.values.skills.config if config.values.skills else []):
+            self._by_name[switch.name] = position, switch.enabled
+            if switch.path:
+                self._by_path[os.path.realpath(config.path(switch.path, "skills", "config"))] = position, switch.enabled
+
+    def allow(self, name: str, path: Path) -> bool:
+        places = map(os.path.realpath, (path, path.parent)) if self._by_path else ()
+        found = filter(None, (self._by_name.get(name), *map(self._by_path.get, places)))
+        return max(found, default=(0, True))[1]
 
 
 def _walk(folder: str, seen: set[str], depth: int, may_read: Callable[[str], bool]) -> Iterator[Path]:

@@ -3,13 +3,13 @@
 import contextlib
 import os
 import stat
-import unicodedata
 from collections.abc import Callable, Sequence
 
 from appserver.config.permissions import Permissions
 from appserver.environment.access import access, access_rules, read_check
 from appserver.environment.environment import MAX_FILE, Edit, FileFacts, Place
 from appserver.support.disk import State, legible, opened_folder, read_state, write_state
+from appserver.support.text import normalized
 
 
 def read(paths: Sequence[str], permissions: Permissions | None, cwd: str) -> list[FileFacts]:
@@ -118,4 +118,4 @@ def _is_respelling(one: str, other: str) -> bool:
 
 
 def _folded(path: str) -> str:
-    return unicodedata.normalize("NFD", path).casefold()
+    return normalized("NFD", path).casefold()

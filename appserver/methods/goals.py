@@ -3,7 +3,7 @@
 from appserver.config.schema.values import ConfigValues
 from appserver.methods.call import Call
 from appserver.protocol.base import ThreadParams
-from appserver.protocol.errors import RpcError
+from appserver.protocol.errors import RpcError, ThreadRefusal
 from appserver.protocol.goals import Goal, GoalClearResponse, GoalResponse, GoalSetParams
 from appserver.threads.next_turn import go_on, goal_changed
 from appserver.threads.state.goals import changed, goal_record
@@ -37,7 +37,9 @@ async def clear_goal(call: Call, params: ThreadParams) -> GoalClearResponse:
 async def _current(call: Call, thread_id: str) -> Goal | None:
     if not _values(call, thread_id).feature("goals"):
         raise RpcError("goals feature is disabled")
-    rollout = await call.manager.view(thread_id, missing=RpcError(f"thread not found: {thread_id}"))
+    rollout = await call.manager.view(
+        thread_id, missing=ThreadRefusal("threadNotFound", f"thread not found: {thread_id}")
+    )
     if rollout.ephemeral:
         raise RpcError(f"ephemeral thread does not support goals: {thread_id}")
     return rollout.fold.goal

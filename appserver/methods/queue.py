@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from appserver.methods.call import Call
 from appserver.methods.paging import by_offset, page_size
 from appserver.protocol.base import Empty
-from appserver.protocol.errors import RpcError
+from appserver.protocol.errors import RpcError, ThreadRefusal
 from appserver.protocol.queue import (
     QueueAddParams,
     QueueDeleteResponse,
@@ -36,7 +36,9 @@ async def add(call: Call, params: QueueAddParams) -> QueueEntryResponse:
 
 
 async def list_entries(call: Call, params: QueueListParams) -> QueueListResponse:
-    rollout = await call.manager.view(params.thread_id, missing=RpcError(f"thread not found: {params.thread_id}"))
+    rollout = await call.manager.view(
+        params.thread_id, missing=ThreadRefusal("threadNotFound", f"thread not found: {params.thread_id}")
+    )
     entries = list(rollout.fold.queue.entries.values())
     page, cursor = by_offset(entries, params.model_copy(update={"limit": page_size(params.limit)}))
     return {"data": page, "nextCursor": cursor}

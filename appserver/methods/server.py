@@ -18,7 +18,7 @@ from appserver.rpc.handover import Handover
 from appserver.rpc.stdio import Stdio
 from appserver.store.choice import choosing_store
 from appserver.support import telemetry
-from appserver.support.log import log
+from appserver.support.log import log, unblocked_stderr
 from appserver.support.tasks import in_worker, task_group
 from appserver.threads.manager import Manager
 
@@ -57,9 +57,10 @@ async def serve_sockets(source: ConfigSource, listening: socket.socket, token: b
             finally:
                 connection.finish(FOR_LAST_WORDS if serving.cancel_called else AFTER_SIGNAL)
 
-    async with _until_signalled(source) as (manager, serving):
-        with serving:
-            await accept(listening, token, serve_client, partial(_is_ready, manager))
+    with unblocked_stderr():
+        async with _until_signalled(source) as (manager, serving):
+            with serving:
+                await accept(listening, token, serve_client, partial(_is_ready, manager))
 
 
 @contextlib.asynccontextmanager

@@ -1,6 +1,7 @@
 """An editor opens its thread before its user has typed. That time goes on what the first turn would wait for."""
 
 import asyncio
+import contextlib
 
 from appserver.methods.table import resolve
 from appserver.support.tasks import in_worker
@@ -23,6 +24,7 @@ def warm_up_soon(thread: LoadedThread) -> None:
 
 
 async def _warm_up(thread: LoadedThread) -> None:
-    await in_worker(lambda: resolve("turn/start").params.model_rebuild())
-    await in_worker(thread.state.provider.load)
-    await thread.state.provider.learn(thread.state.settings.model)
+    with contextlib.suppress(OSError, ImportError):  # With no file left to open, the turn has to try again.
+        await in_worker(lambda: resolve("turn/start").params.model_rebuild())
+        await in_worker(thread.state.provider.load)
+        await thread.state.provider.learn(thread.state.settings.model)

@@ -1,5 +1,7 @@
 """The errors that answer a request."""
 
+from typing import Literal
+
 from appserver.support.jsons import Json, without_nulls
 
 PARSE_ERROR = -32700
@@ -7,6 +9,9 @@ INVALID_REQUEST = -32600
 METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 INTERNAL_ERROR = -32603
+
+# The `reason` in the data of a refusal that a client may act on. `client/errors.py` has a class for each.
+Reason = Literal["threadNotFound", "threadArchived", "threadBusy", "threadEmpty"]
 
 
 class RpcError(Exception):
@@ -20,3 +25,10 @@ class RpcError(Exception):
 
     def to_wire(self) -> Json:
         return without_nulls({"code": self.code, "message": self.message, "data": self.data})
+
+
+class ThreadRefusal(RpcError):
+    """A refusal that says why in its data, so that no client need go by its words."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(message, data={"reason": reason})

@@ -10,6 +10,7 @@ import anyio
 from appserver.rpc.handover import Handover
 from appserver.support import pipes
 from appserver.support.lines import LineSplitter
+from appserver.support.log import unblocked_stderr
 
 
 class Stdio:
@@ -26,7 +27,8 @@ class Stdio:
         for fd in modes:
             os.set_blocking(fd, False)
         try:
-            yield
+            with unblocked_stderr():
+                yield
         finally:
             for fd, mode in modes.items():
                 os.set_blocking(fd, mode)

@@ -3,32 +3,34 @@
 from collections.abc import Iterable
 from typing import Protocol
 
-from appserver.protocol.errors import RpcError
+from appserver.protocol.errors import ThreadRefusal
 from appserver.rollout.format.header import Header
 from appserver.rollout.rollout import Rollout
 from appserver.rollout.summary import Summary
 from appserver.store.query import Query
 
 
-class NotStored(RpcError):
+class NotStored(ThreadRefusal):
     """The store has no such thread."""
 
     def __init__(self, thread_id: str) -> None:
-        super().__init__(f"no rollout found for thread id {thread_id}")
+        super().__init__("threadNotFound", f"no rollout found for thread id {thread_id}")
 
 
-class Archived(RpcError):
+class Archived(ThreadRefusal):
     """The thread can be read, but not written to or forked."""
 
     def __init__(self, thread_id: str) -> None:
-        super().__init__(f"session {thread_id} is archived. Call `thread/unarchive` to unarchive it first.")
+        super().__init__(
+            "threadArchived", f"session {thread_id} is archived. Call `thread/unarchive` to unarchive it first."
+        )
 
 
-class Busy(RpcError):
+class Busy(ThreadRefusal):
     """Another server is writing to the thread."""
 
     def __init__(self, thread_id: str) -> None:
-        super().__init__(f"thread {thread_id} already has an active writer")
+        super().__init__("threadBusy", f"thread {thread_id} already has an active writer")
 
 
 class Store(Protocol):

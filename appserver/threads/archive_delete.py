@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
-from appserver.protocol.errors import RpcError
+from appserver.protocol.errors import RpcError, ThreadRefusal
 from appserver.providers.provider import DUMP_FOLDER
 from appserver.rollout.format.records import event
 from appserver.rollout.rollout import Rollout, StorageError
@@ -48,7 +48,7 @@ async def unarchive(manager: Manager, thread_id: str) -> None:
     try:
         await manager.store.set_archived(thread_id, False)
     except NotStored:
-        raise RpcError(f"no archived rollout found for thread id {thread_id}") from None
+        raise ThreadRefusal("threadNotFound", f"no archived rollout found for thread id {thread_id}") from None
 
 
 async def delete(manager: Manager, thread_id: str) -> None:

@@ -12,7 +12,7 @@ import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
 from appserver.config.layers import ConfigSource
-from appserver.protocol.errors import RpcError
+from appserver.protocol.errors import RpcError, ThreadRefusal
 from appserver.protocol.threads import WireThread
 from appserver.rollout.format.header import Header
 from appserver.rollout.format.records import Record
@@ -36,7 +36,7 @@ COLLECT_AFTER = 0.5  # Seconds, by which the request that closed a thread has le
 
 def check_id(thread_id: str, noun: str = "thread") -> str:
     if not is_thread_id(thread_id):
-        raise RpcError(f"invalid {noun} id: expected a UUID, found `{thread_id[:80]}`")
+        raise ThreadRefusal("threadNotFound", f"invalid {noun} id: expected a UUID, found `{thread_id[:80]}`")
     return thread_id
 
 
@@ -89,7 +89,7 @@ class Manager:
 
     def get(self, thread_id: str) -> LoadedThread:
         if not (thread := self.loaded.get(thread_id)):
-            raise RpcError(f"thread not found: {check_id(thread_id)}")
+            raise ThreadRefusal("threadNotFound", f"thread not found: {check_id(thread_id)}")
         return thread
 
     def below(self, thread_id: str) -> Iterator[LoadedThread]:
@@ -113,7 +113,7 @@ class Manager:
         try:
             return await self.store.view(check_id(thread_id))
         except NotStored:
-            raise missing or RpcError(f"thread not loaded: {thread_id}") from None
+            raise missing or ThreadRefusal("threadNotFound", f"thread not loaded: {thread_id}") from None
 
     @contextlib.asynccontextmanager
     async def writing(self, thread_id: str) -> AsyncIterator[ThreadWriter]:

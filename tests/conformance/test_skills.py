@@ -1,6 +1,7 @@
 """Skills as people really have them."""
 
 from tests.harness.setups import add_skill, one_turn
+from tests.harness.steps import cpu_seconds
 
 
 def check_skills_fit(rig, root, count, description, window):
@@ -79,3 +80,24 @@ def test_a_new_skill_is_announced(rig, client):
     add_skill(rig.home / "skills", "second")
     client.timeout = 12
     client.expect("skills/changed")
+
+
+def skills_cpu(rig, count):
+    """The CPU time of a first turn, when each of so many skills has its own switch in the config."""
+    root = rig.home / "skills"
+    for number in range(count):
+        (root / f"s{number}").mkdir(parents=True, exist_ok=True)
+        (root / f"s{number}" / "SKILL.md").write_text(
+            f"---\nname: s{number}\ndescription: Does a thing.\n---\nSteps.\n"
+        )
+    switches = (f'[[skills.config]]\npath = "{root}/s{number}/SKILL.md"\nenabled = false\n' for number in range(count))
+    rig.configure(tables="".join(switches))
+    client = rig.start()
+    before = cpu_seconds(client)
+    client.turn(client.thread(), "hello")
+    return cpu_seconds(client) - before
+
+
+def test_switches_for_many_skills_do_not_cost_their_square(rig):
+    few, many = (skills_cpu(rig, count) for count in (30, 300))
+    assert many < 1 + 3 * few and "Does a thing" not in rig.model.saw()

@@ -11,6 +11,8 @@ from appserver.rollout.format.records import Record, event
 from appserver.rollout.message_search import caseless
 from appserver.rollout.reverts import revert_records
 from appserver.rollout.summary import summarize
+from appserver.store.files import texts
+from appserver.store.files.store import FileStore
 from appserver.store.query import Query
 from appserver.store.store import Archived, Busy, NotStored
 from appserver.support.clock import new_id
@@ -247,3 +249,16 @@ async def test_every_filter_order_and_page_agrees_with_the_query(stores):
         assert (
             await theirs.select(query) == sorted(admitted, key=query.position, reverse=query.descending)[: query.count]
         )
+
+
+async def test_a_sqlite_without_trigrams_searches_and_forgets_beside_one_that_has_them(tmp_path, monkeypatch):
+    new = FileStore(tmp_path)
+    kept, deleted = await stored(new, "a needle"), await stored(new, "a secret needle")
+    assert len(await found(new, said="needle")) == 2
+    monkeypatch.setattr(texts, "HAS_TRIGRAMS", False)
+    monkeypatch.setattr(texts, "TRIGRAMS", texts.TRIGRAMS.replace("'trigram ", "'unknown "))
+    old = FileStore(tmp_path)
+    assert await found(old, said="SECRET") == [deleted]
+    await old.delete(deleted)
+    assert await found(old, said="needle") == [kept]
+    assert not [path for path in tmp_path.rglob("*.sqlite*") if b"secret" in path.read_bytes()]

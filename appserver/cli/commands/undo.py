@@ -13,9 +13,11 @@ from appserver.cli.startup import start_serving
 from appserver.cli.terminal.display import print_diff, progress
 from appserver.cli.terminal.screen import Screen
 from appserver.client.client import attached
+from appserver.client.errors import ThreadBusy
+from appserver.client.pages import Ask
 from appserver.config.layers import ConfigSource
 from appserver.fronts.core import InProcess
-from appserver.fronts.last_change import RESTORED, Ask, last_diff, undo_last
+from appserver.fronts.last_change import RESTORED, last_diff, undo_last
 from appserver.fronts.latest import latest_thread
 from appserver.protocol.errors import RpcError
 from appserver.support.jsons import Json
@@ -110,9 +112,7 @@ async def _ask(source: ConfigSource, thread_id: str | None, question: Question) 
     async with attached(InProcess(source)) as client:
         try:
             return await question(client.request, thread_id or await _latest(client.request))
-        except RpcError as error:
-            if "active writer" not in error.message:
-                raise
+        except ThreadBusy:
             raise RpcError("the thread is open in another program: undo there, or close it first") from None
 
 

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from appserver.client.connection.events import Event, Mailbox
 from appserver.client.connection.process import ServerExited
+from appserver.client.errors import typed
 from appserver.protocol.errors import RpcError
 from appserver.rpc.messages import Invalid, Notification, Response, RpcRequest, decode, encode
 from appserver.rpc.pending import Pending, PendingRequests
@@ -36,6 +37,10 @@ class Link:
         self._exit: ServerExited | None = None
         self.incoming = Mailbox[RpcRequest | Event]()  # For whoever answers the server's requests.
         self.watchers: list[Callable[[Event], None]] = []  # Called as each event comes, however slow the listeners.
+
+    @property
+    def gone(self) -> bool:
+        return self._exit is not None
 
     async def request(self, method: str, params: Json) -> Any:
         return await self.call(method, params).result()
@@ -85,7 +90,7 @@ class Link:
     def _deliver(self, line: bytes) -> None:
         match decode(line, max_values=None):  # A page of history may be large.
             case Response() as response:
-                self._callers.resolve(response)
+                self._callers.resolve(response._replace(error=response.error and typed(response.error)))
             case Notification(method, dict(params)):
                 event = Event(method, params)
                 for watcher in self.watchers:

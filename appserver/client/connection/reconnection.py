@@ -13,6 +13,7 @@ from appserver.client.connection.link import is_ours
 from appserver.client.connection.process import ServerExited
 from appserver.client.connection.seen_events import Heard, HeardTurn, Overlap
 from appserver.client.connection.websocket import ServerSocket
+from appserver.client.errors import typed
 from appserver.client.pages import Ask, newest_turns
 from appserver.protocol.errors import RpcError
 from appserver.rpc.messages import Notification, RequestId, Response, RpcRequest, decode, encode
@@ -162,7 +163,7 @@ class Reconnector:
     def _receive(self, line: bytes) -> None:
         match decode(line, max_values=None):
             case Response() as response if pending := self._own.get(response.id):
-                self._own.resolve(response)
+                self._own.resolve(response._replace(error=response.error and typed(response.error)))
                 if pending.about:
                     turns = [] if response.error else response.result["data"]
                     self._heard.know(pending.about, turns[0] if turns else None)

@@ -1,11 +1,12 @@
 """The core as this front uses it, with its refusals put into the codes of the Agent Client Protocol."""
 
-import re
-from collections.abc import AsyncIterator
+import contextlib
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from appserver.client.connection.link import Link
-from appserver.client.pages import entries
+from appserver.client.errors import ThreadArchived, ThreadNotFound
+from appserver.client.pages import stored_turns
 from appserver.config.layers import Config, ConfigSource
 from appserver.fronts.core import interrupt
 from appserver.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, RpcError
@@ -14,9 +15,6 @@ from appserver.threads.setup import open_provider
 
 AUTH_REQUIRED = -32000
 NOT_FOUND = -32002
-
-# The core gives nearly every refusal the same code, so only its words tell that there is no such thread.
-NO_THREAD = r"no rollout found|thread not (found|loaded)|invalid (session|thread) id|session \S+ is archived"
 
 
 class Backend:
@@ -28,23 +26,13 @@ class Backend:
 
     async def ask(self, method: str, params: Json, refusal: int = INTERNAL_ERROR) -> Any:
         """`refusal` is the code to give if the core finds the request invalid."""
-        try:
+        with _in_acp_codes(refusal):
             return await self.link.request(method, params)
-        except RpcError as error:
-            if re.match(NO_THREAD, error.message):
-                raise RpcError(error.message, NOT_FOUND) from None
-            invalid = error.code in (INVALID_REQUEST, INVALID_PARAMS)
-            raise RpcError(error.message, refusal if invalid else INTERNAL_ERROR) from None
 
     async def turns(self, thread_id: str, direction: str, items: str) -> AsyncIterator[Json]:
-        """A thread's turns. The core refuses to list those of a thread that has had no prompt, so that has none."""
-        params = {"threadId": thread_id, "sortDirection": direction, "itemsView": items}
-        try:
-            async for turn in entries(self.ask, "thread/turns/list", params):
+        with _in_acp_codes(INTERNAL_ERROR):
+            async for turn in stored_turns(self.link.request, thread_id, items, direction):
                 yield turn
-        except RpcError as error:
-            if "not materialized" not in error.message:
-                raise
 
     def interrupt(self, thread_id: str) -> None:
         interrupt(self.link, thread_id)
@@ -54,6 +42,17 @@ class Backend:
             return self._source.load(cwd)
         except RpcError as error:
             raise RpcError(error.message, INTERNAL_ERROR) from None
+
+
+@contextlib.contextmanager
+def _in_acp_codes(refusal: int) -> Iterator[None]:
+    try:
+        yield
+    except (ThreadNotFound, ThreadArchived) as error:
+        raise RpcError(error.message, NOT_FOUND) from None
+    except RpcError as error:
+        invalid = error.code in (INVALID_REQUEST, INVALID_PARAMS)
+        raise RpcError(error.message, refusal if invalid else INTERNAL_ERROR) from None
 
 
 def require_key(config: Config, provider_id: str) -> None:

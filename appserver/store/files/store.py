@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 import anyio.lowlevel
 import anyio.to_thread
 
-from appserver.protocol.errors import RpcError
+from appserver.protocol.errors import RpcError, ThreadRefusal
 from appserver.rollout.format.header import Header
 from appserver.rollout.rollout import Rollout
 from appserver.rollout.summary import Summary, summarize
@@ -66,7 +66,7 @@ class FileStore:
 
     async def id_at(self, path: str) -> str:
         if not (file := RolloutFile.at(path)) or not os.path.exists(path):
-            raise RpcError(f"no rollout found at {path}")
+            raise ThreadRefusal("threadNotFound", f"no rollout found at {path}")
         current = await in_worker(self._find, file.thread_id)
         if not os.path.samefile(current.path, file.path):
             raise RpcError(f"{file.path} is a stale path of thread {file.thread_id}, which is now in {current.path}")

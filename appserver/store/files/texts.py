@@ -31,11 +31,16 @@ SCHEMA = """
 create table if not exists threads_1 (id text primary key, stamp text, size int, mark int);
 create table if not exists chunks_1 (id integer primary key, thread_id text, texts blob);
 create index if not exists chunks_1_thread_id on chunks_1 (thread_id, id);
+create table if not exists owners_1 (id integer primary key, thread_id text);
+"""
+TRIGRAMS = """
 create virtual table if not exists trigrams_1 using fts5 (
     text, content = '', detail = none, columnsize = 0, tokenize = 'trigram case_sensitive 1'
 );
-create table if not exists owners_1 (id integer primary key, thread_id text);
 """
+# SQLite has had that tokenizer since 3.34. An older one keeps the texts alone, and reads them all at each search. It
+# has a file of its own, since a home may be shared with a newer one, whose trigrams it could not keep up.
+HAS_TRIGRAMS = sqlite3.sqlite_version_info >= (3, 34)
 
 
 class Indexed(NamedTuple):
@@ -51,7 +56,9 @@ class Texts:
 
     def __init__(self, home: Path) -> None:
         self._home = home
-        self._database = CacheDatabase(home / "appserver" / "texts.sqlite", SCHEMA)
+        indexed = CacheDatabase(home / "appserver" / "texts.sqlite", SCHEMA + TRIGRAMS)
+        plain = CacheDatabase(home / "appserver" / "plain-texts.sqlite", SCHEMA)
+        self._database, self._unused = (indexed, plain) if HAS_TRIGRAMS else (plain, indexed)
         self._purges = 0  # Since the last search.
 
     def search(self, term: str, choose: Callable[[set[str], Callable[[str], str | None]], T]) -> T:
@@ -75,6 +82,7 @@ class Texts:
                 self._purges += 1
 
         self._database.erase(removal if self._purges < MAX_PURGES else None)
+        self._unused.erase(None)
 
     @cached_property
     def _survey(self) -> Survey:
@@ -115,14 +123,15 @@ class Texts:
         for chunk in _chunks(texts):
             row = db.execute("insert into chunks_1 values (null, ?, ?)", (file.thread_id, dumps(chunk))).lastrowid
             db.execute("insert into owners_1 values (?, ?)", (row, file.thread_id))
-            db.execute("insert into trigrams_1 (rowid, text) values (?, ?)", (row, _searchable(chunk)))
+            if HAS_TRIGRAMS:
+                db.execute("insert into trigrams_1 (rowid, text) values (?, ?)", (row, _searchable(chunk)))
         db.execute("replace into threads_1 values (?, ?, ?, ?)", (file.thread_id, *indexed))
 
 
 def _candidates(db: sqlite3.Connection, term: str) -> set[str]:
     """Each trigram is quoted, so nothing in a term is taken as syntax. A shorter term rules out no thread."""
     trigrams = list(dict.fromkeys(term[start : start + 3] for start in range(len(term) - 2)))[:MAX_TRIGRAMS]
-    if not trigrams:
+    if not (trigrams and HAS_TRIGRAMS):
         return {thread_id for (thread_id,) in db.execute("select id from threads_1")}
     match = " ".join('"' + trigram.replace('"', '""') + '"' for trigram in trigrams)
     query = "select thread_id from trigrams_1 join owners_1 on id = trigrams_1.rowid where trigrams_1 match ?"
@@ -133,13 +142,15 @@ def _purge(db: sqlite3.Connection, thread_ids: Iterable[str]) -> None:
     """FTS5 only marks trigrams as deleted, and keeps them until it merges its segments."""
     for thread_id in thread_ids:
         _remove(db, thread_id)
-    db.execute("insert into trigrams_1 (trigrams_1) values ('optimize')")
+    if HAS_TRIGRAMS:
+        db.execute("insert into trigrams_1 (trigrams_1) values ('optimize')")
 
 
 def _remove(db: sqlite3.Connection, thread_id: str) -> None:
     for row, texts in db.execute("select id, texts from chunks_1 where thread_id = ?", (thread_id,)).fetchall():
-        removal = "insert into trigrams_1 (trigrams_1, rowid, text) values ('delete', ?, ?)"
-        db.execute(removal, (row, _searchable(loads(texts))))
+        if HAS_TRIGRAMS:
+            removal = "insert into trigrams_1 (trigrams_1, rowid, text) values ('delete', ?, ?)"
+            db.execute(removal, (row, _searchable(loads(texts))))
         db.execute("delete from owners_1 where id = ?", (row,))
     db.execute("delete from chunks_1 where thread_id = ?", (thread_id,))
     db.execute("delete from threads_1 where id = ?", (thread_id,))

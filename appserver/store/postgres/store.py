@@ -8,7 +8,7 @@ from typing import Literal
 from anyio.abc import TaskGroup
 from psycopg import AsyncConnection
 
-from appserver.protocol.errors import RpcError
+from appserver.protocol.errors import ThreadRefusal
 from appserver.rollout.format.header import Header
 from appserver.rollout.rollout import Folded, Rollout
 from appserver.rollout.summary import Summary
@@ -107,7 +107,9 @@ class PostgresStore:
         return next((name.decode() for (name,) in await self.database.read(query, [key(thread_id)])), None)
 
     async def id_at(self, path: str) -> str:
-        raise RpcError(f"no rollout found at {path}: threads in the store have no path, so give the thread's id")
+        raise ThreadRefusal(
+            "threadNotFound", f"no rollout found at {path}: threads in the store have no path, so give the thread's id"
+        )
 
     async def select(self, query: Query) -> list[Summary]:
         return await lists.select(self.database, query)

@@ -7,7 +7,7 @@ from typing import cast
 
 from appserver.config.layers import LEADS_OUTSIDE
 from appserver.config.skill_prompts import named_skills, skill_text
-from appserver.config.skills import is_enabled, links_out
+from appserver.config.skills import Switches, links_out
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.protocol.items import FunctionCallOutput, UserInput, UserMessage, prompt_text
 from appserver.protocol.responses import fault_in_given, message, text_of, untrusted
@@ -65,7 +65,10 @@ async def prompt(state: ThreadState, cwd: str, content: list[UserInput], client_
     def context() -> list[Json]:
         parts = [_part(part, cwd) for part in content if part["type"] != "skill"]
         said = [{"type": "message", "role": "user", "content": parts}] if parts else []
-        return [*said, *(message("user", _skill(state, name, path)) for path, name in skills.items())]
+        if not skills:
+            return said
+        switches = Switches(state.config)
+        return [*said, *(message("user", _skill(state, switches, name, path)) for path, name in skills.items())]
 
     plain = not skills and all(part["type"] == "text" for part in content)
     return Input(context() if plain else await in_worker(context), item)
@@ -121,9 +124,9 @@ def _part(part: UserInput, cwd: str) -> Json:
     return without_nulls({"type": "input_image", "image_url": url, "detail": part.get("detail")})
 
 
-def _skill(state: ThreadState, name: str, path: str) -> str:
+def _skill(state: ThreadState, switches: Switches, name: str, path: str) -> str:
     """A `skill` input names a file, which may be that of a skill that the user has switched off."""
-    if "\0" not in path and not is_enabled(name, Path(path), state.config):
+    if "\0" not in path and not switches.allow(name, Path(path)):
         return f"(The skill {name} is switched off, so do not use it.)"
     if "\0" not in path and links_out(path, state.config):  # It may have become a link since it was listed.
         return f"(The skill {name} is not read: {LEADS_OUTSIDE}.)"
