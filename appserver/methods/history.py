@@ -1,12 +1,22 @@
 """Reading a thread, which neither loads it nor subscribes to it."""
 
 from appserver.methods.call import Call
-from appserver.methods.history_pages import all_turns, items_page, turns_page
+from appserver.methods.history_pages import all_turns, item_entries, items_page, turns_page
 from appserver.protocol.errors import METHOD_NOT_FOUND, RpcError
-from appserver.protocol.history import ItemsListParams, ItemsPage, ThreadReadParams, ThreadReadResponse, TurnsListParams
+from appserver.protocol.history import (
+    ItemsListParams,
+    ItemsPage,
+    ItemsReadParams,
+    ItemsReadResponse,
+    ThreadReadParams,
+    ThreadReadResponse,
+    TurnsListParams,
+)
 from appserver.protocol.threads import TurnsPage
 from appserver.rollout.rollout import Rollout
 from appserver.threads.manager import check_id
+
+MAX_ITEMS = 100
 
 
 async def read(call: Call, params: ThreadReadParams) -> ThreadReadResponse:
@@ -28,12 +38,24 @@ async def list_turns(call: Call, params: TurnsListParams) -> TurnsPage:
 
 
 async def list_items(call: Call, params: ItemsListParams) -> ItemsPage:
-    # Clients take this error as their cue to page by turns instead.
-    unsupported = RpcError("thread/items/list is not supported yet", METHOD_NOT_FOUND)
-    rollout = await call.manager.view(check_id(params.thread_id), missing=unsupported)
+    return items_page(await _with_item_ids(call, params.thread_id, "thread/items/list"), params)
+
+
+async def read_items(call: Call, params: ItemsReadParams) -> ItemsReadResponse:
+    if not 0 < len(params.item_ids) <= MAX_ITEMS:
+        raise RpcError(f"itemIds must contain 1 to {MAX_ITEMS} IDs")
+    rollout = await _with_item_ids(call, params.thread_id, "thread/items/read")
+    turn, wanted = rollout.fold.history.find(params.turn_id), set(params.item_ids)
+    return {"data": item_entries(rollout, turn, [found for found in turn.items if found in wanted]) if turn else []}
+
+
+async def _with_item_ids(call: Call, thread_id: str, method: str) -> Rollout:
+    """Only a paginated thread stores them. Clients take the error as their cue to page by turns instead."""
+    unsupported = RpcError(f"{method} is not supported yet", METHOD_NOT_FOUND)
+    rollout = await call.manager.view(check_id(thread_id), missing=unsupported)
     if rollout.header.mode == "legacy" or not rollout.stored:
         raise unsupported
-    return items_page(rollout, params)
+    return rollout
 
 
 def check_stored(rollout: Rollout, feature: str) -> None:

@@ -56,21 +56,24 @@ def items_page(rollout: Rollout, params: ItemsListParams) -> ItemsPage:
     size = page_size(params.limit)
     scope = rollout.header.id
     places = list(itertools.islice(_places(rollout, params), size + 1))
-    data: list[ItemEntry] = [
+    data = [entry for turn, item_id in places[:size] for entry in item_entries(rollout, turn, [item_id])]
+
+    def cursor_at(position: int) -> str | None:
+        return make_cursor(scope, places[position][0].id, places[position][1]) if position < len(places) else None
+
+    return {"data": data, "nextCursor": cursor_at(size), "backwardsCursor": cursor_at(0)}
+
+
+def item_entries(rollout: Rollout, turn: StoredTurn, ids: list[str]) -> list[ItemEntry]:
+    return [
         {
             "turnId": turn.id,
             "item": item,
             "startedAtMs": item.get("startedAtMs"),
             "completedAtMs": item.get("completedAtMs"),
         }
-        for turn, item_id in places[:size]
-        for item in shown_items(rollout, turn, [item_id])
+        for item in shown_items(rollout, turn, ids)
     ]
-
-    def cursor_at(position: int) -> str | None:
-        return make_cursor(scope, places[position][0].id, places[position][1]) if position < len(places) else None
-
-    return {"data": data, "nextCursor": cursor_at(size), "backwardsCursor": cursor_at(0)}
 
 
 def backwards_cursors(rollout: Rollout) -> BackwardsCursors:

@@ -20,6 +20,7 @@ METHODS = {
     "thread/read": "history.read",
     "thread/turns/list": "history.list_turns",
     "thread/items/list": "history.list_items",
+    "thread/items/read": "history.read_items",
     "thread/revert": "editing.revert",
     "thread/files/diff": "files.diff",
     "thread/files/restore": "files.restore",
@@ -74,6 +75,7 @@ METHODS = {
     "app/installed": "catalogues.installed_apps",
     "plugin/installed": "catalogues.installed_plugins",
     "model/list": "models.list_models",
+    "modelProvider/list": "models.list_providers",
     "modelProvider/capabilities/read": "models.read_capabilities",
     "account/read": "account.read",
     "account/login/start": "account.login",
@@ -103,6 +105,7 @@ METHODS = {
 EXPERIMENTAL = (
     "thread/settings/update",
     "thread/readState/update",
+    "thread/items/read",
     "thread/backgroundTerminals/",
     "collaborationMode/list",
     "fuzzyFileSearch/",

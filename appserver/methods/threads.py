@@ -63,6 +63,7 @@ async def fork(call: Call, params: ThreadForkParams) -> ThreadStartResponse:
     _announce(call, thread)
     if damage := source.warning:
         call.then(lambda: thread.state.warn(damage))
+    call.then(lambda: _tell_usage(call, thread))
     return _opened(call, thread, shown)
 
 
@@ -130,13 +131,19 @@ def _warn(call: Call, thread: LoadedThread) -> None:
 def _catch_up(call: Call, thread: LoadedThread, replayed: bool) -> None:
     fold = thread.rollout.fold
     ids = {"threadId": thread.id}
-    if fold.usage and fold.history.turns and not replayed:  # A replay has the running turn's own.
-        usage = {"turnId": fold.history.turns[-1].id, "tokenUsage": fold.usage}
-        call.connection.notify("thread/tokenUsage/updated", ids | usage)
+    if not replayed:  # A replay has the running turn's own.
+        _tell_usage(call, thread)
     if fold.goal:
         call.connection.notify("thread/goal/updated", ids | {"turnId": None, "goal": fold.goal})
     elif thread.goals.available:
         call.connection.notify("thread/goal/cleared", ids)
+
+
+def _tell_usage(call: Call, thread: LoadedThread) -> None:
+    fold = thread.rollout.fold
+    if fold.usage and fold.history.turns:
+        usage = {"threadId": thread.id, "turnId": fold.history.turns[-1].id, "tokenUsage": fold.usage}
+        call.connection.notify("thread/tokenUsage/updated", usage)
 
 
 def _originator(call: Call) -> str:

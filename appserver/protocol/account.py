@@ -1,6 +1,6 @@
 """Logging in, and what an account gives access to: models, apps, plugins and rate limits."""
 
-from typing import Literal
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -81,6 +81,38 @@ class ModelListResponse(TypedDict):
 
     data: list[WireModel]
     nextCursor: str | None
+
+
+class GatewayAuth(TypedDict):
+    """Where a provider's key comes from: nowhere, a variable, or somewhere that a client's form cannot show."""
+
+    mode: Literal["none", "environmentVariable", "externallyConfigured"]
+    envKey: NotRequired[str | None]
+
+
+class ProviderSettings(TypedDict):
+    """Every provider but OpenAI counts as a gateway."""
+
+    type: Literal["openai", "customGateway"]
+    auth: NotRequired[GatewayAuth]
+
+
+class ProviderSummary(TypedDict):
+    """A provider as clients are shown it. `baseUrl` is null if it may hold a secret."""
+
+    id: str
+    name: str
+    baseUrl: str | None
+    canEdit: bool
+    settings: ProviderSettings
+
+
+class ProviderListResponse(TypedDict):
+    """The providers that a thread can be opened with, by id."""
+
+    data: list[ProviderSummary]
+    defaultProviderId: str
+    canChangeDefault: bool
 
 
 class ProviderCapabilities(TypedDict):

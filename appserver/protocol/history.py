@@ -174,6 +174,19 @@ class ItemsPage(TypedDict):
     backwardsCursor: str | None
 
 
+class ItemsReadParams(ThreadParams):
+    """The params of `thread/items/read`: some items of one turn."""
+
+    turn_id: str
+    item_ids: list[str]
+
+
+class ItemsReadResponse(TypedDict):
+    """Those of the items that the turn has, in its order."""
+
+    data: list[ItemEntry]
+
+
 class RevertParams(ThreadParams):
     """The params of `thread/revert`, which drops a turn and all after it."""
 

@@ -1,8 +1,33 @@
 """The catalogue of models and providers, and choosing a model for one request or one turn."""
 
+import json
+
 import pytest
 
 from tests.harness.steps import hold, prompts, refusal, talk
+from tests.harness.vendors import launch
+
+
+@pytest.mark.beyond
+def test_providers_are_listed_without_their_secrets(rig):
+    rig.configure(tables="""
+        [model_providers.plain]
+        base_url = "http://127.0.0.1:1/v1"
+        env_key = "PLAIN_KEY"
+        [model_providers.private]
+        base_url = "http://me:made-up-password@127.0.0.1:1/v1"
+        experimental_bearer_token = "made-up-token"
+    """)  # fmt: skip
+    answer = launch(rig, ANTHROPIC_API_KEY="made-up-key").ask("modelProvider/list")
+    found = {entry["id"]: entry for entry in answer["data"]}
+    assert list(found) == ["anthropic", "openai", "plain", "private", "scripted"]
+    assert answer["defaultProviderId"] == "scripted" and "made-up" not in json.dumps(answer)
+    assert found["plain"]["settings"]["auth"] == {"mode": "environmentVariable", "envKey": "PLAIN_KEY"}
+    assert (found["plain"]["baseUrl"], found["private"]["baseUrl"]) == ("http://127.0.0.1:1/v1", None)
+    assert (found["openai"]["settings"], found["scripted"]["settings"]["auth"]) == (
+        {"type": "openai"},
+        {"mode": "none"},
+    )
 
 
 def test_models_are_not_listed_for_a_provider_that_does_not_exist(client):

@@ -17,6 +17,31 @@ def test_a_thread_with_no_turn_yet_reads_as_empty(client):
     assert client.ask("thread/read", threadId=client.thread(), includeTurns=True)["thread"]["turns"] == []
 
 
+def test_a_fork_reports_how_full_its_context_is(rig, client):
+    rig.model.will(say("ok", tokens=1234))
+    thread, _ = talk(client, "go")
+    fork = client.ask("thread/fork", threadId=thread)["thread"]["id"]
+    update = client.until(lambda m: m.get("method") == "thread/tokenUsage/updated" and m["params"]["threadId"] == fork)
+    assert update["params"]["tokenUsage"]["total"]["totalTokens"] == 1234
+
+
+def test_items_are_read_by_id_in_their_turns_order(rig, client):
+    rig.model.will(call("exec_command", cmd="echo hi", login=False))
+    thread, [first, second] = talk(client, "one", "two")
+    entries = client.ask("thread/items/list", threadId=thread, turnId=first)["data"]
+    ids = [entry["item"]["id"] for entry in entries]
+    asked = {"threadId": thread, "turnId": first, "itemIds": [ids[1], "unknown", ids[0], ids[0]]}
+    assert client.ask("thread/items/read", **asked)["data"] == entries[:2]
+    for other in second, "unknown":
+        assert client.ask("thread/items/read", **asked | {"turnId": other})["data"] == []
+    for wrong in [], ["id"] * 101:
+        assert (
+            refusal(client, "thread/items/read", **asked | {"itemIds": wrong})[1] == "itemIds must contain 1 to 100 IDs"
+        )
+    legacy, _ = talk(client, "old", historyMode="legacy")
+    assert refusal(client, "thread/items/read", **asked | {"threadId": legacy})[0] == -32601
+
+
 def test_a_list_keeps_to_the_ids_that_it_is_given(client):
     wanted, _ = talk(client, "one")
     talk(client, "two")
