@@ -24,6 +24,7 @@ class Bill:
     input_tokens: int = 0
     cached_input_tokens: int = 0
     output_tokens: int = 0
+    estimated_requests: int = 0  # Their provider did not say how many tokens they took.
     priced_requests: int = 0
     priced_usd: float = 0
 
@@ -32,6 +33,7 @@ class Bill:
         self.input_tokens += spent.input_tokens
         self.cached_input_tokens += spent.cached_input_tokens
         self.output_tokens += spent.output_tokens
+        self.estimated_requests += spent.requests * spent.estimated
         if cost is not None:
             self.priced_requests += spent.requests
             self.priced_usd += cost
@@ -42,10 +44,11 @@ class Bill:
 
     @property
     def cost_text(self) -> str:
-        """`?` if no price is known, and a `+` after the sum if some are not."""
+        """`?` if no price is known, `+` after the sum if some are not, and `~` before it if it rests on estimates."""
         if not self.priced_requests:
             return "?" if self.requests else "-"
-        return dollars(self.priced_usd) + ("+" if self.priced_requests < self.requests else "")
+        about = "~" if self.estimated_requests else ""
+        return about + dollars(self.priced_usd) + ("+" if self.priced_requests < self.requests else "")
 
     @property
     def cached_text(self) -> str:
@@ -55,6 +58,7 @@ class Bill:
         priced = round(self.priced_usd, 9) if self.priced_requests else None
         return {
             "requests": self.requests,
+            "estimatedRequests": self.estimated_requests,
             "inputTokens": self.input_tokens,
             "cachedInputTokens": self.cached_input_tokens,
             "outputTokens": self.output_tokens,
@@ -74,7 +78,7 @@ class Pricer:
         if spent.cost_usd is not None:
             return spent.cost_usd
         provider = self._providers.get(spent.provider)
-        if provider and (price := provider.prices.get(spent.model)):
+        if provider and (price := provider.price_of(spent.model, spent.tier)):
             cached, written = spent.cached_input_tokens, spent.cache_write_input_tokens
             return price.of(spent.input_tokens, cached, written, spent.output_tokens)
         return list_price(
@@ -85,6 +89,7 @@ class Pricer:
             cached_input_tokens=spent.cached_input_tokens,
             cache_write_input_tokens=spent.cache_write_input_tokens,
             requests=spent.requests,
+            tier=spent.tier,
             at=spent.since,
             base_url=provider.base_url if provider else None,
         )

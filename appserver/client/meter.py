@@ -9,6 +9,7 @@ from appserver.client.limits import RunLimits
 from appserver.client.results import TurnResult, failed
 from appserver.client.usage import TurnUsage
 from appserver.support.jsons import Json
+from appserver.support.prices import size_band
 
 UNCOUNTED_ITEMS = 64  # More than one response brings. So many with no usage between them show that none is reported.
 
@@ -24,7 +25,7 @@ class Meter:
         self._totals = totals
         self._root_id: str | None = None
         self._running: dict[str, str] = {}  # The turns that count, by thread.
-        self._spent: defaultdict[str, Counter[str]] = defaultdict(Counter)  # By thread.
+        self._spent: defaultdict[tuple[str, int], Counter[str]] = defaultdict(Counter)  # By thread and size.
         self._models: dict[str, str] = {}  # Of sub-agents.
         self._answered = False  # The last item was the turn's answer, so it may end with no further request.
         self._uncounted = 0
@@ -48,7 +49,8 @@ class Meter:
             case "item/started" | "item/completed":
                 self._note(thread_id, params["item"], event.method == "item/completed")
             case "thread/tokenUsage/updated" if params["tokenUsage"]["total"] != self._totals.get(thread_id):
-                self._spent[thread_id].update(params["tokenUsage"]["last"], requests=1)
+                last = params["tokenUsage"]["last"]
+                self._spent[thread_id, size_band(last["inputTokens"])].update(last, requests=1)
                 self._uncounted = 0
         if any(self._limits) and not self._stopped and (reason := self._reason_to_stop()):
             self._stopped = reason
@@ -89,6 +91,6 @@ class Meter:
         models = self._models | {self._thread_id: model}
         rows = [
             {"provider": provider, "model": models.get(thread_id, ""), **counts}
-            for thread_id, counts in self._spent.items()
+            for (thread_id, _), counts in self._spent.items()
         ]
         return TurnUsage.of(rows)

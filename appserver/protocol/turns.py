@@ -42,6 +42,13 @@ class TokenCounts(TypedDict):
     reasoningOutputTokens: int
 
 
+class RateUsage(TokenCounts):
+    """Requests that are priced alike: at one service tier, and with prompts in one band of sizes."""
+
+    serviceTier: str | None
+    requests: int
+
+
 class ModelUsage(TokenCounts):
     """What a turn spent on one model, with its sub-agents, reviews and compactions."""
 
@@ -49,6 +56,8 @@ class ModelUsage(TokenCounts):
     model: str
     requests: int
     costUsd: float | None
+    estimatedRequests: NotRequired[int]  # Those whose tokens the provider did not report, if any.
+    rates: NotRequired[list[RateUsage]]  # Only if some request was not a short one at the standard tier.
 
 
 class WireTurn(TypedDict):

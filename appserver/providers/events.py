@@ -66,6 +66,8 @@ class Usage:
     reasoning: int = 0
     total: int = 0
     cost: float | None = None  # US dollars, or None if the price is unknown.
+    tier: str = ""  # The service tier that it was served at. The standard one is empty.
+    estimated: bool = False  # The provider did not report the tokens, or not all of them.
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ import json
 import pytest
 
 from tests.harness.rig import call, say
-from tests.harness.steps import both_modes, fork, hold, install, listed, prompts, refusal, resumed, talk
+from tests.harness.steps import both_modes, compact, fork, hold, install, listed, prompts, refusal, resumed, talk
 
 
 @pytest.fixture(params=["ours-first", "reference-first"])
@@ -131,11 +131,18 @@ def test_copied_rollouts_show_their_whole_history_without_being_resumed(rig):
 
 
 @pytest.mark.beyond
-def test_a_thread_from_the_reference_is_not_told_to_use_tools_that_are_absent(rig, reference):
+@pytest.mark.parametrize("compacted", [False, True])
+def test_a_thread_from_the_reference_is_not_told_to_use_tools_that_are_absent(rig, reference, compacted):
     theirs = rig.start(binary=reference)
     thread, _ = talk(theirs, "first", model="gpt-6.1-sol", developerInstructions="FROM-THE-CLIENT")
+    if compacted:
+        compact(theirs, thread)
+        theirs.turn(thread, "after", model="gpt-6.2-sol")
     theirs.close()
-    resumed(rig, thread).turn(thread, "second")
+    ours = resumed(rig, thread)
+    if compacted:  # The standing instructions are then told again, from what we take them to be.
+        compact(ours, thread)
+    ours.turn(thread, "second")
     request = rig.model.requests[-1]
     told = json.dumps([item["content"] for item in request["input"] if item.get("role") == "developer"])
     assert [words for words in ("functions.exec", "followup_task", "request_user_input_async") if words in told] == []

@@ -138,7 +138,7 @@ def test_a_list_is_whole_whatever_has_happened_to_the_index(rig, client, harm):
         case "garbled":
             index.write_bytes(b"not a database" * 500)
         case "bad rows":
-            db.execute("update rollouts_2 set summary = x'7b7d'")
+            db.execute("update rollouts_3 set summary = x'7b7d'")
         case "locked":
             db.execute("begin exclusive")
         case "a folder":

@@ -45,6 +45,9 @@ def usage_command(args: argparse.Namespace) -> int:
     print_table([args.by.upper(), *FIGURES, "TOKENS", "TITLE" if by_thread else ""], rows, right=FIGURES)
     if unpriced := total.requests - total.priced_requests:
         print(f"No price is known for {display.counted(unpriced, 'request')}, marked ? or +.", file=sys.stderr)
+    if total.estimated_requests:
+        some = display.counted(total.estimated_requests, "request")
+        print(f"The tokens of {some} were not reported, and are estimated. Their costs are marked ~.", file=sys.stderr)
     return 0
 
 

@@ -59,4 +59,7 @@ class ProviderConfig(Table):
     stream_idle_timeout_ms: Count = 300_000
     capabilities: dict[str, Any] = {}
     extra_body: Annotated[dict[str, Any], AfterValidator(_only_extras)] = {}
-    prices: dict[str, Price] = {}  # By model.
+    prices: dict[str, Price] = {}  # By model, or for another tier than the standard one by "MODEL@TIER".
+
+    def price_of(self, model: str, tier: str) -> Price | None:
+        return self.prices.get(f"{model}@{tier}" if tier else model)

@@ -11,7 +11,7 @@ from appserver.protocol.history import ReadState
 from appserver.protocol.items import ThreadItem
 from appserver.protocol.threads import GitInfo
 from appserver.protocol.turns import TokenUsage
-from appserver.rollout.fold.context import Context
+from appserver.rollout.fold.context import Context, without_foreign_prompts
 from appserver.rollout.fold.history import History
 from appserver.rollout.fold.queue import Queue
 from appserver.rollout.fold.recovery import Unsettled
@@ -21,7 +21,7 @@ from appserver.rollout.fold.turns import StoredTurn
 from appserver.rollout.format import legacy_items, tags
 from appserver.rollout.format.header import Header
 from appserver.rollout.format.records import MALFORMED, Place, Record, event, is_own_fault
-from appserver.rollout.format.shapes import as_integer, conforming, number_or_none, text_or_none
+from appserver.rollout.format.shapes import as_integer, conforming, number_or_none
 from appserver.rollout.format.stored_items import store_item
 from appserver.rollout.format.stored_settings import load_settings, load_turn_context
 from appserver.rollout.format.stored_turns import load_counts, load_error
@@ -136,7 +136,7 @@ class Fold:
         match kind:
             case "response_item":
                 if self.context.empty:
-                    self._find_instructions(payload)
+                    self._find_instructions(without_foreign_prompts(payload))
                 self.context.add(place, payload, self.settings.get("provider", ""))
             case "compacted":
                 self.context.compact(place, payload, self.settings.get("provider", ""))
@@ -211,8 +211,7 @@ class Fold:
         ms = from_iso(timestamp) if timestamp else self.updated_ms
         if ms >= self.header.created_ms or not self.header.forked_from:  # A fork did not spend what it copied.
             before = self.usage["total"] if self.usage else load_counts({})
-            model = text_or_none(request.get("model")) or self.settings.get("model", "")
-            add_spent(self.spending, before, total, ms, self.settings.get("provider", ""), model, request.get("cost"))
+            add_spent(self.spending, before, total, ms, self.settings, request)
         window = number_or_none(info.get("model_context_window"))
         self.usage = {"last": last, "total": total, "modelContextWindow": window}
         self.context.used = last["totalTokens"]
@@ -236,6 +235,8 @@ class Fold:
 
     def _find_instructions(self, first: Json) -> None:
         """The reference keeps a thread's developer instructions only as a part of its first message."""
+        if not first:
+            return
         texts = [part.get("text", "") for part in first["content"]] if first.get("role") == "developer" else []
         if self.opening_instructions is None and not self.header.ours:
             self.opening_instructions = next((text for text in texts if not text.startswith(tags.BRIEFING)), "")

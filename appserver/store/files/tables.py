@@ -31,16 +31,18 @@ NEVER_CURRENT = "unknown"  # A stamp that no file has, so that it is read each t
 SCHEMA = """
 drop table if exists folders_1;
 drop table if exists rollouts_1;
-create table if not exists folders_2 (folder text primary key, stamp int);
-create table if not exists rollouts_2 (
+drop table if exists folders_2;
+drop table if exists rollouts_2;
+create table if not exists folders_3 (folder text primary key, stamp int);
+create table if not exists rollouts_3 (
     folder text, name text, stamp text, id text, parent_id text, newness text, archived int,
     created_at int, updated_at int, recency_at int, bases text, summary blob, primary key (folder, name)
 );
-create index if not exists rollouts_2_id on rollouts_2 (id, newness);
-create index if not exists rollouts_2_parent_id on rollouts_2 (parent_id);
-create index if not exists rollouts_2_created_at on rollouts_2 (archived, created_at, id);
-create index if not exists rollouts_2_updated_at on rollouts_2 (archived, updated_at, id);
-create index if not exists rollouts_2_recency_at on rollouts_2 (archived, recency_at, id);
+create index if not exists rollouts_3_id on rollouts_3 (id, newness);
+create index if not exists rollouts_3_parent_id on rollouts_3 (parent_id);
+create index if not exists rollouts_3_created_at on rollouts_3 (archived, created_at, id);
+create index if not exists rollouts_3_updated_at on rollouts_3 (archived, updated_at, id);
+create index if not exists rollouts_3_recency_at on rollouts_3 (archived, recency_at, id);
 """
 
 
@@ -55,15 +57,15 @@ class Tables:
         self._saved = time.monotonic()
 
     def catch_up(self, thorough: bool) -> None:
-        known = dict(self._db.execute("select folder, stamp from folders_2"))
+        known = dict(self._db.execute("select folder, stamp from folders_3"))
         for folder in find_folders(self._home):
             stamp = _folder_stamp(f"{self._home}/{folder}")
             if (before := known.pop(folder, None)) != stamp or stamp is None or thorough:
                 stamp = stamp if self._read_folder(folder) else None
                 if stamp != before or stamp is None:
-                    self._changes.append(("replace into folders_2 values (?, ?)", (folder, stamp)))
+                    self._changes.append(("replace into folders_3 values (?, ?)", (folder, stamp)))
         for folder in known:
-            self._changes += [(f"delete from {t} where folder = ?", (folder,)) for t in ("folders_2", "rollouts_2")]
+            self._changes += [(f"delete from {t} where folder = ?", (folder,)) for t in ("folders_3", "rollouts_3")]
         self.commit()
 
     def learn(self, rollouts: Collection[Rollout]) -> None:
@@ -78,11 +80,11 @@ class Tables:
         if only is not None and not only:
             return
         statement = f"""
-            select folder, name, stamp, id, summary from rollouts_2 as this {"indexed by rollouts_2_id" if few else ""}
+            select folder, name, stamp, id, summary from rollouts_3 as this {"indexed by rollouts_3_id" if few else ""}
             where archived = ? {f"and ({query.key}, id) {compare} (?, ?)" if query.start else ""}
             {f"and id in ({', '.join('?' * len(few))})" if few else ""}
             and not exists (
-                select 1 from rollouts_2 where id = this.id and (newness, folder) > (this.newness, this.folder)
+                select 1 from rollouts_3 where id = this.id and (newness, folder) > (this.newness, this.folder)
             )
             order by {query.key} {order}, id {order}
         """
@@ -109,19 +111,19 @@ class Tables:
     def descendants(self, thread_id: str) -> list[str]:
         query = """
             with recursive family (id) as (
-                select ?1 union select child.id from rollouts_2 as child join family on parent_id = family.id
+                select ?1 union select child.id from rollouts_3 as child join family on parent_id = family.id
             )
             select id from family where id != ?1
         """
         return [found for (found,) in self._db.execute(query, (thread_id,))]
 
     def bases_of_others(self, thread_id: str) -> set[str]:
-        rows = self._db.execute("select bases from rollouts_2 where bases != '' and id != ?", (thread_id,))
+        rows = self._db.execute("select bases from rollouts_3 where bases != '' and id != ?", (thread_id,))
         return {base for (bases,) in rows for base in bases.split()}
 
     def _read_folder(self, folder: str) -> bool:
         """False if a file could not be read, so that it is tried again."""
-        known = dict(self._db.execute("select name, stamp from rollouts_2 where folder = ?", (folder,)))
+        known = dict(self._db.execute("select name, stamp from rollouts_3 where folder = ?", (folder,)))
         whole, prefix = True, f"{self._home}/{folder}/"
         for name in names_in(prefix):
             stamp = known.pop(name, None)
@@ -131,7 +133,7 @@ class Tables:
                 if time.monotonic() - self._saved > SAVE_SECONDS:
                     self.commit()
         for name in known:  # It is gone, perhaps deleted by the reference, which knows nothing of checkpoints.
-            self._changes.append(("delete from rollouts_2 where folder = ? and name = ?", (folder, name)))
+            self._changes.append(("delete from rollouts_3 where folder = ? and name = ?", (folder, name)))
             if file := RolloutFile.at(name):
                 Checkpoint(self._home, file.thread_id).remove()
         return whole
@@ -157,7 +159,7 @@ class Tables:
         times = summary.created_at, summary.updated_at, summary.recency_at
         row = folder, name, stamp, file.thread_id, rollout.header.parent_id, file.newness, file.archived, *times
         self._changes.append(
-            ("replace into rollouts_2 values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*row, bases, data))
+            ("replace into rollouts_3 values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*row, bases, data))
         )
         return summary
 

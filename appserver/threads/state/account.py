@@ -1,10 +1,12 @@
 """What a turn has spent on models, and the most that it may."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import cast
 
-from appserver.protocol.turns import ModelUsage, TokenCounts
+from appserver.protocol.turns import ModelUsage, RateUsage, TokenCounts
 from appserver.providers.events import ModelError, Usage
+from appserver.support.prices import size_band
 
 
 def wire_counts(usage: Usage) -> TokenCounts:
@@ -29,10 +31,17 @@ class Account:
         self._max_tokens = max_tokens
         self._payers = [payer] if payer else []
         self._rows: dict[tuple[str, str], ModelUsage] = {}
+        # Each row's tokens again, by tier and band of sizes.
+        self._rates: defaultdict[tuple[str, str], dict[tuple[str, int], RateUsage]] = defaultdict(dict)
 
     @property
     def usage(self) -> list[ModelUsage]:
-        return [row.copy() for row in self._rows.values()]
+        rows = [row.copy() for row in self._rows.values()]
+        for row in rows:
+            rates = self._rates[row["provider"], row["model"]]
+            if any(tier or band for tier, band in rates):
+                row["rates"] = [rate.copy() for rate in rates.values()]
+        return rows
 
     @property
     def allowance(self) -> dict[str, int]:
@@ -65,19 +74,19 @@ class Account:
             row = account._row(provider, model)
             priced = usage.cost is not None and (row["costUsd"] is not None or not row["totalTokens"])
             row["costUsd"] = (row["costUsd"] or 0) + (usage.cost or 0) if priced else None
+            if usage.estimated:
+                row["estimatedRequests"] = row.get("estimatedRequests", 0) + 1
+            empty: RateUsage = {"serviceTier": usage.tier or None, "requests": 0, **wire_counts(Usage())}
+            rate = account._rates[provider, model].setdefault((usage.tier, size_band(usage.input)), empty)
+            rate["requests"] += 1
             for key, count in cast(dict[str, int], wire_counts(usage)).items():
                 cast(dict[str, int], row)[key] += count
+                cast(dict[str, int], rate)[key] += count
 
     def _row(self, provider: str, model: str) -> ModelUsage:
         if (provider, model) not in self._rows:
-            empty = wire_counts(Usage())
-            self._rows[provider, model] = {
-                "provider": provider,
-                "model": model,
-                "requests": 0,
-                "costUsd": None,
-                **empty,
-            }
+            empty = {"provider": provider, "model": model, "requests": 0, "costUsd": None, **wire_counts(Usage())}
+            self._rows[provider, model] = cast(ModelUsage, empty)
         return self._rows[provider, model]
 
     def _limits(self) -> Iterator[tuple[str, int, int]]:

@@ -8,6 +8,7 @@ from appserver.rollout.format.records import event
 from appserver.rollout.format.stored_turns import store_counts
 from appserver.rollout.rollout import Rollout
 from appserver.support.jsons import without_nulls
+from appserver.support.prices import priced_tier
 from appserver.threads.state import prompts
 from appserver.threads.state.account import wire_counts
 from appserver.threads.turn.turn import Turn
@@ -18,7 +19,8 @@ LEAST_GROWTH = 500  # Tokens that a context must have gained, to be compacted ag
 def count(turn: Turn, spent: Usage, in_context: bool = True) -> None:
     """Add one response to the turn's and the thread's totals. Unless `in_context`, it was to a request on the side."""
     turn.account.charge(turn.settings.provider, turn.settings.model, spent)
-    _record(turn, spent, wire_counts(spent) if in_context else _unchanged(turn.context))
+    # An estimate says nothing of how full the context is that the context's own estimate does not.
+    _record(turn, spent, wire_counts(spent) if in_context and not spent.estimated else _unchanged(turn.context))
 
 
 def count_context(turn: Turn, held: int) -> None:
@@ -74,7 +76,9 @@ def _record(turn: Turn, spent: Usage, last: TokenCounts) -> None:
     total = {key: cast(int, value) + earlier.get(key, 0) for key, value in wire_counts(spent).items()}
     info = {"total_token_usage": store_counts(cast(TokenCounts, total)), "model_context_window": usable_window(turn)}
     other_model = turn.settings.model if turn.settings.model != stored.fold.settings.get("model") else None
-    request = without_nulls({"model": other_model, "cost": spent.cost})
+    other_tier = spent.tier if spent.tier != priced_tier(stored.fold.settings.get("service_tier")) else None
+    known = {"model": other_model, "tier": other_tier, "cost": spent.cost, "estimated": spent.estimated or None}
+    request = without_nulls(known)
 
     def note(rollout: Rollout, held: TokenCounts) -> None:
         counts = info | {"last_token_usage": store_counts(held)}
