@@ -1,7 +1,7 @@
 """Gives a real model small jobs through appserver, and checks each one mechanically.
 
-With no --provider, it installs Ollama and SmolLM3-3B into .cache/ (a 6 GB download) and uses those.
-It exits with 1 if fewer than five sixths of the one-step jobs pass.
+With no --provider, it installs Ollama and SmolLM3-3B into .cache/ (a 6 GB download) and runs in a private network.
+It exits with 1 if under five sixths of the one-step jobs pass, or under two thirds of the others.
 """
 
 import argparse
@@ -21,11 +21,12 @@ from appserver.client import TurnFailed, connect
 from appserver.client.items import headline
 from appserver.config.home import find_home
 from scripts.evaluation import ollama
-from scripts.evaluation.jobs import JOBS, Outcome
+from scripts.evaluation.jobs import GROUPS, Outcome
 
-MAX_REQUESTS = 10
+MAX_REQUESTS = 12
 HOME_FILES = ("config.toml", "appserver/config.toml", "auth.json", ".env")
-ROW = "{:17}{:8}{:>9}{:>11}{:>12}{:>9}"
+PRIVATE_NETWORK = ("bwrap", "--dev-bind", "/", "/", "--unshare-net", "--die-with-parent")
+ROW = "{:21}{:8}{:>9}{:>11}{:>12}{:>9}"
 
 
 @dataclass
@@ -42,14 +43,24 @@ class Score:
 
 def parse_arguments():
     parser = argparse.ArgumentParser("scripts/eval", description=__doc__)
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"only these of: {', '.join(job.name for job in JOBS)}")
+    names = [*GROUPS, *(job.name for jobs in GROUPS.values() for job in jobs)]
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"only these groups or jobs: {', '.join(names)}")
     parser.add_argument("--provider", help="a built-in provider, or one in your config.toml")
     parser.add_argument("--model", help="its model, if not the configured one")
     parser.add_argument("-c", dest="overrides", action="append", default=[], metavar="KEY=VALUE", help="a setting")
     parser.add_argument("--timeout", type=float, default=900, help="seconds for one job (default: 900)")
-    parser.add_argument("-v", "--verbose", action="store_true", help="show what the model does")
+    parser.add_argument(
+        "--threads", type=int, default=0, help="for Ollama; use 1 on a busy machine (default: all cores)"
+    )
+    parser.add_argument(
+        "--check-jobs", action="store_true", help="use no model: each job must fail untouched and pass solved"
+    )
+    parser.add_argument(
+        "-v", "--verbose", action="store_true", help="show what the model does, except in kept-out jobs"
+    )
+    parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if unknown := set(args.jobs) - {job.name for job in JOBS}:
+    if unknown := set(args.jobs) - set(names):
         parser.error(f"no such job: {', '.join(sorted(unknown))}")
     if args.model and not args.provider:
         parser.error("--model needs --provider")
@@ -58,6 +69,10 @@ def parse_arguments():
 
 def main():
     args = parse_arguments()
+    if not (args.provider or args.isolated):
+        if not args.check_jobs:
+            ollama.install()  # While there is still a network.
+        os.execvp("bwrap", [*PRIVATE_NETWORK, sys.executable, "-m", "scripts.evaluation", "--isolated", *sys.argv[1:]])
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that Ollama is stopped too.
     folder = tempfile.TemporaryDirectory(prefix="eval-", ignore_cleanup_errors=True)
     with folder as scratch, contextlib.ExitStack() as servers:
@@ -70,8 +85,10 @@ def main():
                 with contextlib.suppress(FileNotFoundError):
                     shutil.copy(find_home() / name, home / name)
         else:
-            env.pop("CODEX_OSS_BASE_URL", None)
-            env["CODEX_OSS_PORT"] = str(servers.enter_context(ollama.serving()))
+            Path(scratch, "user").mkdir()
+            env = {"PATH": env["PATH"], "LANG": "C.UTF-8", "HOME": f"{scratch}/user", "CODEX_HOME": str(home)}
+            if not args.check_jobs:
+                env["CODEX_OSS_PORT"] = str(servers.enter_context(ollama.serving(args.threads)))
             (home / "appserver/config.toml").write_text(f'model_provider = "ollama"\nmodel = "{ollama.MODEL}"\n')
         # One path for every job keeps the start of the prompt in the server's cache.
         return anyio.run(evaluate, args, env, Path(scratch, "project"))
@@ -81,26 +98,51 @@ async def evaluate(args, env, workspace):
     chosen = {"model_provider": args.provider, "model": args.model, "max_turn_requests": MAX_REQUESTS}
     settings = [f"{key}={value!r}" for key, value in chosen.items() if value] + args.overrides
     command = [sys.executable, "-m", "appserver", "app-server", *(word for each in settings for word in ("-c", each))]
-    scores = {True: [], False: []}
+    scores = {group: [] for group in GROUPS}
     print(ROW.format("job", "result", "requests", "tokens in", "tokens out", "seconds"))
     async with connect(command, env) as client:
-        for job in JOBS:
-            if job.name in args.jobs or not args.jobs:
-                score = await attempt(client, job, workspace, args)
-                scores[job.one_step].append(score)
+        for group, jobs in GROUPS.items():
+            for job in jobs:
+                if args.jobs and not {group, job.name} & set(args.jobs):
+                    continue
+                lay_out(job, workspace)
+                if args.check_jobs:
+                    score = await check_job(client, job, workspace)
+                else:
+                    score = await attempt(client, job, workspace, args.timeout, args.verbose and group != "kept-out")
+                scores[group].append(score)
                 show(job.name, "pass" if score.passed else "FAIL", [score], score.trouble)
     print()
-    for label, group in ("one step", scores[True]), ("several steps", scores[False]):
-        if group:
-            show(label, f"{sum(score.passed for score in group)}/{len(group)}", group)
-    return int(sum(score.passed for score in scores[True]) * 6 < len(scores[True]) * 5)
+    for group, found in scores.items():
+        if found:
+            show(group, f"{passes(found)}/{len(found)}", found)
+    short, long = scores["one-step"], scores["several-steps"] + scores["kept-out"]
+    if args.check_jobs:
+        return int(passes(short + long) < len(short + long))
+    return int(passes(short) * 6 < len(short) * 5 or passes(long) * 3 < len(long) * 2)
 
 
-async def attempt(client, job, workspace, args):
+def passes(scores):
+    return sum(score.passed for score in scores)
+
+
+def lay_out(job, workspace):
     shutil.rmtree(workspace, ignore_errors=True)
     workspace.mkdir()
     for name, text in job.files.items():
+        (workspace / name).parent.mkdir(parents=True, exist_ok=True)
         (workspace / name).write_text(text)
+
+
+async def check_job(client, job, workspace):
+    if await is_done(client, job, workspace, job.prompt):
+        return Score(trouble="it passes with nothing done")
+    lay_out(job, workspace)
+    solved = await run(client, job.solution, workspace)
+    return Score(await is_done(client, job, workspace, solved["stdout"]), trouble=solved["stderr"].strip())
+
+
+async def attempt(client, job, workspace, timeout, verbose):
     score, began = Score(trouble="out of time"), time.monotonic()
 
     def watch(event):
@@ -108,22 +150,22 @@ async def attempt(client, job, workspace, args):
             total = event.params["tokenUsage"]["total"]
             score.requests += 1
             score.tokens_in, score.tokens_out = total["inputTokens"], total["outputTokens"]
-        elif args.verbose and event.method == "item/completed":
+        elif verbose and event.method == "item/completed":
             item = event.params["item"]
             if item["type"] != "userMessage":
-                print(f"    {item.get('text') or headline(item)!r}"[:300], flush=True)
-        elif args.verbose and event.method == "warning":
+                print(f"    {told(item)!r}"[:600], flush=True)
+        elif verbose and event.method == "warning":
             print(f"    warning: {event.params['message']}", flush=True)
 
     thread = await client.resume_or_start(cwd=str(workspace), sandbox="workspace-write", approvalPolicy="never")
-    with anyio.move_on_after(args.timeout):
+    with anyio.move_on_after(timeout):
         try:
             answer = (await thread.run(job.prompt, on_event=watch)).text
         except TurnFailed as failure:
             score.trouble = str(failure)[:200]
         else:
             score.trouble = ""
-            score.passed = job.check(Outcome(files_in(workspace), answer)) and await verified(client, job, workspace)
+            score.passed = await is_done(client, job, workspace, answer)
     score.seconds = time.monotonic() - began
     return score
 
@@ -133,12 +175,29 @@ def files_in(workspace):
     return {str(path.relative_to(workspace)): path.read_text(errors="replace") for path in found}
 
 
-async def verified(client, job, workspace):
-    """It runs what the model wrote, so it is sandboxed too."""
-    if not job.verify:
-        return True
-    command = {"command": ["sh", "-c", job.verify], "cwd": str(workspace), "sandboxPolicy": {"type": "readOnly"}}
-    return (await client.request("command/exec", command))["exitCode"] == 0
+async def is_done(client, job, workspace, answer):
+    files = files_in(workspace)
+    if any(files.get(name) != job.files[name] for name in job.protected) or not job.check(Outcome(files, answer)):
+        return False
+    return not job.verify or (await run(client, job.verify, workspace))["exitCode"] == 0
+
+
+async def run(client, script, workspace):
+    """It may run what the model wrote, so it is sandboxed too."""
+    sandbox = {"type": "workspaceWrite", "writableRoots": [str(workspace)]}
+    command = {"command": ["sh", "-c", script], "cwd": str(workspace), "sandboxPolicy": sandbox, "timeoutMs": 60_000}
+    return await client.request("command/exec", command)
+
+
+def told(item):
+    match item["type"]:
+        case "reasoning":
+            return "".join(item["content"] or item["summary"])
+        case "commandExecution":
+            return f"{headline(item)} -> {item['exitCode']}: {item['aggregatedOutput']}"
+        case "fileChange":
+            return " ".join([headline(item), *(change["diff"] for change in item["changes"])])
+    return item.get("text") or headline(item)
 
 
 def show(label, result, scores, note=""):

@@ -14,13 +14,20 @@ MODEL = "smol"
 START_SECONDS = 60
 
 
+def install():
+    return program("ollama", "ollama", "ollama"), model_file("SmolLM3-3B")
+
+
 @contextlib.contextmanager
-def serving():
-    """Gives the server's port."""
-    ollama, weights = program("ollama", "ollama", "ollama"), model_file("SmolLM3-3B")
+def serving(threads):
+    """Gives the server's port. If `threads` is 0, Ollama takes one for each core."""
+    ollama, weights = install()
     home = CACHE / "ollama-home"
     home.mkdir(exist_ok=True)
-    (home / "Modelfile").write_text(f'FROM "{weights}"\n{Path(__file__).with_name("Modelfile").read_text()}')
+    recipe = f'FROM "{weights.resolve()}"\nPARAMETER num_thread {threads}\n'
+    recipe += Path(__file__).with_name("Modelfile").read_text()
+    (home / "Modelfile").write_text(recipe)
+    created = home / "created"  # Creating the model copies its weights, so that is done only when the recipe changes.
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     env = {"PATH": os.environ["PATH"], "HOME": home, "OLLAMA_NO_CLOUD": "1", "OLLAMA_HOST": f"127.0.0.1:{port}"}
@@ -29,8 +36,12 @@ def serving():
         quietly = {"env": env, "cwd": home, "stdout": log, "stderr": log}
         with subprocess.Popen([ollama, "serve"], **quietly) as server:
             try:
-                if not listens(server, port) or subprocess.run([ollama, "create", MODEL], **quietly).returncode:
-                    sys.exit(f"Ollama did not start with the model. See {log.name}.")
+                if not listens(server, port):
+                    sys.exit(f"Ollama did not start. See {log.name}.")
+                if not (created.exists() and created.read_text() == recipe):
+                    if subprocess.run([ollama, "create", MODEL], **quietly).returncode:
+                        sys.exit(f"Ollama could not create the model. See {log.name}.")
+                    created.write_text(recipe)
                 yield port
             finally:
                 server.terminate()
