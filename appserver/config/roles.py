@@ -28,7 +28,7 @@ CHOICES = (
 )
 TUNING = (
     "compact_prompt", "edit_tools", "model_auto_compact_token_limit", "model_context_window", "model_max_output_tokens",
-    "model_temperature", "model_verbosity", "tool_output_token_limit", "tool_set",
+    "model_temperature", "model_verbosity", "tool_calling", "tool_output_token_limit", "tool_set",
 )  # fmt: skip
 LIMITS = (
     "agents", "allow_login_shell", "approval_policy", "approvals_reviewer", "auto_review", "default_permissions",

@@ -78,9 +78,9 @@ class Endpoint:
             await attempt.end(failure)
 
     async def fetch(self, path: str, body: bytes | None = None, query: dict[str, str] | None = None) -> Any:
-        """The JSON that answers a POST of `body`, or without one a GET."""
+        """The JSON that answers a POST of `body`, or without one a GET. Retrying a GET would hold up a first turn."""
         url = self._url(path).with_params(query or {})
-        return await self._fetch(url, body, self._config.request_max_retries)
+        return await self._fetch(url, body, 0 if body is None else self._config.request_max_retries)
 
     async def look_up(self, path: str, body: bytes | None = None) -> Any:
         """`fetch` for one of a server's own pages, which lie beside its `/v1`. It is not retried."""

@@ -48,6 +48,7 @@ class Exchange:
                 log("info", "asking the model again in another way", cause=error.message)
             else:
                 target.call_lost_at = len(adapter.request.context) if adapter.lost_call else None
+                target.slips += adapter.lost_call or adapter.slipped
                 return
 
     def _learn_from(self, error: ModelError) -> None:
@@ -78,7 +79,7 @@ class Exchange:
         if not request.tools or target.gauge.has_accepted:
             return []
         found = list(window.misgivings(target, request))
-        if target.study.facts.tools is False and self._mender.quirks.tools:
+        if target.study.facts.tools is False and self._mender.quirks.tools and not target.guided:
             found.append("The server says that the model cannot call tools, so it may be unable to do any work.")
         return found
 

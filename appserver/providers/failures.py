@@ -55,6 +55,13 @@ class CutOff(ModelError):
         )
 
 
+class Endless(ModelError):
+    """A reply that was stopped because it went round in a circle."""
+
+    def __init__(self) -> None:
+        super().__init__("The model kept repeating the same words, so its reply was stopped.")
+
+
 class Refusal(ModelError):
     """An error that the provider sent. `said` and `details` are not redacted, so they are never to be shown."""
 

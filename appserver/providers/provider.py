@@ -60,6 +60,15 @@ class Provider:
         """What is known now. `learn` adds to it, and so does a refused request."""
         return self._target(model or self._listed_default).abilities
 
+    def guides(self, model: str) -> bool:
+        """Whether the model is asked for guided steps, in place of its own tool calls."""
+        return self._target(model or self._listed_default).guided
+
+    def enforces_by_grammar(self, model: str) -> bool:
+        """Whether an output schema leaves the model no way to call a tool."""
+        target = self._target(model or self._listed_default)
+        return target.guided or target.quirks.grammar
+
     async def learn(self, model: str) -> None:
         """Ask the server about the model, once in a process and briefly. Never raises."""
         with contextlib.suppress(ModelError):  # The request that follows will report it.

@@ -1,6 +1,7 @@
 """One model at one provider, with all that is known of it: the settings, its server's word, and past refusals."""
 
 import pkgutil
+import re
 from dataclasses import dataclass, field
 
 from appserver.config.schema.providers import ProviderConfig
@@ -8,7 +9,7 @@ from appserver.config.schema.values import ConfigValues
 from appserver.providers.apis.adapter import Adapter, Terms
 from appserver.providers.events import Request, Usage
 from appserver.providers.model_probe import Study
-from appserver.providers.models.abilities import Abilities, Facts, abilities_of
+from appserver.providers.models.abilities import SMALL_PARAMETERS, Abilities, Facts, abilities_of, parameter_count
 from appserver.providers.models.token_estimate import Gauge
 from appserver.providers.vendors import Quirks, quirks_of
 
@@ -18,6 +19,11 @@ ADAPTERS = {
     "anthropic": "appserver.providers.apis.anthropic:Anthropic",
     "ollama": "appserver.providers.apis.ollama:Ollama",
 }
+
+# Parameters. A smaller model can do no work however it is asked, and a larger one starts with its own calls.
+_FEWEST_GUIDED, _MOST_GUIDED = 1e9, 5e9
+_CALLS_WELL = re.compile(r"(?i)qwen-?3|granite-?4|ministral|gemma-?4|nemotron")  # Their makers train them as agents.
+_MOST_SLIPS = 2
 
 
 @dataclass
@@ -36,6 +42,7 @@ class Target:
     told: set[str] = field(default_factory=set)  # A notice is given once.
     gauge: Gauge = field(default_factory=Gauge)
     call_lost_at: int | None = None  # The length of the context last sent, if the server dropped its answer's call.
+    slips: int = 0  # Calls that were written so badly that they could not be run.
     _judged: tuple[Facts, Abilities] | None = None  # A turn asks for the abilities dozens of times.
 
     @property
@@ -54,17 +61,34 @@ class Target:
         """Whether requests go to Ollama's own API."""
         return bool(self.study.facts.native_window)
 
+    @property
+    def guided(self) -> bool:
+        """Whether the model is asked for one step at a time under a grammar, in place of its own tool calls."""
+        chosen, facts = self.values.tool_calling, self.study.facts
+        if self.config.wire_api != "chat" or chosen != "auto":
+            return self.config.wire_api == "chat" and chosen == "guided"
+        size = facts.parameters or parameter_count(self.model)
+        if not self.quirks.grammar or 0 < size < _FEWEST_GUIDED:
+            return False
+        if facts.tools is False or (self.slips >= _MOST_SLIPS and size < SMALL_PARAMETERS):
+            return True
+        return 0 < size < _MOST_GUIDED and not _CALLS_WELL.search(self.model)
+
     def adapter(self, request: Request, quirks: Quirks) -> Adapter:
+        temperature = self.values.model_temperature
+        if temperature is None and self.guided:
+            temperature = 0
         terms = Terms(
             provider_id=self.provider_id,
             quirks=quirks,
             window=self.abilities.window,
             max_output=self.values.model_max_output_tokens or None,
             listed_max_output=self.study.facts.max_output,
-            temperature=self.values.model_temperature if quirks.temperature else None,
+            temperature=temperature if quirks.temperature else None,
             verbosity=self.values.model_verbosity,
             extra_body=self.config.extra_body,
             insist_on_call=self.call_lost_at == len(request.context),
+            guided=self.guided,
         )
         return adapter_for("ollama" if self.native else self.config.wire_api)(request, terms)
 

@@ -14,6 +14,7 @@ class Quirks(NamedTuple):
 
     server: Literal["", "ollama", "lmstudio", "llamacpp"] = ""  # A kind that has pages of its own about its models.
     drops_history: bool = False  # It cuts a prompt that is too long, where others refuse it.
+    grammar: bool = False  # It holds a whole reply to a JSON schema, which leaves the model no way to call a tool.
 
     # What may be left out, on any API.
     effort: bool = True
@@ -72,6 +73,7 @@ VENDORS = (
         "lmstudio lm-studio lm_studio", "", {"server": "lmstudio", "limit_field": "max_tokens", "drops_history": True}
     ),
     Vendor("llamacpp llama.cpp llama-cpp llama_cpp", "", {"server": "llamacpp"}),
+    Vendor("ollama lmstudio lm-studio lm_studio llamacpp llama.cpp llama-cpp llama_cpp vllm", "", {"grammar": True}),
 )
 
 _UNKNOWN = r"unsupported|not supported|unknown|unrecognized|unexpected|not permitted|not allowed|forbidden|deprecated"

@@ -96,6 +96,14 @@ class SubAgents:
                 self._require_room()
                 await reopen_child(self._manager, self._turn, thread_id)
 
+    def open(self) -> list[Child]:
+        headers = (thread.rollout.header for thread in self._manager.below(self._header.id))
+        return [
+            Child(each.id, each.spawn.get("agent_nickname") or "")
+            for each in headers
+            if each.parent_id == self._header.id
+        ]
+
     def state(self, thread_id: str) -> AgentState:
         try:
             return agent_state(self._find(thread_id))

@@ -46,7 +46,7 @@ class GoalKeeper(Protocol):
 
 
 class Child(NamedTuple):
-    """A sub-agent that has just been spawned."""
+    """A sub-agent."""
 
     id: str
     nickname: str
@@ -70,6 +70,9 @@ class Agents(Protocol):
     async def close(self, thread_id: str) -> None: ...
 
     async def resume(self, thread_id: str) -> None: ...
+
+    def open(self) -> list[Child]:
+        """Those that have not been closed."""
 
     def state(self, thread_id: str) -> AgentState: ...
 

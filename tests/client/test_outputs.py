@@ -1,11 +1,11 @@
 """Typed answers, and their repair."""
 
 import json
-from typing import Literal
+from typing import Annotated, Literal
 
 import jsonschema
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from appserver.client import TurnFailed
 from appserver.client.outputs import OutputType
@@ -54,21 +54,38 @@ def test_what_is_no_type_is_refused():
     assert OutputType(Verdict | None).parse('{"value": null}') is None
 
 
+def even(number):
+    if number % 2:
+        raise ValueError("it must be even")
+    return number
+
+
+class Ticket(BaseModel):
+    """It has a rule that no schema states, so only the library can send an answer back."""
+
+    number: Annotated[int, AfterValidator(even)]
+
+
 async def test_one_repair_is_made_counted_and_not_repeated(rig, either):
-    rig.model.will(say('{"urgent": "very"}'), say('{"urgent": true}'))
+    rig.model.will(say('{"number": 3}'), say('{"number": 4}'))
+    rig.model.default = lambda body: say('{"number": 5}')
     async with either() as client:
         thread = await client.start()
-        result = await thread.run("triage", output=Verdict, client_user_message_id="job")
-        assert (result.output, result.usage.requests, len(result.messages)) == (Verdict(urgent=True), 2, 4)
-        assert "urgent: Input should be a valid boolean" in rig.model.saw()
-        assert all(request["text"]["format"]["schema"]["required"] == ["urgent"] for request in rig.model.requests)
-        again = await thread.run("triage", output=Verdict, client_user_message_id="job")
+        result = await thread.run("triage", output=Ticket, client_user_message_id="job")
+        assert (result.output, result.usage.requests, len(result.messages)) == (Ticket(number=4), 2, 4)
+        assert "number: Value error, it must be even" in rig.model.saw()
+        assert all(request["text"]["format"]["schema"]["required"] == ["number"] for request in rig.model.requests)
+        again = await thread.run("triage", output=Ticket, client_user_message_id="job")
         assert (again.output, again.turn_id, len(rig.model.requests)) == (result.output, result.turn_id, 2)
 
         with pytest.raises(TurnFailed, match="even after a repair") as caught:
-            await thread.run("triage", output=Verdict)
-        assert (caught.value.result.text, caught.value.result.output, len(rig.model.requests)) == ("ok", None, 4)
+            await thread.run("triage", output=Ticket)
+        assert (caught.value.result.text, caught.value.result.output, len(rig.model.requests)) == (
+            '{"number": 5}',
+            None,
+            4,
+        )
 
         with pytest.raises(TurnFailed, match="limit of 1 requests"):
-            await thread.run("triage", output=Verdict, max_requests=1)
+            await thread.run("triage", output=Ticket, max_requests=1)
         assert len(rig.model.requests) == 5

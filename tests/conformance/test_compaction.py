@@ -1,10 +1,12 @@
 """Compaction: manual and automatic, local and remote."""
 
 import json
+import threading
 
 import pytest
 
 from tests.harness.rig import call, items, message, output, response, say
+from tests.harness.steps import finished, function, shell, told
 
 LIMIT = "model_auto_compact_token_limit = 50000"
 FULL = [
@@ -226,3 +228,41 @@ def test_with_the_streamed_path_switched_off_the_compact_endpoint_is_used(rig):
     assert "OLD-ANSWER" in rig.model.saw() and "compaction_trigger" not in rig.model.saw()
     client.turn(thread, "NEW-PROMPT")
     assert order(rig, "OLD-PROMPT", "OLD-ANSWER", "SEALED", "NEW-PROMPT") == ["OLD-PROMPT", "SEALED", "NEW-PROMPT"]
+
+
+@pytest.mark.parametrize("times", [1, 2])
+def test_a_tool_call_is_not_taken_for_a_summary(rig, client, times):
+    written = "<tool_call>\n<function=exec_command>\n<parameter=cmd>\nls\n</parameter>\n</function>\n</tool_call>"
+    thread = client.thread()
+    rig.model.will(say("The cause is FINDING-7."), *(say(written) for _ in range(times)))
+    client.turn(thread, "Find the cause.")
+    rig.model.default = lambda body: say("We found FINDING-7.")
+    assert compact(client, thread)["status"] == ("completed" if times == 1 else "failed")
+    client.turn(thread, "Go on.")
+    assert "FINDING-7" in rig.model.saw() and "<tool_call>" not in rig.model.saw()
+
+
+def test_a_running_sub_agent_is_known_after_a_compaction(rig, client):
+    thread, gate = client.thread(), threading.Event()
+    rig.model.default = lambda body: say("Work goes on.") if b"PARENT" in body else say(gate, "done")
+    rig.model.will(response(function("spawn_agent", {"message": "Count the tests."}, namespace="multi_agent_v1")))
+    try:
+        client.turn(thread, "PARENT: hand it on.")
+        [child] = finished(client, "collabAgentToolCall")[0]["receiverThreadIds"]
+        client.forget()
+        client.ask("thread/compact/start", threadId=thread)
+        client.until(lambda m: m.get("method") == "turn/completed" and m["params"]["threadId"] == thread, "its end")
+        client.turn(thread, "Is it done?")
+    finally:
+        gate.set()
+    assert child in json.dumps([sent for sent in rig.model.requests if "Is it done?" in json.dumps(sent)])
+
+
+def test_a_running_command_is_known_after_a_compaction(rig, client):
+    thread = client.thread()
+    rig.model.will(shell("sleep 600", yield_time_ms=300, login=False), say("Started."), say("Work goes on."))
+    client.turn(thread, "Start it.")
+    session = told(rig).partition("session ID ")[2].split()[0]
+    compact(client, thread)
+    client.turn(thread, "Stop it.")
+    assert f"session ID {session}: sleep 600" in rig.model.saw()

@@ -143,6 +143,19 @@ def test_a_schema_and_images_reach_the_model_from_paths_that_ignore_cd(rig):
     assert rig.model.saw().count("data:image/png;base64,") == 3 and prompt(rig) == "count"
 
 
+def test_exec_does_not_succeed_with_an_answer_outside_its_schema(rig):
+    schema = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
+    (path := rig.root / "schema.json").write_text(json.dumps(schema))
+    rig.model.will(say("It all looks fine to me."), say('{"ok": true}'))
+    assert run(rig, "--output-schema", path, "Judge it.").stdout.strip() == '{"ok": true}'
+
+
+def test_exec_fails_if_the_answer_is_not_the_json_that_was_asked_for(rig):
+    (path := rig.root / "schema.json").write_text('{"type": "object"}')
+    rig.model.default = lambda body: say("Sorry, I cannot count them.")
+    assert not run(rig, "--output-schema", path, "Count.", status=1).stdout and len(rig.model.requests) == 2
+
+
 def test_flags_beat_the_profile_which_beats_the_config_and_ephemeral_stores_nothing(rig):
     (rig.home / "ci.config.toml").write_text('model = "profiled"')
     run(rig, "--ephemeral", "-p", "ci", "go")

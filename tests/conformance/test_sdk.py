@@ -126,6 +126,7 @@ def test_options_reach_the_model(rig, config):
     config.config_overrides = ('model="from-argv"',)  # Lands before the subcommand.
     thread = Codex(config).thread_start(base_instructions="BASE-RULE", developer_instructions="DEV-RULE")
     schema = {"type": "object", "properties": {}, "additionalProperties": False}
+    rig.model.will(say("{}"))
     thread.run("one", output_schema=schema, source="check")  # `source` is behind the SDK's version gate.
     thread.run("two", model="from-turn", effort="high")
     thread.run("three")

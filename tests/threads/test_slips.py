@@ -2,7 +2,7 @@
 
 import pytest
 
-from appserver.threads.turn.slips import is_call
+from appserver.providers.apis.reply_text import is_written_call
 from appserver.tools.repeats import STOP_AT, Repeats
 from tests.harness.rig import call, response, say
 from tests.harness.steps import outputs, shell
@@ -36,25 +36,38 @@ def test_a_repeated_command_is_noted_from_its_third_run_and_then_stopped(rig, cl
 
 
 @pytest.mark.parametrize("text", [CALL, f"```json\n{CALL}\n```", f"<tool_call>\n{CALL}\n</tool_call>", f"[{CALL}]"])
-def test_a_call_is_known_in_its_wrappings(text):
-    assert is_call(text) and not is_call(f"You could send {text}")
+def test_a_call_is_known_in_its_wrappings(rig, client, text):
+    rig.model.will(say(text), say("better"))
+    assert client.turn(client.thread(), "go")["items"][0]["text"] == "better"
 
 
 def test_other_json_is_an_answer():
-    assert not any(
-        map(is_call, ['{"name": "Ada"}', '{"name": "f", "arguments": [], "returns": "int"}', "[]", '"name"'])
-    )
+    others = ['{"name": "Ada"}', '{"name": "f", "arguments": [], "returns": "int"}', "[]", f"You could send {CALL}"]
+    assert not any(map(is_written_call, others))
 
 
-@pytest.mark.parametrize("slip", [lambda: say(CALL), response], ids=["a call as text", "an empty answer"])
-def test_a_slip_is_tried_again_once_and_then_warned_of(rig, client, slip):
+@pytest.mark.parametrize(("slip", "cause"), [(lambda: say(CALL), "call as text"), (response, "empty answer")])
+def test_a_slip_is_tried_again_once_and_then_fails_the_turn(rig, client, slip, cause):
     thread = client.thread()
-    rig.model.will(slip(), say("better"), slip(), slip(), slip())
+    rig.model.will(slip(), shell("true"), slip(), say("better"), slip(), slip())
     assert client.turn(thread, "one")["items"][0]["text"] == "better" and not client.events("warning")
-    client.turn(thread, "two")
-    assert (len(rig.model.requests), len(client.events("warning"))) == (4, 1)
-    client.turn(thread, "three", outputSchema={"type": "object"})
-    assert len(rig.model.requests) == 5
+    assert cause in client.turn(thread, "two")["error"]["message"] and len(rig.model.requests) == 6
+
+
+def test_an_answer_outside_its_schema_is_asked_for_again_once(rig, client):
+    thread = client.thread()
+    schema = {"type": "object", "properties": {"n": {"$ref": "#/$defs/n"}}, "$defs": {"n": {"maximum": 5}}}
+    rig.model.will(say('{"n": 6}'), say('{"n": 5}'), say('```json\n{"n": 5}\n```'), say("[]"))
+    assert client.turn(thread, "one", outputSchema=schema)["items"][0]["text"] == '{"n": 5}'
+    assert "$.n: 6 is greater than the maximum of 5" in rig.model.saw()
+    assert "not of type 'object'" in client.turn(thread, "two", outputSchema=schema)["error"]["message"]
+
+
+def test_a_schema_that_refers_to_another_is_not_fetched(rig, client, serve):
+    server = serve(lambda *request: {})
+    rig.model.will(say("{}"))
+    client.turn(client.thread(), "go", outputSchema={"$ref": f"{server.url}/schema"})
+    assert not server.paths and "could not be checked" in client.events("warning")[-1]["message"]
 
 
 def test_a_thread_is_warned_once_of_calls_that_fail_in_the_same_words(rig, client):

@@ -174,6 +174,7 @@ class ConfigValues(Table):
     tool_output_token_limit: Count | None = None
     tools: Annotated[Json, _loose("tools")] = {}
     edit_tools: Literal["auto", "patch", "plain"] = "auto"
+    tool_calling: Literal["auto", "native", "guided"] = "auto"
     tool_set: Literal["auto", "short", "full"] = "auto"
     mcp_servers: dict[str, McpServerConfig] = {}
     mcp_oauth_callback_port: Annotated[int, Field(ge=0, le=65535)] | None = None

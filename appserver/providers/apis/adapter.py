@@ -22,6 +22,7 @@ class Terms(NamedTuple):
     verbosity: str | None
     extra_body: Json
     insist_on_call: bool = False  # This was just asked, and the server dropped the call that answered it.
+    guided: bool = False  # See `guided.py`.
 
 
 class Adapter(ABC):
@@ -39,6 +40,7 @@ class Adapter(ABC):
         self.stop_reason = ""  # Once the API has given one, only usage and the closing marker are still to come.
         self.completed = False
         self.lost_call = False  # Whether the model made a call that the server could not read, and dropped.
+        self.slipped = False  # Whether it wrote a call as text, so badly that it could not be run.
         self._size = 0
 
     @property

@@ -5,8 +5,7 @@ import itertools
 from appserver.providers import failures
 from appserver.providers.apis.adapter import Terms
 from appserver.providers.apis.chat_messages import REASONING_FIELDS, messages, seal
-from appserver.providers.apis.conversation import Conversation
-from appserver.providers.apis.translator import PartialCall, Translator
+from appserver.providers.apis.translator import OpenTranslator, PartialCall
 from appserver.providers.events import Request, Usage
 from appserver.providers.fields import as_object, as_objects, as_text, openai_usage
 from appserver.support.jsons import Json, dumps, loads, to_text
@@ -18,11 +17,10 @@ _BROKEN = ("error", "network_error", "aborted", "abort", "insufficient_system_re
 _FILTERED = ("content_filter", "sensitive")
 
 
-class Chat(Translator):
+class Chat(OpenTranslator):
     """`POST /chat/completions`."""
 
     path = "/chat/completions"
-    reasoning_kind = "reasoning"
 
     def __init__(self, request: Request, terms: Terms) -> None:
         super().__init__(request, terms)
@@ -33,9 +31,10 @@ class Chat(Translator):
 
     def encode(self) -> bytes:
         request, terms, quirks = self.request, self.terms, self.terms.quirks
+        conversation, functions, schema = self.prompt()
         body: Json = {
             "model": request.model,
-            "messages": messages(Conversation(request, self.tools), terms.provider_id, quirks),
+            "messages": messages(conversation, terms.provider_id, quirks),
             "stream": True,
             "stream_options": {"include_usage": True} if quirks.stream_options else None,
             "reasoning_effort": self.effort,
@@ -44,11 +43,11 @@ class Chat(Translator):
             "service_tier": self.service_tier,
             "cache_control": {"type": "ephemeral"} if quirks.cache_control else None,
         }
-        if functions := self.tools.functions:
+        if functions:
             body["tools"] = [{"type": "function", "function": function} for function in functions]
-        if request.output_schema is not None:
-            schema = {"name": "output", "strict": True, "schema": request.output_schema}
-            body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        if schema is not None:
+            named = {"name": "output", "strict": True, "schema": schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": named}
         return self.encoded(body)
 
     def weight(self, event: Json, size: int) -> int:
@@ -91,15 +90,16 @@ class Chat(Translator):
             raise failures.disconnected(f"the provider broke the answer off ({reason})")
         if reason in _FILTERED:
             raise failures.filtered()
-        if reason in _CUT_OFF or reason in _WINDOW_FILLED:
+        cut_off = reason in _CUT_OFF or reason in _WINDOW_FILLED
+        self.end_text(whole=not cut_off)
+        if cut_off:
             self.close_item()
             raise failures.CutOff() if reason in _CUT_OFF else failures.window_filled()
         extras = {call.usable_id(): call.extra for call in self.calls if call.extra}
         if self.calls and (self._details or extras):
             self.think("")
-            self.sealed = seal(
-                self.terms.provider_id, self._field if self.sealed else "", _joined(self._details), extras
-            )
+            field = self._field if self.sealed else ""
+            self.sealed = seal(self.terms.provider_id, field, _joined(self._details), extras)
         self.close_item()
         self.release_calls()
         self.complete()
@@ -107,22 +107,25 @@ class Chat(Translator):
     def usage(self) -> Usage | None:
         return openai_usage(self._usage, "prompt_tokens", "completion_tokens")
 
+    def seal_reasoning(self, field: str) -> None:
+        self._field = field
+        self.sealed = seal(self.terms.provider_id, field, [], {})
+
     def _think_in(self, field: str, thought: str) -> None:
-        self.think(thought)
+        self.read_thought(thought)
         if not self.sealed:
-            self._field = field
-            self.sealed = seal(self.terms.provider_id, field, [], {})
+            self.seal_reasoning(field)
 
     def _add_content(self, content: object) -> None:
         """Mistral sends a list of chunks, some of which are thinking."""
         if isinstance(content, str):
-            self.say(content)
+            self.read_text(content)
         for chunk in as_objects(content):
             thinking = chunk.get("thinking")
             if thought := as_text(thinking) or "".join(as_text(part.get("text")) for part in as_objects(thinking)):
-                self.think(thought)
+                self.read_thought(thought)
             elif text := as_text(chunk.get("text")):
-                self.say(text)
+                self.read_text(text)
 
     def _add_fragment(self, fragment: Json) -> None:
         function = as_object(fragment.get("function"))

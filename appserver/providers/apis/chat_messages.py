@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterator
 
 from appserver.providers.apis.conversation import Content, Conversation, Image, PastCall, PastReasoning, Round
+from appserver.providers.apis.reply_text import END_THINK, THINK
 from appserver.providers.fields import as_object, as_text
 from appserver.providers.vendors import Quirks
 from appserver.support.jsons import Json, loads, to_text
@@ -52,8 +53,10 @@ def results_and_user(round: Round) -> tuple[list[tuple[PastCall, str]], Content]
 
 def _assistant(round: Round, provider_id: str, quirks: Quirks) -> Json:
     text = "\n\n".join(part for part in round.assistant if isinstance(part, str))
-    message: Json = {"role": "assistant", "content": text or None}
     thoughts, extras = _own_reasoning(round, provider_id)
+    if tagged := thoughts.pop(THINK, None):  # It came in the text, and MiniMax needs it back there.
+        text = f"{THINK}{tagged}{END_THINK}\n\n{text}"
+    message: Json = {"role": "assistant", "content": text or None}
     if calls := [_call(call, extras.get(call.given_id), quirks) for call in round.calls]:
         if quirks.signed_calls:
             calls[0].setdefault("extra_content", _MADE_ELSEWHERE)
@@ -83,7 +86,7 @@ def _own_reasoning(round: Round, provider_id: str) -> tuple[Json, Json]:
     extras: Json = {}
     for part in round.assistant:
         if isinstance(part, PastReasoning) and (kept := _unsealed(part.sealed)).get("by", provider_id) == provider_id:
-            if (field := as_text(kept.get("field"))) in REASONING_FIELDS:
+            if (field := as_text(kept.get("field"))) in (*REASONING_FIELDS, THINK):
                 fields[field] = fields.get(field, "") + part.text
             if details := kept.get("details"):
                 fields["reasoning_details"] = details

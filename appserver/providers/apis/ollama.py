@@ -9,46 +9,46 @@ from collections.abc import Iterator
 from appserver.providers import failures
 from appserver.providers.apis.adapter import Terms
 from appserver.providers.apis.chat_messages import results_and_user
-from appserver.providers.apis.conversation import Conversation, Image, PastReasoning, Round
-from appserver.providers.apis.translator import PartialCall, Translator
+from appserver.providers.apis.conversation import Image, PastReasoning, Round
+from appserver.providers.apis.translator import OpenTranslator
 from appserver.providers.events import Request, Usage
 from appserver.providers.fields import as_count, as_object, as_objects, as_text
 from appserver.providers.sse import JsonLines
-from appserver.support.jsons import Json, loads, to_text, without_nulls
+from appserver.support.jsons import Json, without_nulls
 
 _SEAL = "ollama"  # The `encrypted_content` of reasoning that came from here.
 _LEVELS = {"minimal": "low", "low": "low", "medium": "medium"}
 _SHORTEST_CALL = 10  # Tokens.
 
 
-class Ollama(Translator):
+class Ollama(OpenTranslator):
     """`POST /api/chat`, which answers with one JSON object a line."""
 
     path = "/api/chat"
     at_root = True
     splitter = JsonLines
-    reasoning_kind = "reasoning"
 
     def __init__(self, request: Request, terms: Terms) -> None:
         super().__init__(request, terms)
         self._usage: Usage | None = None
-        self._may_insist = bool(self.tools.functions) and request.output_schema is None
+        self._may_insist = bool(self.tools.functions) and request.output_schema is None and not terms.guided
         self._insisting = self._may_insist and terms.insist_on_call
-        self._dictated: list[str] = []  # The text of the call that was insisted on.
 
     def headers(self) -> dict[str, str]:
         return {"accept": "application/x-ndjson"}
 
     def encode(self) -> bytes:
         request, terms = self.request, self.terms
-        conversation = Conversation(request, self.tools)
+        conversation, functions, schema = self.prompt()
         system = [{"role": "system", "content": "\n\n".join(conversation.system)}] if conversation.system else []
         options = {"num_ctx": terms.window, "num_predict": terms.max_output, "temperature": terms.temperature}
+        if terms.guided:  # Ollama's penalty on repeats makes a model change the text that it should copy.
+            options["repeat_penalty"] = 1
         body = {
             "model": request.model,
             "messages": system + [message for round in conversation.rounds for message in _messages(round)],
-            "tools": [{"type": "function", "function": function} for function in self.tools.functions] or None,
-            "format": self._one_call() if self._insisting else request.output_schema,
+            "tools": [{"type": "function", "function": function} for function in functions] or None,
+            "format": self._one_call() if self._insisting else schema,
             "think": self._think(),
             "options": without_nulls(options),
             "stream": True,
@@ -76,15 +76,13 @@ class Ollama(Translator):
             raise failures.stream_failure(error)
         message = as_object(event.get("message"))
         if thought := as_text(message.get("thinking")):
-            self.think(thought)
-            self.sealed = _SEAL
+            self.read_thought(thought)
+            self.seal_reasoning("thinking")
         if text := as_text(message.get("content")):
-            if self._insisting:
-                self._dictated.append(text)
-            else:
-                self.say(text)
+            self.read_text(text)
         for call in as_objects(message.get("tool_calls")):
-            self._add_call(as_object(call.get("function")), as_text(call.get("id")))
+            function = as_object(call.get("function"))
+            self.add_call(as_text(function.get("name")), function.get("arguments") or {}, as_text(call.get("id")))
         if event.get("done") is True:
             taken, given = as_count(event.get("prompt_eval_count")), as_count(event.get("eval_count"))
             self._usage = Usage(input=taken, output=given, total=taken + given) if taken or given else None
@@ -94,8 +92,7 @@ class Ollama(Translator):
     def end(self) -> None:
         if self.stop_reason not in ("stop", "length"):
             raise failures.disconnected(f"the answer did not finish ({self.stop_reason or 'the stream closed'})")
-        if self._dictated and not self.calls and self.stop_reason == "stop":
-            self._read_call("".join(self._dictated))
+        self.end_text(whole=self.stop_reason == "stop")
         self.close_item()
         if self.stop_reason == "length":
             raise failures.CutOff
@@ -104,24 +101,11 @@ class Ollama(Translator):
         self.lost_call = self._may_insist and not self._insisting and unseen >= _SHORTEST_CALL
         self.complete(end_turn=not self.lost_call)
 
+    def seal_reasoning(self, field: str) -> None:
+        self.sealed = _SEAL
+
     def usage(self) -> Usage | None:
         return self._usage
-
-    def _read_call(self, text: str) -> None:
-        """A server may ignore the grammar, so the text may be an answer after all."""
-        try:
-            function = as_object(loads(text.encode()))
-        except ValueError:
-            function = {}
-        if self.tools.offers(as_text(function.get("name"))):
-            self._add_call(function)
-        else:
-            self.say(text)
-
-    def _add_call(self, function: Json, call_id: str = "") -> None:
-        arguments = function.get("arguments") or {}
-        whole = arguments if isinstance(arguments, str) else to_text(arguments)
-        self.calls.append(PartialCall(call_id, as_text(function.get("name")), [whole]))
 
 
 def _messages(round: Round) -> Iterator[Json]:

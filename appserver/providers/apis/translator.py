@@ -1,15 +1,23 @@
 """The base of the adapters whose API is not Responses: it builds Responses items from the pieces that they stream."""
 
+from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 from appserver.providers.apis.adapter import Adapter, Terms
+from appserver.providers.apis.conversation import Conversation
 from appserver.providers.apis.flat_tools import FlatTools
 from appserver.providers.apis.item_ids import OPENING_REASONING, OWN_REASONING, assistant_message, fresh_id
-from appserver.providers.events import Delta, ItemAdded, ItemDone, Request, SummaryPartAdded
-from appserver.support.jsons import Json
+from appserver.providers.apis.reply_text import THINK, TextReader
+from appserver.providers.events import Delta, ItemAdded, ItemDone, Notice, Request, SummaryPartAdded
+from appserver.providers.failures import Endless
+from appserver.support.jsons import Json, to_text
+
+if TYPE_CHECKING:
+    from appserver.providers.apis.guided import StepReader
 
 _MAX_CALL_ID = 64  # The most that Responses takes back.
+_ENDLESS, _LONGEST_CIRCLE = 8000, 1000  # A reply is stopped after so many characters of one passage, over and over.
 
 
 @dataclass(slots=True)
@@ -96,3 +104,79 @@ class Translator(Adapter):
             key = "summary" if self.reasoning_kind == "summary" else "content"
             item[key] = [{"type": f"{self.reasoning_kind}_text", "text": text}]
         return item | {"encrypted_content": self.sealed} if self.sealed else item
+
+
+class Prompt(NamedTuple):
+    """The conversation, the functions on offer, and the JSON schema that the reply must fit."""
+
+    conversation: Conversation
+    functions: list[Json]
+    schema: Json | None
+
+
+class OpenTranslator(Translator):
+    """For the APIs that open models are served on, whose text may hold thinking, calls or a guided step."""
+
+    reasoning_kind = "reasoning"
+
+    def __init__(self, request: Request, terms: Terms) -> None:
+        super().__init__(request, terms)
+        callable_in_text = self.tools.functions if request.output_schema is None else []
+        self._text = TextReader(self, callable_in_text, request.context)
+        self._step: StepReader | None = None
+        self._recent = ""  # The end of all that the model has written.
+
+    @abstractmethod
+    def seal_reasoning(self, field: str) -> None:
+        """Note how the open reasoning came, so that it can go back in the same way."""
+
+    def prompt(self) -> Prompt:
+        """What to send. It also decides how the reply's text is read."""
+        conversation, schema = Conversation(self.request, self.tools), self.request.output_schema
+        if not (self.terms.guided and self.tools.functions):
+            return Prompt(conversation, self.tools.functions, schema)
+        from appserver.providers.apis.guided import Guide, StepReader
+
+        guide = Guide(conversation, self.tools.functions)
+        if schema is None:
+            self._step, schema = StepReader(guide, self), guide.schema()
+        return Prompt(conversation, [], schema)
+
+    def read_text(self, text: str) -> None:
+        self._watch(text)
+        (self._step or self._text).feed(text)
+
+    def read_thought(self, text: str) -> None:
+        self._watch(text)
+        self.think(text)
+
+    def end_text(self, whole: bool) -> None:
+        """Take what was held back. A reply that was cut off runs no call."""
+        if not self._step:
+            thought = "".join(self._pieces) if self._open == "reasoning" else ""
+            self._text.end(thought, may_call=whole and not self.calls)
+            self.slipped = self._text.slipped
+        elif whole:
+            self._step.end()
+
+    def think_in_tags(self, text: str) -> None:
+        if text.strip() or (text and self._open == "reasoning"):
+            self.think(text)
+            if not self.sealed:
+                self.seal_reasoning(THINK)
+
+    def warn(self, text: str) -> None:
+        self.events.append(Notice(text))
+
+    def add_call(self, name: str, arguments: Json | str, call_id: str = "") -> None:
+        self.calls.append(PartialCall(call_id, name, [arguments if isinstance(arguments, str) else to_text(arguments)]))
+
+    def _watch(self, text: str) -> None:
+        if len(text) > _LONGEST_CIRCLE:  # No model writes so much at once, so this reply is over already.
+            return
+        self._recent += text
+        if len(self._recent) >= _ENDLESS + _LONGEST_CIRCLE:
+            recent = self._recent = self._recent[-_ENDLESS:]
+            circle = len(recent) - _LONGEST_CIRCLE - recent.rfind(recent[-_LONGEST_CIRCLE:], 0, -1)
+            if circle <= _LONGEST_CIRCLE and recent[circle:] == recent[:-circle]:
+                raise Endless

@@ -39,6 +39,7 @@ def in_listing(entry: Json) -> Facts:
             _lists(entry.get("supported_parameters"), "tools"), _at(entry, "capabilities.function_calling")
         ),
         parameters=as_count(_at(entry, "meta.n_params")) or None,
+        server=entry["owned_by"] if entry.get("owned_by") in ("vllm", "llamacpp") else None,
     )
 
 

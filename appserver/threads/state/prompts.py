@@ -1,5 +1,6 @@
 """What we ourselves say to the model."""
 
+from appserver.rollout.format import tags
 from appserver.tools.names import ASKING, ENDING_A_GOAL
 
 PLAN_MODE = f"""\
@@ -19,9 +20,7 @@ Your context is about to be replaced by a summary, from which you will have to c
 task and its constraints, what is done, what was decided and why, what comes next, and the exact paths, names, \
 commands and errors that you will need. Be brief about the rest."""
 
-SUMMARY_PREAMBLE = (
-    "The earlier part of this conversation was replaced by this summary. Go on from it without redoing work:"
-)
+SUMMARY_PREAMBLE = f"{tags.SUMMARY} Go on from it without redoing work:"
 
 GOAL = f"""\
 <goal_reminder>
@@ -36,8 +35,12 @@ CALL_AS_TEXT = """\
 You wrote a tool call as text, so it did not run. Make it as a real tool call, with its tags, or answer in words."""
 # Ollama answers with nothing when it cannot parse the model's call.
 NO_ANSWER = """\
-Your answer was empty, or was a tool call in broken JSON. Act on the user's last message: call a tool, with each \
+Your answer was empty, or was a tool call in broken JSON. Go on with the user's task: call a tool, with each \
 string in double quotes and the quotes inside it escaped, or answer in words."""
+ENDLESS = "Your reply repeated the same words without end, and was dropped. Take the next step, and be brief."
+SHAPE = "Give your final answer now, as JSON that fits this schema, with no other text and no code block:\n{schema}"
+SUMMARY_AS_CALL = "That was a tool call, and no tool can be called now. Write the summary, in plain words."
+STILL_OPEN = "<still_open>\n{lines}\n</still_open>"
 
 REVIEW = """\
 You are reviewing a code change. Read the change and enough of the code around it to be sure of what you say. Change \

@@ -7,17 +7,18 @@ from typing import Literal
 import anyio.lowlevel
 
 from appserver.protocol.items import ContextCompaction
-from appserver.protocol.responses import COMPACTIONS, REQUIRED, ContextItem, fault_in, message, text_of
+from appserver.protocol.responses import COMPACTIONS, OUTPUT_OF, REQUIRED, ContextItem, fault_in, message, text_of
 from appserver.providers.events import ModelError, Request
 from appserver.rollout.format.records import Record
 from appserver.support.clock import new_id
 from appserver.support.jsons import Json, dumps
-from appserver.support.text import tokens
+from appserver.support.text import cut_middle, tokens
 from appserver.threads.state import prompts
 from appserver.threads.turn import usage
 from appserver.threads.turn.briefing import briefing
 from appserver.threads.turn.request import build_request, consult, count_aside
 from appserver.threads.turn.retention import is_prompt, kept_prompts, with_briefing, without_oldest
+from appserver.threads.turn.slips import unfenced
 from appserver.threads.turn.tracing import request_span
 from appserver.threads.turn.turn import Turn
 
@@ -26,6 +27,7 @@ REMOTE_PROMPT_TOKENS = 64_000
 LEAST_PROMPT_TOKENS = 300
 REMOTE_RETRIES = 2
 CRAMPED = 0.8  # Of the window. A compaction that leaves more is not repeated until the context has grown.
+SHOWN_COMMAND = 300  # Bytes.
 TOO_LONG = "This output was dropped, as it did not fit in the context."
 
 Trigger = Literal["manual", "auto"]
@@ -57,7 +59,7 @@ async def compact(turn: Turn, trigger: Trigger = "manual", overflowed: bool = Fa
         history = await _compact_remotely(turn, request, min(REMOTE_PROMPT_TOKENS, room))
 
     messages, told = briefing(turn)
-    history = with_briefing(history, messages)
+    history = with_briefing(history, [*messages, *_still_open(turn)])
     # With a `window_number`, the reference would not rewind past this record at a revert of ours.
     compacted = Record("compacted", {"message": summary, "replacement_history": history})
     turn.context.append(compacted, Record("appserver_briefing", told))
@@ -100,19 +102,44 @@ async def _consult_hooks(turn: Turn, event: str, trigger: Trigger) -> None:
 async def _summarise(turn: Turn, request: Request) -> list[Json]:
     own = turn.config.values.compact_prompt or turn.config.file_text("experimental_compact_prompt_file") or ""
     asking = ContextItem.of(message("user", own.strip() or prompts.SUMMARISE))
-    context = request.context
+    from appserver.providers.apis.reply_text import is_written_call
+
+    context, questions = request.context, [asking]
     while True:
         try:
-            answer = await consult(turn, replace(request, context=[*context, asking], tools=(), output_schema=None))
-            break
+            answer = await consult(turn, replace(request, context=[*context, *questions], tools=(), output_schema=None))
         except ModelError as error:
             if not (error.context_full and context):
                 raise
             context = without_oldest(context)
-    texts = [text_of(item["content"]) for item in answer.items if item["type"] == "message"]
-    if not (texts and texts[-1].strip()):
+            continue
+        texts = [text_of(item["content"]) for item in answer.items if item["type"] == "message"]
+        summary = texts[-1] if texts else ""
+        # Without tools, past calls are sent as labelled text, which a model may imitate.
+        written = is_written_call(unfenced(summary)) or summary.lstrip().startswith("[Called the tool ")
+        if not (written or any(item["type"] in OUTPUT_OF for item in answer.items)):
+            break
+        if len(questions) > 1:
+            raise ModelError("Compaction failed: the model gave a tool call for a summary. The context is unchanged.")
+        questions.append(ContextItem.of(message("user", prompts.SUMMARY_AS_CALL)))
+    if not summary.strip():
         raise ModelError("Compaction failed: the model gave an empty summary. The context is unchanged.")
-    return [message("user", f"{prompts.SUMMARY_PREAMBLE}\n{texts[-1]}")]
+    return [message("user", f"{prompts.SUMMARY_PREAMBLE}\n{summary}")]
+
+
+def _still_open(turn: Turn) -> list[Json]:
+    """The model needs these ids to go on, and a summary cannot be trusted to keep them."""
+    sessions = turn.state.tool_state.sessions.values()
+    lines = [
+        f"- Command with session ID {session.id}: {cut_middle(session.script, SHOWN_COMMAND, '…')}"
+        for session in sessions
+        if not session.exited.is_set()
+    ]
+    if agents := turn.others.agents(turn):
+        lines += [
+            f"- Sub-agent {child.id} ({child.nickname}): {agents.state(child.id)['status']}" for child in agents.open()
+        ]
+    return [message("developer", prompts.STILL_OPEN.format(lines="\n".join(lines)))] if lines else []
 
 
 async def _compact_remotely(turn: Turn, request: Request, budget: int) -> list[Json]:

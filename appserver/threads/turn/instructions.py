@@ -63,7 +63,8 @@ def fitted_request(turn: Configured, request: Request) -> Request:
     """
     if not (is_short(turn) and turn.settings.has_environment and turn.config.values.feature("shell_tool")):
         return request
-    lead_in = LEAD_IN.format(editing=names.PATCHING if uses_patches(turn) else names.EDITING)
+    guided = turn.provider.guides(turn.settings.model)
+    lead_in = "" if guided else LEAD_IN.format(editing=names.PATCHING if uses_patches(turn) else names.EDITING)
     fitted = []
     for item in request.context:
         if item.type != "message" or not any(section in item.data for section in _SECTIONS):

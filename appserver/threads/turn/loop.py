@@ -14,6 +14,7 @@ from appserver.threads.turn.calls import finish_unanswered
 from appserver.threads.turn.compaction import compact
 from appserver.threads.turn.inbox import Screen
 from appserver.threads.turn.reply import Outcome
+from appserver.threads.turn.request import schema_waits
 from appserver.threads.turn.sampling import sample
 from appserver.threads.turn.slips import find_slip
 from appserver.threads.turn.turn import Turn
@@ -97,6 +98,7 @@ class RegularTurn(Turn):
         admitted = await self.inbox.admit()
         if messages := [given.message for given in admitted if given.message]:
             self.progress.prompts += [prompt_text(item["content"]) for item in messages]
+            self.progress.shaping = False
             self.repeats.clear()
         return bool(admitted)
 
@@ -113,12 +115,17 @@ class RegularTurn(Turn):
     async def _wind_down(self) -> bool:
         """The model is done. True if it has slipped, or a hook says otherwise."""
         progress = self.progress
-        if progress.prompts and (slip := find_slip(self)):
-            if not progress.corrected:
-                progress.corrected, progress.answer = True, None
-                self.brief([slip.note])
-                return True
-            self.stage.warn(slip.warning)
+        if progress.prompts and (slip := await find_slip(self)):
+            if slip.unshaped and schema_waits(self):
+                progress.shaping = True
+            elif progress.corrected:
+                raise ModelError(slip.error)
+            else:
+                progress.corrected = True
+            progress.answer = None
+            self.brief([slip.note])
+            return True
+        progress.shaping = False
         if await sent_back_to_work(self, progress.stop_blocks):
             progress.stop_blocks += 1
             return True
@@ -149,6 +156,8 @@ def advance(turn: Turn, outcome: Outcome) -> bool:
     """True if the model is due another request."""
     turn.progress.answer = outcome.answer or turn.progress.answer
     turn.progress.worked |= outcome.worked
+    turn.progress.silent = not outcome.worked
+    turn.progress.corrected &= not (outcome.worked and outcome.model_is_due)
     return outcome.model_is_due
 
 

@@ -41,10 +41,17 @@ async def build_request(turn: Turn) -> Request:
         effort=settings.effort,
         summary=settings.summary,
         service_tier=options.service_tier or settings.service_tier,
-        output_schema=options.output_schema,
+        output_schema=None if schema_waits(turn) else options.output_schema,
         originator=header.originator or "appserver",
         metadata=options.metadata | without_nulls(ids | lineage),
     )
+
+
+def schema_waits(turn: Turn) -> bool:
+    """Under a grammar the model could call no tool. So it works first, and is asked for the shape at the end."""
+    if turn.options.output_schema is None or turn.progress.shaping:
+        return False
+    return bool(turn.toolbox.specs) and turn.provider.enforces_by_grammar(turn.settings.model)
 
 
 async def consult(turn: Turn, request: Request, retries: int = MAX_RETRIES) -> SideAnswer:

@@ -1,10 +1,14 @@
 """One step of a turn: a response of the model, and its tool calls."""
 
+from functools import partial
+
 import anyio
 
 from appserver.providers.events import Completed, ModelError
+from appserver.providers.failures import Endless
 from appserver.rollout.format.stored_turns import store_counts
 from appserver.support.tasks import task_group
+from appserver.threads.state import prompts
 from appserver.threads.state.account import wire_counts
 from appserver.threads.turn.calls import Calls
 from appserver.threads.turn.instructions import fitted_request
@@ -18,8 +22,16 @@ HOOK_SECONDS = 1  # For PostModelRequest hooks, when an interrupt is waiting.
 
 
 async def sample(turn: Turn) -> Outcome:
+    if turn.provider.guides(turn.settings.model):
+        from appserver.threads.turn.survey import survey
+
+        await survey(turn)
     outcome = Outcome()  # An attempt that broke off may have said or called something too.
-    await retrying(turn, lambda last: _exchange(turn, outcome, last))
+    try:
+        await retrying(turn, partial(_exchange, turn, outcome))
+    except Endless:
+        turn.brief([prompts.ENDLESS])
+        await retrying(turn, partial(_exchange, turn, outcome))
     return outcome
 
 
@@ -55,7 +67,7 @@ async def _stream(turn: Turn, reply: ReplyReader, last: bool) -> ModelError | No
         failure = error
         reply.spend(error.usage)
     finally:
-        reply.close(keep=last or not (failure and failure.retryable))
+        reply.close(keep=not isinstance(failure, Endless) and (last or not (failure and failure.retryable)))
         if turn.state.hooks.any_for("PostModelRequest"):
             interrupted = not turn.accepting
             with anyio.move_on_after(HOOK_SECONDS if interrupted else None, shield=interrupted):

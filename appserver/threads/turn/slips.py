@@ -1,38 +1,74 @@
-"""Final answers that are no answer. Small models give them, and often do better when they are told."""
+"""Final answers that are no answer. Models often do better when they are told."""
 
 import re
 from typing import NamedTuple
 
-from appserver.support.jsons import loads
+from appserver.support.jsons import Json, loads, to_text
+from appserver.support.tasks import in_worker
+from appserver.support.text import cut_middle
 from appserver.threads.state import prompts
 from appserver.threads.turn.turn import Turn
 
-_WRAPPING = re.compile(r"\A(```\w*|<\w+>)|(```|</\w+>)\Z")
-_CALLS = ({"name", "arguments"}, {"name", "parameters"})
+SHOWN_MISFIT = 400  # Bytes.
+
+_MAY_HOLD_A_CALL = re.compile(r'"name"|<tool_call>|<function|<invoke |\[TOOL_CALLS]')
 
 
 class Slip(NamedTuple):
-    """The model is told of its first slip in a turn, and asked again. At the second, the user is warned instead."""
+    """The model is told `note`, and asked again. If it slips twice running, the turn fails with `error`."""
 
     note: str
-    warning: str
+    error: str
+    unshaped: bool = False  # The answer does not fit the output schema.
 
 
-def find_slip(turn: Turn) -> Slip | None:
-    if turn.options.output_schema is not None or turn.provider.scripted:
+async def find_slip(turn: Turn) -> Slip | None:
+    answer, schema = turn.progress.answer_text or "", turn.options.output_schema
+    if turn.provider.scripted:
         return None
-    if not turn.progress.worked:
-        return Slip(prompts.NO_ANSWER, "The model gave an empty answer. Its context may be too small for the prompt.")
-    if is_call(turn.progress.answer_text or ""):
-        return Slip(prompts.CALL_AS_TEXT, "The model wrote a tool call as text, so nothing was run.")
+    if turn.progress.silent:
+        error = "The model gave an empty answer twice. Its context may be too small for the prompt."
+        return Slip(prompts.NO_ANSWER, error)
+    if schema is not None:
+        try:
+            misfit = await in_worker(_misfit, answer, schema)
+        except Exception as error:  # Providers take schemas that the library cannot read, as with `\p{L}` in a pattern.
+            turn.stage.warn(f"The answer could not be checked against `outputSchema`: {str(error)[:SHOWN_MISFIT]}")
+            return None
+        if not misfit:
+            return None
+        if not await _is_call(turn, answer):
+            note = f"Your answer does not fit: {misfit}\n{prompts.SHAPE.format(schema=to_text(schema))}"
+            return Slip(note, f"The answer does not fit `outputSchema`, even at the second try: {misfit}", True)
+    if await _is_call(turn, answer):
+        return Slip(prompts.CALL_AS_TEXT, "The model twice wrote a tool call as text, in a way that could not be run.")
     return None
 
 
-def is_call(text: str) -> bool:
-    """Whether all of it is a tool call in JSON."""
-    try:
-        found = loads(_WRAPPING.sub("", text.strip()).encode()) if '"name"' in text else None
-    except ValueError:
+async def _is_call(turn: Turn, answer: str) -> bool:
+    if not _MAY_HOLD_A_CALL.search(answer):
         return False
-    calls = found if isinstance(found, list) else [found]
-    return bool(calls) and all(isinstance(call, dict) and set(call) - {"type", "id"} in _CALLS for call in calls)
+    from appserver.providers.apis.reply_text import is_written_call
+
+    # A code block with nothing around it is how some models call. If it comes again, it is meant as a quotation.
+    text = answer if turn.progress.corrected else unfenced(answer)
+    return is_written_call(text, await turn.context.context(turn.settings.provider))
+
+
+def unfenced(text: str) -> str:
+    block = re.fullmatch(r"```\w*\s(.*)```", text.strip(), re.DOTALL)
+    return block[1] if block else text
+
+
+def _misfit(answer: str, schema: Json) -> str | None:
+    try:
+        value = loads(answer.encode())
+    except ValueError:
+        return "it is not JSON"
+    from jsonschema import Draft202012Validator, exceptions, validators
+    from referencing import Registry
+
+    # With a registry of our own, the library fetches no `$ref` from the network.
+    validator = validators.validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+    error = exceptions.best_match(validator.iter_errors(value))
+    return cut_middle(f"{error.json_path}: {error.message}", SHOWN_MISFIT, "…") if error else None

@@ -1,0 +1,297 @@
+"""Guided steps: a way of asking a model that calls tools badly. It does no I/O.
+
+The model is offered no tools. A grammar holds each reply to one JSON object, with a short thought and one action, and
+that is read back as ordinary reasoning, calls and messages. What the model is sent is a function of the context so far,
+so requests only grow at the end. The grammar is no part of the prompt, and so can differ from step to step.
+
+Run `scripts/eval` after any change to the wording or the rules.
+"""
+
+import contextlib
+import json
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pydantic_core import from_json
+
+from appserver.providers.apis.conversation import Content, Conversation, PastCall, PastReasoning, Round
+from appserver.providers.apis.reply_text import Reply
+from appserver.providers.fields import as_object, as_text
+from appserver.rollout.format import tags
+from appserver.support.jsons import Json, to_text
+from appserver.support.text import cut_middle
+
+
+class Action(NamedTuple):
+    """A built-in tool, in the plain words that a small model knows."""
+
+    tool: str
+    fields: dict[str, str]  # The action's names for the tool's parameters.
+    help: str
+
+
+ACTIONS = {
+    "run": Action(
+        "exec_command", {"command": "cmd"}, "runs a shell command, such as python3 FILE, a test, grep or mv."
+    ),
+    "read": Action("read_file", {"path": "path"}, "shows a file."),
+    "write": Action("write_file", {"path": "path", "content": "content"}, "creates a file, or replaces all of it."),
+    "edit": Action(
+        "edit_file", {"path": "path", "old": "old_text", "new": "new_text"}, "replaces some text in a file."
+    ),
+    "wait": Action("write_stdin", {"session": "session_id"}, ""),
+}
+ENDINGS = {
+    "finish": "ends the task, and tells the user the result.",
+    "give_up": "ends a task that still fails, and says why.",
+}
+GUIDE = """\
+Work in steps. Each reply is one line of JSON, with a thought and then one action. In the thought, say in one sentence \
+exactly what must change or be found out.
+{actions}
+Never guess what a file holds or what a program prints. Keep every line that need not change."""
+EXAMPLE = """\
+An example. The task is "ruby bill.rb should print 30, fix it", and bill.rb holds \
+`def cost(n)\\n  n + 10\\nend\\nputs cost(3)`.
+{"thought": "cost(3) adds 10 and gives 13, so `n + 10` must become `n * 10`.", "action": "edit", "path": "bill.rb", \
+"old": "n + 10", "new": "n * 10"}
+{"thought": "I must run it to check.", "action": "run", "command": "ruby bill.rb"}
+{"thought": "It printed 30, so the task is done.", "action": "finish", \
+"answer": "I fixed cost in bill.rb. It now prints 30."}
+The next task is "add a method tip to bill.rb".
+{"thought": "cost must stay, so I write all the old lines again, and add tip.", "action": "write", "path": "bill.rb", \
+"content": "def cost(n)\\n  n * 10\\nend\\ndef tip(n)\\n  n / 10\\nend\\nputs cost(3)\\n"}
+{"thought": "tip is added, and no run was asked for.", "action": "finish", "answer": "I added tip to bill.rb."}
+The next task is "rename cost to price", and cost is in bill.rb and lib/cart.rb.
+{"thought": "cost is in two files, and sed renames every use at once.", "action": "run", \
+"command": "sed -i 's/cost/price/g' bill.rb lib/cart.rb"}"""
+
+_ESCALATION = ("sandbox_permissions", "justification")
+_LONGEST_THOUGHT = 300  # Characters.
+_LONGEST_REMINDER = 600  # Bytes of the task.
+_NOTES = (
+    *tags.REFERENCE_NOTES,
+    "<agents_md ",
+    "<system>",
+    *tags.SURVEY_PARTS,
+    tags.SUMMARY,
+    "[Output of ",
+    "Continue.",
+)
+_EXIT = re.compile(r"(?m)^Process exited with code (-?\d+)$")
+_RUNNING = re.compile(r"(?m)^Process running with session ID (\d+)$")
+_LOOKS_OR_EDITS = re.compile(r"\s*(cat|ls|grep|rg|find|head|tail|wc|pwd|echo|sed|mv|cp|rm|mkdir|touch|chmod|git)\b")
+_ONLY_LOOKS = re.compile(r"\s*(cat|ls|grep|rg|find|head|tail|wc|pwd)\b[^>]*$")
+_EDITOR = re.compile(r"\s*(?:sudo +)?(?:nano|pico|vi|vim|nvim|emacs|gedit|code|less|more) +([\w./-]+)\s*")
+_WANTS_A_RUN = re.compile(r"(?i)\b(run|execute|tests?|fail\w*|pass(es)?|crash\w*|errors?|builds?|compiles?)\b")
+
+
+@dataclass
+class Progress:
+    """What has happened since the user last spoke. It decides the reminder after a result, and the next grammar."""
+
+    task: str = ""
+    failing: str = ""  # A command that failed, and has not passed since.
+    unchecked: bool = False  # A file was changed after the last program ran.
+    barred: str = ""  # The action that has just been repeated to no effect, or an edit that has just missed.
+    running: int = 0  # The session of a command that has not ended yet.
+    done: set[str] = field(default_factory=set)  # The steps since the last change.
+    written: set[str] = field(default_factory=set)
+
+    def note(self, step: Json, result: str) -> None:
+        action, command, key = step["action"], as_text(step.get("command")), to_text(step)
+        repeated = action in ACTIONS and action != "wait" and (key in self.done or key in self.written)
+        exited = _EXIT.search(result)
+        changed = action in ("write", "edit") and result.startswith("Success")
+        self.barred = action if repeated or (action == "edit" and not changed) else ""
+        self.running = int(running[1]) if (running := _RUNNING.search(result)) else 0
+        if exited and not _LOOKS_OR_EDITS.match(command):
+            self.failing, self.unchecked = "" if exited[1] == "0" else command or self.failing, False
+        elif exited and not _ONLY_LOOKS.match(command):
+            changed = exited[1] == "0"
+        if changed and not repeated:
+            self.done.clear()
+            self.unchecked = True
+            self.written.add(key)
+        self.done.add(key)
+
+    @property
+    def may_finish(self) -> bool:
+        return not ((self.failing or self.unchecked) and _WANTS_A_RUN.search(self.task))
+
+    def reminder(self) -> str:
+        if self.running:
+            advice = f'It is still running. To wait for it, use "action": "wait", "session": {self.running}.'
+        elif self.may_finish and not self.failing:
+            advice = "If all of the task is done, finish. If not, take the next step."
+        elif self.may_finish:
+            advice = "That command failed. If the task is done without it, finish. If not, take the next step."
+        elif self.failing and self.unchecked:
+            advice = f"Run `{self.failing}` again to check your change."
+        elif self.failing:
+            advice = "It still fails. Find the cause in the error and the files, and take the next step."
+        else:
+            advice = "Nothing has been run since your change. Take the next step."
+        warning = "That step did not help, so do something else. " if self.barred else ""
+        return f"Task: {cut_middle(self.task, _LONGEST_REMINDER, '…')}\n{warning}{advice}"
+
+
+class Guide:
+    """Rewrites a conversation as steps, and knows which steps may come next."""
+
+    def __init__(self, conversation: Conversation, functions: list[Json]) -> None:
+        offered = {function["name"]: function for function in functions}
+        self.actions = {name: action for name, action in ACTIONS.items() if action.tool in offered}
+        self._escalation = {
+            name: schema
+            for name, schema in as_object(offered.get("exec_command", {}).get("parameters"))
+            .get("properties", {})
+            .items()
+            if name in _ESCALATION
+        }
+        for action in self.actions.values():
+            del offered[action.tool]
+        self._others = offered
+        self.progress = Progress()
+        self._unseen: set[str] = set()  # Files that exist, and that the model has not been shown.
+        conversation.system.append(GUIDE.format(actions="\n".join(self._described())))
+        if self.actions.keys() >= {"edit", "run"}:
+            conversation.system.append(EXAMPLE)
+        conversation.rounds = [step for round in conversation.rounds for step in self._rewritten(round)]
+
+    def schema(self) -> Json:
+        text: Json = {"type": "string"}
+        shapes = {name: dict.fromkeys(action.fields, text) for name, action in self.actions.items()}
+        shapes |= {name: {"arguments": {"type": "object"}} for name in self._others}
+        shapes.pop(self.progress.barred, None)
+        if shapes.pop("wait", None) and self.progress.running:
+            shapes["wait"] = {"session": {"enum": [self.progress.running]}}
+        shapes["finish" if self.progress.may_finish else "give_up"] = {"answer": text}
+        choices = []
+        for name, fields in shapes.items():
+            required = {"thought": text | {"maxLength": _LONGEST_THOUGHT}, "action": {"enum": [name]}} | fields
+            properties = required | (self._escalation if name == "run" else {})
+            choices.append(
+                {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
+            )
+        return {"anyOf": choices}
+
+    def call_for(self, step: Json) -> tuple[str, Json]:
+        """A step that would open an editor, or replace a file unseen, reads that file instead."""
+        name, path = as_text(step.get("action")), as_text(step.get("path")).removeprefix("./")
+        if name == "run" and (opened := _EDITOR.fullmatch(as_text(step.get("command")))):
+            return self._reading(opened[1])
+        if name == "write" and path in self._unseen:
+            return self._reading(path)
+        if not (action := self.actions.get(name)):
+            return name, as_object(step.get("arguments"))
+        fields = action.fields | {key: key for key in _ESCALATION}
+        return action.tool, {parameter: step[key] for key, parameter in fields.items() if key in step}
+
+    def _reading(self, path: str) -> tuple[str, Json]:
+        import shlex
+
+        return (
+            ("read_file", {"path": path})
+            if "read" in self.actions
+            else ("exec_command", {"cmd": shlex.join(["cat", path])})
+        )
+
+    def _described(self) -> list[str]:
+        def line(name: str, fields: Json, help: str) -> str:
+            return f"{_written({'thought': '...', 'action': name} | fields)} {help}"
+
+        lines = [
+            line(name, dict.fromkeys(each.fields, "..."), each.help) for name, each in self.actions.items() if each.help
+        ]
+        if self._escalation:
+            lines.append(
+                'If the sandbox blocks a command, run it again with "sandbox_permissions": "require_escalated".'
+            )
+        for name, function in self._others.items():
+            takes = to_text(function["parameters"]["properties"])
+            lines.append(line(name, {"arguments": {}}, f"{function['description']} Its arguments: {takes}"))
+        return lines + [line(name, {"answer": "..."}, help) for name, help in ENDINGS.items()]
+
+    def _rewritten(self, round: Round) -> list[Round]:
+        """A round of several calls, as another model may have made, becomes several steps."""
+        thought = "".join(part.text for part in round.assistant if isinstance(part, PastReasoning))
+        said = "\n\n".join(part for part in round.assistant if isinstance(part, str))
+        steps = [self._step_of(call, (thought or said)[:_LONGEST_THOUGHT]) for call in round.calls]
+        if not steps:
+            ending = {"thought": thought[:_LONGEST_THOUGHT], "action": "finish", "answer": said}
+            steps = [Round([_written(ending)] if round.assistant else [])]
+        steps[-1].user += self._heard(round.user)
+        return steps
+
+    def _step_of(self, call: PastCall, thought: str) -> Round:
+        step: Json = {"action": call.name, "arguments": call.arguments}
+        for name, action in self.actions.items():
+            if action.tool == call.name:
+                step = {"action": name} | {key: call.arguments.get(given, "") for key, given in action.fields.items()}
+        result = "\n".join(part for part in call.result if isinstance(part, str))
+        self.progress.note(step, result)
+        self._unseen -= set(
+            re.findall(r"[^\s'\"]+", f"{step.get('path', '')} {step.get('command', '')}".replace("./", ""))
+        )
+        self._unseen.discard(as_text(step.get("path")).removeprefix("./"))
+        return Round([_written({"thought": thought} | step)], [*call.result, self.progress.reminder()])
+
+    def _heard(self, content: Content) -> Content:
+        """The survey of the folder is stored after its prompt, and a small model heeds what comes last."""
+        survey: Content = []
+        rest: Content = []
+        for part in content:
+            text = part if isinstance(part, str) else ""
+            (survey if text.startswith(tags.SURVEY_PARTS) else rest).append(part)
+            if text.startswith(tags.SURVEY):
+                self._unseen = set(text.splitlines()[1:-1])
+            elif text.startswith(tags.SURVEYED_FILE):
+                self._unseen.discard(text.removeprefix(tags.SURVEYED_FILE).partition('"')[0])
+            elif text and not text.startswith(_NOTES):
+                self.progress = Progress(text)
+        return survey + rest
+
+
+class StepReader:
+    """Reads a step as it streams. The thought and the answer are passed on as they come."""
+
+    def __init__(self, guide: Guide, reply: Reply) -> None:
+        self._guide = guide
+        self._reply = reply
+        self._text = ""
+        self._passed = {"thought": 0, "answer": 0}  # How many characters of each.
+        self._is_call = False
+
+    def feed(self, text: str) -> None:
+        self._text += text
+        if not self._is_call:
+            with contextlib.suppress(ValueError):
+                self._pass_on(as_object(from_json(self._text, allow_partial="trailing-strings")))
+
+    def end(self) -> None:
+        try:
+            step = as_object(from_json(self._text))
+        except ValueError:
+            step = {}
+        self._pass_on(step)
+        if step.get("action") in ENDINGS:
+            if failing := self._guide.progress.failing:
+                self._reply.warn(f"The model stopped, and `{failing}` failed when it was last run.")
+        elif "action" in step:
+            self._reply.add_call(*self._guide.call_for(step))
+        elif self._text and not any(self._passed.values()):  # The server has ignored the grammar.
+            self._reply.say(self._text)
+
+    def _pass_on(self, step: Json) -> None:
+        self._is_call = bool(step.keys() - {"thought", "action", "answer"})
+        for key, show in ("thought", self._reply.think), ("answer", self._reply.say):
+            if new := as_text(step.get(key))[self._passed[key] :]:
+                self._passed[key] += len(new)
+                show(new)
+
+
+def _written(step: Json) -> str:
+    """With the spaces that models write, so that the server finds its own reply in its cache."""
+    return json.dumps(step, ensure_ascii=False)

@@ -1,0 +1,156 @@
+"""Guided steps: what a small model is sent, and what becomes of its replies."""
+
+import itertools
+import json
+
+import jsonschema
+import pytest
+
+from tests.harness.hooking import declare, trust
+from tests.harness.steps import finished
+from tests.harness.vendors import chat, ok, on
+
+
+def step(action, **fields):
+    return {"thought": f"I will {action}.", "action": action, **fields}
+
+
+DONE = step("finish", answer='It is "done".\nBye é.')
+
+
+def guided(rig, serve, *steps, model="tiny-3b", top=""):
+    """The stand-in writes three characters at a time, and only what the request's grammar allows."""
+    script = iter(steps)
+
+    def answer(path, headers, body):
+        if "response_format" not in body:
+            return chat()
+        reply = next(script, DONE)
+        jsonschema.validate(reply, body["response_format"]["json_schema"]["schema"])
+        text = json.dumps(reply)
+        return chat(*({"content": text[at : at + 3]} for at in range(0, len(text), 3)))
+
+    server = serve(answer)
+    client, _ = on(rig, server, "chat", model, name="vllm", top=top)
+    return server, client, client.thread(model=model, sandbox="workspace-write", approvalPolicy="never")
+
+
+def actions(body):
+    choices = body["response_format"]["json_schema"]["schema"]["anyOf"]
+    return {choice["properties"]["action"]["enum"][0] for choice in choices}
+
+
+def sent(server, request=0):
+    return "\n".join(message["content"] for message in server.bodies[request]["messages"][1:])
+
+
+def test_steps_become_ordinary_items_and_requests_only_grow(rig, serve):
+    steps = step("write", path="a.sh", content="echo hi\n"), step("run", command="sh a.sh")
+    server, client, thread = guided(rig, serve, *steps)
+    ok(client.turn(thread, "Write a.sh."))
+    assert finished(client, "fileChange") and finished(client, "commandExecution")[0]["aggregatedOutput"] == "hi\n"
+    assert [item["content"] for item in finished(client, "reasoning")][:2] == [["I will write."], ["I will run."]]
+    assert "".join(event["delta"] for event in client.events("item/agentMessage/delta")) == DONE["answer"]
+    ok(client.turn(thread, "Thanks."))
+    messages = [body["messages"] for body in server.bodies]
+    assert all(later[: len(earlier)] == earlier for earlier, later in itertools.pairwise(messages))
+    assert [json.loads(each["content"]) for each in messages[-1] if each["role"] == "assistant"] == [*steps, DONE]
+    assert "Task: Write a.sh." in messages[1][-1]["content"] and not any("tools" in body for body in server.bodies)
+
+
+@pytest.mark.parametrize(
+    ("model", "top", "expected"),
+    [
+        ("tiny-3b", "", True),
+        ("tiny-3b", 'tool_calling = "native"', False),
+        ("qwen3-4b", "", False),
+        ("big-70b", "", False),
+        ("big-70b", 'tool_calling = "guided"', True),
+    ],
+)
+def test_the_config_chooses_and_else_what_is_known_of_the_model(rig, serve, model, top, expected):
+    server, client, thread = guided(rig, serve, model=model, top=top)
+    ok(client.turn(thread, "Hello."))
+    assert ("response_format" in server.bodies[0], "tools" in server.bodies[0]) == (expected, not expected)
+
+
+def test_a_model_that_keeps_slipping_is_guided_from_then_on(rig, serve):
+    broken = chat({"content": '<tool_call>{"name": "exec_command", "arguments": {"cmd": '})
+    server = serve(lambda path, headers, body: broken if "tools" in body else chat({"content": json.dumps(DONE)}))
+    client, thread = on(rig, server, "chat", "middling-8b", name="vllm")
+    assert client.turn(thread, "Go.")["error"]
+    assert client.turn(thread, "Again.")["items"][0]["text"] == DONE["answer"]
+    assert ["tools" in body for body in server.bodies] == [True, True, False]
+
+
+def test_it_cannot_claim_success_after_a_failing_check(rig, serve):
+    check = step("run", command="sh -c 'test -e made'")
+    giving_up = step("give_up", answer="No.")
+    server, client, thread = guided(
+        rig, serve, check, check, giving_up, check, step("run", command="touch made"), check
+    )
+    ok(client.turn(thread, "Get the test to work."))
+    assert "failed when it was last run" in client.events("warning")[-1]["message"]
+    ok(client.turn(thread, "Make it pass."))
+    assert ["finish" in actions(body) for body in server.bodies] == [True, False, False, True, False, False, True]
+    assert ["run" in actions(body) for body in server.bodies[:3]] == [True, True, False]  # It had repeated itself.
+
+
+def test_an_editor_or_a_blind_rewrite_reads_the_file_instead(rig, serve):
+    for name in "one.txt", "two.txt":
+        (rig.workspace / name).write_text(f"inside {name}\n")
+    steps = step("run", command="nano one.txt"), step("write", path="./two.txt", content="guess")
+    server, client, thread = guided(rig, serve, *steps, step("write", path="one.txt", content="new"))
+    ok(client.turn(thread, "Tidy up."))
+    assert "inside one.txt" in sent(server, 1) and "inside two.txt" in sent(server, 2)
+    assert [(rig.workspace / name).read_text() for name in ("one.txt", "two.txt")] == ["new", "inside two.txt\n"]
+
+
+def test_the_answer_is_asked_for_in_its_schema_after_the_work(rig, serve):
+    schema = {"type": "object", "required": ["n"]}
+    server, client, thread = guided(rig, serve, step("run", command="touch made"), DONE, {"n": 1})
+    assert client.turn(thread, "Count.", outputSchema=schema)["items"][0]["text"] == '{"n": 1}'
+    assert (rig.workspace / "made").exists() and server.bodies[2]["response_format"]["json_schema"]["schema"] == schema
+
+
+def lay_out(rig):
+    files = {
+        "main.py": "import lib.helper  # MAIN",
+        "lib/helper.py": "HELPER",
+        "other.py": "OTHER",
+        "uses.py": "old_name()  # USES",
+        "long.py": "filler\n" * 900 + "old_name = 1  # LONG",
+        "private.txt": "PRIVATE",
+        ".env": "DOTTED",
+        ".gitignore": "ignored.txt",
+        "ignored.txt": "IGNORED",
+        "../outside.txt": "OUTSIDE",
+    }
+    for name, text in files.items():
+        (rig.workspace / name).parent.mkdir(exist_ok=True)
+        (rig.workspace / name).write_text(text)
+    (rig.workspace / "link.txt").symlink_to(rig.workspace / "../outside.txt")
+    return "Rename old_name in main.py. See private.txt, .env, ignored.txt, link.txt and ../outside.txt."
+
+
+def test_the_first_message_shows_what_the_prompt_points_to_and_the_sandbox_allows(rig, serve):
+    prompt = lay_out(rig)
+    server, client, _ = guided(rig, serve)
+    profile = {"extends": ":workspace", "filesystem": {str(rig.workspace / "private.txt"): "deny"}}
+    config = {"permissions": {"careful": profile}, "default_permissions": "careful"}
+    ok(client.turn(client.thread(model="tiny-3b", config=config), prompt))
+    assert all(word in sent(server) for word in ("MAIN", "HELPER", "USES", "LONG", "other.py"))
+    assert not any(word in sent(server) for word in ("OTHER", "filler", "PRIVATE", "DOTTED", "IGNORED", "OUTSIDE"))
+    assert sent(server).endswith(prompt)
+
+
+@pytest.mark.parametrize("params", [{"environments": []}, {"approvalPolicy": "untrusted"}, "a hook"], ids=str)
+def test_no_file_is_shown_where_a_read_would_be_vetted_or_there_is_no_machine(rig, serve, params):
+    prompt = lay_out(rig)
+    if params == "a hook":
+        declare(rig.home, PreToolUse=[{"hooks": [{"type": "command", "command": "exit 2"}]}])
+    server, client, _ = guided(rig, serve)
+    if params == "a hook":
+        trust(client)
+    ok(client.turn(client.thread(model="tiny-3b", **{} if params == "a hook" else params), prompt))
+    assert "MAIN" not in sent(server) and "other.py" not in sent(server)
