@@ -1,7 +1,8 @@
 """Telling the words of a command line from its flags, and rearranging it where argparse cannot read it as it is."""
 
 import argparse
-from collections.abc import Iterator
+import os
+from collections.abc import Collection, Iterator
 
 from appserver.cli import exec_arguments, flags
 
@@ -40,6 +41,25 @@ def arranged(words: list[str], commands: tuple[str, ...]) -> list[str]:
     end = after.index("--") if "--" in after else len(after)
     action = next((place for place, word in enumerate(after[:end]) if word in ("resume", "fork")), end)
     return [words[start], *_one_image_each(before), *after[:action], *_one_image_each(after[action:end]), *after[end:]]
+
+
+def with_chat(words: list[str], commands: Collection[str]) -> list[str]:
+    """A line that names no command is a conversation, unless it asks for help, or seems to misspell one."""
+    if "-V" in words or "--version" in words or words[:1] in (["-h"], ["--help"]):
+        return words
+    if (start := _command_position(words) if words else None) is not None:
+        word = words[start]
+        if word in commands or (
+            not os.isatty(0) and " " not in word
+        ):  # A program is told that there is no such command.
+            return words
+        import difflib
+
+        if all(later.startswith("-") for later in words[start + 1 : start + 2]) and difflib.get_close_matches(
+            word, commands, cutoff=0.8
+        ):
+            return words
+    return ["chat", *words]
 
 
 def _command_position(words: list[str]) -> int | None:

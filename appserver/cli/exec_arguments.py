@@ -37,6 +37,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("-C", "--cd", metavar="DIR", help="work in this folder")
     add("--add-dir", action="append", default=[], metavar="DIR", help="one more folder that may be written")
     add("--skip-git-repo-check", action="store_true", help="run even outside a Git repository")
+    add("--trust", action="store_true", help="save the project as trusted, and then run")
     add("--approve-for-me", action="store_true", help="write in the workspace, and let a model judge the rest")
     add("--dangerously-bypass-approvals-and-sandbox", "--yolo", dest="yolo", action="store_true", help="no sandbox")
     add("--full-auto", action="store_true", help=argparse.SUPPRESS)  # An older spelling of `-s workspace-write`.
@@ -44,10 +45,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         takes = "store_true" if flag in ("worktree", "cloud") else "store"
         add(f"--{flag.replace('_', '-')}", action=takes, help=argparse.SUPPRESS)
 
-    add = parser.add_argument_group("config").add_argument
-    add("-p", "--profile", metavar="NAME", help="lay NAME.config.toml of the home over config.toml")
-    add("--oss", action="store_true", help="use a local model server")
-    add("--local-provider", choices=["ollama", "lmstudio", "llamacpp"], help="which one (default: ollama)")
+    flags.add_config_choices(config := parser.add_argument_group("config"))
+    add = config.add_argument
     add("--ignore-user-config", action="store_true", help="skip the home's config.toml")
     add("--ignore-rules", action="store_true", help="skip the user's and the project's rule files")
     add("--strict-config", action="store_true", help="refuse to run if the config has an unknown key")

@@ -52,6 +52,13 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_config_choices(group: "argparse._ArgumentGroup") -> None:
+    add = group.add_argument
+    add("-p", "--profile", metavar="NAME", help="lay NAME.config.toml of the home over config.toml")
+    add("--oss", action="store_true", help="use a local model server")
+    add("--local-provider", choices=["ollama", "lmstudio", "llamacpp"], help="which one (default: ollama)")
+
+
 def overrides(args: argparse.Namespace) -> list[str]:
     """Weakest first, so that `-m` beats `-c model=...` wherever each stands."""
     given = [override for depth in DEPTHS for override in getattr(args, depth, ())]

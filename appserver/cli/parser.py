@@ -11,6 +11,8 @@ from appserver import VERSION_LINE
 from appserver.cli import flags
 
 COMMANDS = {
+    "chat": "talk with the agent; `appserver [PROMPT]` does the same",
+    "resume": "go back to a conversation",
     "app-server": "serve the protocol on stdio or a socket",
     "acp": "serve an editor over the Agent Client Protocol",
     "exec": "run one prompt for a script, asking nobody",
@@ -39,6 +41,7 @@ COMMANDS = {
 FAMILIES = {
     **dict.fromkeys(("archive", "unarchive", "delete"), "archive_delete"),
     **dict.fromkeys(("diff", "redo"), "undo"),
+    "resume": "chat",
     "review": "exec",
     "logout": "login",
 }
@@ -85,6 +88,11 @@ def parse(words: list[str]) -> argparse.Namespace:
         words = arranged(words, EXEC_NAMES)
     names = {alias: name for name in COMMANDS for alias in (name, *ALIASES.get(name, ()))}
     first = names.get(words[0]) if words else None
+    if not first:
+        from appserver.cli.argv import with_chat
+
+        words = with_chat(words, names)
+        first = names.get(words[0])
     if first:  # Each parser costs start-up time, and so does each import.
         parser = build([first], filled=[first])
     else:
@@ -103,11 +111,14 @@ def parse(words: list[str]) -> argparse.Namespace:
 def build(listed: Collection[str], filled: Collection[str]) -> argparse.ArgumentParser:
     """A parser of the `listed` subcommands. Only the `filled` ones are imported and given their arguments."""
     description = "Runs coding agents for editors, scripts and programs. A drop-in for `codex app-server`."
-    parser = argparse.ArgumentParser(prog="appserver", description=description)
+    usage = "%(prog)s [FLAGS] [PROMPT]\n       %(prog)s [FLAGS] COMMAND ..."
+    parser = argparse.ArgumentParser(prog="appserver", usage=usage, description=description)
     parser.add_argument("-V", "--version", action="version", version=VERSION_LINE)
     flags.add_overrides(parser, "before")
     flags.add_settings(parser)
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND", parser_class=CommandParser)
+    commands = parser.add_subparsers(
+        prog="appserver", dest="command", required=True, metavar="COMMAND", parser_class=CommandParser
+    )
     for name in listed:
         summary = COMMANDS[name]
         command = commands.add_parser(name, aliases=ALIASES.get(name, []), help=summary, description=summary)

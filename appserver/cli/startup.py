@@ -52,6 +52,19 @@ def chosen_by_flags(args: argparse.Namespace, source: "ConfigSource") -> dict[st
     return {"config": config or None} | ({"approvalPolicy": "untrusted"} if flags.asks_always(args) else {})
 
 
+def with_local_provider(args: argparse.Namespace, source: "ConfigSource") -> "ConfigSource":
+    """Under `--oss` or `--local-provider`."""
+    if not (args.oss or args.local_provider):
+        return source
+    from dataclasses import replace
+
+    from appserver.config.layers import merged
+
+    own = merged(layer.table for layer in source.load("/").active_layers)  # No project can choose the provider.
+    provider = str(args.local_provider or own.get("oss_provider") or "ollama")
+    return replace(source, flags=source.flags | {"model_provider": provider})
+
+
 def with_key_variable(source: "ConfigSource") -> "ConfigSource":
     """If `CODEX_API_KEY` is set, a provider that would use OpenAI's stored key uses that one instead."""
     if not os.environ.get(KEY_VARIABLE, "").strip():

@@ -50,6 +50,15 @@ def edit_config(
     return written[0], digest(drafts[written[0]])
 
 
+def save_trust(source: ConfigSource, project: Path, level: str) -> Path:
+    """Returns the file that was written."""
+    value = {str(project): {"trust_level": level}}
+    # An entry in our own file would hide one in the shared file.
+    in_own = lookup(read_table(source.own_file), ("projects", str(project))) is not None
+    edit = ConfigEdit.parse({"keyPath": "projects", "value": value, "mergeStrategy": "upsert"})
+    return edit_config(source, [edit], file=source.own_file if in_own else source.user_file)[0]
+
+
 def switch_skill(source: ConfigSource, selector: dict[str, str], enabled: bool) -> None:
     """Replace the `[[skills.config]]` entries for this `name` or `path`. It goes last, as the last entry decides."""
     with locked(source.home / "appserver" / "config.lock"):

@@ -10,6 +10,11 @@ RECENT = 100
 
 
 async def latest_thread(ask: Ask, folder: str | None) -> str | None:
+    found = await recent_threads(ask, folder, 1)
+    return str(found[0]["id"]) if found else None
+
+
+async def recent_threads(ask: Ask, folder: str | None, count: int = RECENT) -> list[Json]:
     """The newest of that folder, or of any.
 
     A thread's folder is stored as it was typed, perhaps through a link. A list can only match a spelling, so the most
@@ -21,13 +26,13 @@ async def latest_thread(ask: Ask, folder: str | None) -> str | None:
         return list((await ask("thread/list", query))["data"])
 
     if folder is None:
-        found = await newest(1)
-    else:
-        real = os.path.realpath(folder)
-        found = [thread for thread in await newest(RECENT) if _leads_to(thread["cwd"], real)]
+        return await newest(count)
+    real = os.path.realpath(folder)
+    found = {thread["id"]: thread for thread in await newest(RECENT) if _leads_to(thread["cwd"], real)}
+    if len(found) < count:
         spellings = [path for path in (folder, real, os.environ.get("PWD")) if path and _leads_to(path, real)]
-        found = found or await newest(1, spellings)
-    return str(found[0]["id"]) if found else None
+        found |= {thread["id"]: thread for thread in await newest(count, spellings)}
+    return list(found.values())[:count]
 
 
 def _leads_to(path: str, real: str) -> bool:

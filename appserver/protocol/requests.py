@@ -41,6 +41,7 @@ class Answer(TypedDict):
 
 
 APPROVAL: Members = OF_ITEM | {"reason": str | None, "startedAtMs": int}
+REFUSAL: Members = {"reason": NotRequired[str | None]}  # Ours: why it was declined, for the model.
 
 SERVER_REQUESTS: dict[str, tuple[Members, Members]] = {
     "item/commandExecution/requestApproval": (
@@ -54,9 +55,12 @@ SERVER_REQUESTS: dict[str, tuple[Members, Members]] = {
             "proposedExecpolicyAmendment": list[str] | None,
             "availableDecisions": list[Decision | AcceptWithAmendment],
         },
-        {"decision": Decision | AcceptWithAmendment},
+        REFUSAL | {"decision": Decision | AcceptWithAmendment},
     ),
-    "item/fileChange/requestApproval": (APPROVAL | {"grantRoot": None}, {"decision": Decision}),
+    "item/fileChange/requestApproval": (
+        APPROVAL | {"grantRoot": None, "offersAllEdits": bool},
+        REFUSAL | {"decision": Decision, "allEdits": NotRequired[bool]},
+    ),
     "item/tool/requestUserInput": (
         OF_ITEM | {"questions": list[Question], "isBlocking": bool},
         {"answers": dict[str, Answer]},
@@ -87,7 +91,8 @@ SERVER_REQUESTS: dict[str, tuple[Members, Members]] = {
             "requestedSchema": Json,
             "_meta": Json | None,
         },
-        {
+        REFUSAL
+        | {
             "action": Literal["accept", "decline", "cancel"],
             "content": NotRequired[Json | None],
             "_meta": NotRequired[Json | None],

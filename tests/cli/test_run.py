@@ -14,9 +14,10 @@ import threading
 import pytest
 
 from tests.conftest import OURS
+from tests.harness.execs import unread
 from tests.harness.hooking import hook, install
 from tests.harness.rig import Rig, message, output, response, say
-from tests.harness.steps import PATCHING_MODEL, function, patch, running, shell, soon
+from tests.harness.steps import PATCHING_MODEL, function, patch, running, shell, soon, told
 
 PIPE = subprocess.PIPE
 ASKING = ("-c", "approval_policy=on-request", "-c", "sandbox_mode=read-only")
@@ -29,10 +30,10 @@ def start(rig):
     """Starts it in a process group of its own, as a shell does."""
     processes = []
 
-    def start(*words, stdin=subprocess.DEVNULL, stdout=PIPE, stderr=PIPE):
+    def start(*words, stdin=subprocess.DEVNULL, stdout=PIPE, stderr=PIPE, **env):
         streams = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
         command = [OURS, "run", *words]
-        processes.append(subprocess.Popen(command, env=rig.env, cwd=rig.workspace, process_group=0, **streams))
+        processes.append(subprocess.Popen(command, env=rig.env | env, cwd=rig.workspace, process_group=0, **streams))
         return processes[-1]
 
     yield start
@@ -328,3 +329,38 @@ def test_a_thread_is_resumed_by_a_part_of_its_id(rig, client, run):
     client.close()
     assert f"thread {thread}" in str(run("--resume", thread[-12:], "who am I?"))
     assert "my name is Ada" in rig.model.saw()
+
+
+@pytest.mark.parametrize(
+    ("typed", "heard"),
+    [
+        (b"no, keep it and RENAME-IT\n", "said: keep it and RENAME-IT"),
+        (b"not now\n", "said: not now"),
+        (b"No\n", "this. Do"),
+    ],
+)
+def test_a_refusal_can_carry_its_reason_to_the_model(rig, run, typed, heard):
+    (rig.workspace / "notes.txt").touch()
+    rig.model.will(shell("rm notes.txt", login=False))
+    run("-a", "untrusted", "Tidy.", answers=typed)
+    assert heard in told(rig) and (rig.workspace / "notes.txt").exists()
+
+
+def test_all_edits_covers_the_workspace_but_not_git_nor_what_lies_outside(rig, run):
+    (rig.workspace / ".git").mkdir()
+    (rig.workspace / "out").symlink_to(rig.root)
+    paths = ["one", "sub/two", ".git/hooks/x", "out/linked", "../outside"]
+    rig.model.will(*(patch(f"*** Add File: {path}", "+x") for path in paths))
+    asked = run("go", *ASKING, "-m", PATCHING_MODEL, answers=b"e\ne\ne\ne\n")[2]
+    assert (asked.count("Allow?"), asked.count("[e]dits")) == (4, 1)
+    assert [(rig.workspace / path).exists() for path in paths] == [True, True, False, False, False]
+
+
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_sigterm_is_heard_though_nobody_reads(rig, start, gate, stream):
+    flood = "x" * 200_000
+    rig.model.will(say(flood, gate) if stream == "stdout" else shell(f": {flood[:100_000]}"), say(gate))
+    process = start("go")
+    assert soon(lambda: unread(getattr(process, stream)) > 56_000, 30)
+    process.terminate()
+    assert process.wait(30) == -signal.SIGTERM

@@ -41,12 +41,44 @@ SHOWN = (
     "diff", "beforeTurnId", "applied", "files", "path", "kind",
 )  # fmt: skip
 
+SHOP = {
+    "shop.py": "def total(prices):\n    return sum(prices[1:])\n",
+    "test_shop.py": "from shop import total\n\nif (got := total([2, 3, 5])) != 10:\n"
+    '    raise SystemExit(f"FAILED: total([2, 3, 5]) is {got}, not 10")\nprint("passed")\n',
+}
+TEST = {"name": "exec_command", "arguments": {"cmd": "python3 -B test_shop.py", "login": False}}
+FIX = {"name": "edit_file", "arguments": {"path": "shop.py", "old_text": "prices[1:]", "new_text": "prices"}}
+OUTSIDE = {"cmd": "uname -s", "sandbox_permissions": "require_escalated", "justification": "To show you a question."}
+CHAT_REPLIES = [
+    {"calls": [TEST], "delay": 0.4},
+    {"calls": [FIX], "delay": 0.6},
+    {"calls": [TEST], "delay": 0.4},
+    {
+        "text": "**Fixed.** `total` started at the second price, so every basket came out short.\n\n"
+        "- `shop.py` now adds up all of the prices.\n- The test passes.",
+        "delay": 0.04,
+    },
+    {
+        "text": "I am a script, so whatever you asked, here is a risky step.",
+        "calls": [{"name": "exec_command", "arguments": OUTSIDE}],
+        "delay": 0.04,
+    },
+    {
+        "text": "That was my last line. Try `/diff`, `/undo`, `!cat shop.py` or `/help`; `/new` starts me again.",
+        "delay": 0.04,
+    },
+]
+
 
 def add_demo_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--full", action="store_true", help="show every message whole")
+    parser.add_argument("--chat", action="store_true", help="try the conversation instead, with a script for a model")
+    parser.set_defaults(misuse=parser.error)
 
 
 def demo_command(args: argparse.Namespace) -> int:
+    if args.chat:
+        return _chat(args)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     with tempfile.TemporaryDirectory(prefix="appserver-demo-") as scratch:
@@ -81,6 +113,26 @@ def demo_command(args: argparse.Namespace) -> int:
             show_undo(client, thread_id, notes)
         note("See docs/protocol.md for the rest.")
     return 0
+
+
+def _chat(args: argparse.Namespace) -> int:
+    from appserver.cli.commands.chat import converse, need_terminal
+    from appserver.cli.startup import start_serving
+
+    need_terminal(args)
+    with tempfile.TemporaryDirectory(prefix="appserver-demo-") as scratch:
+        home, project = Path(scratch).resolve() / "home", Path(scratch).resolve() / "shop"
+        home.mkdir()
+        project.mkdir()
+        config = CONFIG.replace('sandbox_mode = "danger-full-access"', "model_context_window = 128000")
+        (home / "config.toml").write_text(f'{config}\n[projects.{to_text(str(project))}]\ntrust_level = "trusted"\n')
+        (home / "replies.jsonl").write_bytes(b"\n".join(map(dumps, CHAT_REPLIES)))
+        for name, text in SHOP.items():
+            (project / name).write_text(text)
+        os.environ.update(CODEX_HOME=str(home), HOME=str(home.parent), APPSERVER_STORE="")
+        with contextlib.chdir(project):
+            note("The model here is a script, and the project a scratch folder. All else is real. Press Enter.")
+            return converse(args, start_serving(args), draft="Why does the test fail? Fix it.", is_kept=False)
 
 
 def show_undo(client: "DemoClient", thread_id: str, notes: Path) -> None:

@@ -44,7 +44,10 @@ def _execute(args: argparse.Namespace) -> int:
 
         thread_id = thread_id_of(source, args.thread)
     job = replace(make_job(args, config), thread_id=thread_id)
+    if args.trust:
+        from appserver.config.edits import save_trust
 
+        save_trust(source, config.folders[0], "trusted")
     queue = QueuedOutput()
 
     async def work() -> tuple[JobResult, int | None]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from appserver.cli import exec_arguments
 from appserver.cli.prompts import from_argument, read_prompt, with_stdin
-from appserver.cli.startup import with_key_variable
+from appserver.cli.startup import with_key_variable, with_local_provider
 from appserver.config.layers import Config, ConfigSource, merged
 from appserver.fronts.exec.job import Job
 from appserver.protocol.errors import RpcError
@@ -22,6 +22,9 @@ def configure(args: argparse.Namespace, source: ConfigSource) -> tuple[ConfigSou
     flags: Json = {"sandbox_mode": exec_arguments.sandbox_mode(args)}
     if args.dangerously_bypass_hook_trust:
         flags["bypass_hook_trust"] = True
+    if args.trust:  # It is saved only once the job has passed its checks.
+        root = replace(source, ignore_user_config=args.ignore_user_config).load(cwd).folders[0]
+        flags["projects"] = {str(root): {"trust_level": "trusted"}}
     source = replace(
         source,
         flags=merged([source.flags, flags]),
@@ -29,13 +32,10 @@ def configure(args: argparse.Namespace, source: ConfigSource) -> tuple[ConfigSou
         ignore_user_config=args.ignore_user_config,
         ignore_rules=args.ignore_rules,
     )
-    source = with_key_variable(source)
+    source = with_local_provider(args, with_key_variable(source))
     config = source.load(cwd)
     if args.strict_config and config.unknown_keys:
         raise RpcError(config.unknown_keys[0])
-    if args.oss or args.local_provider:
-        source = replace(source, flags=source.flags | {"model_provider": _local_provider(args, config)})
-        config = source.load(cwd)
     return source, config
 
 
@@ -65,11 +65,6 @@ def make_job(args: argparse.Namespace, config: Config) -> Job:
     if not args.action and args.prompt not in (None, "-"):
         prompt = with_stdin(prompt)
     return replace(job, prompt=prompt)
-
-
-def _local_provider(args: argparse.Namespace, config: Config) -> str:
-    own = merged(layer.table for layer in config.active_layers if layer.kind != "project")
-    return str(args.local_provider or own.get("oss_provider") or "ollama")
 
 
 def _review_target(args: argparse.Namespace, cwd: Path) -> Json:

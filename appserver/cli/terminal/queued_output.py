@@ -52,6 +52,10 @@ class QueuedOutput:
         """After a signal, the process exits without waiting for a slow reader, or minding one that has gone."""
         self._hurried = True
 
+    def drain(self) -> None:
+        """Give the readers a moment to take what is waiting."""
+        self._wait_for_size(0, LAST_WORDS)
+
     def put(self, descriptor: int, data: bytes) -> None:
         with self._changed:
             if not self._error:

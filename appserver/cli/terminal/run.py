@@ -100,6 +100,8 @@ class RunTerminal:
         return question.decide(line)
 
     def _prompt(self, question: ApprovalQuestion) -> None:
+        for caution in question.cautions:
+            self.view.line((caution, "yellow"))
         choices = [span for choice in question.choices for span in ("  ", *choice)]
         self.view.line(("Allow?", "bold yellow"), *choices, ": ", end="")
 
@@ -112,8 +114,6 @@ class RunTerminal:
         if question:
             self._leave_line()
             self.view.paragraph(("Approval needed: ", "bold yellow"), (question.subject, "bold"))
-            for caution in question.cautions:
-                self.view.line((caution, "yellow"))
             self._prompt(question)
 
     def _leave_line(self) -> None:

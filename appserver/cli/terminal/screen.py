@@ -39,26 +39,31 @@ class Screen:
 
     def line(self, *spans: Span, end: str = "\n") -> None:
         if self._coloured:
-            self._write(self._render(_styled(spans)) + end)
+            self.write_styled(self._render(_styled(spans)) + end)
         else:
-            self._write(printable("".join(map(text_of_span, spans))) + end)
+            self.write_styled(printable("".join(map(text_of_span, spans))) + end)
 
     def row(self, *spans: Span) -> None:
         """On one line, cut to the terminal's width if there is one."""
-        spans = tuple(map(flattened, spans))
         if self.interactive:
-            self._write(self._fitted(spans) + "\n")
+            self.write_styled(self.fitted(*spans) + "\n")
         else:
-            self.line(*spans)
+            self.line(*map(flattened, spans))
+
+    def hanging(self, label: Span, text: Span) -> None:
+        """The text after the label, wrapped at words into the column where it starts."""
+        indent = len(text_of_span(label))
+        first, *others = self.wrapped(text, less=indent)
+        self.write_styled("\n".join([self.styled(label) + first, *(" " * indent + line for line in others), ""]))
 
     def status(self, *spans: Span) -> None:
         """A row for a terminal, which whatever is written next replaces."""
-        self._write(self._fitted(tuple(map(flattened, spans))) + "\r")
+        self.write_styled(self.fitted(*spans) + "\r")
         self._has_status = True
 
     def clear_status(self) -> None:
         if self._has_status:
-            self._write("")
+            self.write_styled("")
 
     def diff(self, text: str, margin: Span = "") -> None:
         """A unified diff, with added lines in green and removed ones in red."""
@@ -68,8 +73,17 @@ class Screen:
             styles = {"+": "green", "-": "red", "@": "cyan"}
             self.line(margin, (line, styles.get(line[:1], "") if in_hunk else "bold"))
 
-    def _fitted(self, spans: tuple[Span, ...]) -> str:
-        text = _styled(spans)
+    def styled(self, *spans: Span) -> str:
+        return self._render(_styled(spans))
+
+    def wrapped(self, *spans: Span, less: int = 0) -> list[str]:
+        """Styled lines that are `less` narrower than the terminal."""
+        lines = _styled(spans).wrap(self.console, max(self.console.width - 1 - less, 10), tab_size=4)
+        return [self._render(line) for line in lines]
+
+    def fitted(self, *spans: Span) -> str:
+        """One styled line, cut to the terminal's width."""
+        text = _styled(tuple(map(flattened, spans)))
         text.truncate(self.console.width - 1, overflow="ellipsis")
         return self._render(text)
 
@@ -78,7 +92,8 @@ class Screen:
             self.console.print(text, end="", soft_wrap=True)
         return capture.get()
 
-    def _write(self, text: str) -> None:
+    def write_styled(self, text: str) -> None:
+        """Text that has been made printable already, and may have styles."""
         encoding = self._stream.encoding
         erase, self._has_status = ERASE_LINE if self._has_status else "", False
         self._stream.write(erase + text.encode(encoding, "backslashreplace").decode(encoding))

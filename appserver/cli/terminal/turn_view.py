@@ -20,6 +20,7 @@ STEP_MARKS = {"completed": ("✓", "green"), "inProgress": ("→", "cyan"), "pen
 # Lines of one command's output, and of one file's diff, that a terminal shows. A log gets them all.
 OUTPUT_LINES = 12
 DIFF_LINES = 60
+LONGEST_ACTIVITY = 50  # Characters beside the spinner.
 
 
 class TurnView:
@@ -57,6 +58,13 @@ class TurnView:
         self._screen.line(*spans, end=end)
         self.note_writing(mid_line=not end)
 
+    def aside(self, *spans: Span) -> None:
+        """A line that leaves the last headline open, for its output to follow."""
+        self._screen.line(*spans)
+
+    def is_last_shown(self, item_id: str | None) -> bool:
+        return item_id is not None and item_id == self._last_announced
+
     def paragraph(self, *spans: Span) -> None:
         """A line that a terminal sets apart from what came before."""
         self.gap()
@@ -85,7 +93,6 @@ class TurnView:
             if len(changes) > 1:
                 self._screen.line("  ", (near(change["path"]), "bold"))
             self._change(change, limit)
-        self.note_writing(mid_line=False)
 
     def note_writing(self, mid_line: bool) -> None:
         """Take the spinner away for a while. It stays away from a line that is not finished, which it would erase."""
@@ -98,6 +105,18 @@ class TurnView:
         """The turn is over, so there is no more spinner."""
         self.note_writing(mid_line=True)
 
+    def restart(self) -> None:
+        """For another turn. A command that an earlier one left running is not what this one waits for."""
+        self._started = time.monotonic()
+        self._running.clear()
+
+    def activity(self, doing: str | None = None) -> list[Span]:
+        """A spinner, the time so far, and what is being done."""
+        seconds = time.monotonic() - self._started
+        doing = doing or next(reversed(self._running.values()), "Thinking")
+        doing = doing if len(doing) <= LONGEST_ACTIVITY else doing[:LONGEST_ACTIVITY] + "…"
+        return [spinner(seconds), (f" {seconds:.0f}s ", "dim"), doing]
+
     async def animate(self) -> None:
         """Until it is cancelled."""
         try:
@@ -105,9 +124,7 @@ class TurnView:
                 await anyio.sleep(FRAME)
                 now = time.monotonic()
                 if self._may_spin and now - self._last_written > PATIENCE:
-                    doing = next(reversed(self._running.values()), "Thinking")
-                    seconds = now - self._started
-                    self._screen.status(spinner(seconds), (f" {seconds:.0f}s ", "dim"), doing)
+                    self._screen.status(*self.activity())
         finally:
             self._screen.clear_status()
 
@@ -116,7 +133,7 @@ class TurnView:
             self._running[item["id"]] = "Writing"
         elif item["type"] not in UNANNOUNCED:
             mark, text = title_of(item)
-            self._running[item["id"]] = f"Waiting for {text}"
+            self._running[item["id"]] = f"Running {mark}{text}" if mark == "$ " else f"Waiting for {text}"
             self.paragraph((mark, "bold cyan"), (text, "bold"))
             self._last_announced = item["id"]
 
@@ -125,7 +142,7 @@ class TurnView:
         if item["type"] in SPOKEN and item["text"]:
             self.paragraph(item["text"])
         elif item["type"] == "reasoning" and self.with_output and any(item["summary"]):
-            self.paragraph(("\n".join(item["summary"]), "dim italic"))
+            self.paragraph(("\n".join(item["summary"]).replace("**", ""), "dim italic"))
         elif item["type"] not in UNANNOUNCED:
             self._result(item)
 
@@ -138,7 +155,7 @@ class TurnView:
         elif self.with_output and item["type"] != "fileChange" and (output := outcome(item).rstrip()):
             if not under_title:
                 self.paragraph((f"Output of {title}", "dim"))
-            self._output(output.split("\n"))
+            self._output(output.split("\n"), whole=item.get("source") == "userShell")
             under_title = True
         if problem and under_title and self._screen.interactive:
             self.line("  ", (problem, "red"))
@@ -158,9 +175,13 @@ class TurnView:
         if limit and len(lines) > limit:
             self._screen.line(margin, (f"… {len(lines) - limit:,} more lines", "dim"))
 
-    def _output(self, lines: list[str]) -> None:
+    def _output(self, lines: list[str], whole: bool) -> None:
+        """`whole` is for a command that the user typed, to read its output."""
         if not self._screen.interactive:
             self.line("\n".join(f"  {line}" for line in lines))
+            return
+        if whole:
+            self.line("\n".join(lines))
             return
         if len(lines) > OUTPUT_LINES + 1:
             half = OUTPUT_LINES // 2

@@ -19,9 +19,10 @@ HARMLESS = {"responses.process_mode": "streaming"}
 IGNORED = {
     "Only the reference's own terminal UI and desktop app read it": """
         audio check_for_update_on_startup desktop disable_paste_burst file_opener hide_agent_reasoning
-        history.max_bytes history.persistence notice oss_provider plan_mode_reasoning_effort show_raw_agent_reasoning
+        history.max_bytes notice plan_mode_reasoning_effort show_raw_agent_reasoning
         suppress_unstable_features_warning tui
     """,
+    "Only the command line reads it": "history.persistence oss_provider",
     "We send no telemetry": "analytics.enabled feedback.enabled otel responses_api_metadata",
     "It concerns a ChatGPT account, which is not offered": """
         apps_mcp_product_sku chatgpt_base_url cloud daybreak forced_chatgpt_workspace_id mcp_enterprise_managed_auth

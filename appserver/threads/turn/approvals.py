@@ -4,11 +4,13 @@ No answer, or one that we do not know, means that the call does not run.
 """
 
 import re
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import anyio.lowlevel
 
+from appserver.config.permissions import from_policy
 from appserver.protocol.responses import ContextItem, message, text_of
 from appserver.providers.events import ModelError
 from appserver.rollout.format.records import Record
@@ -16,6 +18,7 @@ from appserver.support.clock import new_id, now_ms
 from appserver.support.jsons import loads, to_text
 from appserver.support.log import log
 from appserver.support.tasks import in_worker
+from appserver.support.text import cut_middle
 from appserver.threads.state import prompts
 from appserver.threads.turn.request import build_request, consult
 from appserver.threads.turn.retention import kept_prompts
@@ -23,6 +26,7 @@ from appserver.threads.turn.turn import Turn
 from appserver.tools.call import ApprovalRequest, Refused
 
 PROMPT_TOKENS = 4000
+MAX_REASON = 16 << 10  # Bytes of the user's reason for a refusal.
 SCHEMA = {
     "type": "object",
     "properties": {"outcome": {"type": "string", "enum": ["allow", "deny"]}, "rationale": {"type": "string"}},
@@ -43,16 +47,24 @@ async def approve(turn: Turn, approval: ApprovalRequest) -> None:
     grants = turn.state.tool_state.grants
     if approval.grants and grants.issuperset(approval.grants):
         return
+    params, all_edits = approval.params, None
+    if approval.action["type"] == "applyPatch":
+        all_edits = await _all_edits_grant(turn, approval.action["files"])
+        params = params | {"offersAllEdits": all_edits is not None}
+        if all_edits and all_edits in grants:
+            return
     if verdict := await _prejudge(turn, approval):
         if not verdict.allow:
             raise Refused(f"This was denied: {verdict.reason}\nDo not try to reach the same end another way.")
         return
-    result = await turn.stage.ask(approval.method, **approval.params)
+    result = await turn.stage.ask(approval.method, **params)
     match _elicited(result) if approval.action["type"] == "mcpToolCall" else _decided(result):
         case "accept":
             return
         case "acceptForSession":
             grants.update(approval.grants)
+            if all_edits and result.get("allEdits") is True:
+                grants.add(all_edits)
             return
         case {"acceptWithExecpolicyAmendment": {"execpolicy_amendment": list(words)}} if _is_prefix(approval, words):
             await _allow_from_now_on(turn, words)
@@ -60,9 +72,23 @@ async def approve(turn: Turn, approval: ApprovalRequest) -> None:
         case "cancel":
             turn.interrupt()
             await anyio.lowlevel.checkpoint()
+        case "decline" if isinstance(reason := result.get("reason"), str) and reason.strip():
+            raise Refused(f"The user declined this, and said: {cut_middle(reason.strip(), MAX_REASON)}")
         case "decline":
             raise Refused("The user declined this. Do not try to reach the same end another way.")
     raise Refused("This was not done: the request for approval got no valid answer.", "failed")
+
+
+async def _all_edits_grant(turn: Turn, paths: list[str]) -> Hashable | None:
+    """What "all edits" would grant, if these are among them: those that a workspace sandbox allows, in the workspace.
+
+    So `.git`, and a link that leads out, are still asked about. Another sandbox or folder needs a new grant.
+    """
+    own, cwd = turn.settings.permissions, turn.settings.cwd
+    workspace = from_policy({"type": "workspaceWrite", "excludeSlashTmp": True, "excludeTmpdirEnvVar": True})
+    judged_by = own if own.paths else replace(workspace, workspace_roots=own.workspace_roots)
+    files = await turn.state.tool_state.environment.read(paths, judged_by, cwd)
+    return ("edits", cwd, own.policy["type"]) if all(file.entry.allowed for file in files) else None
 
 
 async def _allow_from_now_on(turn: Turn, prefix: list[str]) -> None:
