@@ -19,7 +19,11 @@ BUILT_IN: dict[str, SandboxMode] = {
 PROTECTED = (".git", ".codex", ".agents", ".aws")  # Read-only directly under a writable root.
 # What `:minimal` stands for: the folders without which no program starts.
 SYSTEM_FOLDERS = ("/bin", "/sbin", "/usr", "/etc") + (
-    ("/System/Library", "/System/Cryptexes", "/System/Volumes/Preboot", "/Library", "/var/db", "/var/select", "/dev")
+    (
+        *("/System/Library", "/System/Cryptexes", "/System/Volumes/Preboot", "/Library", "/var/db", "/var/select"),
+        *("/dev", "/Applications"),  # With Xcode, `/usr/bin/git` runs a program in its folder.
+        *(f"/opt/homebrew/{name}" for name in ("bin", "lib", "opt", "Cellar")),  # The first three link into the last.
+    )
     if sys.platform == "darwin"
     else ("/lib", "/lib64", "/nix/store", "/run/current-system/sw", "/run/systemd/resolve")
 )

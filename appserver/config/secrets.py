@@ -1,12 +1,65 @@
-"""Keeping the store's password out of whatever is shown."""
+"""Which variables and values are secret, so that they can be kept out of commands and out of whatever is shown."""
 
 import itertools
+import os
 import re
+from collections.abc import Iterable, Iterator
+from urllib.parse import unquote
 
+from appserver.config.providers import BUILT_IN, find_provider
+from appserver.config.schema.providers import ProviderConfig
+from appserver.config.schema.values import ConfigValues
 from appserver.support.jsons import Json
 
 MASK = "***"
 _PLACES = (r"(?i)password=([^&]*)", r"(?s)^(?:[\w+]+://)?+[^:]*:(.*)@")
+
+STORE = "APPSERVER_STORE"
+_SECRET_NAME = (
+    r"(?i)KEY|SECRET|TOKEN|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK|_PWD$"
+    r"|(^|[_-])(PASS|PAT|DSN|AUTH|AUTHORIZATION)($|[_-])"
+)
+# These say where a secret is, or how it is used.
+_ABOUT_A_SECRET = r"(?i)[_-](FILE|PATH|DIR|SOCK|NAME|TYPE|METHOD|MODE|BACKEND|PROVIDER|HOST|DOMAIN|USER)$|KEYBOARD"
+_PASSWORD_IN_URL = r"(?i)://[^/:@\s]*:([^/@\s]+)@|password=([^&;\s]+)"
+# To redact a word such as these would garble the code and the logs that hold it, and protect nothing.
+_ORDINARY = r"(?i)(?:.{0,5}|\D{6,7}|\d{6,7}|postgres|password|changeme|localhost|disabled|required|development)"
+
+
+def all_providers(values: ConfigValues) -> dict[str, ProviderConfig]:
+    found = {name: find_provider(values, name) for name in (*BUILT_IN, *values.model_providers)}
+    return {name: provider for name, provider in found.items() if provider}
+
+
+def own_credentials(values: ConfigValues, variables: Iterable[str]) -> set[str]:
+    """The names of the variables that hold any provider's key, or the store's password."""
+    providers = [*(make() for make in BUILT_IN.values()), *values.model_providers.values()]
+    names = {"OPENAI_API_KEY", "CODEX_API_KEY", STORE, *(one.env_key for one in providers if one.env_key)}
+    headers = [header for one in providers for header in one.env_http_headers.items()]
+    names |= {variable for header, variable in headers if looks_secret(header) or looks_secret(variable)}
+    if STORE in variables or (values.store or "").startswith("postgres"):
+        names.add("PGPASSWORD")
+    return names
+
+
+def looks_secret(name: str) -> bool:
+    return bool(re.search(_SECRET_NAME, name)) and not re.search(_ABOUT_A_SECRET, name)
+
+
+def secret_values(variables: Iterable[tuple[str, str]]) -> set[str]:
+    """The values of those whose names look secret, and the passwords in any URL."""
+    return {
+        found for name, value in variables for found in _secrets_in(name, value) if not re.fullmatch(_ORDINARY, found)
+    }
+
+
+def _secrets_in(name: str, value: str) -> Iterator[str]:
+    for match in re.finditer(_PASSWORD_IN_URL, value):
+        yield from (password := match[1] or match[2], unquote(password))
+    if looks_secret(name) and not (value.startswith(("/", "~/")) and os.path.exists(os.path.expanduser(value))):
+        # Line by line, since a terminal changes the line ends of a private key. Its first and last lines are public.
+        lines = (line.strip() for line in value.splitlines() if not line.startswith("-----"))
+        yield from (re.sub(r"(?i)^(bearer|basic|token) +", "", line) for line in lines)
 
 
 def without_password(url: str) -> str:

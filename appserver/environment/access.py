@@ -1,10 +1,13 @@
 """What a sandbox policy lets be read and written. The sandbox and our own file tools go by the same answers."""
 
+import contextlib
 import os
+import pwd
 import re
 import sys
 import unicodedata
 from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path, PurePath
 
 from appserver.config.git import git_folder
@@ -18,6 +21,30 @@ IGNORES_CASE = sys.platform == "darwin"  # There, `.GIT` is another spelling of 
 MAX_MATCHES = 1000  # Each is a mount, and bubblewrap takes only so many arguments.
 _MAX_STEPS = 1000  # An end to links that lead in a circle.
 
+# The private keys and credential files under `~` that every sandbox hides. docs/sandbox.md lists them too.
+CREDENTIALS = (
+    # Keys and password stores
+    ".ssh", ".gnupg", ".config/sops/age", ".password-store", ".local/share/keyrings", ".config/op", ".vault-token",
+    # Git and its hosts
+    ".netrc", ".git-credentials", ".config/git/credentials", ".config/gh/hosts.yml", ".config/hub", ".config/glab-cli",
+    # Clouds and containers
+    ".aws", ".azure", ".config/gcloud", ".boto", ".s3cfg", ".oci", ".config/doctl", ".config/rclone",
+    ".terraform.d/credentials.tfrc.json", ".pulumi/credentials.json", ".databrickscfg", ".kube",
+    ".docker/config.json", ".config/containers/auth.json",
+    # Package registries
+    ".npmrc", ".pypirc", ".config/pypoetry/auth.toml", ".cargo/credentials", ".cargo/credentials.toml",
+    ".gem/credentials", ".composer/auth.json", ".config/composer/auth.json",
+    # Databases
+    ".pgpass", ".my.cnf", ".mylogin.cnf",
+    # Models and other agents
+    ".codex", ".claude.json", ".claude/.credentials.json", ".gemini/oauth_creds.json", ".config/github-copilot",
+    ".local/share/opencode/auth.json", ".cache/huggingface/token", ".cache/huggingface/stored_tokens",
+    ".ollama/id_ed25519",
+)  # fmt: skip
+_OPEN_IN_CREDENTIALS = (".ssh/config", ".ssh/known_hosts")  # With these, ssh still works through an agent.
+_OPEN_IN_HOME = ("skills", "plugins", "AGENTS.md", "AGENTS.override.md")
+_MAY_LINK_OUT_OF_HOME = ("auth.json", ".env", "config.toml", "sessions", "archived_sessions", "appserver")
+
 
 def access_rules(permissions: Permissions, cwd: str) -> Rules:
     """Outermost first. Globs are not among them: see `glob_matches` and `readable`."""
@@ -25,7 +52,9 @@ def access_rules(permissions: Permissions, cwd: str) -> Rules:
     rules = dict.fromkeys(roots if permissions.sandboxed else ["/", *roots], "write")
     for how in ("read", "deny"):
         rules |= {os.path.realpath(path): how for path in permissions.with_access(how)}
-    workspace = map(os.path.realpath, (cwd, *permissions.workspace(cwd)))
+    workspace = [os.path.realpath(folder) for folder in dict.fromkeys((cwd, *permissions.workspace(cwd)))]
+    if permissions.sandboxed:
+        rules |= _private_rules(permissions, rules, workspace)
     folders = dict.fromkeys([*roots, *workspace] if permissions.sandboxed else ())
     protected = [path for folder in folders for path in _protected(folder, roots) if access(rules, path) == "write"]
     snapshots = os.path.realpath(find_home() / "appserver" / "snapshots")
@@ -36,8 +65,23 @@ def access_rules(permissions: Permissions, cwd: str) -> Rules:
     return outermost_first(dict.fromkeys(protected, "read") | rules)
 
 
+def private_places() -> list[str]:
+    """The real paths that a sandbox hides unless it names them: appserver's home, and the credentials that exist."""
+    home = str(find_home())
+    found = [home, *filter(os.path.islink, (f"{home}/{name}" for name in _MAY_LINK_OUT_OF_HOME))]
+    found += [path for path in _in_user_folders(CREDENTIALS) if os.access(path, os.F_OK)]
+    return list(dict.fromkeys(map(os.path.realpath, found)))
+
+
+def left_open() -> list[str]:
+    """What stays readable in the private places, as it is spelt."""
+    home = find_home()
+    paths = [*(f"{home}/{name}" for name in _OPEN_IN_HOME), *_in_user_folders(_OPEN_IN_CREDENTIALS)]
+    return [path for path in paths if os.access(path, os.F_OK)]
+
+
 def outermost_first(rules: Rules) -> Rules:
-    return dict(sorted(rules.items(), key=lambda rule: PurePath(rule[0]).parts))
+    return dict(sorted(rules.items(), key=lambda rule: rule[0].split("/")))
 
 
 def access(rules: Rules, real_path: str) -> str:
@@ -57,7 +101,7 @@ def readable(permissions: Permissions, cwd: str, path: str) -> bool:
 
 def read_check(permissions: Permissions, cwd: str) -> Callable[[str], bool]:
     """`readable`, for many paths. What may not be read may not be written either."""
-    if not (permissions.paths or permissions.denied_globs):
+    if not (permissions.sandboxed or permissions.hides):
         return lambda path: True
     rules = access_rules(permissions, cwd)
     patterns = {*permissions.denied_globs, *map(globs.resolved, permissions.denied_globs)}
@@ -101,6 +145,29 @@ def writable_link(rules: Rules, path: str) -> str | None:
     """A symbolic link on the way to the path that a command could replace."""
     links = filter(os.path.islink, steps(path))
     return next((link for link in links if access(rules, os.path.dirname(link)) == "write"), None)
+
+
+def _private_rules(permissions: Permissions, rules: Rules, workspace: list[str]) -> Rules:
+    """To be the workspace does not open a private place. A folder inside one, such as a worktree, is open."""
+    named = {os.path.realpath(path) for path, _ in permissions.paths}
+    if permissions.policy["type"] == "workspaceWrite":
+        named |= {os.path.realpath(root) for root in permissions.policy.get("writableRoots", ())} & rules.keys()
+    hidden = {path: "deny" for path in private_places() if path not in named and access(rules, path) != "deny"}
+    inside = [path for path in (*workspace, *map(os.path.realpath, left_open())) if path not in rules]
+    return {path: "read" for path in inside if access(rules | hidden, path) == "deny" != access(rules, path)} | hidden
+
+
+def _in_user_folders(names: tuple[str, ...]) -> list[str]:
+    """Most programs go by `$HOME`, and ssh goes by the account's own folder."""
+    folders = filter(os.path.isabs, dict.fromkeys((os.path.expanduser("~"), _account_folder())))
+    return [f"{folder.rstrip('/')}/{name}" for folder in folders for name in names]
+
+
+@cache
+def _account_folder() -> str:
+    with contextlib.suppress(KeyError):
+        return pwd.getpwuid(os.getuid()).pw_dir
+    return ""
 
 
 def _real_roots(permissions: Permissions, cwd: str) -> list[str]:

@@ -34,7 +34,7 @@ async def execute(call: Call, params: ExecParams) -> ExecResponse:
     _check(call, params)
     config = call.config()
     cwd = os.path.join(config.cwd, params.cwd) if params.cwd else str(config.cwd)
-    env = inherited(config.values.shell_environment_policy) | (params.env or {})
+    env = inherited(config) | (params.env or {})
     terminal = _size(params.size or {"rows": 24, "cols": 80}) if params.tty else None
     variables = {name: value for name, value in env.items() if value is not None}
     if params.permission_profile:  # Only a profile moves the workspace to the command's folder.

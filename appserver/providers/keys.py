@@ -1,9 +1,10 @@
 """Finding a provider's key, and keeping it out of what is shown."""
 
 import contextlib
+import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
@@ -12,8 +13,12 @@ import anyio
 
 from appserver.config.credentials import key_in_environment, stored_key
 from appserver.config.schema.providers import AuthCommand, ProviderConfig
+from appserver.config.schema.values import ConfigValues
+from appserver.config.secrets import STORE, all_providers, own_credentials, secret_values
 from appserver.protocol.errors import RpcError
 from appserver.providers.events import ModelError
+
+SHORTEST_KEY = 12  # A shorter one is a placeholder, as "ollama" is.
 
 _COMMAND_SECONDS = 30
 _KEYS_KEPT = 32
@@ -107,6 +112,24 @@ class Keys:
         return f"if it needs a key, set `env_key` in [model_providers.{self._id}]"
 
 
+def known_secrets(values: ConfigValues, home: Path, variables: Mapping[str, str]) -> set[str]:
+    """Every secret that the server was given: any provider's key, and those in variables and in MCP servers' tables."""
+    own = own_credentials(values, variables) - {STORE, "PGPASSWORD"}
+    keys = [variables.get(name, "").strip() for name in own]
+    for provider_id, config in all_providers(values).items():
+        keys += Keys(provider_id, config, home).secrets()
+    named = [(name, value) for name, value in variables.items() if name not in own]
+    named.append((STORE, values.store or ""))
+    for server in values.mcp_servers.values():
+        tokens = [server.bearer_token, server.oauth.client_secret, variables.get(server.bearer_token_env_var or "")]
+        named += [("token", token) for token in tokens if token]
+        named += [*server.env.items(), *server.http_headers.items()]
+        named += [(header, variables.get(name, "")) for header, name in server.env_http_headers.items()]
+    if policy := values.shell_environment_policy:
+        named += policy.set.items()
+    return {key for key in keys if len(key) >= SHORTEST_KEY} | secret_values(named)
+
+
 def is_secret_name(name: str) -> bool:
     return bool(re.search(_SECRET_NAME, name))
 
@@ -120,9 +143,15 @@ def secrets_among(named_values: Iterable[tuple[str, str]]) -> list[str]:
 def redact(text: str, secrets: Iterable[str]) -> str:
     # One to three characters are a placeholder for a server that ignores them, and would match ordinary words.
     for secret in sorted((secret for secret in secrets if len(secret) > 3), key=len, reverse=True):
-        for spelling in secret, quote(secret, safe=""), quote_plus(secret), secret.replace("/", "\\/"):
+        for spelling in spellings(secret):
             text = text.replace(spelling, "[redacted]")
     return text
+
+
+def spellings(secret: str) -> list[str]:
+    """As it is, and as a URL or JSON would hold it."""
+    data, escaped = os.fsencode(secret), json.dumps(secret)[1:-1]
+    return list(dict.fromkeys((secret, quote(data, safe=""), quote_plus(data), escaped, escaped.replace("/", "\\/"))))
 
 
 async def _printed_by(auth: AuthCommand) -> str:

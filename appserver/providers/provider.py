@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import os
 import re
 from collections import defaultdict
 from dataclasses import replace
@@ -16,7 +17,7 @@ from appserver.config.schema.values import ConfigValues
 from appserver.providers.events import Listener, ModelError, Request, Usage
 from appserver.providers.exchange import Exchange, NoNativeApi
 from appserver.providers.hosts import host_of, is_local
-from appserver.providers.keys import Keys, redact
+from appserver.providers.keys import SHORTEST_KEY, Keys, known_secrets, redact
 from appserver.providers.listing import WAIT_SECONDS, Listing
 from appserver.providers.model_probe import Inquiry, Study, speaks_native
 from appserver.providers.models.abilities import Abilities
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
 
 DUMP_FOLDER = "appserver/requests"  # In the home.
 
-_SHORTEST_KEY = 12
 _AZURE = r"(?i)^https://[^/]*\.((openai|cognitiveservices|aoai|services\.ai)\.azure\.|azure-api\.|azurefd\.)"
 _LEARN_SECONDS = 2.0
 _LEARN_LOCAL_SECONDS = 5.0  # For a kind of server whose answer decides how it is spoken to.
@@ -53,6 +53,7 @@ class Provider:
         self._home = home
         self._keys = Keys(provider_id, config, home)
         self._key_sought = False
+        self._hidden: set[str] = set()
         self._listed_default = ""
         self._targets: dict[str, Target] = {}  # By model.
 
@@ -173,10 +174,21 @@ class Provider:
             return error.message
         return None
 
+    @property
+    def own_keys(self) -> set[str]:
+        return {secret for secret in self._keys.secrets() if len(secret) >= SHORTEST_KEY}
+
     def secrets(self) -> tuple[str, ...]:
-        """What to keep out of anything shown or stored, longest first. A short key is a placeholder, as "ollama" is."""
-        found = {secret for secret in self._keys.secrets() if len(secret) >= _SHORTEST_KEY}
-        return tuple(sorted(found, key=len, reverse=True))
+        """What to keep out of anything that is shown, stored or sent to the model, longest first."""
+        return tuple(sorted(self.own_keys | self._known_secrets | self._hidden, key=len, reverse=True))
+
+    def hide(self, secrets: set[str]) -> None:
+        """For those that come to light later, as in the user's start-up files."""
+        self._hidden = self._hidden | secrets  # A new set, as a worker may be reading the old one.
+
+    @cached_property
+    def _known_secrets(self) -> set[str]:
+        return known_secrets(self._values, self._home, os.environ)
 
     async def learn_key(self) -> None:
         """Before any request, `secrets` lacks a key that only an `auth` command knows."""

@@ -4,10 +4,13 @@ import contextlib
 import fcntl
 import os
 import pwd
+import select
+import shutil
 import signal
 import subprocess
+import sys
 import termios
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Literal, Self
 
@@ -20,31 +23,52 @@ StreamName = Literal["stdout", "stderr"]
 # A sink takes its data before it first waits, as the wait may be cancelled.
 Sink = Callable[[StreamName, bytes], Awaitable[None]]
 
-_POLL = 0.005
+SYSTEM_PATH = "/bin:/usr/bin:/usr/local/bin:/opt/homebrew/bin:/run/current-system/sw/bin"
+
+_PIDFD_OPEN = 434  # The number of that system call, on every machine that Linux runs on.
+_FIRST_POLL, _SLOWEST_POLL = 0.001, 0.25  # Seconds.
 _LAST_READS = 64  # Enough for what a pipe or terminal holds, and an end to a survivor that writes without pause.
 
 
 @cache
 def user_shell() -> str:
-    """The account's shell, which `$SHELL` need not be."""
+    """The account's shell, which `$SHELL` need not be. Models and hooks write for bash, so any other kind gets that."""
     with contextlib.suppress(KeyError):
         shell = pwd.getpwuid(os.getuid()).pw_shell
-        if os.path.basename(shell) in ("bash", "zsh", "sh", "dash", "ksh"):
+        if os.path.basename(shell) in ("bash", "zsh", "sh", "dash", "ksh") and os.access(shell, os.X_OK):
             return shell
-    return "/bin/sh"
+    return shutil.which("bash", path=SYSTEM_PATH) or "/bin/sh"
 
 
 async def ended(pid: int) -> None:
     """Wait for a process to exit, whoever's child it is. It returns at once where the system has no way to wait."""
-    if not hasattr(os, "pidfd_open"):
-        return
-    with contextlib.suppress(OSError):  # It is gone already, or a container forbids the call.
-        fd = os.pidfd_open(pid)
+    with contextlib.suppress(OSError), _readable_at_exit(pid) as fd:  # It may be gone, or a container forbids this.
         try:
             await anyio.wait_readable(fd)
         finally:
             anyio.notify_closing(fd)
-            os.close(fd)
+
+
+@contextlib.contextmanager
+def _readable_at_exit(pid: int) -> Iterator[int]:
+    if sys.platform != "linux":
+        if not hasattr(select, "kqueue"):
+            raise OSError("this system has no kqueue")
+        with contextlib.closing(select.kqueue()) as queue:
+            queue.control([select.kevent(pid, select.KQ_FILTER_PROC, select.KQ_EV_ADD, select.KQ_NOTE_EXIT)], 0)
+            yield queue.fileno()
+        return
+    if hasattr(os, "pidfd_open"):
+        fd = os.pidfd_open(pid)
+    else:  # A Python that was built against an old C library, as conda-forge's is.
+        import ctypes
+
+        if (fd := ctypes.CDLL(None).syscall(_PIDFD_OPEN, pid, 0)) < 0:
+            raise OSError("pidfd_open failed")
+    try:
+        yield fd
+    finally:
+        os.close(fd)
 
 
 class Process:
@@ -152,8 +176,10 @@ class Process:
         """The exit code, which is 128+n after a signal."""
         if self._child.poll() is None:
             await ended(self._child.pid)
+        pause = _FIRST_POLL
         while (code := self._child.poll()) is None:
-            await anyio.sleep(_POLL)
+            await anyio.sleep(pause)
+            pause = min(pause * 1.5, _SLOWEST_POLL)
         return 128 - code if code < 0 else code
 
     async def run(self, sink: Sink) -> int:

@@ -1,10 +1,14 @@
 """Rules, the guard on `rm -f`, the user's start-up files, and slips in a call of `exec_command`."""
 
 import json
+import os
+import subprocess
 
 import pytest
 
+from tests.harness.hooking import hook, install
 from tests.harness.rig import call, response
+from tests.harness.sandboxes import stand_in, with_account_shell
 from tests.harness.steps import function, items, shell, told
 from tests.harness.tools import with_env, write
 
@@ -100,3 +104,32 @@ def test_a_slip_with_one_possible_meaning_still_runs(rig, arguments):
     client.turn(thread, "Say hello.")
     ran = [item["aggregatedOutput"] for item in items(client.turns(thread), "commandExecution")]
     assert ran and "hello" in ran[0], rig.model.requests[-1]["input"][-1]["output"]
+
+
+@pytest.mark.parametrize("account_shell", ["/usr/bin/fish", "/usr/bin/nu", "", "/usr/sbin/nologin", "/gone/zsh"])
+def test_an_account_with_another_shell_or_none_gets_bash(rig, account_shell):
+    with_account_shell(rig, account_shell)
+    write(rig.workspace, {"activate": "READY=yes\n"})
+    assert printed(rig, "mkdir -p src/{app,lib} && source ./activate && echo $READY") == "yes"
+    assert sorted(os.listdir(rig.workspace / "src")) == ["app", "lib"]
+
+
+@pytest.mark.beyond
+def test_a_fish_users_hooks_run_in_bash(rig):
+    with_account_shell(rig, "/usr/bin/fish")
+    client = install(rig, UserPromptSubmit=[hook("mkdir -p src/{app,lib}")])
+    client.turn(client.thread(), "go")
+    assert sorted(os.listdir(rig.workspace / "src")) == ["app", "lib"]
+
+
+@pytest.mark.beyond
+def test_git_does_not_wait_for_an_editor_that_nobody_can_see(rig):
+    write(rig.root, {".bashrc": f"export EDITOR={stand_in(rig.root, 'editor', 'exec sleep 20')}\n"})
+    conflict = """
+        git init -q -b main; git config user.name A; git config user.email a@example.com
+        echo 1 > a; git add a; git commit -qm one; git checkout -qb side; echo 2 > a; git commit -qam two
+        git checkout -q main; echo 3 > a; git commit -qam three; git checkout -q side; git rebase main
+        echo 4 > a; git add a"""
+    subprocess.run(["sh", "-c", conflict], cwd=rig.workspace, env=rig.env, capture_output=True, check=True)
+    assert "Successfully rebased" in printed_as_shipped(rig, "git rebase --continue")
+    assert "exited with code 0" in told(rig)

@@ -134,7 +134,7 @@ def test_the_providers_key_stays_out_of_live_output(rig, monkeypatch):
     rig.configure(tables='env_key = "THE_KEY"')
     with_env(rig, monkeypatch, THE_KEY="first-half-second-half")
     client = rig.start()
-    said = perform(rig, client, client.thread(), shell("printf ${THE_KEY%-*-*}; sleep 0.1; echo -${THE_KEY#*-*-}"))
+    said = perform(rig, client, client.thread(), shell("printf first-half; sleep 0.1; echo -second-half"))
     assert "".join(delta["delta"] for delta in client.events(DELTA)) == "[redacted]\n"
     assert said.endswith("\n[redacted]\n")
 

@@ -6,7 +6,9 @@ import resource
 import shutil
 import subprocess
 import sys
+import time
 
+import psutil
 import pytest
 
 from appserver.config.permissions import Permissions, from_policy
@@ -15,24 +17,25 @@ from appserver.environment.sandbox import seatbelt, self_test
 from appserver.environment.sandbox.launch import launch
 from appserver.environment.sandbox.plan import make_plan
 from appserver.support import globs
-from tests.harness.sandboxes import stand_in
-from tests.harness.tools import write
+from tests.harness.sandboxes import stand_in, with_python
+from tests.harness.steps import shell
+from tests.harness.tools import perform, write
 
 BWRAP = shutil.which("bwrap")
 THE_COMMAND = 'while [ "$1" != -- ]; do shift; done; shift; '
 WRITES_HERE = f'{BWRAP} --unshare-user --ro-bind / / --dev /dev --bind "$PWD" "$PWD"'
 # It keeps `.git` from being made, and leaves nothing there afterwards.
 CONFINES = 'mkdir .git; {} --ro-bind "$PWD/.git" "$PWD/.git" {} -- "$@"; rmdir .git'
+# What conda-forge's Python lacks, being built against a C library that has neither call.
+OLD_LIBC = "import os; vars(os).pop('memfd_create', None); vars(os).pop('pidfd_open', None)\n"
 WORKSPACE = from_policy({"type": "workspaceWrite", "excludeSlashTmp": True, "excludeTmpdirEnvVar": True})
 
 
 @pytest.fixture
 def on_a_mac(monkeypatch, tmp_path):
-    """Puts a shell script in the place of `sandbox-exec`, and takes away the calls that only Linux has."""
+    """Puts a shell script in the place of `sandbox-exec`."""
     monkeypatch.setattr(sys, "platform", "darwin")
     monkeypatch.setattr(seatbelt, "PROGRAM", str(tmp_path / "sandbox-exec"))
-    for name in ("memfd_create", "pidfd_open"):
-        monkeypatch.delattr(os, name)
     return lambda script: stand_in(tmp_path, "sandbox-exec", script)
 
 
@@ -132,3 +135,35 @@ def test_the_limit_on_open_files_is_raised_as_far_as_allowed():
     )
     assert resource.getrlimit(resource.RLIMIT_NOFILE)[1] >= 900
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "(900, 900)\n"
+
+
+@pytest.mark.parametrize("rule", ["(deny system-fcntl", "kern.grade_cputype", "__KMP_REGISTERED_LIB_", "cfprefsd"])
+def test_the_macos_profile_has_the_rules_that_programs_need(tmp_path, rule):
+    assert rule in seatbelt.profile(make_plan(WORKSPACE, str(tmp_path)))[0]
+
+
+def test_the_matches_of_a_glob_do_not_lengthen_a_macos_rule(tmp_path):
+    write(tmp_path, {f"{number}.env": "" for number in range(300)} | {"target": ""})
+    (tmp_path / "link.env").symlink_to("target")
+    plan = make_plan(Permissions(WORKSPACE.policy, denied_globs=(f"{tmp_path}/*.env",)), str(tmp_path))
+    text, _ = seatbelt.profile(plan)
+    assert max(line.count("(param") for line in text.splitlines()) < 100 and "cfprefsd" not in text
+    assert [name for name in ("7.env", "target", "x") if allows(plan, "file-read-data", f"{tmp_path}/{name}")] == ["x"]
+
+
+def test_the_sandbox_works_on_a_python_without_memfd_create(rig, monkeypatch):
+    with_python(rig, monkeypatch, OLD_LIBC)
+    client = rig.start()
+    perform(rig, client, client.thread(sandbox="workspace-write"), shell("echo made > made.txt", login=False))
+    assert os.listdir(rig.workspace) == ["made.txt"]
+
+
+@pytest.mark.parametrize("more", ["", "import ctypes; ctypes.CDLL = lambda *_: open('/')"], ids=["python", "kernel"])
+def test_an_idle_child_does_not_keep_waking_the_server_without_pidfd(rig, monkeypatch, more):
+    with_python(rig, monkeypatch, OLD_LIBC + more)
+    client = rig.start()
+    perform(rig, client, client.thread(), shell("sleep 600", login=False, yield_time_ms=1500))
+    process = psutil.Process(client.process.pid)
+    before = process.num_ctx_switches().voluntary
+    time.sleep(1)
+    assert process.num_ctx_switches().voluntary - before < 25

@@ -233,7 +233,7 @@ async def _ask(provider: Provider, model: str) -> list[Finding]:
         about_key = error.status in (401, 403) or error.info == "usageLimitExceeded" or provider.credential_problem()
         return [Finding("key" if about_key else "model", "fault", error.message, _SEE_MORE)]
 
-    accepted = "accepted the key" if provider.secrets() else "accepted the request"
+    accepted = "accepted the key" if provider.own_keys else "accepted the request"
     named = f"`{model}`" if model else "the loaded model"
     return [
         Finding("key", "ok", f"the provider `{provider.id}` {accepted}"),

@@ -15,6 +15,7 @@ import anyio
 from appserver.environment.access import Rules, access, outermost_first, writable_link
 from appserver.environment.sandbox.plan import SandboxPlan
 from appserver.environment.sandbox.seccomp import socket_filter
+from appserver.support import pipes
 from appserver.support.placeholders import placeholder
 from appserver.support.process import Process, ended
 
@@ -62,10 +63,13 @@ class Bubblewrap:
             for path in plan.reserved:
                 held.enter_context(placeholder(path))
             fds = [await held.enter_async_context(_until_gone())]
-            flags = [*_ISOLATION, "--info-fd", str(fds[0]), *_mounts(plan, self.with_proc), "--chdir", workdir]
+            blanks = {path: held.enter_context(_holding(b"")) for path in plan.blank_files}
+            fds += blanks.values()
+            mounts = _mounts(plan, blanks, self.with_proc)
+            flags = [*_ISOLATION, "--info-fd", str(fds[0]), *mounts, "--chdir", workdir]
             if not plan.network:
-                fds.append(held.enter_context(socket_filter()))
-                flags += ["--unshare-net", "--seccomp", str(fds[1]), "--setenv", "CODEX_SANDBOX_NETWORK_DISABLED", "1"]
+                fds.append(held.enter_context(_holding(socket_filter())))
+                flags += ["--unshare-net", "--seccomp", str(fds[-1]), "--setenv", "CODEX_SANDBOX_NETWORK_DISABLED", "1"]
             # bubblewrap itself runs outside the sandbox, so the loader's variables reach only the command.
             flags += [word for name in env if name.startswith("LD_") for word in ("--setenv", name, env[name])]
             env = {name: value for name, value in env.items() if not name.startswith("LD_")}
@@ -94,16 +98,33 @@ async def _until_gone() -> AsyncIterator[int]:
 
     That one outlives bubblewrap by a moment, and the placeholders have to stay until then.
     """
-    with open(os.memfd_create("sandbox"), "rb", 0) as info:
-        try:
-            yield info.fileno()
-        finally:
-            if first := re.search(rb'"child-pid": *(\d+)', os.pread(info.fileno(), 4096, 0)):
-                with anyio.move_on_after(1, shield=True):
-                    await ended(int(first[1]))
+    ours, theirs = os.pipe()
+    os.set_blocking(ours, False)
+    try:
+        yield theirs
+    finally:
+        info = pipes.read_now(ours) or b""
+        os.close(ours)
+        os.close(theirs)
+        if first := re.search(rb'"child-pid": *(\d+)', info):
+            with anyio.move_on_after(1, shield=True):
+                await ended(int(first[1]))
 
 
-def _mounts(plan: SandboxPlan, with_proc: bool) -> Iterator[str]:
+@contextlib.contextmanager
+def _holding(data: bytes) -> Iterator[int]:
+    """A descriptor from which these few bytes can be read."""
+    reading, writing = os.pipe()
+    os.write(writing, data)
+    os.close(writing)
+    try:
+        yield reading
+    finally:
+        os.close(reading)
+
+
+def _mounts(plan: SandboxPlan, blanks: dict[str, int], with_proc: bool) -> Iterator[str]:
+    """`blanks` has an empty descriptor for each of the plan's blank files."""
     rules = {path: how for path, how in plan.rules.items() if os.path.exists(path) and not os.path.islink(path)}
     rules = dict.fromkeys(plan.fixed_folders, "write") | rules  # A folder that is mounted on cannot be renamed.
     hidden = [path for path, how in rules.items() if how == "deny" and os.path.isdir(path)]
@@ -113,7 +134,9 @@ def _mounts(plan: SandboxPlan, with_proc: bool) -> Iterator[str]:
     # The server's own /proc would show every process, by numbers that mean nothing in the sandbox.
     yield from ("--proc", "/proc") if with_proc else ("--tmpfs", "/proc", "--remount-ro", "/proc")
     for path, how in outermost_first(rules).items():
-        if how == "deny":
+        if path in blanks:
+            yield from ("--ro-bind-data", str(blanks[path]), path)
+        elif how == "deny":
             yield from ("--tmpfs", path) if os.path.isdir(path) else ("--ro-bind", os.devnull, path)
         else:  # A read-only path may be another sandbox's placeholder, and gone by now.
             yield from ("--bind" if how == "write" else "--ro-bind-try", path, path)

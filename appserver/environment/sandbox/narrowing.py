@@ -7,7 +7,7 @@ from appserver.config.layers import Config, Layer, validate
 from appserver.config.permission_profiles import configured
 from appserver.config.permissions import PROTECTED, Permissions, carried_over, from_mode, from_paths, with_table
 from appserver.config.settings import Settings
-from appserver.environment.access import Rules, access, access_rules
+from appserver.environment.access import Rules, access, access_rules, left_open, private_places
 from appserver.support.jsons import Json
 
 _ROLE_KEYS = ("sandbox_mode", "sandbox_workspace_write", "default_permissions", "permissions")
@@ -72,7 +72,12 @@ def narrowed(parent: Permissions, asked: Permissions, cwd: str) -> Permissions:
         path: min(access(first, path), access(second, path), key=_NARROWEST_FIRST.index) for path in first | second
     }
     real_cwd = os.path.realpath(cwd)
-    paths = {cwd if path == real_cwd else path: how for path, how in rules.items() if _matters(rules, path)}
+    # What every sandbox hides goes unsaid: to name it would hide it from approved commands too.
+    usual = dict.fromkeys(map(os.path.realpath, left_open()), "read") | dict.fromkeys(private_places(), "deny")
+    for path in (*parent.with_access("deny"), *asked.with_access("deny")):
+        usual.pop(os.path.realpath(path), None)
+    said = [path for path, how in rules.items() if (how != usual[path] if path in usual else _matters(rules, path))]
+    paths = {cwd if path == real_cwd else path: rules[path] for path in said}
     workspace = tuple(root if root == cwd else os.path.realpath(root) for root in parent.workspace(cwd))
     depths = [one.scan_depth for one in (parent, asked) if one.denied_globs]
     return replace(

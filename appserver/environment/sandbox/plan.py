@@ -1,8 +1,7 @@
 """What a sandbox has to enforce for one command, worked out from the permissions and the files as they are now."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import PurePath
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from appserver.config.permissions import PROTECTED, Permissions
@@ -11,6 +10,7 @@ from appserver.environment.access import (
     access,
     access_rules,
     glob_matches,
+    left_open,
     outermost_first,
     steps,
     writable_link,
@@ -24,6 +24,9 @@ class SandboxPlan(NamedTuple):
     rules: Rules
     network: bool
     denied_globs: Sequence[str] = ()  # What they match now is among the rules.
+    matches: Sequence[str] = ()  # Those matches, which for a symbolic link is the link and not its target.
+    profile_hides: bool = False  # More is hidden than is by default.
+    blank_files: Sequence[str] = ()  # Hidden files that read as empty, since some programs stop at an unreadable one.
     reserved: Sequence[str] = ()  # Closed paths in writable folders. If one is missing, it must not be created.
     fixed_folders: Sequence[str] = ()  # Renaming one would take what is below it out from under its rule.
     fixed_links: Sequence[str] = ()  # Replacing one would point a closed name at something else.
@@ -34,6 +37,7 @@ def make_plan(permissions: Permissions, cwd: str) -> SandboxPlan:
     """With globs, it may walk a large tree. Raises OSError if something cannot be protected."""
     matches = [path for path in glob_matches(permissions) if os.path.isfile(path) or os.path.isdir(path)]
     rules = _with_hidden(access_rules(permissions, cwd), map(os.path.realpath, matches))
+    denied = set(map(os.path.realpath, (*matches, *permissions.with_access("deny"))))
     folders = dict.fromkeys(map(os.path.realpath, (cwd, *permissions.workspace(cwd))))
     closed = [os.path.join(folder, name) for folder in folders for name in PROTECTED if permissions.sandboxed]
     closed += [path for path, how in permissions.paths if how != "write"]
@@ -44,12 +48,17 @@ def make_plan(permissions: Permissions, cwd: str) -> SandboxPlan:
                 "Create what the link leads to, or remove the link."
             )
     passed = {step for path in (*closed, *matches) for step in steps(path)}
-    passed |= {str(folder) for path in rules if os.path.exists(path) for folder in PurePath(path).parents}
     links = set(filter(os.path.islink, passed))
+    passed |= {folder for path in rules if os.path.exists(path) for folder in _folders_above(path)}
     return SandboxPlan(
         rules,
         permissions.network,
         denied_globs=[globs.resolved(pattern) for pattern in permissions.denied_globs],
+        matches=matches,
+        profile_hides=permissions.hides,
+        blank_files=[
+            path for path, how in rules.items() if how == "deny" and path not in denied and os.path.isfile(path)
+        ],
         reserved=[real for real in map(os.path.realpath, closed) if _folder_access(rules, real) == "write"],
         fixed_folders=sorted(path for path in passed - links if access(rules, path) == "write" and os.path.isdir(path)),
         fixed_links=sorted(link for link in links if _folder_access(rules, link) == "write"),
@@ -65,11 +74,14 @@ def _with_hidden(rules: Rules, paths: Iterable[str]) -> Rules:
 
 
 def _shown_links(permissions: Permissions, cwd: str, rules: Rules) -> dict[str, str]:
-    if not permissions.with_access("deny"):
-        return {}
-    opened = [*permissions.with_access("read"), *permissions.writable_roots(cwd)]
+    opened = [*permissions.with_access("read"), *permissions.writable_roots(cwd), cwd, *left_open()]
     links = (step for path in opened for step in steps(path) if os.path.islink(step))
     return {link: os.readlink(link) for link in links if _folder_access(rules, link) == "deny"}
+
+
+def _folders_above(path: str) -> Iterator[str]:
+    while path != (path := os.path.dirname(path)):
+        yield path
 
 
 def _folder_access(rules: Rules, path: str) -> str:

@@ -13,6 +13,8 @@ from appserver.support.process import Process
 PROGRAM = "/usr/bin/sandbox-exec"  # Never from PATH. The system lets nobody change this folder.
 
 # What any command needs. The services that would act for it outside the sandbox, such as `open`, stay closed.
+# Java asks about the processor by writing `kern.grade_cputype`, and OpenMP (in torch) registers in shared memory.
+# `(deny default)` leaves out the two fcntls, which change a file through a descriptor that is open only for reading.
 _BASE = """\
 (version 1)
 (deny default)
@@ -20,8 +22,14 @@ _BASE = """\
 (allow signal process-info* (target same-sandbox))
 (allow sysctl-read)
 (deny sysctl-read (sysctl-name-prefix "kern.procargs"))
+(allow sysctl-write (sysctl-name "kern.grade_cputype"))
 (allow ipc-posix-sem)
+(allow ipc-posix-shm-read-data ipc-posix-shm-write-create ipc-posix-shm-write-unlink
+  (ipc-posix-name-regex #"^/__KMP_REGISTERED_LIB_[0-9]+$"))
+(allow iokit-open (iokit-registry-entry-class "RootDomainUserClient"))
+(deny system-fcntl (fcntl-command 80 110))
 (allow mach-lookup
+  (global-name "com.apple.PowerManagement.control")
   (global-name "com.apple.bsd.dirhelper")
   (global-name "com.apple.system.opendirectoryd.libinfo")
   (global-name "com.apple.system.opendirectoryd.membership"))
@@ -32,6 +40,15 @@ _BASE = """\
   (literal "/dev/null") (literal "/dev/zero") (literal "/dev/tty") (literal "/dev/ptmx") (subpath "/dev/fd"))
 (allow file-read* file-write* (require-all (regex #"^/dev/ttys") (extension "com.apple.sandbox.pty")))
 (allow file-ioctl (regex #"^/dev/ttys"))"""
+
+# The service would read them for a command, whatever a profile hides. So they are open only where it hides nothing.
+_PREFERENCES = """\
+(allow user-preference-read)
+(allow ipc-posix-shm-read* (ipc-posix-name-prefix "apple.cfprefs."))
+(allow mach-lookup
+  (global-name "com.apple.cfprefsd.agent")
+  (global-name "com.apple.cfprefsd.daemon")
+  (local-name "com.apple.cfprefsd.agent"))"""
 
 # Sockets, and the services that look names up and check certificates.
 _NETWORK = """\
@@ -83,6 +100,8 @@ def profile(plan: SandboxPlan) -> tuple[str, dict[str, str]]:
         lines.append(f"(deny file-write-unlink {parameters.filter('literal', path)})")
     if plan.network:
         lines.append(_NETWORK)
+    if not plan.profile_hides:
+        lines.append(_PREFERENCES)
     return "\n".join(lines), {name: value for value, name in parameters.names.items()}
 
 
@@ -99,7 +118,9 @@ class _Parameters:
 
 def _grants(plan: SandboxPlan, parameters: _Parameters, operation: str, allowing: tuple[str, ...]) -> Iterator[str]:
     """For each path that allows the operation, a rule that covers all below it but the paths that do not."""
-    rules = {"/": "read"} | plan.rules
+    # A compiled rule may have only 64 KiB, so the matches of a glob are left to that glob's own rule.
+    by_glob = set(plan.matches)
+    rules = {"/": "read"} | {path: how for path, how in plan.rules.items() if path not in by_glob}
     closed = [path for path, how in rules.items() if how not in allowing]
     for root in (path for path, how in rules.items() if how in allowing):
         filters = [parameters.filter("subpath", root)]

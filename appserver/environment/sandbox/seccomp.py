@@ -4,13 +4,12 @@ A network namespace does not close sockets in the file system, and one of those 
 So only the families that the namespace confines may be opened, and only pairs that cannot be sent elsewhere.
 """
 
-import contextlib
 import errno
 import itertools
 import os
 import socket
 import struct
-from collections.abc import Iterator
+from functools import cache
 
 # For each machine: its AUDIT_ARCH value, and its numbers for socket(2) and socketpair(2).
 _MACHINES = {"x86_64": (0xC000003E, 41, 53), "aarch64": (0xC00000B7, 198, 199), "riscv64": (0xC00000F3, 198, 199)}
@@ -28,9 +27,9 @@ _ALLOW = 0x7FFF0000
 _REFUSE = 0x00050000 | errno.EPERM
 
 
-@contextlib.contextmanager
-def socket_filter() -> Iterator[int]:
-    """A descriptor from which bubblewrap reads the program."""
+@cache
+def socket_filter() -> bytes:
+    """The program, as bubblewrap reads it."""
     if (machine := os.uname().machine) not in _MACHINES:
         raise OSError(f"the sandbox cannot close the network on {machine}")
     arch, socket_call, pair_call = _MACHINES[machine]
@@ -62,9 +61,8 @@ def socket_filter() -> Iterator[int]:
     }
     steps = [step for block in blocks.values() for step in block]
     starts = dict(zip(blocks, itertools.accumulate(map(len, blocks.values()), initial=0), strict=False))
-    with open(os.memfd_create("seccomp"), "w+b", 0) as file:
-        for position, (operation, operand, *targets) in enumerate(steps):
-            jumps = (starts[target] - position - 1 if target else 0 for target in targets)
-            file.write(struct.pack("HBBI", operation, *jumps, operand))
-        file.seek(0)
-        yield file.fileno()
+    program = b""
+    for position, (operation, operand, *targets) in enumerate(steps):
+        jumps = (starts[target] - position - 1 if target else 0 for target in targets)
+        program += struct.pack("HBBI", operation, *jumps, operand)
+    return program

@@ -8,16 +8,17 @@ from itertools import takewhile
 from appserver import PROTOCOL_VERSION
 from appserver.config.layers import Config
 from appserver.config.schema.shell import EnvironmentPolicy
+from appserver.config.secrets import own_credentials
 
 CORE = ("HOME", "LOGNAME", "PATH", "SHELL", "USER", "USERNAME", "TMPDIR", "TEMP", "TMP", "LANG", "LC_*", "TZ")
 SECRETS = ("*KEY*", "*SECRET*", "*TOKEN*")
-STORE = "APPSERVER_STORE"  # It holds a database's password, and a profile may well export it.
 _SYSTEM_FOLDERS = ("/bin", "/sbin", "/usr/bin", "/usr/sbin", "/usr/local/bin", "/usr/local/sbin", "/opt/homebrew/bin")
 
 # Nobody is at the keyboard, and colour codes only cost tokens.
 UNATTENDED = {
     **dict.fromkeys(("LANG", "LC_ALL", "LC_CTYPE"), "C.UTF-8"),
     **dict.fromkeys(("PAGER", "GIT_PAGER", "GH_PAGER"), "cat"),
+    **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR"), "true"),  # It leaves the text as it is, at once.
     "NO_COLOR": "1",
     "TERM": "dumb",
     "COLORTERM": "",
@@ -31,7 +32,7 @@ def command_environment(
 ) -> dict[str, str]:
     """`snapshot` is what the user's start-up files left in a shell's environment."""
     policy = config.values.shell_environment_policy
-    env = inherited(policy, None if snapshot is None else _with_inherited_path(snapshot))
+    env = inherited(config, None if snapshot is None else _with_inherited_path(snapshot))
     chosen = {name: value for name, value in env.items() if policy and name in policy.set}
     ids = {
         "CODEX_THREAD_ID": thread_id,
@@ -41,22 +42,26 @@ def command_environment(
     return env | UNATTENDED | chosen | ids
 
 
-def start_up_environment(policy: EnvironmentPolicy | None) -> dict[str, str]:
+def start_up_environment(config: Config) -> dict[str, str]:
     """For reading the start-up files. They get no excluded secret, which they could copy under another name."""
     core = {name: os.environ[name] for name in (*CORE, "ZDOTDIR") if name in os.environ}
-    return core | inherited(policy) | UNATTENDED
+    return core | inherited(config) | UNATTENDED
 
 
-def inherited(policy: EnvironmentPolicy | None, variables: dict[str, str] | None = None) -> dict[str, str]:
+def inherited(config: Config, variables: dict[str, str] | None = None) -> dict[str, str]:
     """What the policy lets through of these variables, which are the server's own by default."""
-    env = dict(os.environ if variables is None else variables)
-    env.pop(STORE, None)
+    policy = config.values.shell_environment_policy
+    included = [*policy.include_only, *_filters(policy, "include")] if policy else []
+    withheld = own_credentials(config.values, os.environ) - set(included)  # Only its exact name passes one on.
+    env = {
+        name: value for name, value in (os.environ if variables is None else variables).items() if name not in withheld
+    }
     if policy is None:
         return env
     env = only(env, {"all": ("*",), "core": CORE, "none": ()}[policy.inherit])
     dropped = [*policy.exclude, *(() if policy.ignore_default_excludes else SECRETS), *_filters(policy, "exclude")]
     env = {name: value for name, value in env.items() if not _matches(name, dropped)} | policy.set
-    return only(env, [*policy.include_only, *_filters(policy, "include")] or ["*"])
+    return only(env, included or ["*"])
 
 
 def only(env: dict[str, str], patterns: Iterable[str]) -> dict[str, str]:

@@ -40,7 +40,7 @@ async def launch_script(
     if option == "-lc" and config.values.feature("shell_snapshot"):
         from appserver.tools.shell.snapshot import snapshot_for
 
-        before = start_up_environment(config.values.shell_environment_policy)
+        before = start_up_environment(config)
         snapshot = await snapshot_for(session_id, shell, before, confinement, stage.warn)
         env = command_environment(config, *ids, snapshot.variables)
         if definitions := snapshot.needed_by(script):

@@ -1,9 +1,11 @@
-"""A command's output, in bounded memory and without the provider's secrets."""
+"""A command's output, in bounded memory and without secrets."""
 
 import os
 import re
 from collections.abc import Callable, Iterable
-from urllib.parse import quote
+from functools import lru_cache
+
+from appserver.providers.keys import spellings
 
 REDACTED = b"[redacted]"
 _HARMLESS = 3  # So few bytes of a key give nothing away, and holding them back would cut the end off a prompt.
@@ -46,10 +48,11 @@ class Redactor:
         self._shown = 0  # How much of the tail has been passed on already.
 
     def feed(self, data: bytes) -> bytes:
-        secrets = self._spellings()
+        secrets = _spellings(tuple(self._secrets()))
         text, position, matched = self._tail + data, self._shown, 0
         pieces = []
-        for found in re.finditer(b"|".join(map(re.escape, secrets)), text) if secrets else ():
+        present = [secret for secret in secrets if secret in text]  # Far quicker than a pattern of them all.
+        for found in re.finditer(b"|".join(map(re.escape, present)), text) if present else ():
             pieces += [text[position : found.start()], REDACTED]
             position = matched = found.end()
         start = min((_opening(text, matched, secret) for secret in secrets), default=len(text))
@@ -63,9 +66,10 @@ class Redactor:
         self._tail, self._shown = b"", 0
         return rest
 
-    def _spellings(self) -> list[bytes]:
-        forms = {form for key in self._secrets() for form in (key, quote(key, safe=""), key.replace("/", "\\/"))}
-        return sorted(map(os.fsencode, forms), key=len, reverse=True)
+
+@lru_cache(8)
+def _spellings(secrets: tuple[str, ...]) -> list[bytes]:
+    return sorted({os.fsencode(form) for secret in secrets for form in spellings(secret)}, key=len, reverse=True)
 
 
 def _opening(text: bytes, earliest: int, secret: bytes) -> int:
