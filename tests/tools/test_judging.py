@@ -190,9 +190,10 @@ def test_a_script_that_takes_too_long_to_read_is_not_understood(monkeypatch):
         ('host_executable("a", ["bin/a"])', "absolute"),
         ('load("other.rules", "x")', "load"),
         ('open("/etc/passwd")', "open"),
-        (r'x = f"éé\n{é}"', "f-strings"),
-        ("def f():\n    f()\nf()", "stack"),
-        ('x = "a" * 2000000000', "time or memory"),
+        (r'x = f"éé\n{é}"', "line 1"),
+        ("def f():\n    f()\nf()", "recursive"),
+        ('x = "a" * 2000000000', "excessive"),
+        ('x = ["a" * 10000000 + str(n) for n in range(1000)]', "time or memory"),
         ("for a in range(1 << 30):\n    for b in range(1 << 30):\n        pass", "time or memory"),
     ],
 )
@@ -202,7 +203,7 @@ def test_rules_cannot_be_misspelt_touch_files_or_run_away(text, cause):
 
 
 def test_rules_may_use_functions_and_pythons_spellings():
-    text = 'def ban(name):\n    prefix_rule([f"{name}ctl"], "forbidden")\nban("system")'
+    text = 'def ban(name: str) -> None:\n    prefix_rule([f"{name}ctl"], "forbidden")\nban("system")'
     assert parse_rules(text).prefixes == [([["systemctl"]], "forbidden", None)]
     assert parse_rules('prefix_rule(\n\t["a" "b", u"c"],\n)').prefixes == [([["ab"], ["c"]], "allow", None)]
 

@@ -1,7 +1,9 @@
 """A program that evaluates one rules file: Starlark on stdin, and the calls that it made as JSON on stdout.
 
-Starlark cannot touch files, but one expression can ask for more memory than there is, and that aborts the process.
-So this runs as a process of its own, under limits. It imports nothing of the server's, to start quickly.
+Starlark cannot touch files, but one expression can ask for more time or memory than there is. So this runs as a
+process of its own, under limits. It imports nothing of the server's, to start quickly.
+
+The interpreter is in pure Python: the compiled ones have no wheels for Alpine, where pip would need Rust or Go.
 """
 
 import contextlib
@@ -13,6 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 CPU_SECONDS = 2
+CPU_SECONDS_A_MIB = 6  # On top of that, for a long file. Reading one takes about half as much.
 MEMORY = 512 << 20
 MAX_RULES = 100_000
 DECISIONS = ("allow", "prompt", "forbidden")
@@ -72,63 +75,79 @@ def evaluate(text: str) -> dict[str, Any]:
 
     calls: dict[str, list[Call]] = {}
 
-    def recorded(function: Callable[..., Call]) -> Callable[..., None]:
+    def recorded(function: Callable[..., Call]) -> Any:
         made = calls[function.__name__] = []
 
         def record(*arguments: Any, **keywords: Any) -> None:
-            if len(made) >= MAX_RULES:
-                raise ValueError(f"there are more than {MAX_RULES:,} rules")
-            made.append(function(*arguments, **keywords))
+            try:
+                if len(made) >= MAX_RULES:
+                    raise ValueError(f"there are more than {MAX_RULES:,} rules")
+                named = {name: starlark.from_value(value) for name, value in keywords.items()}
+                made.append(function(*map(starlark.from_value, arguments), **named))
+            except (TypeError, ValueError) as error:
+                raise starlark.EvalError(str(error)) from None
 
-        return record
+        return starlark.BuiltinFunction(function.__name__, record)
 
-    module = starlark.Module()
-    for function in (prefix_rule, network_rule, host_executable):
-        module.add_callable(function.__name__, recorded(function))
-    dialect = starlark.Dialect.extended()
-    dialect.enable_f_strings = True
-    dialect.enable_load = False
+    functions = {function.__name__: recorded(function) for function in (prefix_rule, network_rule, host_executable)}
     try:
         try:
-            program = starlark.parse("rules", text, dialect)
-        except starlark.StarlarkError as error:
+            program = starlark.compile(text, mode="file")
+        except starlark.StarlarkSyntaxException as error:
             try:
-                program = starlark.parse("rules", _respelt(text), dialect)
-            except (starlark.StarlarkError, SyntaxError, ValueError, RecursionError, MemoryError):
+                program = starlark.compile(_respelt(text), mode="file")
+            except (starlark.StarlarkSyntaxException, SyntaxError, ValueError, RecursionError):
                 raise error from None
-        starlark.eval(module, program, starlark.Globals.standard())
-    except starlark.StarlarkError as error:
-        return {"error": _summary(str(error))}
-    except BaseException as error:
-        if type(error).__name__ != "PanicException":  # The library does not export it.
-            raise
-        return {"error": "Starlark found a mistake and cannot say where. Check the names in its f-strings"}
+        program.exec(predeclared=functions)
+    except starlark.StarlarkSyntaxException as error:
+        return {"error": f"line {error.errors[0].position.line}: {error.errors[0].message}"[:500]}
+    except starlark.EvalError as error:
+        return {"error": _placed(error, text)[:500]}
     return calls
 
 
 def _respelt(text: str) -> str:
-    """Rules may be spelt in Python's ways that Starlark lacks, such as with tabs or with strings side by side."""
+    """Rules may be spelt in Python's ways that Starlark lacks: f-strings, annotations, tabs, strings side by side."""
     import ast
 
-    tree = ast.parse(text)
+    class Plain(ast.NodeTransformer):
+        def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+            parts = [self.visit(part) for part in node.values]
+            join = ast.Attribute(ast.Constant(""), "join")
+            return ast.Call(join, [ast.List(parts)], [])
+
+        def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
+            if node.format_spec:
+                raise ValueError("Starlark has no formats")
+            return ast.Call(ast.Name("repr" if node.conversion == ord("r") else "str"), [self.visit(node.value)], [])
+
+        def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
+            return ast.Assign([node.target], self.visit(node.value), lineno=node.lineno) if node.value else ast.Pass()
+
+    tree = Plain().visit(ast.parse(text))
     for node in ast.walk(tree):
-        if isinstance(node, ast.Constant):
-            node.kind = None  # The `u` of u"text".
+        for extra in ("kind", "annotation", "returns"):  # The first is the `u` of u"text".
+            if hasattr(node, extra):
+                setattr(node, extra, None)
     return ast.unparse(tree)
 
 
-def _summary(report: str) -> str:
-    """One line, out of a report that draws the source."""
-    cause = re.search(r"^error: (?:\w+Error: )?(.*)", report, re.MULTILINE)
-    line = re.search(r"--> rules:(\d+)", report)
-    return (f"line {line[1]}: " if line else "") + (cause[1] if cause else report)[:500]
+def _placed(error: Any, text: str) -> str:
+    """The library gives no place for an unknown name, so that is where the name first stands."""
+    line = next((frame.position.line for frame in error.frames if frame.position), None)
+    name = re.match(r"name '(\w+)' is not defined", error.message)
+    if name and (found := re.search(rf"""(?m)^[^#\n]*(?<!["'])\b{name[1]}\b""", text)):
+        line = text.count("\n", 0, found.end()) + 1
+    return f"line {line}: {error.message}" if line else str(error.message)
 
 
 def main() -> None:
-    for kind, most in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_CPU, CPU_SECONDS), (resource.RLIMIT_AS, MEMORY)):
+    source = sys.stdin.buffer.read()
+    seconds = CPU_SECONDS + (len(source) * CPU_SECONDS_A_MIB >> 20)
+    for kind, most in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_CPU, seconds), (resource.RLIMIT_AS, MEMORY)):
         with contextlib.suppress(ValueError, OSError):  # A lower limit is in force, or the system has no such limit.
             resource.setrlimit(kind, (most, most))
-    sys.stdout.write(json.dumps(evaluate(sys.stdin.buffer.read().decode())))
+    sys.stdout.write(json.dumps(evaluate(source.decode())))
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from appserver.tools.shell.words import UNKNOWN, could_be, program_name
 
 MAX_FILE = 8 << 20
 _EVALUATOR = Path(__file__).with_name("evaluator.py")
-_WAIT_SECONDS = 30  # The evaluator limits its own CPU time. This is for one that never gets to run.
+_WAIT_SECONDS = 60  # The evaluator limits its own CPU time. This is for one that never gets to run.
 
 
 class Rule(NamedTuple):
