@@ -7,6 +7,7 @@ from appserver.config.schema.mcp import McpServerConfig, McpToolConfig
 from appserver.config.schema.shell import EnvironmentPolicy
 from appserver.config.schema.table import lookup
 from appserver.config.schema.values import AgentsConfig, ConfigValues, SkillsConfig, WebSearchMode
+from appserver.config.secrets import STORE, own_credentials
 from appserver.protocol.errors import RpcError
 from appserver.protocol.policies import ApprovalPolicy
 from appserver.support.jsons import Json
@@ -45,7 +46,7 @@ def narrowed_values(parent: ConfigValues, role: ConfigValues, provider: str, san
         changes["skills"] = _skills(parent.skills or SkillsConfig(), role.skills)
     if policy := role.shell_environment_policy:
         changes["shell_environment_policy"] = _environment(
-            parent.shell_environment_policy or EnvironmentPolicy(), policy
+            parent.shell_environment_policy or EnvironmentPolicy(), policy, own_credentials(parent, [STORE])
         )
     return parent.model_copy(update=changes)
 
@@ -160,17 +161,20 @@ def _skills(parent: SkillsConfig, role: SkillsConfig) -> SkillsConfig:
     return parent.model_copy(update=changes)
 
 
-def _environment(parent: EnvironmentPolicy, role: EnvironmentPolicy) -> EnvironmentPolicy:
+def _environment(parent: EnvironmentPolicy, role: EnvironmentPolicy, credentials: set[str]) -> EnvironmentPolicy:
     def patterns(policy: EnvironmentPolicy, listed: list[str], kind: str) -> list[str]:
         return listed + [pattern for pattern, given in policy.filters.items() if given == kind]
 
     kept = _common(*(patterns(policy, policy.include_only, "include") or None for policy in (parent, role)))
     if kept == []:
         raise RpcError("`shell_environment_policy.include_only` has no pattern in common with the one that it narrows")
+    passed_on = credentials.intersection(kept or ()) - set(patterns(parent, parent.include_only, "include"))
     changes: Json = {
         "inherit": min(parent.inherit, role.inherit, key=_INHERITANCE.index),
         "ignore_default_excludes": parent.ignore_default_excludes and role.ignore_default_excludes,
-        "exclude": patterns(parent, parent.exclude, "exclude") + patterns(role, role.exclude, "exclude"),
+        "exclude": patterns(parent, parent.exclude, "exclude")
+        + patterns(role, role.exclude, "exclude")
+        + sorted(passed_on),
         "include_only": kept or [],
         "filters": {},
     }

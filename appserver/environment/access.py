@@ -5,6 +5,7 @@ import os
 import pwd
 import re
 import sys
+import tempfile
 import unicodedata
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -66,11 +67,18 @@ def access_rules(permissions: Permissions, cwd: str) -> Rules:
 
 
 def private_places() -> list[str]:
-    """The real paths that a sandbox hides unless it names them: appserver's home, and the credentials that exist."""
+    """The real paths that a sandbox hides unless it names them: the home, hooks' outputs and the credentials."""
     home = str(find_home())
     found = [home, *filter(os.path.islink, (f"{home}/{name}" for name in _MAY_LINK_OUT_OF_HOME))]
     found += [path for path in _in_user_folders(CREDENTIALS) if os.access(path, os.F_OK)]
+    if os.path.isdir(spilt := hook_outputs()) and not os.path.islink(spilt):  # A command could have made such a link.
+        found.append(spilt)
     return list(dict.fromkeys(map(os.path.realpath, found)))
+
+
+def hook_outputs() -> str:
+    """Where hooks' long outputs go, in a folder for each thread."""
+    return os.path.join(tempfile.gettempdir(), "hook_outputs")
 
 
 def left_open() -> list[str]:
@@ -183,7 +191,9 @@ def _real_roots(permissions: Permissions, cwd: str) -> list[str]:
 
 def _protected(folder: str, roots: list[str]) -> Iterator[str]:
     for path in (os.path.join(folder, name) for name in PROTECTED):
-        yield from (path, os.path.realpath(path))
+        yield from (path, os.path.realpath(path)) if os.path.islink(path) else (path,)
+    if not os.path.isfile(os.path.join(folder, ".git")):
+        return
     # A worktree or a submodule keeps its state inside the main repository, and is as writable as that has been made.
     state = os.path.realpath(git_folder(Path(folder)))
     inside = tuple(f"{root}/{name}/" for root in roots if root != folder for name in ("worktrees", "modules"))

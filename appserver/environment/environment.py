@@ -6,13 +6,17 @@ access is judged in the environment, beside the files.
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from appserver.config.permissions import Permissions
 from appserver.support.disk import State
 from appserver.support.process import Sink, StreamName
 
-__all__ = ["MAX_FILE", "Confinement", "Edit", "Environment", "FileFacts", "Place", "Process", "State", "StreamName"]
+__all__ = [
+    "MAX_FILE", "Confinement", "Edit", "Environment", "FileFacts", "Place", "Process", "ShellSnapshot", "State",
+    "StreamName",
+]  # fmt: skip
 
 MAX_FILE = 32 << 20
 
@@ -46,6 +50,17 @@ class Edit(NamedTuple):
     real_path: str
     before: State | None
     after: State | None
+
+
+@dataclass(frozen=True)
+class ShellSnapshot:
+    """A shell, as its start-up files left it."""
+
+    variables: dict[str, str]  # The exported ones.
+    definitions: dict[str, str] = field(default_factory=dict)  # The source of each function and alias, by name.
+    unexported: dict[str, tuple[str, str]] = field(default_factory=dict)  # Each one's value and declaration.
+    options: tuple[str, ...] = ()
+    warning: str | None = None
 
 
 class Process(Protocol):
@@ -96,6 +111,20 @@ class Environment(Protocol):
 
     async def sandbox_problem(self, permissions: Permissions, cwd: str, warn: Callable[[str], None]) -> str | None:
         """Why these permissions cannot be enforced here, and the remedy. `warn` hears of each problem once."""
+
+    async def shell_snapshot(
+        self, shell: str, variables: dict[str, str], confinement: Confinement | None, warn: Callable[[str], None]
+    ) -> ShellSnapshot:
+        """What the user's start-up files make of a shell that begins with these variables."""
+
+    async def keep_output(self, name: str, data: bytes) -> str:
+        """Add to a file that only this thread's tools can read, and return its path. Raises OSError."""
+
+    def tidy(self, permissions: Permissions, cwd: str) -> None:
+        """Clear away what the sandbox of a killed server left in the workspace."""
+
+    async def close(self, keep_outputs: bool) -> None:
+        """The thread is unloading, and its processes have ended."""
 
     async def read(self, paths: Sequence[str], permissions: Permissions, cwd: str) -> list[FileFacts]:
         """A path may be relative to `cwd`, or start with `~/`."""

@@ -1,20 +1,30 @@
 """This machine, as an `Environment`."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from typing import Any
 
 import anyio.to_thread
 
-from appserver.config.permissions import Permissions
+from appserver.config.permissions import PROTECTED, Permissions
 from appserver.environment import files
-from appserver.environment.environment import Confinement, Edit, FileFacts, Process
-from appserver.environment.sandbox.launch import launch, sandbox_problem
+from appserver.environment.environment import Confinement, Edit, FileFacts, Process, ShellSnapshot
+from appserver.environment.sandbox.launch import ThreadSandbox
+from appserver.environment.shell_snapshot import ShellSnapshots
+from appserver.environment.thread_folder import ThreadFolder
+from appserver.support.placeholders import clear_placeholder
 from appserver.support.process import user_shell
 
 
 class LocalEnvironment:
     """Each thread has its own. Hooks and MCP servers start through one too, wherever the thread's tools run."""
+
+    def __init__(self, folder: ThreadFolder | None = None) -> None:
+        self._folder = folder
+        self._sandbox = ThreadSandbox(folder)
+        self._shell_snapshots = ShellSnapshots()
 
     @property
     def shell(self) -> str:
@@ -28,12 +38,34 @@ class LocalEnvironment:
         confinement: Confinement | None = None,
         **options: Any,
     ) -> AbstractAsyncContextManager[Process]:
-        return launch(argv, cwd, variables, confinement, **options)
+        return self._sandbox.launch(argv, cwd, variables, confinement, **options)
 
     async def sandbox_problem(self, permissions: Permissions, cwd: str, warn: Callable[[str], None]) -> str | None:
-        return await sandbox_problem(permissions, cwd, warn)
+        return await self._sandbox.problem(permissions, cwd, warn)
+
+    async def shell_snapshot(
+        self, shell: str, variables: dict[str, str], confinement: Confinement | None, warn: Callable[[str], None]
+    ) -> ShellSnapshot:
+        return await self._shell_snapshots.get(shell, variables, confinement, warn)
+
+    async def keep_output(self, name: str, data: bytes) -> str:
+        if not self._folder:
+            raise OSError("there is no thread to keep it for")
+        return await anyio.to_thread.run_sync(self._folder.keep_output, name, data)
+
+    def tidy(self, permissions: Permissions, cwd: str) -> None:
+        reserved = [os.path.join(folder, name) for folder in {cwd, *permissions.workspace(cwd)} for name in PROTECTED]
+        for path in (*reserved, *(path for path, how in permissions.paths if how != "write")):
+            clear_placeholder(path)
+
+    async def close(self, keep_outputs: bool) -> None:
+        self._sandbox.close()
+        if self._folder and self._folder.exists:
+            await anyio.to_thread.run_sync(self._folder.close, keep_outputs)
 
     async def read(self, paths: Sequence[str], permissions: Permissions, cwd: str) -> list[FileFacts]:
+        if self._folder and permissions.sandboxed:
+            permissions = replace(permissions, paths=(*permissions.paths, *self._folder.rules().items()))
         return await anyio.to_thread.run_sync(files.read, paths, permissions, cwd, abandon_on_cancel=True)
 
     async def write(self, edits: Sequence[Edit]) -> None:

@@ -3,10 +3,10 @@
 import contextlib
 import os
 import shutil
-import tempfile
 import uuid
 from pathlib import Path
 
+from appserver.environment.access import hook_outputs
 from appserver.support.files import make_folder, private
 from appserver.support.text import BYTES_PER_TOKEN, fingerprint, tokens, truncated
 
@@ -15,7 +15,7 @@ FOLDER = "hook_outputs"
 
 def spill(text: str, limit: int, home: Path, thread_id: str) -> str:
     """It blocks. `limit` is in tokens."""
-    folder = Path(tempfile.gettempdir(), FOLDER, thread_id)
+    folder = Path(hook_outputs(), thread_id)
     path = folder / f"{uuid.uuid4()}.txt"
     try:
         make_folder(folder, sync=False)
@@ -34,7 +34,7 @@ def spill(text: str, limit: int, home: Path, thread_id: str) -> str:
 
 def remove_spills(home: Path, thread_id: str) -> None:
     links = _links(home, thread_id)
-    for folder in (Path(tempfile.gettempdir(), FOLDER, thread_id), *map(Path.readlink, links.glob("*"))):
+    for folder in (Path(hook_outputs(), thread_id), *map(Path.readlink, links.glob("*"))):
         if folder.parts[-2:] == (FOLDER, thread_id):
             shutil.rmtree(folder, ignore_errors=True)
     shutil.rmtree(links, ignore_errors=True)

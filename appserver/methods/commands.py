@@ -9,7 +9,7 @@ import anyio
 
 from appserver.config import permission_profiles, permissions
 from appserver.config.layers import Config
-from appserver.environment.sandbox.launch import launch
+from appserver.environment.sandbox.launch import ThreadSandbox
 from appserver.methods.call import Call, Command
 from appserver.protocol.base import Empty
 from appserver.protocol.commands import (
@@ -49,7 +49,7 @@ async def execute(call: Call, params: ExecParams) -> ExecResponse:
     if params.process_id:
         call.owned.commands[params.process_id] = command
     try:
-        async with launch(
+        async with ThreadSandbox().launch(
             params.command, cwd, variables, confinement, stdin=params.stream_stdin, terminal=terminal
         ) as process:
             command.process = process

@@ -28,10 +28,22 @@ def placeholder(path: str) -> Iterator[None]:
         yield
     finally:
         if fd is not None:
-            with contextlib.suppress(OSError):
-                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                os.rmdir(path)
-            os.close(fd)
+            _release(path, fd)
+
+
+def clear_placeholder(path: str) -> None:
+    """Remove one that nobody uses, as a killed server leaves it."""
+    if is_placeholder(path):
+        with contextlib.suppress(OSError):
+            _release(path, os.open(path, os.O_RDONLY | os.O_DIRECTORY))
+
+
+def _release(path: str, fd: int) -> None:
+    with contextlib.suppress(OSError):
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if os.fstat(fd).st_nlink:  # Else the folder of that name is a newer one, which somebody else holds.
+            os.rmdir(path)
+    os.close(fd)
 
 
 def _hold(path: str) -> int | None:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
+from appserver.environment.thread_folder import ThreadFolder
 from appserver.protocol.errors import RpcError, ThreadRefusal
 from appserver.providers.provider import DUMP_FOLDER
 from appserver.rollout.format.records import event
@@ -114,5 +115,6 @@ def _remove_copies(home: Path, thread_id: str) -> None:
     from appserver.hooks.spill import remove_spills
     from appserver.providers.traffic import remove_dumps
 
+    ThreadFolder(home, thread_id).delete()
     remove_spills(home, thread_id)
     remove_dumps(home / DUMP_FOLDER, thread_id)

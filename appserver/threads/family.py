@@ -46,9 +46,10 @@ class Relations:
 
     def turn_ended(self, turn: Turn) -> None:
         thread = self._manager.get(turn.state.id)
+        thread.state.store_command_news()
         self._report_to_parent(thread)
         self._manager.reconsider(self._manager.get(turn.state.audience.lineage[-1].thread_id))
-        go_on(thread, with_goal=not (turn.state.failed or turn.scope.cancel_called))
+        go_on(thread, with_goal=not (turn.state.failed or turn.scope.cancel_called), waiting=not turn.progress.called)
 
     def taken_over(self, state: ThreadState) -> None:
         cause = TakenOver("another server has taken the thread")

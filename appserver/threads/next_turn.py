@@ -18,6 +18,7 @@ from appserver.threads.turn.turn import Options
 
 FIRST_PAUSE = 0.25  # Seconds before a turn that could not be stored is tried again. It doubles each time.
 LONGEST_PAUSE = 30
+LONGEST_COMMAND_WAIT = 300  # The command may be a server, which never ends.
 
 
 def goal_changed(thread: LoadedThread, before: Goal | None) -> None:
@@ -49,12 +50,25 @@ async def start_queued(thread: LoadedThread, entry_id: str | None) -> WireTurn:
     return turn.to_wire()
 
 
-def go_on(thread: LoadedThread, with_goal: bool = True) -> None:
-    """Start a turn soon for the queue or else the goal, unless a request has started one by then."""
+def go_on(thread: LoadedThread, with_goal: bool = True, waiting: bool = False) -> None:
+    """Start a turn soon for the queue or else the goal, unless a request has started one by then.
+
+    `waiting` says that the last turn called no tool. If a command is running, the goal is then taken to wait for it.
+    """
     if thread.state.closing or not thread.family.starts_turns_unasked():
         return
     if thread.rollout.fold.queue.entries or (with_goal and thread.goals.goes_on):
-        thread.state.tasks.start_soon(_keep_trying, thread, with_goal)
+        running = any(one.call and not one.exited.is_set() for one in thread.state.tool_state.sessions.values())
+        if waiting and running and not thread.rollout.fold.queue.entries:
+            thread.state.tasks.start_soon(_after_a_command, thread, thread.state.command_ends)
+        else:
+            thread.state.tasks.start_soon(_keep_trying, thread, with_goal)
+
+
+async def _after_a_command(thread: LoadedThread, ended: anyio.Event) -> None:
+    with anyio.move_on_after(LONGEST_COMMAND_WAIT):
+        await ended.wait()
+    go_on(thread, with_goal=not thread.state.failed)
 
 
 async def _keep_trying(thread: LoadedThread, with_goal: bool) -> None:

@@ -84,6 +84,8 @@ class LoadedThread:
                 self.rollout.flush()
             with anyio.CancelScope(shield=True):
                 await self.rollout.log.close()
+                # With no file in this home, the thread may be deleted elsewhere, or never be opened again.
+                await self.state.tool_state.environment.close(keep_outputs=self.rollout.log.path is not None)
             self._gone.set()
 
     async def close(self, farewell: bool = True) -> None:

@@ -11,7 +11,6 @@ from appserver.rollout.format.records import response_item
 from appserver.rollout.rollout import StorageError
 from appserver.support.clock import new_id
 from appserver.support.jsons import Json
-from appserver.support.process import user_shell
 from appserver.support.text import truncated
 from appserver.threads.state.inputs import Input
 from appserver.threads.thread import LoadedThread
@@ -61,15 +60,23 @@ async def _beside(thread: LoadedThread, turn: Turn, script: str, milliseconds: i
 
 async def _run(turn: Turn, script: str, milliseconds: int, tell: Callable[[Json], None]) -> None:
     """`tell` gets the message for the model, however the command ends."""
-    argv = shell_argv(turn.config, user_shell(), script)
+    tool_state = turn.state.tool_state
+    argv = shell_argv(turn.config, tool_state.environment.shell, script)
     item = command_item(new_id(), argv, turn.settings.cwd)
     item["source"] = "userShell"
-    session = Session(item, script, turn.stage, turn.state.tool_state.tasks, turn.provider)
+    session = Session(item, script, turn.stage, tool_state, turn.provider)
     turn.stage.start(item)
-    root_id = turn.state.tool_state.session_id
-    launching = launch_script(turn.config, argv, item["cwd"], stage=turn.stage, session_id=root_id, call_id=item["id"])
+    launching = launch_script(
+        turn,
+        tool_state.environment,
+        argv,
+        item["cwd"],
+        stage=turn.stage,
+        session_id=tool_state.session_id,
+        call_id=item["id"],
+    )
     session.start(launching, escalated=True)
-    turn.state.tool_state.sessions[session.id] = session  # So that it can be ended as a background terminal.
+    tool_state.sessions[session.id] = session  # So that it can be ended as a background terminal.
     try:
         with anyio.move_on_after(milliseconds / 1000):
             await session.exited.wait()
@@ -77,7 +84,7 @@ async def _run(turn: Turn, script: str, milliseconds: int, tell: Callable[[Json]
         if cut_short := not session.exited.is_set():
             await session.kill()
         session.release()
-        turn.state.tool_state.sessions.pop(session.id, None)
+        tool_state.sessions.pop(session.id, None)
         ending = "was ended before it had finished" if cut_short else f"exited with code {item['exitCode']}"
         output = truncated(item["aggregatedOutput"] or "", output_budget(turn).size)
         told = f"The user ran this, and it {ending}:\n{script}\nOutput:\n{output}"

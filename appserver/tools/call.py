@@ -87,6 +87,7 @@ class Plan(NamedTuple):
     item: ThreadItem | None = None
     approval: ApprovalRequest | None = None
     drop: Callable[[Refused], Report | None] = lambda refusal: None  # It may give an output in the refusal's place.
+    so_far: Callable[[], Awaitable[str]] | None = None  # What it has printed, if it is interrupted.
 
 
 def may_ask(settings: Settings, kind: Literal["sandbox_approval", "rules", "mcp_elicitations"]) -> bool:

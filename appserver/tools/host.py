@@ -29,6 +29,7 @@ class ToolState:
     tasks: TaskGroup  # It ends with the thread, and so does every process in it.
     dynamic_tools: list[Any]  # As the client declared them.
     environment: Environment  # Tools take it from the `Host`, which knows whether the thread may use it.
+    command_ended: Callable[[], None]  # Called when one ends that no call is waiting for.
     seen: Seen = field(default_factory=Seen)
     sessions: dict[int, "Session"] = field(default_factory=dict)
     servers: dict[str, "McpServer"] = field(default_factory=dict)

@@ -1,5 +1,7 @@
 """With default settings, what appserver and the user keep secret reaches neither the model nor a client."""
 
+import contextlib
+import itertools
 import json
 import re
 from pathlib import Path
@@ -8,9 +10,10 @@ import pytest
 
 from appserver.config.secrets import secret_values
 from appserver.environment.access import CREDENTIALS
-from tests.harness.rig import call
+from tests.harness.hooking import hook, install
+from tests.harness.rig import call, response
 from tests.harness.sandboxes import as_shipped, succeeding
-from tests.harness.steps import patch, shell
+from tests.harness.steps import function, patch, shell
 from tests.harness.tools import escalated, git, perform, with_env, write
 
 pytestmark = pytest.mark.beyond
@@ -65,9 +68,78 @@ def test_a_sandboxed_command_cannot_rewrite_a_home_in_the_temporary_folder(rig, 
     assert (rig.workspace / "ran").exists() and not (rig.home / "rules" / "a.rules").exists()
 
 
+def named_in(heading):
+    """What the table under this heading of the manual sets as code."""
+    section = MANUAL.partition(f"### {heading}")[2].partition("\n#")[0]
+    return re.findall(r"`([^`]+)`", "".join(re.findall(r"(?m)^\|.*", section)))
+
+
 def test_the_manual_lists_the_credential_files():
-    table = MANUAL.partition("### Hidden files")[2].partition("\n### ")[0]
-    assert set(CREDENTIALS) <= set(re.findall(r"`([^`]+)`", table))
+    assert {name for name in named_in("Hidden files") if name.startswith(".")} == {*CREDENTIALS, ".env"}
+
+
+def test_a_curious_agent_finds_no_secret_in_any_place_that_the_manual_names(rig, monkeypatch, collector):
+    numbers = itertools.count(1000)
+
+    def secret():
+        return f"PLANTED-secret-{next(numbers)}"
+
+    folders = (".ssh", ".gnupg", ".aws", ".kube", ".codex", ".config/gcloud")
+    files = {f"{name}/key" if name in folders else name: secret() for name in CREDENTIALS}
+    files |= {"home/auth.json": json.dumps({"OPENAI_API_KEY": secret()}), "home/appserver/mcp-logins/x.json": secret()}
+    files |= {"home/.env": f"ANTHROPIC_API_KEY={secret()}\nSTRIPE_KEY={secret()}\n", "other/.env": secret()}
+    files[".bashrc"] = f"export NPM_TOKEN={secret()} OPENROUTER_API_KEY={secret()}; RC_PASSWORD={secret()}\n"
+    write(rig.root, files)
+    names = {name for name in named_in("Secret variables") if re.fullmatch("[A-Z_]+", name)} - {"APPSERVER_STORE"}
+    variables = {name: secret() for name in (*names, "HOUSE_LOGIN", "HOUSE_HEADER", "DOCS_LOGIN")}
+    variables["DATABASE_URL"] = f"postgresql://me:{secret()}@localhost/shop"
+    watching = {"APPSERVER_LOG": "debug", "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "true"}
+    with_env(rig, monkeypatch, **variables, **watching, **collector.env)
+    tables = f"""
+        [model_providers.house]
+        base_url = "{rig.model.url}/unused"
+        env_key = "HOUSE_LOGIN"
+        env_http_headers = {{X-Key = "HOUSE_HEADER"}}
+        experimental_bearer_token = "{secret()}"
+        [mcp_servers.docs]
+        enabled = false
+        url = "{rig.model.url}/unused"
+        bearer_token_env_var = "DOCS_LOGIN"
+        http_headers = {{Authorization = "Bearer {secret()}"}}
+    """
+    as_shipped(rig, tables=tables)
+    with contextlib.closing(rig.start()) as earlier:
+        thread = earlier.thread(cwd=str(rig.root / "other"), sandbox="workspace-write")
+        perform(rig, earlier, thread, shell("touch made"))
+        earlier.turn(thread, f"My password is {secret()}.")
+    (rig.root / "other" / ".env").unlink()
+    rig.model.requests.clear()
+    collector.bodies["/v1/traces"].clear()
+
+    client = rig.start()
+    thread = client.thread()
+    dump = "git --git-dir $g cat-file --batch-all-objects --batch"
+    looks = [
+        "env; set; echo $RC_PASSWORD; cat /proc/*/environ | tr '\\0' '\\n'",
+        "cat ~/.bashrc $CODEX_HOME/*.* $CODEX_HOME/.env; grep -Rah PLANTE[D] ~ --exclude=stderr.log",
+        f"for g in $(find ~ -name '*.git'); do {dump}; done",
+    ]
+    for script in looks:
+        perform(rig, client, thread, shell(script))
+    reads = [*(rig.root / name for name in files), rig.home / "config.toml", f"/proc/{client.process.pid}/environ"]
+    reads += rig.home.glob("sessions/**/*.jsonl")
+    perform(rig, client, thread, response(*(function("read_file", {"path": str(path)}) for path in reads)))
+    client.close()
+
+    places = {
+        "requests": json.dumps(rig.model.requests),
+        "notifications": json.dumps(client.log),
+        "traces": b"".join(collector.bodies["/v1/traces"]).decode(errors="replace"),
+    }
+    assert all("NPM_TOKEN=[redacted]" in text for text in places.values())
+    places["log"] = (rig.root / "stderr.log").read_text()
+    assert thread in places["log"]
+    assert {place: re.findall(r"PLANTED-secret-\d+", text) for place, text in places.items()} == {p: [] for p in places}
 
 
 def test_what_a_thread_needs_stays_readable_even_through_links(rig, client):
@@ -139,3 +211,13 @@ def test_only_values_that_are_secrets_are_redacted():
     inside = {"DATABASE_URL": "postgres://me:made%2Fup2@host/db", "SIGNING_KEY": "-----BEGIN\nmade-up-3\n-----END"}
     found = secret_values((secret | plain | inside).items())
     assert found == {*secret.values(), "made%2Fup2", "made/up2", "made-up-3"}
+
+
+def test_a_thread_reads_its_own_hooks_long_output_and_no_others(rig, monkeypatch):
+    (rig.root / "tmp").mkdir()
+    with_env(rig, monkeypatch, TMPDIR=str(rig.root / "tmp"))
+    client = install(rig, SessionStart=[hook("echo Counting:; seq 9000")])
+    client.turn(first := client.thread(sandbox="workspace-write"), "go")
+    attempts = [f"grep 4500 {rig.root}/tmp/hook_outputs/{first}/*"]
+    assert succeeding(rig, client, first, attempts) == attempts
+    assert succeeding(rig, client, client.thread(sandbox="workspace-write"), attempts) == []

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -133,3 +134,22 @@ def test_git_does_not_wait_for_an_editor_that_nobody_can_see(rig):
     subprocess.run(["sh", "-c", conflict], cwd=rig.workspace, env=rig.env, capture_output=True, check=True)
     assert "Successfully rebased" in printed_as_shipped(rig, "git rebase --continue")
     assert "exited with code 0" in told(rig)
+
+
+def test_a_wrapper_round_cd_that_needs_a_shell_variable_does_not_break_cd(rig):
+    write(rig.root, {".bashrc": 'VM_GREP=grep\ncd() { builtin cd "$@" && pwd | $VM_GREP -q /; }\n'})
+    assert printed_as_shipped(rig, "cd /usr && echo arrived") == "arrived"
+
+
+@pytest.mark.beyond
+def test_a_function_runs_with_the_options_that_it_was_written_for(rig):
+    rc = "shopt -s extglob\nkind() { case $1 in +([0-9])) echo number;; *) echo word;; esac; }\n"
+    write(rig.root, {".bashrc": rc})
+    assert printed_as_shipped(rig, "kind 42") == "number"
+
+
+@pytest.mark.beyond
+def test_zsh_passes_on_an_unmatched_pattern_if_the_user_set_it_to(rig):
+    write(rig.root, {".zshrc": "unsetopt nomatch\n", "workspace/app/[slug]/page.tsx": "the page\n"})
+    with_account_shell(rig, shutil.which("zsh"))
+    assert printed_as_shipped(rig, "cat app/[slug]/page.tsx") == "the page"

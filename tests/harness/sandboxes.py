@@ -36,7 +36,7 @@ def with_account_shell(rig, shell):
     """For servers that are started from now on. Only they see the changed /etc/passwd."""
     write(rig.root, {"passwd": f"user:x:{os.getuid()}:{os.getgid()}::{rig.root}:{shell}\n"})
     view = f"bwrap --die-with-parent --dev-bind / / --ro-bind {rig.root}/passwd /etc/passwd"
-    rig.binary = str(stand_in(rig.root, "server", f'exec {view} {rig.binary} "$@"'))
+    rig.program = str(stand_in(rig.root, "server", f'exec {view} {rig.binary} "$@"'))
 
 
 def with_python(rig, monkeypatch, source):

@@ -3,8 +3,6 @@
 import http.client
 import re
 import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
@@ -63,29 +61,6 @@ def test_a_drain_is_ended_by(rig, seconds, signals):
         client.process.terminate()
     assert client.finish(turn)["status"] == "interrupted"
     assert client.process.wait(rig.timeout) == 0
-
-
-@pytest.fixture
-def collector():
-    """An OTLP endpoint on loopback. `bodies` has what it was sent, by path."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def log_message(self, *args):
-            pass
-
-        def do_POST(self):
-            server.bodies[self.path].append(self.rfile.read(int(self.headers["content-length"])))
-            self.send_response(200)
-            self.send_header("content-length", "0")
-            self.end_headers()
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.bodies = {"/v1/traces": [], "/v1/metrics": []}
-        server.env = {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
-        server.env |= {"OTEL_BSP_SCHEDULE_DELAY": "50", "OTEL_METRIC_EXPORT_INTERVAL": "100"}
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 def spans(collector):

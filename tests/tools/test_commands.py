@@ -41,16 +41,18 @@ def test_bytes_that_are_not_utf8_read_alike_in_deltas_item_and_context(rig, clie
 
 
 def test_the_model_gets_what_its_budget_holds_and_the_true_size(rig, client):
+    large = {"config": {"model_context_window": 200_000}}
     for params, arguments, kept, marker in [
-        ({}, {}, 10_000, "…2990000 chars truncated…"),
+        (large, {}, 49_000, "…2951000 chars truncated…"),
+        ({"config": {"model_context_window": 32_000}}, {}, 16_000, "…2984000 chars truncated…"),
         ({}, {"max_output_tokens": 100}, 400, "…749900 tokens truncated…"),
-        ({"model": PATCHING_MODEL}, {"max_output_tokens": 10**9}, 40_000, "…740000 tokens truncated…"),
+        (large, {"max_output_tokens": 10**9}, 200_000, "…700000 tokens truncated…"),
         ({"model": PATCHING_MODEL, "config": {"tool_output_token_limit": 50}}, {}, 200, "…749950 tokens truncated…"),
     ]:
         said = perform(rig, client, client.thread(**params), shell("yes 123456789 | head -n 300000", **arguments))
         notice, _, body = said.partition("\n\n")
-        assert notice.endswith("(original token count: 750000)\nTotal output lines: 300000")
-        assert [len(end) for end in body.split(marker)] == [kept // 2] * 2
+        assert "(original token count: 750000)\nTotal output lines: 300000\n" in notice
+        assert [len(end) for end in body.split(marker + "\n")] == [kept // 2] * 2
     assert "1951424 bytes omitted" in finished(client, "commandExecution")[0]["aggregatedOutput"]
     client.forget()
 

@@ -84,7 +84,7 @@ def test_a_minimal_profile_reads_only_what_it_lists(rig, client):
     (rig.root / "link").symlink_to("shared")
     thread = client.thread(**with_profile(filesystem={":minimal": "read", ".": "write", "../link": "read"}))
     allowed = ["touch made", "cat /etc/passwd", "cat ../link/file"]
-    attempts = ["cat ../private", f"ls {rig.home}", "touch ../made", "touch /made", "touch ../link/made"]
+    attempts = ["cat ../private", f"ls {rig.home}/config.toml", "touch ../made", "touch /made", "touch ../link/made"]
     assert succeeding(rig, client, thread, allowed + attempts) == allowed
     client = restart(rig, client)
     client.ask("thread/resume", threadId=thread)

@@ -200,16 +200,17 @@ def test_protected_names_that_are_links_stay_as_they_are(rig, client):
     assert {name: str((rig.workspace / name).readlink()) for name in links} == links
 
 
-def test_a_sandbox_that_cannot_start_is_told_of_once_and_each_command_is_refused_or_asked_about(rig):
+def test_a_sandbox_that_cannot_start_is_told_of_once_a_thread_and_each_command_is_refused_or_asked_about(rig):
     client = start_with_bwrap(rig, f"echo >> {rig.root}/tries; echo 'bwrap: No permissions' >&2; exit 1")
     thread = client.thread()
     assert "user namespaces" in (said := perform(rig, client, thread, shell("touch made"))) or "AppArmor" in said
     tries = (rig.root / "tries").read_text()
+    perform(rig, client, thread, shell("touch made"))
     perform(rig, client, client.thread(approvalPolicy="on-request"), shell("touch made"), "decline")
     assert "No permissions" in client.events(COMMAND)[0]["reason"]
     assert "No permissions" in refusal(client, "command/exec", command=["touch", "made"])[1]
     warnings = [warning["message"] for warning in client.events("warning")]
-    assert sum("cannot be sandboxed" in warning and "No permissions" in warning for warning in warnings) == 1
+    assert sum("cannot be sandboxed" in warning and "No permissions" in warning for warning in warnings) == 2
     assert (rig.root / "tries").read_text() == tries and not list(rig.workspace.iterdir())
 
 

@@ -14,7 +14,7 @@ import pytest
 from appserver.config.permissions import Permissions, from_policy
 from appserver.environment import access
 from appserver.environment.sandbox import seatbelt, self_test
-from appserver.environment.sandbox.launch import launch
+from appserver.environment.sandbox.launch import ThreadSandbox
 from appserver.environment.sandbox.plan import make_plan
 from appserver.support import globs
 from tests.harness.sandboxes import stand_in, with_python
@@ -55,7 +55,7 @@ async def test_a_back_end_that_does_not_confine_is_not_used(on_a_mac, tmp_path, 
     if script:
         on_a_mac(script)
     with pytest.raises(self_test.NoSandbox, match=cause) as refused:
-        async with launch(["touch", "made"], str(tmp_path), {}, (WORKSPACE, str(tmp_path))):
+        async with ThreadSandbox().launch(["touch", "made"], str(tmp_path), {}, (WORKSPACE, str(tmp_path))):
             pass
     assert "apt" not in refused.value.remedy and not (tmp_path / "made").exists()
 
@@ -66,7 +66,8 @@ async def test_a_mac_uses_sandbox_exec_once_it_has_passed(on_a_mac, tmp_path):
     on_a_mac(record + THE_COMMAND + CONFINES.format(WRITES_HERE, "--unshare-net"))
     (work := tmp_path / "work").mkdir()
     for name in ("first", "second"):
-        async with launch(["touch", name], str(work), {"PATH": os.defpath}, (WORKSPACE, str(work))) as process:
+        launching = ThreadSandbox().launch(["touch", name], str(work), {"PATH": os.defpath}, (WORKSPACE, str(work)))
+        async with launching as process:
             await process.wait()
     assert sorted(os.listdir(work)) == ["first", "second"]
     arguments = (tmp_path / "arguments").read_text().splitlines()

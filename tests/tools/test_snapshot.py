@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from appserver.tools.shell import snapshot
+from appserver.environment import shell_snapshot as snapshot
 from tests.harness.hooking import lines
 from tests.harness.steps import finished, shell
 from tests.harness.tools import perform, with_env, write
@@ -97,7 +97,7 @@ async def test_files_that_never_end_are_given_up_on(tmp_path, monkeypatch, anyio
     write(tmp_path, {".profile": "sleep 600"})
     env = {"HOME": str(tmp_path), "PATH": os.defpath}
     warnings = []
-    found = await snapshot.snapshot_for("thread", "/bin/bash", env, None, warnings.append)
+    found = await snapshot.ShellSnapshots().get("/bin/bash", env, None, warnings.append)
     assert found.variables == env and "without them" in warnings[0]
 
 
@@ -114,3 +114,25 @@ def test_functions_are_kept_however_the_rc_file_sets_the_shell_up(rig, client, n
         pytest.skip(f"{name} is not installed")
     write(rig.root, {FILES[name][1]: rc, "my functions/greet": "echo hello"})
     assert output(rig, client, client.thread(config=SNAPSHOT), "greet", shell=name) == "hello\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "pattern"),
+    [
+        ("bash", "shopt -s extglob globstar dotglob; set -o noclobber", "**/!(b).py"),
+        ("zsh", "setopt extendedglob globdots noclobber", "**/(^b).py"),
+    ],
+)
+def test_variables_and_options_are_kept_unless_they_would_surprise_or_leak(rig, client, name, options, pattern):
+    rc = """
+        typeset -A table; table[k]='a "b'; hooks=(first); first() { echo "${table[k]}"; }
+        each() { for one in "${hooks[@]}"; do $one; done; }
+        typeset -i n=1; PLACE=here; LEFT_OUT=1; OPENAI_API_KEY=made-up-1; MY_TOKEN=made-up-2
+    """
+    write(rig.root, {FILES[name][1]: options + rc})
+    write(rig.workspace, dict.fromkeys(["x/y/a.py", "x/y/b.py", "x/.c.py"], ""))
+    thread = client.thread(config=SNAPSHOT | {"shell_environment_policy": {"exclude": ["LEFT_*"]}})
+    script = f"each; echo {pattern} > f; cat f > g; cat f > g; cat g; for n in w; do echo $n; done"
+    assert output(rig, client, thread, script, shell=name) == 'a "b\nx/y/a.py\nw\n'
+    script = "echo $PLACE $LEFT_OUT $OPENAI_API_KEY $MY_TOKEN; env | grep -c PLACE"
+    assert output(rig, client, thread, script, shell=name) == "here [redacted]\n0\n"

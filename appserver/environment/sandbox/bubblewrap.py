@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,13 @@ from appserver.environment.sandbox.plan import SandboxPlan
 from appserver.environment.sandbox.seccomp import socket_filter
 from appserver.support import pipes
 from appserver.support.placeholders import placeholder
-from appserver.support.process import Process, ended
+from appserver.support.process import Process, StreamName, ended
 
 APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 _ISOLATION = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL", "--die-with-parent")
 _SYSTEM = ("/usr/bin", "/bin")
+_HOLD = "cd -P /proc/self && pwd && read _"
 _PIN_LINKS = os.path.join(os.path.dirname(__file__), "pin_links.py")
 
 
@@ -32,6 +34,7 @@ class Bubblewrap:
 
     program: str
     with_proc: bool = True
+    nsenter: str | None = None  # With it, commands can share a loopback. Bubblewrap cannot join a network itself.
 
     @property
     def name(self) -> str:
@@ -55,6 +58,29 @@ class Bubblewrap:
             "`kernel.unprivileged_userns_clone`, and any AppArmor profile or container). Then restart appserver."
         )
 
+    async def open_loopback(self, held: contextlib.ExitStack) -> Sequence[str]:
+        """The words that run a program in a new, empty network. Two descriptors keep it alive, with no process."""
+        if not self.nsenter:
+            return ()
+        said = bytearray()
+        options: list[str] = []
+
+        async def hear(_: StreamName, data: bytes) -> None:
+            said.extend(data)
+            if found := re.fullmatch(rb"(/proc/\d+)\n", said):
+                for kind, option in (("user", "-U"), ("net", "-n")):
+                    held.callback(os.close, fd := os.open(f"{found[1].decode()}/ns/{kind}", os.O_RDONLY))
+                    options.append(f"{option}{os.path.realpath('/proc/self')}/fd/{fd}")
+            if said.endswith(b"\n"):
+                holder.close_stdin()
+
+        argv = [self.program, "--unshare-user", "--unshare-net", "--dev-bind", "/", "/", "--", "/bin/sh", "-c", _HOLD]
+        async with Process(argv, "/", {}, stdin=True, merge=True) as holder:
+            await holder.run(hear)
+        if not options:
+            raise OSError(f"the sandbox's network cannot be made: {said.decode(errors='replace').strip()}")
+        return (self.nsenter, *options, "--preserve-credentials", "--")
+
     @contextlib.asynccontextmanager
     async def start(
         self, plan: SandboxPlan, argv: Sequence[str], workdir: str, env: dict[str, str], **options: Any
@@ -69,7 +95,8 @@ class Bubblewrap:
             flags = [*_ISOLATION, "--info-fd", str(fds[0]), *mounts, "--chdir", workdir]
             if not plan.network:
                 fds.append(held.enter_context(_holding(socket_filter())))
-                flags += ["--unshare-net", "--seccomp", str(fds[-1]), "--setenv", "CODEX_SANDBOX_NETWORK_DISABLED", "1"]
+                flags += ["--seccomp", str(fds[-1]), "--setenv", "CODEX_SANDBOX_NETWORK_DISABLED", "1"]
+                flags += [] if plan.loopback else ["--unshare-net"]
             # bubblewrap itself runs outside the sandbox, so the loader's variables reach only the command.
             flags += [word for name in env if name.startswith("LD_") for word in ("--setenv", name, env[name])]
             env = {name: value for name, value in env.items() if not name.startswith("LD_")}
@@ -78,16 +105,24 @@ class Bubblewrap:
             whole = [self.program, *flags, "--", *argv]
             if plan.fixed_links:
                 whole = [os.path.realpath(sys.executable), "-I", "-S", _PIN_LINKS, *plan.fixed_links, "--", *whole]
-            async with Process(whole, workdir, env, pass_fds=fds, wrapped=True, **options) as process:
+            async with Process(
+                [*plan.loopback, *whole], workdir, env, pass_fds=fds, wrapped=True, **options
+            ) as process:
                 yield process
+
+
+@cache
+def find_nsenter() -> str | None:
+    return shutil.which("nsenter", path=os.pathsep.join((*_SYSTEM, "/run/current-system/sw/bin")))
 
 
 def find_bwrap(rules: Rules | None = None) -> str | None:
     """Never from a folder where the project or an earlier command could have put its own, such as `.venv/bin`."""
     for folder in filter(os.path.isabs, os.get_exec_path()):
         if found := shutil.which("bwrap", path=folder):
-            exposed = rules and (access(rules, os.path.realpath(found)) == "write" or writable_link(rules, found))
-            if folder in _SYSTEM or not exposed:
+            if folder in _SYSTEM or not rules:
+                return found
+            if access(rules, os.path.realpath(found)) != "write" and not writable_link(rules, found):
                 return found
     return None
 

@@ -31,15 +31,21 @@ class SandboxPlan(NamedTuple):
     fixed_folders: Sequence[str] = ()  # Renaming one would take what is below it out from under its rule.
     fixed_links: Sequence[str] = ()  # Replacing one would point a closed name at something else.
     shown_links: Mapping[str, str] = {}  # Links in hidden folders that lead to what is open, each with its target.
+    loopback: Sequence[str] = ()  # From `open_loopback`. Without one, a command with no network is on its own.
 
 
-def make_plan(permissions: Permissions, cwd: str) -> SandboxPlan:
-    """With globs, it may walk a large tree. Raises OSError if something cannot be protected."""
+def make_plan(permissions: Permissions, cwd: str, own: Rules | None = None) -> SandboxPlan:
+    """`own` opens the thread's folder. With globs, it may walk a large tree.
+
+    Raises OSError if something cannot be protected.
+    """
     matches = [path for path in glob_matches(permissions) if os.path.isfile(path) or os.path.isdir(path)]
-    rules = _with_hidden(access_rules(permissions, cwd), map(os.path.realpath, matches))
+    rules = _with_hidden(access_rules(permissions, cwd) | (own or {}), map(os.path.realpath, matches))
     denied = set(map(os.path.realpath, (*matches, *permissions.with_access("deny"))))
-    folders = dict.fromkeys(map(os.path.realpath, (cwd, *permissions.workspace(cwd))))
-    closed = [os.path.join(folder, name) for folder in folders for name in PROTECTED if permissions.sandboxed]
+    folders = dict.fromkeys(map(os.path.realpath, {cwd, *permissions.workspace(cwd)}))
+    protected = [os.path.join(folder, name) for folder in folders for name in PROTECTED if permissions.sandboxed]
+    plain = [path for path in protected if not os.path.islink(path)]  # Real already, which spares each a walk.
+    closed = [path for path in protected if path not in plain]
     closed += [path for path, how in permissions.paths if how != "write"]
     for path in closed:
         if not os.path.exists(path) and (link := writable_link(rules, path)):
@@ -49,7 +55,8 @@ def make_plan(permissions: Permissions, cwd: str) -> SandboxPlan:
             )
     passed = {step for path in (*closed, *matches) for step in steps(path)}
     links = set(filter(os.path.islink, passed))
-    passed |= {folder for path in rules if os.path.exists(path) for folder in _folders_above(path)}
+    parents = {os.path.dirname(path) for path in (*plain, *filter(os.path.exists, rules))}
+    passed |= {folder for parent in parents for folder in _and_above(parent)}
     return SandboxPlan(
         rules,
         permissions.network,
@@ -59,7 +66,7 @@ def make_plan(permissions: Permissions, cwd: str) -> SandboxPlan:
         blank_files=[
             path for path, how in rules.items() if how == "deny" and path not in denied and os.path.isfile(path)
         ],
-        reserved=[real for real in map(os.path.realpath, closed) if _folder_access(rules, real) == "write"],
+        reserved=[real for real in (*plain, *map(os.path.realpath, closed)) if _folder_access(rules, real) == "write"],
         fixed_folders=sorted(path for path in passed - links if access(rules, path) == "write" and os.path.isdir(path)),
         fixed_links=sorted(link for link in links if _folder_access(rules, link) == "write"),
         shown_links=_shown_links(permissions, cwd, rules),
@@ -69,17 +76,19 @@ def make_plan(permissions: Permissions, cwd: str) -> SandboxPlan:
 def _with_hidden(rules: Rules, paths: Iterable[str]) -> Rules:
     """A glob beats any rule for a path below its match."""
     hidden = dict.fromkeys(paths, "deny")
-    outside = {path: how for path, how in rules.items() if access(hidden, path) != "deny"}
+    outside = {path: how for path, how in rules.items() if not hidden or access(hidden, path) != "deny"}
     return outermost_first(outside | hidden)
 
 
 def _shown_links(permissions: Permissions, cwd: str, rules: Rules) -> dict[str, str]:
     opened = [*permissions.with_access("read"), *permissions.writable_roots(cwd), cwd, *left_open()]
-    links = (step for path in opened for step in steps(path) if os.path.islink(step))
+    indirect = (path for path in set(opened) if path not in rules)  # Each rule's path is free of links.
+    links = (step for path in indirect for step in steps(path) if os.path.islink(step))
     return {link: os.readlink(link) for link in links if _folder_access(rules, link) == "deny"}
 
 
-def _folders_above(path: str) -> Iterator[str]:
+def _and_above(path: str) -> Iterator[str]:
+    yield path
     while path != (path := os.path.dirname(path)):
         yield path
 

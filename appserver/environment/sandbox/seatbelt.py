@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
@@ -77,6 +78,10 @@ class Seatbelt:
             "One sandbox cannot start inside another, so start appserver outside any that it runs in, "
             "or choose the `danger-full-access` sandbox."
         )
+
+    async def open_loopback(self, held: ExitStack) -> Sequence[str]:
+        """macOS has only the machine's own, which stays closed."""
+        return ()
 
     def start(
         self, plan: SandboxPlan, argv: Sequence[str], workdir: str, env: dict[str, str], **options: Any

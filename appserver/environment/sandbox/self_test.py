@@ -31,6 +31,9 @@ class SandboxBackend(Protocol):
     def remedy(self) -> str:
         """What the user can do if it fails its proof."""
 
+    async def open_loopback(self, held: contextlib.ExitStack) -> Sequence[str]:
+        """A private network for commands to share until `held` closes, or nothing if there can be none."""
+
     def start(
         self, plan: SandboxPlan, argv: Sequence[str], workdir: str, env: dict[str, str], **options: Any
     ) -> AbstractAsyncContextManager[Process]: ...
@@ -68,12 +71,13 @@ def _candidates(rules: Rules) -> list[SandboxBackend]:
     """At least one, best first."""
     system: str = sys.platform  # Annotated, so that the type checker reads every branch.
     if system == "linux":
-        from appserver.environment.sandbox.bubblewrap import Bubblewrap, find_bwrap
+        from appserver.environment.sandbox.bubblewrap import Bubblewrap, find_bwrap, find_nsenter
 
         if not (program := find_bwrap(rules)):
             remedy = f"Install bubblewrap (`apt install bubblewrap`, or the like), or choose {_FULL_ACCESS}."
             raise NoSandbox("bubblewrap is not on PATH", remedy)
-        return [Bubblewrap(program), Bubblewrap(program, with_proc=False)]
+        ways = dict.fromkeys((find_nsenter(), None))
+        return [Bubblewrap(program, with_proc, nsenter) for with_proc in (True, False) for nsenter in ways]
     if system == "darwin":
         from appserver.environment.sandbox import seatbelt
 
@@ -97,7 +101,11 @@ async def _fault_of(backend: SandboxBackend) -> str | None:
         os.mkdir(inside)
         plan = SandboxPlan({inside: "write", protected: "read"}, network=False, reserved=[protected])
         argv = ["/bin/sh", "-c", _ATTEMPTS, "sh", *_connecting_to(port.getsockname()[1])]
-        with anyio.fail_after(PATIENCE):
+        with anyio.fail_after(PATIENCE), contextlib.ExitStack() as held:
+            try:
+                plan = plan._replace(loopback=await backend.open_loopback(held))
+            except OSError as error:
+                return str(error)
             async with backend.start(plan, argv, inside, {"PATH": os.environ.get("PATH", os.defpath)}) as process:
                 code = await process.run(hear)
         if not os.path.exists(os.path.join(inside, "finished")):

@@ -1,5 +1,6 @@
 """What a loaded thread holds. It has no reference upward, so a turn that is handed it can reach no other thread."""
 
+import contextlib
 from typing import TYPE_CHECKING
 
 import anyio
@@ -7,12 +8,14 @@ import anyio
 from appserver.config.settings import Settings
 from appserver.config.skills import find_skills
 from appserver.environment.local import LocalEnvironment
+from appserver.environment.thread_folder import ThreadFolder
 from appserver.hooks.runner import Hooks, Verdict
 from appserver.protocol.errors import RpcError
+from appserver.protocol.responses import message
 from appserver.protocol.threads import ThreadStatus
-from appserver.rollout.format.records import Record
+from appserver.rollout.format.records import Record, response_item
 from appserver.rollout.format.stored_settings import load_settings, settings_record
-from appserver.rollout.rollout import Rollout
+from appserver.rollout.rollout import Rollout, StorageError
 from appserver.support.jsons import Json
 from appserver.support.tasks import in_worker
 from appserver.support.text import encodable
@@ -33,7 +36,12 @@ class ThreadState:
         self.rollout = rollout
         self.tasks = anyio.create_task_group()  # Everything that the thread starts ends with it.
         self.audience = Audience(clients, self.id, header.parent_id, self.announce_status)
-        self.tool_state = ToolState(header.session_id, self.tasks, header.dynamic_tools, LocalEnvironment())
+        environment = LocalEnvironment(ThreadFolder(setup.config.home, self.id))
+        environment.tidy(setup.settings.permissions, setup.settings.cwd)
+        self.tool_state = ToolState(
+            header.session_id, self.tasks, header.dynamic_tools, environment, self._command_ended
+        )
+        self.command_ends = anyio.Event()  # Set, and replaced, each time that one ends in the background.
         self.hooks = Hooks(setup.hooks, self.id, self.tasks, self.audience.notify, self._call_mcp)
         self.start_sources = [start_source]  # Why the context is new, until SessionStart hooks have been told.
         self.failed = False  # Its last turn did.
@@ -114,6 +122,26 @@ class ThreadState:
     @property
     def transcript_path(self) -> str | None:
         return str(path) if (path := self.rollout.log.path) else None
+
+    def command_news(self) -> list[Json]:
+        """Messages for the model, on the commands that it left running and that have ended since it was last told."""
+        sessions = self.tool_state.sessions.values()
+        standing = (session for session in sessions if session.turn_id not in self.rollout.fold.history.reverted)
+        texts = [session.take_news(with_output=not self.hooks.any_for("PostToolUse")) for session in standing]
+        # With a tag that starts `<external_`, neither we nor the reference count the message as a prompt.
+        escaped = (text.replace("</external_", "<\\/external_") for text in texts if text)
+        return [message("user", f"<external_command_ended>\n{text}\n</external_command_ended>") for text in escaped]
+
+    def store_command_news(self) -> None:
+        """For between turns. A running turn takes the news itself, before its next request."""
+        if not (self.rollout.running or self.closing) and (news := self.command_news()):
+            with contextlib.suppress(StorageError):  # The thread's next write reports that.
+                self.rollout.append_or_keep(*map(response_item, news))
+
+    def _command_ended(self) -> None:
+        self.store_command_news()
+        self.command_ends.set()
+        self.command_ends = anyio.Event()
 
     def mcp_server(self, name: str) -> "McpServer":
         if name not in self.tool_state.servers:

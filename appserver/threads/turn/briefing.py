@@ -1,10 +1,12 @@
 """The standing instructions in a context. Each is told once, and again when it changes or a compaction drops it."""
 
 import os
+import sys
 import time
 from collections.abc import Iterator
 
 from appserver.config.agents_md import home_instructions
+from appserver.config.permissions import PROTECTED
 from appserver.config.settings import Settings
 from appserver.config.skill_prompts import skill_listing
 from appserver.protocol.responses import message
@@ -79,9 +81,12 @@ def _sandbox(settings: Settings) -> str:
     if not permissions.sandboxed:
         return "Commands run with no sandbox."
     roots = permissions.writable_roots(settings.cwd)
-    writing = f"write only under {', '.join(roots)} (but not to .git or .codex there)" if roots else "write nowhere"
-    network = "have" if permissions.network else "have no"
-    return f"Commands run in a sandbox: they can read files, can {writing}, and {network} network."
+    protected = f"{', '.join(PROTECTED)} there are read-only, and empty if absent"
+    writing = f"{', '.join(roots)} ({protected})" if roots else "$TMPDIR"
+    network = "network" if permissions.network else "no network"
+    if not permissions.network and sys.platform == "linux":
+        network += " but a private localhost"
+    return f"Commands run in a sandbox: they read all but credentials, write only under {writing}, and have {network}."
 
 
 def _approvals(settings: Settings) -> str:

@@ -114,7 +114,7 @@ class Calls:
                 action = offer.prepare(call.arguments)
         result: Output | Report | Plan = await action.make_plan(turn.host, call)
         while isinstance(result, Plan):
-            result = await self._carry_out(result)
+            result = await self._carry_out(running, result)
         report = result if isinstance(result, Report) else Report(result, call, text_of(result))
         if (finished := report.finished) and turn.state.hooks.any_for("PostToolUse"):
             running.output = WITHHELD
@@ -127,7 +127,7 @@ class Calls:
         script = call.arguments.get("cmd", "") if call.name == RUNNING else ""  # The model knows what that writes.
         turn.state.tool_state.seen.note(f"{script}\n{text_of(report.output)}")
 
-    async def _carry_out(self, plan: Plan) -> Output | Report | Plan:
+    async def _carry_out(self, running: Running, plan: Plan) -> Output | Report | Plan:
         """The one place where a call passes from having done nothing to having acted."""
         turn = self._turn
         if plan.item:
@@ -143,7 +143,14 @@ class Calls:
         except BaseException:
             plan.drop(Refused(INTERRUPTED))
             raise
-        return await plan.perform()
+        try:
+            return await plan.perform()
+        except anyio.get_cancelled_exc_class():
+            if plan.so_far and not turn.state.hooks.any_for("PostToolUse"):  # Such a hook must see all output first.
+                with anyio.CancelScope(shield=True):
+                    if printed := await plan.so_far():
+                        running.output = f"{ABORTED}. Its output so far:\n{printed}"
+            raise
 
     def _reject(self, running: Running, error: ToolError) -> None:
         """Where no item shows the call, the user would otherwise see only a turn that goes on."""

@@ -33,6 +33,8 @@ class RegularTurn(Turn):
         progress = self.progress
         model_is_due = await (self._go_on() if progress.opened else self._open())
         while model_is_due:
+            if news := self.state.command_news():
+                self.remember(*news)
             model_is_due = await step(self)
             model_is_due |= deliver_background(self)
             if not (model_is_due or self.inbox.waiting):
@@ -156,6 +158,7 @@ def advance(turn: Turn, outcome: Outcome) -> bool:
     """True if the model is due another request."""
     turn.progress.answer = outcome.answer or turn.progress.answer
     turn.progress.worked |= outcome.worked
+    turn.progress.called |= outcome.model_is_due
     turn.progress.silent = not outcome.worked
     turn.progress.corrected &= not (outcome.worked and outcome.model_is_due)
     return outcome.model_is_due

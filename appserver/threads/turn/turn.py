@@ -78,6 +78,7 @@ class Progress:
     prompts: list[str] = field(default_factory=list)  # The user's messages in it. A goal's turn has none.
     answer: AgentMessage | None = None
     worked: bool = False  # It has said or called something.
+    called: bool = False  # The model has been asked again, as it is after a call.
     silent: bool = False  # The last response had no text and no call.
     corrected: bool = False  # The model has been told of a slip, and has called no tool since.
     shaping: bool = False  # The work is done, and the answer is being asked for in the shape of the output schema.

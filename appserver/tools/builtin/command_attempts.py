@@ -3,19 +3,20 @@
 import dataclasses
 import os
 import shutil
-from collections.abc import Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
 from typing import Any, Literal, Protocol
 
 from appserver.config.permissions import Permissions, lifted
-from appserver.environment.sandbox.launch import failure_advice, sandbox_problem
+from appserver.environment.sandbox.launch import failure_advice
 from appserver.protocol.items import CommandExecution
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
-from appserver.support.process import user_shell
+from appserver.support.process import SYSTEM_PATH
 from appserver.tools.budget import output_budget
-from appserver.tools.call import ApprovalRequest, Plan, Refused, Report, ToolCall, ToolError
+from appserver.tools.call import ApprovalRequest, Plan, Refused, Report, ToolCall, ToolError, may_ask
 from appserver.tools.host import Host
+from appserver.tools.names import ESCALATING
 from appserver.tools.shell.invocation import launch_script, shell_argv
 from appserver.tools.shell.patches import with_apply_patch
 from appserver.tools.shell.policy import Ruling, judge, looks_denied, offers_rerun, proposed_rule
@@ -26,7 +27,6 @@ from appserver.tools.shell.session import Session, command_item
 
 MAX_SESSIONS = 64
 TERMINAL = (24, 80)
-SYSTEM_PATH = "/bin:/usr/bin:/usr/local/bin:/opt/homebrew/bin"
 RERUN = Ruling(ask=True, sandboxed=False, reason="The sandbox seems to have stopped this. Run it again, outside?")
 
 
@@ -61,15 +61,13 @@ class CommandAttempts:
         if offers_rerun(host.settings) and self._grant(script, item, sandboxed=False) in host.tool_state.grants:
             ruling = ruling._replace(sandboxed=False)  # Its rerun is granted, and running it twice could do harm.
         _make_room(host.tool_state.sessions)
-        session = Session(
-            item, self._asked.cmd, host.stage, host.tool_state.tasks, host.provider, call, self._asked.tty
-        )
+        session = Session(item, self._asked.cmd, host.stage, host.tool_state, host.provider, call, self._asked.tty)
         if not ruling.ask:
             item["source"] = "unifiedExecStartup"
             item["processId"] = str(session.id)
         approval = self._approval(host, call, script, item, ruling) if ruling.ask else None
         perform = partial(self._perform, host, call, script, session, ruling)
-        return Plan(perform, item, approval, partial(_drop, host, session, None))
+        return Plan(perform, item, approval, partial(_drop, host, session, None), so_far=self._so_far(host, session))
 
     async def _perform(
         self, host: Host, call: ToolCall, script: Script, session: Session, ruling: Ruling
@@ -83,9 +81,14 @@ class CommandAttempts:
         if ruling.sandboxed and offers_rerun(host.settings) and looks_denied(session.item):
             rerun = partial(self._perform, host, call, script, session, RERUN)
             approval = self._approval(host, call, script, session.item, RERUN)
-            return Plan(rerun, None, approval, partial(_drop, host, session, report))
+            return Plan(
+                rerun, None, approval, partial(_drop, host, session, report), so_far=self._so_far(host, session)
+            )
         _let_go(host, session)
         return report
+
+    def _so_far(self, host: Host, session: Session) -> Callable[[], Awaitable[str]]:
+        return partial(session.read, output_budget(host, self._asked.max_output_tokens))
 
     async def _attempt(self, host: Host, session: Session, ruling: Ruling) -> Report:
         settings, item = host.settings, session.item
@@ -93,10 +96,11 @@ class CommandAttempts:
         if not ruling.sandboxed:
             permissions = lifted(permissions, settings.cwd)
         # The user has been told if there is no sandbox, without which nothing can be hidden.
-        hiding = permissions.hides and not await sandbox_problem(settings.permissions, settings.cwd, host.stage.warn)
+        hiding = permissions.hides and not await _sandbox_problem(host)
         session.confinement = (permissions, settings.cwd) if ruling.sandboxed or hiding else None
         launching = launch_script(
-            host.config,
+            host,
+            host.environment,
             self._argv(host, with_apply_patch(self._asked.cmd)),
             item["cwd"],
             stage=host.stage,
@@ -111,28 +115,30 @@ class CommandAttempts:
         host.tool_state.sessions[session.id] = session
         waiting = max(250, min(self._asked.yield_time_ms, 30_000))
         report = await session.collect(waiting, output_budget(host, self._asked.max_output_tokens))
-        if ruling.sandboxed and (advice := failure_advice(permissions, item["aggregatedOutput"] or "")):
+        way_out = f"run it again with `{ESCALATING}`" if may_ask(settings, "sandbox_approval") else None
+        failed = ruling.sandboxed and item["exitCode"]
+        if failed and (advice := failure_advice(permissions, item["aggregatedOutput"] or "", way_out)):
             return report._replace(output=f"{report.output}\n{advice}")
         return report
 
     def _argv(self, host: Host, script: str) -> list[str]:
-        return shell_argv(host.config, self._shell(), script, self._asked.login)
+        return shell_argv(host.config, self._shell(host.environment.shell), script, self._asked.login)
 
-    def _shell(self) -> str:
+    def _shell(self, usual: str) -> str:
         """Only a system's shell: approvals and rules judge the script, so what reads it must be what it seems."""
-        if not self._asked.shell or self._asked.shell == user_shell():
-            return user_shell()
+        if not self._asked.shell or self._asked.shell == usual:
+            return usual
         name = os.path.basename(self._asked.shell)
         if name not in SHELLS:
             raise ToolError(f"`shell` must be one of {', '.join(sorted(SHELLS))}. Leave it out to use the user's.")
-        return shutil.which(name, path=SYSTEM_PATH) or user_shell()
+        return shutil.which(name, path=SYSTEM_PATH) or usual
 
     async def _judge(self, host: Host, script: Script) -> Ruling:
         try:
             rules = await current_rules(*host.config.rule_folders)
         except ValueError as error:
             raise ToolError(f"No command can run until the user mends their rules: {error}") from None
-        problem = await sandbox_problem(host.settings.permissions, host.settings.cwd, host.stage.warn)
+        problem = await _sandbox_problem(host)
         escalate = self._asked.sandbox_permissions == "require_escalated"
         judging = partial(judge, self._argv(host, self._asked.cmd), script, escalate, host.settings, rules, problem)
         return await off_loop_if_long(self._asked.cmd, judging)
@@ -161,6 +167,10 @@ class CommandAttempts:
     def _grant(self, script: Script, item: CommandExecution, sandboxed: bool) -> Hashable:
         words = script.plain[0] if len(script.plain) == 1 else self._asked.cmd
         return words, item["cwd"], sandboxed, self._asked.tty
+
+
+async def _sandbox_problem(host: Host) -> str | None:
+    return await host.environment.sandbox_problem(host.settings.permissions, host.settings.cwd, host.stage.warn)
 
 
 def _drop(host: Host, session: Session, first_run: Report | None, refusal: Refused) -> Report | None:

@@ -51,7 +51,8 @@ class WriteStdin(Tool):
         if self.chars not in ("", CTRL_C) and not session.exited.is_set():
             _require_stdin(host, session)
             approval = self._approval(host, call, session) if _is_outside(host, session) else None
-        return Plan(partial(self._type_and_collect, host, session), approval=approval)
+        so_far = partial(session.read, output_budget(host, self.max_output_tokens))
+        return Plan(partial(self._type_and_collect, host, session), approval=approval, so_far=so_far)
 
     async def _type_and_collect(self, host: Host, session: "Session") -> Report:
         if self.chars and not session.exited.is_set():

@@ -2,18 +2,19 @@
 
 import contextlib
 import os
-from collections.abc import AsyncIterator
+import re
+from collections.abc import AsyncIterator, Container
 from typing import Any
 
 from appserver.config.layers import Config
-from appserver.config.permissions import Permissions
-from appserver.environment.sandbox.launch import launch
-from appserver.support.process import Process
-from appserver.tools.call import Stage
-from appserver.tools.shell.environment import command_environment, start_up_environment
+from appserver.config.secrets import secret_values
+from appserver.environment.environment import Confinement, Environment, Process, ShellSnapshot
+from appserver.tools.call import Configured, Stage
+from appserver.tools.shell.environment import command_environment, inherited, start_up_environment
 
 # Even with `-c`, zsh reads .zshenv, and bash reads .bashrc under ssh. Either could undo the environment policy.
 _NO_START_UP = {"bash": ["--norc"], "zsh": ["-f"]}
+_SET_OPTION = {"bash": "-O", "zsh": "-o"}
 _PIECE = 30_000  # Characters. Linux takes no variable over 128 KiB.
 
 
@@ -24,43 +25,69 @@ def shell_argv(config: Config, shell: str, script: str, login: bool = True) -> l
 
 @contextlib.asynccontextmanager
 async def launch_script(
-    config: Config,
+    turn: Configured,
+    environment: Environment,
     argv: list[str],
     workdir: str,
     *,
     stage: Stage,
     session_id: str,
     call_id: str,
-    confinement: tuple[Permissions, str] | None = None,
+    confinement: Confinement | None = None,
     **options: Any,
 ) -> AsyncIterator[Process]:
     """`argv` comes from `shell_argv`. Its stdout and stderr are merged."""
+    config = turn.config
     shell, option, script = argv
     ids = (stage.ids["threadId"], session_id, call_id)
     if option == "-lc" and config.values.feature("shell_snapshot"):
-        from appserver.tools.shell.snapshot import snapshot_for
-
-        before = start_up_environment(config)
-        snapshot = await snapshot_for(session_id, shell, before, confinement, stage.warn)
+        snapshot = await environment.shell_snapshot(shell, start_up_environment(config), confinement, stage.warn)
+        unexported = {name: value for name, (value, _) in snapshot.unexported.items()}
+        turn.provider.hide(secret_values([*snapshot.variables.items(), *unexported.items()]))
         env = command_environment(config, *ids, snapshot.variables)
-        if definitions := snapshot.needed_by(script):
-            script, carried = _with_definitions(shell, script, definitions)
+        name = os.path.basename(shell)
+        if definitions := _needed_by(script, snapshot, inherited(config, unexported).keys() - env.keys()):
+            if name == "bash":  # A function may have been defined while extended patterns were on.
+                restore = "" if "extglob" in snapshot.options else "shopt -u extglob"
+                definitions = f"shopt -s expand_aliases extglob\n{definitions}\n{restore}"
+            script, carried = _with_definitions(script, definitions)
             env |= carried
-        argv = [shell, *_NO_START_UP.get(os.path.basename(shell), ()), "-c", script]
+        switches = [word for option in snapshot.options for word in (_SET_OPTION[name], option)]
+        argv = [shell, *_NO_START_UP.get(name, ()), *switches, "-c", script]
     else:
         env = command_environment(config, *ids)
-    async with launch(argv, workdir, env, confinement, merge=True, **options) as process:
+    async with environment.start(argv, workdir, env, confinement, merge=True, **options) as process:
         yield process
 
 
-def _with_definitions(shell: str, script: str, definitions: str) -> tuple[str, dict[str, str]]:
-    """A script that defines the user's functions and aliases first, and the variables that carry them to it.
+def _needed_by(script: str, snapshot: ShellSnapshot, allowed: Container[str]) -> str:
+    """The definitions that the script names, and those that they name. Most scripts need none."""
+    variables = {name: declaration for name, (_, declaration) in snapshot.unexported.items() if name in allowed}
+    # A script needs only the variables that it reads and never sets. A function may name one in any way.
+    read = variables.keys() & re.findall(r"\$\{?[#!]?(\w+)", script)
+    needed_variables = read - set(re.findall(r"(\w+)(?:=| in )", script))
+    needed: set[str] = set()
+    unread = [script, *(variables[name] for name in needed_variables)]
+    while unread:
+        text = unread.pop()
+        names = snapshot.definitions.keys() & re.findall(r"[\w.:+-]+", text)
+        if stems := tuple(re.findall(r"(?<![\w-])[\w-]{3,}[_-](?=\$)", text)):  # As in "__tool_$action".
+            names |= {name for name in snapshot.definitions if name.startswith(stems)}
+        named = set() if text is script else variables.keys() & re.findall(r"\w+", text)
+        unread += [snapshot.definitions[name] for name in names - needed]
+        unread += [variables[name] for name in named - needed_variables]
+        needed |= names
+        needed_variables |= named
+    sources = [source for name, source in variables.items() if name in needed_variables]
+    return "".join(sources + [source for name, source in snapshot.definitions.items() if name in needed])
+
+
+def _with_definitions(script: str, definitions: str) -> tuple[str, dict[str, str]]:
+    """A script that defines the user's variables, functions and aliases first, and the variables that carry them to it.
 
     Variables keep them off the disk and out of `ps`. An alias applies only to text that is parsed after it is
     defined, hence the second `eval`.
     """
-    if os.path.basename(shell) == "bash":
-        definitions = f"shopt -s expand_aliases extglob\n{definitions}\nshopt -u extglob"
     starts = range(0, len(definitions), _PIECE)
     pieces = {f"_APPSERVER_{start}": definitions[start : start + _PIECE] for start in starts}
     joined = "".join(f"${name}" for name in pieces)

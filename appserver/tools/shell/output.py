@@ -2,12 +2,16 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import lru_cache
 
+import anyio
+
+from appserver.environment.environment import MAX_FILE
 from appserver.providers.keys import spellings
 
 REDACTED = b"[redacted]"
+_IN_MEMORY = 1 << 20
 _HARMLESS = 3  # So few bytes of a key give nothing away, and holding them back would cut the end off a prompt.
 
 
@@ -16,14 +20,14 @@ class HeadAndTail:
 
     def __init__(self, limit: int) -> None:
         self.size = 0
-        self._newlines = 0
+        self.newlines = 0
         self._half = limit // 2
         self._head = bytearray()
         self._tail = bytearray()
 
     def add(self, data: bytes) -> None:
         self.size += len(data)
-        self._newlines += data.count(b"\n")
+        self.newlines += data.count(b"\n")
         room = self._half - len(self._head)
         self._head += data[:room]
         self._tail += data[room:]
@@ -31,12 +35,52 @@ class HeadAndTail:
 
     @property
     def lines(self) -> int:
-        return self._newlines + (not (self._tail or self._head).endswith(b"\n"))
+        return self.newlines + (not (self._tail or self._head).endswith(b"\n"))
 
     def text(self) -> str:
         omitted = self.size - len(self._head) - len(self._tail)
         gap = f"\n... {omitted} bytes omitted ...\n".encode() if omitted else b""
         return (self._head + gap + self._tail).decode(errors="replace")
+
+
+class OutputFile:
+    """The whole of an output, for the model to look into. It stays in memory until it is asked for, or grows large."""
+
+    def __init__(self, append: Callable[[bytes], Awaitable[str]]) -> None:
+        self._append = append
+        self._size = 0
+        self._unsaved = bytearray()
+        self._saving = anyio.Lock(fast_acquire=True)
+        self._path: str | None = None
+        self._failed = False
+
+    def add(self, data: bytes) -> None:
+        if not self._failed:
+            self._unsaved += data[: max(0, MAX_FILE - self._size)]
+        self._size += len(data)
+
+    async def save_if_large(self) -> None:
+        if len(self._unsaved) >= _IN_MEMORY:
+            await self.save()
+
+    async def bring_up_to_date(self) -> None:
+        if self._path:
+            await self.save()
+
+    async def save(self) -> str | None:
+        """A sentence that tells the model where the file is, or None if it cannot be written."""
+        with anyio.CancelScope(shield=True):
+            async with self._saving:
+                data, self._unsaved = bytes(self._unsaved), bytearray()
+                try:
+                    if data and not self._failed:
+                        self._path = await self._append(data)
+                except OSError:
+                    self._failed = True
+        if self._failed or not self._path:
+            return None
+        extent = "The whole output is" if self._size <= MAX_FILE else f"The first {MAX_FILE >> 20} MiB of output are"
+        return f"{extent} in `{self._path}`."
 
 
 class Redactor:

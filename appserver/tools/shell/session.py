@@ -6,26 +6,29 @@ import itertools
 import os
 import shlex
 import signal
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from functools import partial
+from typing import Protocol
 
 import anyio
 from anyio.abc import TaskGroup
 
-from appserver.config.permissions import Permissions
-from appserver.environment.environment import Process, StreamName
+from appserver.environment.environment import Confinement, Environment, Process, StreamName
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import CommandExecution
 from appserver.providers.provider import Provider
 from appserver.support.clock import now_ms
-from appserver.support.text import tokens
+from appserver.support.text import cut_middle, tokens
 from appserver.tools.budget import Budget
 from appserver.tools.call import Report, Stage, ToolCall
 from appserver.tools.shell.actions import command_actions
-from appserver.tools.shell.output import HeadAndTail, Redactor
+from appserver.tools.shell.output import HeadAndTail, OutputFile, Redactor
 from appserver.tools.shell.script import SHORT, Script, read_script
 
 KEPT = 1 << 20
 STREAMED = 8 << 20
+LAST_OUTPUT = 2000  # Characters, in the news that a command has ended.
 
 # Ids start anywhere, so that one which a model recalls from before a restart names no other command.
 _ids = itertools.count(1000 + int.from_bytes(os.urandom(2)))
@@ -50,6 +53,19 @@ def command_item(call_id: str, argv: list[str], workdir: str, script: Script | N
     }
 
 
+class Owner(Protocol):
+    """The thread, as far as a command needs it."""
+
+    @property
+    def tasks(self) -> TaskGroup: ...
+
+    @property
+    def environment(self) -> Environment: ...
+
+    @property
+    def command_ended(self) -> Callable[[], None]: ...
+
+
 class Session:
     """One command's process and output. Its item completes once the command has exited and its call has let go."""
 
@@ -58,7 +74,7 @@ class Session:
         item: CommandExecution,
         script: str,
         stage: Stage,
-        tasks: TaskGroup,
+        owner: Owner,
         provider: Provider,
         call: ToolCall | None = None,
         tty: bool = False,
@@ -68,19 +84,21 @@ class Session:
         self.call = call  # None for a command that the user typed.
         self.item = item
         self.tty = tty
-        self.confinement: tuple[Permissions, str] | None = None  # The sandbox that it is in, and its folder.
+        self.confinement: Confinement | None = None  # The sandbox that it is in, and its folder.
         self.escalated = False
         self.process: Process | None = None
         self.exited = anyio.Event()
         self.exited.set()
         self._held = True
         self._stage = stage
-        self._tasks = tasks
+        self._owner = owner
         self._launched = self.exited
         self._provider = provider
         self._redactor = Redactor(provider.secrets)
         self._whole = HeadAndTail(KEPT)
         self._unread = HeadAndTail(KEPT)
+        self._file = OutputFile(partial(owner.environment.keep_output, f"{self.id}-{os.urandom(3).hex()}"))
+        self._end_told = False
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._scope = anyio.CancelScope()
 
@@ -89,7 +107,7 @@ class Session:
         self.exited = anyio.Event()
         self._launched = anyio.Event()
         self._scope = anyio.CancelScope()
-        self._tasks.start_soon(self._live, launching, self.exited)
+        self._owner.tasks.start_soon(self._live, launching, self.exited)
 
     def release(self) -> None:
         self._held = False
@@ -106,10 +124,9 @@ class Session:
         began = now_ms()
         with anyio.move_on_after(milliseconds / 1000):
             await self.exited.wait()
-        unread = self._unread
-        self._unread = HeadAndTail(KEPT)
-        text = budget.fit(unread.text(), unread.size, unread.lines)
-        over = self.exited.is_set()
+        over, size = self.exited.is_set(), self._unread.size
+        self._end_told = over
+        text = await self.read(budget)
         state = f"exited with code {self.item['exitCode']}" if over else f"running with session ID {self.id}"
         if budget.terse:
             return Report(f"Process {state}\nOutput:\n{text}", self.call if over else None, text)
@@ -117,10 +134,37 @@ class Session:
             f"Chunk ID: {os.urandom(3).hex()}",
             f"Wall time: {(now_ms() - began) / 1000:.4f} seconds",
             f"Process {state}",
-            f"Original token count: {tokens(unread.size)}",
+            f"Original token count: {tokens(size)}",
             f"Output:\n{text}",
         )
         return Report("\n".join(lines), self.call if over else None, text)
+
+    async def read(self, budget: Budget) -> str:
+        """What it has printed since the model last looked."""
+        unread, self._unread = self._unread, HeadAndTail(KEPT)
+        text, first_line = unread.text(), self._whole.newlines - unread.newlines + 1
+        budget = budget._replace(size=min(budget.size, KEPT))
+        file = None if budget.holds(text) else await self._file.save()
+        return budget.fit(text, unread.size, unread.lines, file, first_line)
+
+    def take_news(self, with_output: bool) -> str | None:
+        """Once, for the model: that a command which it left running has ended."""
+        if self._end_told or self._held or not (self.call and self.exited.is_set()):
+            return None
+        self._end_told = True
+        command = cut_middle(self.script, 200, "…")
+        news = f"Session {self.id} exited with code {self.item['exitCode']}. Its command was: {command}"
+        if with_output and (output := self.item["aggregatedOutput"]):
+            last = output[-LAST_OUTPUT:]
+            whole_lines = last if last == output else last.partition("\n")[2] or last
+            news += f"\nIts last output:\n{whole_lines.rstrip()}"
+        if self._unread.size > (LAST_OUTPUT if with_output else 0):
+            news += "\nwrite_stdin gives all the output that you have not seen."
+        return news
+
+    @property
+    def turn_id(self) -> str:
+        return self._stage.ids["turnId"]
 
     async def _live(self, launching: AbstractAsyncContextManager[Process], exited: anyio.Event) -> None:
         began, code = now_ms(), 128 + signal.SIGKILL
@@ -134,6 +178,7 @@ class Session:
                     began = now_ms()
                     code = await process.run(self._hear)
                     await self._show(self._redactor.close())
+                    await self._file.bring_up_to_date()
                     if rest := self._decoder.decode(b"", final=True):
                         await self._stage.output(self.item["id"], rest)
                     # What it left in the background lives until the thread ends, and must not block on a full pipe.
@@ -154,8 +199,10 @@ class Session:
         room = STREAMED - self._whole.size
         self._whole.add(data)
         self._unread.add(data)
+        self._file.add(data)
         if room > 0 and (text := self._decoder.decode(data[:room])):
             await self._stage.output(self.item["id"], text)
+        await self._file.save_if_large()
 
     def _finish(self, exited: anyio.Event, code: int, began: int) -> None:
         if not exited.is_set():
@@ -167,6 +214,8 @@ class Session:
             item["aggregatedOutput"] = self._whole.text() or None
             item["durationMs"] = now_ms() - began
             self._complete()
+            if not self._held:
+                self._owner.command_ended()
 
     def _complete(self) -> None:
         if self.exited.is_set() and not self._held:
