@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from appserver.client.client import Client, connect
     from appserver.client.connection.events import Event
     from appserver.client.connection.process import ServerExited
+    from appserver.client.errors import ThreadArchived, ThreadBusy, ThreadEmpty, ThreadNotFound
     from appserver.client.files import FilesDiff, FilesRestored
     from appserver.client.listings import ListedModel, ListedThread
     from appserver.client.questions import UserQuestion
@@ -29,6 +30,10 @@ __all__ = [
     "RpcError",
     "ServerExited",
     "Thread",
+    "ThreadArchived",
+    "ThreadBusy",
+    "ThreadEmpty",
+    "ThreadNotFound",
     "TurnFailed",
     "TurnResult",
     "TurnUsage",
@@ -42,6 +47,7 @@ _HOMES = {
     "client.approvals": ("Approval", "Decision"),
     "client.client": ("Client", "connect"),
     "client.connection.events": ("Event",),
+    "client.errors": ("ThreadArchived", "ThreadBusy", "ThreadEmpty", "ThreadNotFound"),
     "client.files": ("FilesDiff", "FilesRestored"),
     "client.listings": ("ListedModel", "ListedThread"),
     "client.transcript": ("mirror_transcript",),

@@ -2,7 +2,7 @@
 
 from appserver.methods.call import Call
 from appserver.methods.history_pages import all_turns, item_entries, items_page, turns_page
-from appserver.protocol.errors import METHOD_NOT_FOUND, RpcError
+from appserver.protocol.errors import METHOD_NOT_FOUND, RpcError, ThreadRefusal
 from appserver.protocol.history import (
     ItemsListParams,
     ItemsPage,
@@ -63,6 +63,7 @@ def check_stored(rollout: Rollout, feature: str) -> None:
         raise RpcError(f"ephemeral threads do not support {feature}")
     if not rollout.stored:
         thread_id = rollout.header.id
-        raise RpcError(
-            f"thread {thread_id} is not materialized yet; {feature} is unavailable before first user message"
+        raise ThreadRefusal(
+            "threadEmpty",
+            f"thread {thread_id} is not materialized yet; {feature} is unavailable before first user message",
         )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from appserver.protocol.errors import RpcError
 from appserver.rpc.handshake import Peer, greeting
 from appserver.rpc.messages import RpcRequest, decode, encode
+from appserver.rpc.trace import trace_path
 
 WAIT = 0.05  # For a client that is slower than this, the time is better spent on imports.
 
@@ -25,7 +26,8 @@ def take_stdio() -> Handover:
     """Take over stdio, and read what is already waiting."""
     source, sink = os.dup(0), os.dup(1)
     os.dup2(2, 1)  # A stray print must not reach the wire.
-    data = os.read(source, 1 << 16) if select.select([source], [], [], WAIT)[0] else b""
+    waiting = not trace_path() and select.select([source], [], [], WAIT)[0]  # A trace must have the handshake too.
+    data = os.read(source, 1 << 16) if waiting else b""
     return Handover(source, sink, data, None)
 
 

@@ -51,7 +51,7 @@ def decode(line: bytes | None, max_values: int | None = MAX_VALUES) -> Message:
     """None stands for a line that was too long to keep."""
     if line is None:
         return Invalid(None, RpcError(f"Invalid request: the line is over {MAX_LINE >> 20} MiB"))
-    if max_values and len(line) > max_values and _has_more_values(line, max_values):
+    if max_values and len(line) > max_values and has_more_values(line, max_values):
         return _refused(line, RpcError(f"Invalid request: the line holds over {max_values:,} values"))
     try:
         message = loads(line)
@@ -90,7 +90,7 @@ def too_deep(value: object) -> bool:
     return True
 
 
-def _has_more_values(line: bytes, limit: int) -> bool:
+def has_more_values(line: bytes, limit: int) -> bool:
     """It counts the marks that come before a value, without parsing."""
 
     def marks(text: bytes) -> int:

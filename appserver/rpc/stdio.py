@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import anyio
 
 from appserver.rpc.handover import Handover
+from appserver.rpc.trace import tap
 from appserver.support import pipes
 from appserver.support.lines import LineSplitter
 from appserver.support.log import unblocked_stderr
@@ -19,6 +20,7 @@ class Stdio:
     def __init__(self, handover: Handover) -> None:
         self._input, self._output, self._unread, _ = handover
         self._lines = LineSplitter()
+        self._tap = tap("stdio")
 
     @contextlib.contextmanager
     def non_blocking(self) -> Iterator[None]:
@@ -42,13 +44,16 @@ class Stdio:
     async def receive(self) -> list[bytes | None]:
         data = self._unread or await pipes.read(self._input)
         self._unread = b""
-        if data:
-            return self._lines.feed(data)
-        if last := self._lines.close():
-            return last
-        raise anyio.EndOfStream
+        lines = self._lines.feed(data) if data else self._lines.close()
+        if not (data or lines):
+            raise anyio.EndOfStream
+        if self._tap:
+            self._tap("in", lines)
+        return lines
 
     async def send(self, messages: list[bytes]) -> None:
+        if self._tap:
+            self._tap("out", messages)
         try:
             await pipes.write(self._output, b"\n".join([*messages, b""]))
         except OSError as error:

@@ -11,6 +11,7 @@ from anyio.abc import ByteStream
 from wsproto import ConnectionType, WSConnection, events
 from wsproto.utilities import ProtocolError
 
+from appserver.rpc.trace import tap
 from appserver.support.lines import MAX_LINE
 
 HANDSHAKE_TIMEOUT = 10
@@ -30,6 +31,7 @@ class WebSocket:
         self._sending = anyio.Lock(fast_acquire=True)
         self._message: bytearray | None = bytearray()  # None once it is over the limit.
         self._closed = False
+        self._tap = tap("socket")
         self._mid_frame = False  # Stays true if a write is cancelled.
 
     async def accept(self, token: bytes | None, is_ready: Probe, is_own_account: Probe) -> bool:
@@ -63,9 +65,13 @@ class WebSocket:
                     await self._write([event.response()])
         except (ProtocolError, anyio.BrokenResourceError):
             self._closed = True
+        if self._tap:
+            self._tap("in", messages)
         return messages
 
     async def send(self, messages: list[bytes]) -> None:
+        if self._tap:
+            self._tap("out", messages)
         await self._write([events.TextMessage(message.decode()) for message in messages])
 
     async def close(self) -> None:

@@ -11,6 +11,7 @@ from codex_cli_bin import bundled_codex_path
 
 from scripts.benchmark import large, store, workloads
 from scripts.benchmark.chart import chart
+from scripts.benchmark.growth import growth
 from scripts.benchmark.soak import soak
 from tests.harness.rig import Rig
 
@@ -18,6 +19,7 @@ EVERYDAY = "startup paused one_shot turns stream shell sandboxed parallel histor
 WORKLOADS = {name: getattr(workloads, name) for name in EVERYDAY.split()}
 WORKLOADS |= {work.__name__: work for work in (large.many, large.search_many, large.long, large.neighbour, store.store)}
 
+MOST_GROWTH = 20  # For ten times the work. Its square would be 100.
 # The highest ratio to the reference that each figure may have.
 TARGETS = {
     "spawn to initialize, ms": 1.25,
@@ -73,6 +75,7 @@ def main() -> int:
     parser.add_argument(
         "--fleet", action="store_true", help="instead, several servers and 100,000 threads on PostgreSQL"
     )
+    parser.add_argument("--growth", action="store_true", help="instead, four kinds of work at two sizes each")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the ratios, as SVG")
     parser.add_argument("--check", action="store_true", help="exit 1 if a figure is over its target")
     args = parser.parse_args()
@@ -84,6 +87,14 @@ def main() -> int:
         grew = soak(args.server)
         print("grew: " + "; ".join(grew) if grew else "flat")
         return 1 if grew and args.check else 0
+    if args.growth:
+        rounds = [growth(args.server, args.scale) for _ in range(args.rounds)]
+        medians = {figure: statistics.median(one[figure] for one in rounds) for figure in rounds[0]}
+        for figure, value in medians.items():
+            print(f"{figure:37}{value:11.1f}")
+        times = list(medians.values())
+        steep = any(large > MOST_GROWTH * usual for usual, large in zip(times[::2], times[1::2], strict=True))
+        return 1 if steep and args.check else 0
     if args.fleet:
         for work in store.fleet, store.crowd:
             for figure, value in work(args.server, args.scale).items():

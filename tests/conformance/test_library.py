@@ -132,5 +132,6 @@ async def test_refusals_have_types(rig, reference, server):
             ThreadEmpty: client.request("thread/turns/list", {"threadId": (await client.start()).id}),
         }
         for kind, request in refused.items():
-            with pytest.raises(kind):
+            with pytest.raises(kind) as caught:
                 await request
+            assert program == reference or caught.value.data["reason"].lower() == kind.__name__.lower()

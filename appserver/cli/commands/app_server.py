@@ -26,16 +26,17 @@ def add_app_server_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--analytics-default-enabled", action="store_true", help=argparse.SUPPRESS)  # We send none.
     tools = parser.add_subparsers(dest="tool", metavar="[TOOL]")
-    generate = tools.add_parser("generate-json-schema", help="write the protocol's JSON Schemas")
-    generate.add_argument("-o", "--out", type=Path, required=True, metavar="DIR")
-    generate.add_argument(
-        "--experimental", action="store_true", help="accepted; experimental parts are always included"
-    )
+    for tool, what in ("generate-json-schema", "JSON Schemas"), ("generate-ts", "types as TypeScript"):
+        generate = tools.add_parser(tool, help=f"write the protocol's {what}")
+        generate.add_argument("-o", "--out", type=Path, required=True, metavar="DIR")
+        generate.add_argument(
+            "--experimental", action="store_true", help="accepted; experimental parts are always included"
+        )
 
 
 def app_server_command(args: argparse.Namespace) -> int:
     if args.tool:
-        return _write_schemas(args.out)
+        return _generate(args.tool, args.out)
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # Until the server takes it over, there is nothing to lose.
     signal.signal(signal.SIGUSR1, lambda *_: None)
     home = find_home()
@@ -76,12 +77,17 @@ def _token(args: argparse.Namespace) -> bytes | None:
     return token.encode()
 
 
-def _write_schemas(folder: Path) -> int:
+def _generate(tool: str, folder: Path) -> int:
     import orjson
 
-    from appserver.methods.schemas import schemas
+    from appserver.methods.schemas import schemas, typescript
 
+    if tool == "generate-ts":
+        files = {name: source.encode() for name, source in typescript().items()}
+    else:
+        layout = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
+        files = {name: orjson.dumps(schema, option=layout) for name, schema in schemas().items()}
     folder.mkdir(parents=True, exist_ok=True)
-    for name, schema in schemas().items():
-        (folder / name).write_bytes(orjson.dumps(schema, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
     return 0
