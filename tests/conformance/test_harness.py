@@ -112,3 +112,10 @@ def test_the_schema_rejects_a_request_that_lacks_its_required_params(rig):
     validator = validators.validator_for(schema)(schema)
     assert not validator.is_valid({"id": 1, "method": "turn/start"})
     assert validator.is_valid({"id": 1, "method": "account/logout"})
+
+
+@beyond
+def test_generated_typescript_is_handed_to_a_formatter(rig):
+    argv = [rig.binary, "app-server", "generate-ts", "--out", "types", "--prettier", "echo"]
+    flag, *files = subprocess.check_output(argv, env=rig.env, cwd=rig.workspace, text=True).split()
+    assert flag == "--write" and set(files) == set(map(str, (rig.workspace / "types").iterdir()))

@@ -32,11 +32,13 @@ def add_app_server_arguments(parser: argparse.ArgumentParser) -> None:
         generate.add_argument(
             "--experimental", action="store_true", help="accepted; experimental parts are always included"
         )
+        if tool == "generate-ts":
+            generate.add_argument("-p", "--prettier", metavar="PROGRAM", help="format the files with this Prettier")
 
 
 def app_server_command(args: argparse.Namespace) -> int:
     if args.tool:
-        return _generate(args.tool, args.out)
+        return _generate(args.tool, args.out, getattr(args, "prettier", None))
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # Until the server takes it over, there is nothing to lose.
     signal.signal(signal.SIGUSR1, lambda *_: None)
     home = find_home()
@@ -77,7 +79,9 @@ def _token(args: argparse.Namespace) -> bytes | None:
     return token.encode()
 
 
-def _generate(tool: str, folder: Path) -> int:
+def _generate(tool: str, folder: Path, prettier: str | None) -> int:
+    import subprocess
+
     import orjson
 
     from appserver.methods.schemas import schemas, typescript
@@ -90,4 +94,4 @@ def _generate(tool: str, folder: Path) -> int:
     folder.mkdir(parents=True, exist_ok=True)
     for name, data in files.items():
         (folder / name).write_bytes(data)
-    return 0
+    return subprocess.call([prettier, "--write", *(folder.absolute() / name for name in files)]) if prettier else 0
