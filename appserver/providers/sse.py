@@ -4,6 +4,7 @@ import codecs
 
 MAX_EVENT = 64 << 20
 _USUAL_FIELD = 64  # The length of a line such as `event: response.output_text.delta`.
+_LINE_COST = 48  # The memory that a line takes beside its text, which matters in an event of very many.
 
 
 class EventSplitter:
@@ -31,7 +32,7 @@ class EventSplitter:
                     self.skipped += 1
             elif line.startswith(b"data:") or line == b"data":
                 parts.append(line[5:].removeprefix(b" "))
-                size += len(line)
+                size += len(line) + _LINE_COST * (len(parts) > 1)
             else:
                 self.skipped += max(len(line) - _USUAL_FIELD, 1) if line.startswith(b"event:") else len(line)
         self._data, self._size = parts, size
@@ -58,6 +59,26 @@ class EventSplitter:
             lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
             self._at_start = False
         self._line += rest
+        return lines
+
+
+class ResumableEvents(EventSplitter):
+    """Also keeps what it takes to ask for the rest of a stream that was cut off."""
+
+    def __init__(self, limit: int, last_id: bytes = b"") -> None:
+        super().__init__(limit)
+        self.last_id = self._next_id = last_id  # An id counts once its event is whole.
+        self.retry_ms: int | None = None
+
+    def _lines(self, data: bytes) -> list[bytes]:
+        lines = super()._lines(data)
+        for line in lines:
+            if not line:
+                self.last_id = self._next_id
+            elif line.startswith(b"id:"):
+                self._next_id = line[3:].strip()
+            elif line.startswith(b"retry:") and (digits := line[6:].strip()).isdigit() and len(digits) < 10:
+                self.retry_ms = int(digits)
         return lines
 
 

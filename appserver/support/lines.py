@@ -3,6 +3,7 @@
 import codecs
 
 MAX_LINE = 64 << 20
+_MAX_PARTS = 1 << 16  # A line that comes a few bytes at a time would otherwise take many times its size.
 
 
 class LineSplitter:
@@ -30,6 +31,8 @@ class LineSplitter:
             self._parts.clear()
         elif part:
             self._parts.append(part)
+            if len(self._parts) > _MAX_PARTS:
+                self._parts[:] = [b"".join(self._parts)]
 
     def _finish(self, end: bytes) -> bytes | None:
         self._hold(end)

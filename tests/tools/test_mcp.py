@@ -213,13 +213,11 @@ def test_an_older_server_that_leaves_its_streams_open_is_spoken_to_in_its_own_ve
     assert versions == [None, *["2025-03-26"] * 3]
 
 
-def test_a_server_that_dies_fails_its_call_and_comes_back_on_reload(rig, start):
+def test_a_server_that_dies_fails_its_call_and_is_started_again(rig, start):
     client, thread = start("stdio")
     assert "exited with code 3. last words" in perform(rig, client, thread, use("die"))
-    assert client.events(STATUS)[-1]["status"] == status(client, thread)["runtimeStatus"] == "failed"
-    assert "There is no tool" in perform(rig, client, thread, use("add", a=1))
-    client.ask("config/mcpServer/reload")
     pid = directly(client, thread, "whoami")
+    assert [event["status"] for event in client.events(STATUS)[-3:]] == ["failed", "starting", "ready"]
     client.ask("config/mcpServer/reload")
     assert directly(client, thread, "whoami") == pid
     rig.configure()

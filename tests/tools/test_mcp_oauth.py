@@ -127,6 +127,8 @@ def test_a_login_that_is_refused_declined_or_left_says_so(rig, authority):
     assert client.process.returncode == 0
 
 
-def test_the_advice_names_missing_scopes_and_is_safe_to_paste(tmp_path):
-    advice = McpLogin(tmp_path, "my vault", McpServerConfig()).advice('Bearer error="insufficient_scope", scope="a $b"')
+@pytest.mark.anyio
+async def test_the_advice_names_missing_scopes_and_is_safe_to_paste(tmp_path):
+    login = McpLogin(tmp_path, "my vault", McpServerConfig())
+    advice = await login.advice('Bearer error="insufficient_scope", scope="a $b"')
     assert "`appserver mcp login 'my vault' --scopes 'a,$b'`" in advice

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
+from appserver.config.schema.table import lookup
 from appserver.protocol.errors import INTERNAL_ERROR, RpcError
 from appserver.support.jsons import Json
 from appserver.threads.state.state import ThreadState
@@ -32,7 +33,7 @@ class Servers:
         for name in sorted(wanted.keys() - self.running.keys()):
             from appserver.tools.mcp.server import McpServer
 
-            self.running[name] = McpServer(name, wanted[name], state.settings.cwd, self._elicit, state.config.home)
+            self.running[name] = McpServer(name, state.config, state.settings.cwd, self._elicit)
             state.tasks.start_soon(self.running[name].live, self._report)
 
     async def require(self) -> None:
@@ -75,7 +76,14 @@ class Servers:
             }
             match await state.audience.ask("mcpServer/elicitation/request", params):
                 case {"action": "accept", **rest}:
-                    return {"action": "accept", "content": rest.get("content") or {}}
+                    return {"action": "accept", "content": _with_defaults(rest.get("content"), schema)}
                 case {"action": "cancel"}:
                     return {"action": "cancel"}
         return {"action": "decline"}
+
+
+def _with_defaults(content: object, schema: Json) -> Json:
+    """A field that the person left out of a form has its default."""
+    fields = schema["properties"] if isinstance(schema.get("properties"), dict) else {}
+    defaults = {name: default for name, field in fields.items() if (default := lookup(field, ["default"])) is not None}
+    return defaults | (content if isinstance(content, dict) else {})

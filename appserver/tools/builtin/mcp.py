@@ -27,7 +27,7 @@ MAX_NAMESPACE, MAX_PAIR = 64, 126
 
 
 def mcp_offers(host: Host) -> Iterator[Offer]:
-    servers = [server for server in host.tool_state.servers.values() if server.status == "connected"]
+    servers = [server for server in host.tool_state.servers.values() if server.status == "connected" or server.tools]
     namespaces: set[str] = set()
     for server in servers:
         if "direct" in server.config.omit_tools_from:  # We have no other way to offer a tool.

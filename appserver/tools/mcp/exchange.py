@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,14 +10,18 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
-from appserver.protocol.errors import METHOD_NOT_FOUND
+from appserver.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND
 from appserver.rpc.messages import Notification, Response, RpcRequest, decode
 from appserver.rpc.pending import Pending, PendingRequests
-from appserver.support.jsons import Json
+from appserver.support.jsons import Json, dumps
 from appserver.tools.mcp import stateless
 from appserver.tools.mcp.transport import TOO_LONG, McpTransport
 
 LINGER_SECONDS = 1  # For the stream that has brought an answer to end, so that its connection can be used again.
+# What a server that floods us with requests can make us hold.
+MAX_QUESTIONS = 16
+MAX_QUESTION_SIZE = 1 << 20
+MAX_UNSENT = 256 << 10  # Bytes of replies that it has not read. Its later requests get none.
 
 
 @dataclass
@@ -48,17 +53,22 @@ class McpExchange:
         self._pending = PendingRequests[RequestState]()
         self._eliciting: dict[object, anyio.CancelScope] = {}
         self._dropped = 0  # Messages that were too long, and whose requests are not yet known.
+        self._replies: deque[tuple[Json, int]] = deque()  # To the server's requests, each with its size.
+        self._unsent = 0
 
     def open(self, transport: McpTransport, tasks: TaskGroup) -> None:
         self._link = transport, tasks
+        self._eliciting.clear()
+        self._replies.clear()
+        self._unsent = self._dropped = 0
 
     def detach(self) -> None:
         """Send no more. Those who wait are woken by `close`, once it is known why."""
         self._link = None
 
-    def close(self) -> None:
+    def close(self, why: str) -> None:
         for pending in self._pending:
-            pending.resolve(OSError("it was stopped"))
+            pending.resolve(OSError(why))
 
     async def ask(self, method: str, params: Json, timed: bool, headers: dict[str, str] | None = None) -> Response:
         """Raises OSError. `headers` are given for a request of the stateless revision."""
@@ -81,7 +91,7 @@ class McpExchange:
 
     async def tell(self, message: Json) -> None:
         with contextlib.suppress(OSError), anyio.move_on_after(self._seconds if self._over_http else None):
-            await self._send(message, {})
+            await self._send(message, {}, lambda: False)
 
     def receive(self, line: bytes | None) -> None:
         if line is None:
@@ -97,18 +107,35 @@ class McpExchange:
         match message := decode(line):
             case Response():
                 self._pending.resolve(message)
+            case RpcRequest(request_id, "elicitation/create") if not self._has_room(request_id, len(line)):
+                self._reply(request_id, error={"code": INTERNAL_ERROR, "message": "too many or too long questions"})
             case RpcRequest(request_id, "elicitation/create", dict(params)):
                 self._eliciting[request_id] = anyio.CancelScope()
                 self._soon(self._relay, request_id, params, self._eliciting[request_id])
             case RpcRequest(request_id, "ping"):
-                self._soon(self.tell, {"id": request_id, "result": {}})
+                self._reply(request_id, result={})
             case RpcRequest(request_id, method):
-                error = {"code": METHOD_NOT_FOUND, "message": f"{method} is not supported"}
-                self._soon(self.tell, {"id": request_id, "error": error})
+                self._reply(request_id, error={"code": METHOD_NOT_FOUND, "message": f"{method[:80]} is not supported"})
             case Notification("notifications/cancelled", {"requestId": int(key) | str(key)}) if key in self._eliciting:
                 self._eliciting[key].cancel()
             case Notification("notifications/tools/list_changed"):
                 self._on_new_tools()
+
+    def _has_room(self, request_id: object, size: int) -> bool:
+        return len(self._eliciting) < MAX_QUESTIONS and size <= MAX_QUESTION_SIZE and request_id not in self._eliciting
+
+    def _reply(self, request_id: object, **outcome: object) -> None:
+        if self._unsent < MAX_UNSENT:
+            reply = {"id": request_id, **outcome}
+            self._replies.append((reply, size := len(dumps(reply))))
+            self._unsent += size
+            if len(self._replies) == 1:
+                self._soon(self._send_replies)
+
+    async def _send_replies(self) -> None:
+        while self._replies:
+            await self.tell(self._replies[0][0])
+            self._unsent -= self._replies.popleft()[1]
 
     def _calls(self) -> list[Pending[RequestState]]:
         """The requests that are owed an answer soon, which a subscription is not."""
@@ -137,14 +164,14 @@ class McpExchange:
         if self._link:
             self._link[1].start_soon(work, *arguments)
 
-    async def _send(self, message: Json, headers: dict[str, str]) -> None:
+    async def _send(self, message: Json, headers: dict[str, str], unanswered: Callable[[], bool]) -> None:
         if self._link:
-            await self._link[0].send({"jsonrpc": "2.0", **message}, headers)
+            await self._link[0].send({"jsonrpc": "2.0", **message}, headers, unanswered)
 
     async def _deliver(self, pending: Pending[RequestState], message: Json, headers: dict[str, str]) -> None:
         try:
             with pending.about.sending:
-                await self._send(message, headers)
+                await self._send(message, headers, lambda: pending.outcome is None)
             if self._over_http:  # The answer has come with the POST, or never will.
                 pending.resolve(OSError("it gave no answer"))
         except OSError as error:
@@ -157,7 +184,7 @@ class McpExchange:
             answer = await self._elicit(params)
         self._eliciting.pop(request_id, None)
         self._wind(*self._pending)
-        await self.tell({"id": request_id, "result": answer})
+        self._reply(request_id, result=answer)
 
     def _wind(self, *requests: Pending[RequestState]) -> None:
         """Start their time-outs afresh. The time that a person takes to answer is not the server's."""

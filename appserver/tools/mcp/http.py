@@ -1,14 +1,15 @@
 """An MCP server behind a URL. Each message is a POST, and what answers it is JSON or a stream of events."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 from urllib.parse import urljoin
 
 import anyio
 from anyio.abc import TaskGroup
 
 from appserver.config.schema.mcp import McpServerConfig
-from appserver.providers.sse import EventSplitter
+from appserver.providers.sse import ResumableEvents
 from appserver.rpc.messages import too_deep
 from appserver.support.http.client import client
 from appserver.support.http.messages import BadHeader, HttpError, HttpRequest, HttpResponse
@@ -28,13 +29,26 @@ from appserver.tools.mcp.transport import (
 )
 
 GOODBYE_SECONDS = 0.5
-RELISTEN_SECONDS = 2
+RELISTEN_SECONDS = 2  # Unless the stream names another time.
+MIN_PAUSE = 0.1
 ERROR_SECONDS = 2  # To read the body of an error.
 MAX_ERROR_BODY = 64 << 10
 MAX_REASON = 500
 SESSION = "mcp-session-id"
 VERSION = "mcp-protocol-version"
 FORMATS = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
+
+
+@dataclass
+class StreamPosition:
+    """How far a stream of events has got, so that a GET can ask for the rest."""
+
+    last_id: bytes = b""
+    pause: float = RELISTEN_SECONDS
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"last-event-id": self.last_id.decode(errors="replace")} if self.last_id else {}
 
 
 @contextlib.asynccontextmanager
@@ -68,8 +82,25 @@ class McpEndpoint:
     async def load_headers(self) -> None:
         self._configured = FORMATS | await configured_headers(self._config, self._cwd)
 
-    async def send(self, message: Json, headers: dict[str, str]) -> None:
-        await self._request("POST", message, headers)
+    async def send(self, message: Json, headers: dict[str, str], unanswered: Callable[[], bool]) -> None:
+        """A server may end a stream before its answer, and a proxy may cut one. If its events have ids, it goes on."""
+        position = StreamPosition()
+        method = "POST"
+        while True:
+            before = position.last_id
+            try:
+                await self._request(method, message, headers, position)
+            except ConnectionError:
+                if position.last_id == before or VERSION in headers:
+                    raise
+            except SessionExpired as error:
+                if method == "POST":
+                    raise
+                raise OSError(str(error)) from None  # The request may have been carried out, and must not be repeated.
+            if not (position.last_id and unanswered()) or VERSION in headers:  # The stateless revision resumes nothing.
+                return
+            await anyio.sleep(position.pause)
+            method, message, headers = "GET", {}, position.headers
 
     def agree(self, version: str) -> None:
         self._session[VERSION] = version
@@ -80,21 +111,24 @@ class McpEndpoint:
     async def leave(self) -> None:
         if SESSION in self._session:
             with contextlib.suppress(OSError):
-                await self._request("DELETE", {}, {})
+                await self._request("DELETE", {}, {}, StreamPosition())
 
     async def _listen(self, scope: anyio.CancelScope) -> None:
         """What a server says of its own accord comes in answer to a GET, which it is free to refuse."""
+        position = StreamPosition()
         with scope:
             while SESSION in self._session:
                 try:
-                    await self._request("GET", {}, {})
+                    await self._request("GET", {}, position.headers, position)
                 except ConnectionError:
                     pass  # Proxies cut a stream that is idle.
                 except OSError:
                     return
-                await anyio.sleep(RELISTEN_SECONDS)
+                await anyio.sleep(position.pause)
 
-    async def _request(self, method: str, message: Json, own: dict[str, str], may_renew: bool = True) -> None:
+    async def _request(
+        self, method: str, message: Json, own: dict[str, str], position: StreamPosition, may_renew: bool = True
+    ) -> None:
         opening = message.get("method") == "initialize"
         headers = self._configured | ({} if opening else self._session) | own
         token = None if "authorization" in headers else await self._login.token()
@@ -105,14 +139,14 @@ class McpEndpoint:
                 if opening:
                     self._session = {SESSION: response.headers[SESSION]} if SESSION in response.headers else {}
                 self._login.rejected = False
-                return await self._relay(response)
+                return await self._relay(response, position)
             body = await _start_of(response)
         if slashed := _with_added_slash(response):
             self._moved = slashed
-            return await self._request(method, message, own, may_renew)
+            return await self._request(method, message, own, position, may_renew)
         if response.status == 401 and may_renew and await self._renew_credentials(token):
-            return await self._request(method, message, own, may_renew=False)
-        return self._fail(message, response, body)
+            return await self._request(method, message, own, position, may_renew=False)
+        return await self._fail(message, response, body)
 
     @contextlib.asynccontextmanager
     async def _response(self, method: str, message: Json, headers: dict[str, str]) -> AsyncIterator[HttpResponse]:
@@ -136,7 +170,7 @@ class McpEndpoint:
             return True
         return False
 
-    def _fail(self, message: Json, response: HttpResponse, body: bytes) -> None:
+    async def _fail(self, message: Json, response: HttpResponse, body: bytes) -> None:
         """Raise for an HTTP error, or pass on the JSON-RPC error that it carries."""
         status, error = response.status, _error_in(body)
         reason = " ".join(str(error["message"] if error else body.decode(errors="replace")).split())[:MAX_REASON]
@@ -146,7 +180,7 @@ class McpEndpoint:
             self._login.rejected = status == 401 and bool(message)  # Some refuse every GET in this way.
             if "authorization" in self._configured:
                 raise LoginRequired(f"{said}; check the token that its configuration gives")
-            raise LoginRequired(f"{said}; {self._login.advice(challenge)}")
+            raise LoginRequired(f"{said}; {await self._login.advice(challenge)}")
         # The specification asks for a 404, and many servers send a 400.
         if SESSION in response.request.headers and (status == 404 or (status == 400 and "session" in reason.lower())):
             raise SessionExpired(f"it has forgotten our session: {said}")
@@ -156,14 +190,16 @@ class McpEndpoint:
             raise OSError(f"{said}, a redirect to {response.headers.get('location')}; put that in `url` if it is right")
         raise RequestRejected(said) if status in (400, 404, 405) else OSError(said)
 
-    async def _relay(self, response: HttpResponse) -> None:
+    async def _relay(self, response: HttpResponse, position: StreamPosition) -> None:
         if response.headers.get("content-type", "").startswith("text/event-stream"):
-            events = EventSplitter(MAX_LINE)
+            events = ResumableEvents(MAX_LINE, position.last_id)
             async for data in response.chunks():
                 try:
                     payloads = events.feed(data)
                 except ValueError:
                     raise OSError(TOO_LONG) from None
+                position.last_id = events.last_id
+                position.pause = position.pause if events.retry_ms is None else max(events.retry_ms / 1000, MIN_PAUSE)
                 for payload in payloads:
                     self._receive(payload)
             for payload in events.close():

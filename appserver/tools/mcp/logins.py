@@ -56,7 +56,7 @@ class McpLogin:
             return await (await self.client()).access_token(rejected_token)
         except LoginRequired:
             self.rejected = True
-            raise LoginRequired(f"its login has expired or was revoked; {self.advice()}") from None
+            raise LoginRequired(f"its login has expired or was revoked; {await self.advice()}") from None
 
     async def remember(self, issuer: str) -> None:
         def write() -> None:
@@ -73,11 +73,13 @@ class McpLogin:
         self._marker.unlink(missing_ok=True)
         return True
 
-    def advice(self, challenge: str = "") -> str:
+    async def advice(self, challenge: str = "") -> str:
         """How to log in. `challenge` is the server's WWW-Authenticate header, which may name the scopes it lacks."""
         command = ["appserver", "mcp", "login", self.name]
         if "insufficient_scope" in challenge and (scopes := re.search(r'\bscope="([^"]+)"', challenge)):
-            command += ["--scopes", ",".join(scopes[1].split())]
+            # A login replaces the one before it, so it has to ask again for what that was granted.
+            held = await (await self.client()).granted_scopes() if self.exists() else ()
+            command += ["--scopes", ",".join(dict.fromkeys([*held, *scopes[1].split()]))]
         advice = f"log in with `{shlex.join(command)}`"
         return advice if self.exists() else f"{advice}, or set `bearer_token_env_var`"
 

@@ -52,6 +52,10 @@ class OAuthClient:
         with _explained():
             return (await self._auth().status()).state == "authorized"
 
+    async def granted_scopes(self) -> tuple[str, ...]:
+        with _explained():
+            return (await self._auth().status()).scopes
+
     async def delete_tokens(self) -> None:
         with _explained():
             await self._auth().delete_tokens()

@@ -3,22 +3,26 @@
 import contextlib
 from collections.abc import Awaitable, Callable
 from functools import partial
-from pathlib import Path
 from typing import Literal
 
 import anyio
 
 from appserver.config.environments import Environments
-from appserver.config.schema.mcp import McpServerConfig
+from appserver.config.layers import Config
 from appserver.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 from appserver.providers.fields import as_objects
-from appserver.support.jsons import Json, without_nulls
+from appserver.support.jsons import Json, dumps, without_nulls
 from appserver.support.tasks import task_group
 from appserver.tools.mcp.logins import McpLogin
 from appserver.tools.mcp.session import McpSession
-from appserver.tools.mcp.transport import LoginRequired, McpTransport
+from appserver.tools.mcp.stateless import has_valid_headers
+from appserver.tools.mcp.transport import Exited, LoginRequired, McpTransport
 
-MAX_PAGES = 100
+MAX_PAGES = 1000
+MAX_LISTING = 16 << 20  # Bytes, in all of its pages.
+MAX_RESTARTS = 5  # In a row. A server that has been up for `HEALTHY_SECONDS` has all its tries again.
+HEALTHY_SECONDS = 60
+FIRST_PAUSE = 0.1
 SETTLE_SECONDS = 0.1  # For the rest of a burst of changes to arrive.
 RELIST_PATIENCE = 1  # Seconds that a tool's result waits for the tools that it added.
 
@@ -26,55 +30,82 @@ Elicit = Callable[[str, Json], Awaitable[Json]]  # Puts a named server's form to
 
 
 class McpServer:
-    """A connection to one configured server, from its start until it fails or is stopped."""
+    """A connection to one configured server, from its start until it fails for good or is stopped."""
 
-    def __init__(self, name: str, config: McpServerConfig, cwd: str, elicit: Elicit, home: Path) -> None:
+    def __init__(self, name: str, whole: Config, cwd: str, elicit: Elicit) -> None:
         self.name = name
-        self.config = config
+        self.config = whole.values.mcp_servers[name]
         self.status: Literal["starting", "connected", "failed"] = "starting"
         self.error: str | None = None
         self.failure_reason: Literal["reauthenticationRequired"] | None = None
-        self.tools: dict[str, Json] = {}
-        self.login = McpLogin(home, name, config)
-        self.session = McpSession(config, partial(elicit, name), self._note_new_tools)
-        self.startup_over = anyio.Event()
+        self.tools: dict[str, Json] = {}  # They stay while it is started again, so that the model's list does too.
+        self.login = McpLogin(whole.home, name, self.config)
+        self.session = McpSession(self.config, partial(elicit, name), self._note_new_tools)
+        self.startup_over = anyio.Event()  # There is a new one for each start.
         self.scope = anyio.CancelScope()  # Cancel it to stop the server.
         self._cwd = cwd
-        self._home = home
+        self._whole = whole
+        self._connected_at: float | None = None
         self._tools_changed = anyio.Event()
         self._relisted: anyio.Event | None = None  # There is one while `tools` is out of date.
 
     async def live(self, report: Callable[["McpServer"], None]) -> None:
-        """Run until cancelled, or until the server fails. `report` hears of each change of status."""
-        report(self)
-        exchange = self.session.exchange
+        """Run until cancelled, or until the server fails for good. `report` hears of each change of status."""
+        restarts = 0
         try:
             with self.scope:
-                async with self._connect() as transport, task_group() as tasks:
-                    exchange.open(transport, tasks)
-                    try:
-                        with anyio.fail_after(self.config.startup_seconds):
-                            await self.session.open(transport)
-                            tasks.start_soon(self.session.listen)
-                            await self._list_tools()
-                        self.status, self.session.timed = "connected", True
-                        self.startup_over.set()
-                        report(self)
-                        await self._follow_tools()
-                    finally:
-                        exchange.detach()
-        except TimeoutError:
-            self.error = self._blame("it was not ready in time; raise its `startup_timeout_sec`")
-        except (OSError, RpcError) as error:
-            self.error = self._blame(error)
-            if isinstance(error, LoginRequired) and self.login.exists():
-                self.failure_reason = "reauthenticationRequired"
+                report(self)
+                while await self._run_once(report) and self._connected_at is not None:
+                    if self.startup_over.is_set() and anyio.current_time() - self._connected_at > HEALTHY_SECONDS:
+                        restarts = 0
+                    if restarts == MAX_RESTARTS:
+                        break
+                    self._start_again(report)
+                    await anyio.sleep(FIRST_PAUSE * 2**restarts)
+                    restarts += 1
         finally:
             self.status, self.tools = "failed", {}
             self.startup_over.set()
-            exchange.close()
+            self.session.exchange.close("it was stopped")
         if self.error:
             report(self)
+
+    async def _run_once(self, report: Callable[["McpServer"], None]) -> bool:
+        """Connect, and serve until that fails. True if the cause is that its process has exited."""
+        session = self.session
+        try:
+            async with self._connect() as transport, task_group() as tasks:
+                session.timed = False
+                session.exchange.open(transport, tasks)
+                try:
+                    with anyio.fail_after(self.config.startup_seconds):
+                        await session.open(transport, self._whole.values.features.get("mcp_2026_07_28") is True)
+                        tasks.start_soon(session.listen)
+                        await self._list_tools()
+                    self.status, session.timed, self._connected_at = "connected", True, anyio.current_time()
+                    self.startup_over.set()
+                    report(self)
+                    await self._follow_tools()
+                finally:
+                    session.exchange.detach()
+        except (OSError, RpcError) as error:
+            late = isinstance(error, TimeoutError)
+            cause = "it was not ready in time; raise its `startup_timeout_sec`" if late else str(error)
+            self.error = self._blame(cause)
+            session.exchange.close(cause)
+            if isinstance(error, LoginRequired) and self.login.exists():
+                self.failure_reason = "reauthenticationRequired"
+            return isinstance(error, Exited)
+        return False
+
+    def _start_again(self, report: Callable[["McpServer"], None]) -> None:
+        """Calls that were under way have failed, and are not repeated. Later ones wait for the new start."""
+        self.status = "failed"
+        report(self)
+        self.status, self.error, self._relisted = "starting", None, None
+        if self.startup_over.is_set():
+            self.startup_over = anyio.Event()
+        report(self)
 
     def permits(self, tool: str) -> bool:
         allowed = self.config.enabled_tools
@@ -96,15 +127,25 @@ class McpServer:
         return result | {"content": as_objects(result.get("content"))}
 
     async def listing(self, method: str, key: str) -> list[Json]:
-        found: list[Json] = []
+        """Raises RpcError."""
+        return await self._all_pages(self.request, method, key)
+
+    async def _all_pages(self, ask: Callable[[str, Json], Awaitable[Json]], method: str, key: str) -> list[Json]:
+        pages: list[list[Json]] = []
         params: Json = {}
-        for _ in range(MAX_PAGES):
-            page = await (self.request if self.startup_over.is_set() else self._ask)(method, params)
-            found += as_objects(page.get(key))
-            if not (cursor := page.get("nextCursor")):
-                break
+        size = 0
+        while len(pages) < MAX_PAGES and size <= MAX_LISTING:
+            page = await ask(method, params)
+            entries, cursor = as_objects(page.get(key)), page.get("nextCursor")
+            if not (went_round := bool(entries) and pages[:1] == [entries]):
+                pages.append(entries)
+            size += len(dumps(page))
+            # Before the stateless revision, an empty cursor was the end.
+            ended = cursor is None or cursor == params.get("cursor") or not (cursor or self.session.is_stateless)
+            if (ended or went_round) and size <= MAX_LISTING:
+                return [entry for entries in pages for entry in entries]
             params = {"cursor": cursor}
-        return found
+        raise RpcError(f"its answer to {method} is over {MAX_PAGES} pages or {MAX_LISTING >> 20} MiB", INTERNAL_ERROR)
 
     def _connect(self) -> contextlib.AbstractAsyncContextManager[McpTransport]:
         if obstacle := self.config.obstacle:
@@ -115,16 +156,18 @@ class McpServer:
             return http.connect(self.config, self._cwd, self.session.exchange.receive, self.login)
         from appserver.tools.mcp import stdio
 
-        Environments.read(self._home).require_local()
+        Environments.read(self._whole.home).require_local()
         return stdio.connect(self.config, self._cwd, self.session.exchange.receive)
 
     async def _list_tools(self) -> None:
         try:
-            tools = await self.listing("tools/list", "tools")
+            tools = await self._all_pages(self._ask, "tools/list", "tools")
         except RpcError as error:
             if error.code != METHOD_NOT_FOUND:
                 raise
             tools = []
+        if self.config.url and self.session.is_stateless:
+            tools = list(filter(has_valid_headers, tools))
         self.tools = {name: tool for tool in tools if isinstance(name := tool.get("name"), str) and self.permits(name)}
 
     def _note_new_tools(self) -> None:
@@ -136,7 +179,7 @@ class McpServer:
             await self._tools_changed.wait()
             await anyio.sleep(SETTLE_SECONDS)
             self._tools_changed = anyio.Event()
-            with contextlib.suppress(RpcError):
+            with contextlib.suppress(OSError, RpcError):
                 await self._list_tools()
             if self._relisted and not self._tools_changed.is_set():
                 self._relisted.set()

@@ -11,7 +11,7 @@ from appserver.rpc.messages import too_deep
 from appserver.support.jsons import Json, to_text, without_nulls
 from appserver.tools.mcp import stateless
 from appserver.tools.mcp.exchange import McpExchange
-from appserver.tools.mcp.transport import McpTransport, RequestRejected, SessionExpired
+from appserver.tools.mcp.transport import LoginRequired, McpTransport, RequestRejected, SessionExpired
 
 PROTOCOL = "2025-06-18"
 OTHER_PROTOCOLS = ("2025-11-25", "2025-03-26", "2024-11-05")  # These begin with `initialize` too.
@@ -39,9 +39,15 @@ class McpSession:
         self._renewals = 0
         self._renewing = anyio.Lock()
 
-    async def open(self, transport: McpTransport) -> None:
-        """`initialize` comes first: nearly every server takes it, and some older ones exit on any other opening."""
-        self._transport = transport
+    @property
+    def is_stateless(self) -> bool:
+        return self._version == stateless.VERSION
+
+    async def open(self, transport: McpTransport, discover_first: bool) -> None:
+        """By default `initialize` comes first: nearly every server takes it, and some exit on any other opening."""
+        self._transport, self._version = transport, PROTOCOL
+        if discover_first and await self._turns_out_stateless():
+            return
         try:
             await self._initialize()
         except (RpcError, RequestRejected) as refusal:
@@ -56,7 +62,7 @@ class McpSession:
 
     async def request(self, method: str, params: Json, tools: dict[str, Json]) -> Json:
         """Raises RpcError for the server's own errors, and otherwise OSError."""
-        if self._version == stateless.VERSION:
+        if self.is_stateless:
             return await self._ask_in_rounds(method, params, tools)
         renewals = self._renewals
         try:
@@ -72,7 +78,7 @@ class McpSession:
     async def listen(self) -> None:
         """A stateless server tells of new tools only while a request for that news is open."""
         tools = self.capabilities.get("tools")
-        if self._version != stateless.VERSION or not (isinstance(tools, dict) and tools.get("listChanged")):
+        if not self.is_stateless or not (isinstance(tools, dict) and tools.get("listChanged")):
             return
         params = stateless.enveloped({"notifications": {"toolsListChanged": True}})
         headers = stateless.routing_headers(stateless.LISTEN, params, {})
@@ -97,7 +103,12 @@ class McpSession:
         await self.exchange.tell({"method": "notifications/initialized"})
 
     async def _discover(self) -> None:
-        result = await self._ask_in_rounds(stateless.DISCOVER, {}, {})
+        try:
+            result = await self._ask_in_rounds(stateless.DISCOVER, {}, {})
+        except RpcError as refusal:
+            if stateless.VERSION not in _offered_versions(refusal):
+                raise
+            result = await self._ask_in_rounds(stateless.DISCOVER, {}, {})  # As while its replicas are upgraded.
         versions = result.get("supportedVersions")
         if not isinstance(versions, list) or stateless.VERSION not in versions:
             raise OSError(f"it speaks no version of MCP that we do, only {to_text(versions)[:MAX_DETAILS]}")
@@ -108,9 +119,14 @@ class McpSession:
 
     async def _turns_out_stateless(self) -> bool:
         """A server may refuse `initialize` without naming the versions that it takes."""
-        with contextlib.suppress(OSError, RpcError), anyio.move_on_after(DISCOVERY_SECONDS):
-            await self._discover()
-        return self._version == stateless.VERSION
+        try:
+            with anyio.move_on_after(DISCOVERY_SECONDS):
+                await self._discover()
+        except LoginRequired:
+            raise
+        except (OSError, RpcError):
+            return False
+        return self.is_stateless
 
     def _adopt(self, result: Json, info: object) -> None:
         capabilities = result.get("capabilities")

@@ -19,6 +19,7 @@ _ENVELOPE = {
     "io.modelcontextprotocol/clientInfo": CLIENT_INFO,
     "io.modelcontextprotocol/clientCapabilities": {"elicitation": {"form": {}}},
 }
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _NAMED_BY = {"tools/call": "name", "resources/read": "uri"}
 
 
@@ -38,11 +39,34 @@ def routing_headers(method: str, params: Json, tools: dict[str, Json]) -> dict[s
     return headers
 
 
+def has_valid_headers(tool: Json) -> bool:
+    """Each header that its schema asks for needs a name of its own, and one argument that is simple enough for it."""
+    names = list(_asked_headers(tool.get("inputSchema"), is_argument=False, reachable=True))
+    return None not in names and len(set(names)) == len(names)
+
+
+def _asked_headers(schema: object, is_argument: bool, reachable: bool) -> Iterator[str | None]:
+    """None stands for one that is not valid. Only a path of `properties` leads to one argument."""
+    if isinstance(schema, list):
+        for member in schema:
+            yield from _asked_headers(member, False, False)
+    for key, value in schema.items() if isinstance(schema, dict) else ():
+        if key == "x-mcp-header":
+            simple = isinstance(schema, dict) and schema.get("type") in ("string", "integer", "boolean")
+            named = isinstance(value, str) and _HEADER_NAME.fullmatch(value)
+            yield value.lower() if is_argument and simple and named else None
+        elif key == "properties" and isinstance(value, dict):
+            for member in value.values():
+                yield from _asked_headers(member, reachable, reachable)
+        elif key not in ("const", "default", "enum", "examples"):  # Those hold data.
+            yield from _asked_headers(value, False, False)
+
+
 def _mirrored(schema: object, value: object) -> Iterator[tuple[str, str]]:
     """A header for each argument whose schema asks for one."""
     match schema, value:
         case {"x-mcp-header": str(name)}, str() | int() | float():
-            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            if not _HEADER_NAME.fullmatch(name):
                 raise OSError(f"the tool's schema asks for the header {name!r}, which is not a valid name")
             yield f"mcp-param-{name.lower()}", _header_value(value if isinstance(value, str) else to_text(value))
         case {"properties": dict(properties)}, dict(members):

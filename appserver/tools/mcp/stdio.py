@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import AsyncIterator
+import signal
+from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
 import anyio
@@ -13,11 +14,12 @@ from appserver.environment.local import LocalEnvironment
 from appserver.support.jsons import Json, dumps
 from appserver.support.lines import LineSplitter
 from appserver.support.tasks import task_group
-from appserver.tools.mcp.transport import McpTransport, Receive
+from appserver.tools.mcp.transport import Exited, McpTransport, Receive
 from appserver.tools.shell.environment import CORE, only
 
 STDERR_KEPT = 1000
-GOODBYE_SECONDS = 0.5
+GOODBYE_SECONDS = 0.5  # To exit once its stdin is closed.
+TERM_SECONDS = 1  # To exit after SIGTERM.
 
 # Behind a company's own certificate authority, no runtime or package manager can connect without these.
 CERTIFICATES = (
@@ -33,7 +35,7 @@ class McpPipe(NamedTuple):
 
     process: Process
 
-    async def send(self, message: Json, headers: dict[str, str]) -> None:
+    async def send(self, message: Json, headers: dict[str, str], unanswered: Callable[[], bool]) -> None:
         with contextlib.suppress(BrokenPipeError):  # Its exit code says more.
             await self.process.write(dumps(message) + b"\n")
 
@@ -56,7 +58,7 @@ async def connect(config: McpServerConfig, cwd: str, receive: Receive) -> AsyncI
 
     async def watch() -> None:
         code = await process.run(hear)
-        raise OSError(f"it exited with code {code}. {complaints.decode(errors='replace')}".strip())
+        raise Exited(f"it exited with code {code}. {complaints.decode(errors='replace')}".strip())
 
     argv = [config.command or "", *config.args]
     folder = os.path.join(cwd, config.cwd or "")
@@ -66,10 +68,20 @@ async def connect(config: McpServerConfig, cwd: str, receive: Receive) -> AsyncI
         try:
             yield McpPipe(process)
         finally:
-            process.close_stdin()  # Its cue to tidy up and exit, before it is killed.
             tasks.cancel_scope.cancel()
-            with anyio.move_on_after(GOODBYE_SECONDS, shield=True):
-                await process.wait()
+            await _ask_to_exit(process)
+
+
+async def _ask_to_exit(process: Process) -> None:
+    """Give it two chances to tidy up, before it is killed."""
+    process.close_stdin()
+    with anyio.move_on_after(GOODBYE_SECONDS, shield=True):
+        await process.wait()
+    with anyio.move_on_after(TERM_SECONDS, shield=True):
+        if process.signal(signal.SIGTERM):
+            await process.wait()
+            while process.signal(0):  # The server itself may be a child of a launcher such as npx.
+                await anyio.sleep(0.02)
 
 
 def environment(config: McpServerConfig) -> dict[str, str]:

@@ -13,7 +13,7 @@ from appserver.tools.mcp.server import McpServer
 async def started(config: Config, names: Container[str]) -> AsyncIterator[dict[str, McpServer]]:
     """Those of the named servers that are enabled. They are stopped when the block ends."""
     servers = {
-        name: McpServer(name, own, str(config.cwd), _decline, config.home)
+        name: McpServer(name, config, str(config.cwd), _decline)
         for name, own in config.values.mcp_servers.items()
         if name in names and own.enabled
     }

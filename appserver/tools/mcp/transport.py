@@ -19,6 +19,10 @@ class LoginRequired(OSError):
     """The server wants credentials, or better ones. The text says how to supply them."""
 
 
+class Exited(OSError):
+    """The server's process has ended."""
+
+
 class RequestRejected(OSError):
     """The server answered with an HTTP error that blames the request."""
 
@@ -26,8 +30,8 @@ class RequestRejected(OSError):
 class McpTransport(Protocol):
     """Carries messages to one server. What comes back goes to the `Receive` that it was connected with."""
 
-    async def send(self, message: Json, headers: dict[str, str]) -> None:
-        """Raises OSError. Only HTTP has a use for the headers."""
+    async def send(self, message: Json, headers: dict[str, str], unanswered: Callable[[], bool]) -> None:
+        """Raises OSError. Only HTTP has a use for the headers, and for whether an answer is still owed."""
 
     def agree(self, version: str) -> None:
         """The server has settled on this version of the protocol."""
