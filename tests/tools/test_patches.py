@@ -3,6 +3,10 @@
 import os
 import shutil
 
+import pytest
+
+from appserver.environment import files
+from appserver.tools.patch.changes import intents_of, paths_of, plan
 from tests.harness.rig import call, response, say
 from tests.harness.steps import finished, function, offered, patch, shell, start_behind
 from tests.harness.tools import CAUTIOUS, FILES, commit_all, git, perform, write
@@ -92,8 +96,8 @@ def test_no_path_or_link_leads_a_patch_out_of_the_writable_roots(rig, client):
 
 
 def test_git_apply_turns_the_old_tree_into_the_new_by_the_diff_of_a_turn(rig, client):
-    files = {"run": "a\r\nb\r\n", "bare": "a", "old name": "1\n2\n", "gone": "x\n", "empty": "", "blob": b"\xff\0"}
-    write(work := rig.workspace / "sub", files | {"same": "s\n", "under": "u\n", "over": "o\n"})
+    given = {"run": "a\r\nb\r\n", "bare": "a", "old name": "1\n2\n", "gone": "x\n", "empty": "", "blob": b"\xff\0"}
+    write(work := rig.workspace / "sub", given | {"same": "s\n", "under": "u\n", "over": "o\n"})
     (work / "run").chmod(0o750)
     (work / "over").chmod(0o755)
     (work / "link").symlink_to("same")
@@ -173,3 +177,37 @@ def test_a_folder_whose_name_is_not_utf_8_can_be_asked_about_and_diffed(rig, cli
     said = perform(rig, client, client.thread(**CAUTIOUS), patch("*** Add File: menu/a", "+x"), "accept", method=FILES)
     assert "Success" in said and "caf\ufffd/a" in client.events(FILES)[0]["reason"]
     assert '+++ "b/caf\\351/a"' in client.events("turn/diff/updated")[-1]["diff"]
+
+
+def ignore_case(monkeypatch, folder):
+    """Make one folder find its entries in any case, as macOS's usual volume does."""
+
+    def folding(call):
+        def folded(path, *arguments, **options):
+            above, name = os.path.split(path)
+            name = next((entry for entry in os.listdir(folder) if entry.lower() == name.lower()), name)
+            return call(os.path.join(above, name), *arguments, **options)
+
+        return folded
+
+    for name in "lstat", "open", "access", "unlink", "rename":
+        monkeypatch.setattr(os, name, folding(getattr(os, name)))
+
+
+@pytest.mark.parametrize("ignores_case", [True, False])
+def test_a_move_may_change_only_the_case_of_a_name(tmp_path, monkeypatch, ignores_case):
+    def apply(*more):
+        move = ["*** Update File: Foo.py", "*** Move to: foo.py", "-a", "+b"]
+        intents = intents_of("\n".join(["*** Begin Patch", *move, *more, "*** End Patch"]))
+        with monkeypatch.context() as patching:
+            if ignores_case:
+                ignore_case(patching, tmp_path)
+            found = files.read(paths_of(intents), None, str(tmp_path))
+            files.write([edit for change in plan(intents, found, lambda file: True) for edit in change.edits])
+
+    write(tmp_path, {"Foo.py": "a\n"})
+    with pytest.raises(OSError, match="Nothing was changed"):
+        apply("*** Add File: new", "*** Add File: new/below")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"Foo.py": "a\n"}
+    apply()
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"foo.py": "b\n"}

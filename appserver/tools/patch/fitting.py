@@ -23,6 +23,7 @@ _ASCII = {
     **dict.fromkeys((0xA0, *range(0x2002, 0x200B), 0x202F, 0x205F, 0x3000), " "),
 }
 _TOKEN = re.compile(r"\w+(?:['\u2018-\u201b]\w+)*|[\udc80-\udcff\ufffd]+|.", re.DOTALL)
+_INDENT = re.compile(r"\s+")
 _TAB_LED = re.compile(r"^\t+\S", re.MULTILINE)
 _SPACE_LED = re.compile(r"^  +\S", re.MULTILINE)
 _SHOWN_LINES = 30
@@ -49,6 +50,7 @@ class File:
         self.text = text
         self.lines = split_lines(text)
         self.ending = usual_ending(text)
+        self.has_ends = "\n" in text  # If not, the model's are as good as any.
 
     @cached_property
     def bare_lines(self) -> list[str]:
@@ -173,7 +175,8 @@ class File:
 
 
 def indent_of(line: str) -> str:
-    return line[: len(line) - len(line.lstrip())]
+    found = _INDENT.match(line)
+    return found[0] if found else ""
 
 
 def _levels(real: list[str], old: list[str]) -> list[tuple[str, str]]:

@@ -20,16 +20,22 @@ class Search:
         self.file = file
         self._views: dict[Callable[[str], str], tuple[str, list[int]]] = {}
 
-    def places(self, view: Callable[[str], str], wanted: list[str], start: int = 0) -> Iterator[int]:
-        """Each line from `start` at which the wanted ones begin, when both are seen through the view."""
+    def places(
+        self, view: Callable[[str], str], wanted: list[str], start: int = 0, apart: bool = False
+    ) -> Iterator[int]:
+        """Each line from `start` at which the wanted ones begin, when both are seen through the view.
+
+        With `apart`, no match overlaps the one before.
+        """
         if view not in self._views:
             lines = list(map(view, self.file.bare_lines))
             self._views[view] = _framed(lines), list(accumulate((len(line) + 1 for line in lines), initial=0))
         text, offsets = self._views[view]  # An offset is that of the line break before a line.
         pattern = _framed(list(map(view, wanted)))
-        found = offsets[start] - 1
-        while (found := text.find(pattern, found + 1)) >= 0:
+        found = text.find(pattern, offsets[start])
+        while found >= 0:
             yield bisect.bisect_left(offsets, found)
+            found = text.find(pattern, found + (len(pattern) - 1 if apart else 1))
 
     def first(self, wanted: list[str], start: int, at_end: bool = False, only: bool = False) -> int | None:
         """With `only`, lines that are indented differently from the wanted ones must be the only such lines."""

@@ -2,7 +2,8 @@
 
 import re
 from bisect import bisect_right
-from itertools import accumulate
+from collections.abc import Iterator
+from itertools import accumulate, islice
 
 from appserver.tools.call import ToolError
 from appserver.tools.patch.alignment import Run, shared_runs
@@ -10,6 +11,7 @@ from appserver.tools.patch.fitting import PASSES, File, indent_of
 from appserver.tools.patch.matching import Search, line_numbers
 from appserver.tools.patch.text import BOM, bare, ending_of, shown, split_lines
 
+_COUNTED = 100
 _NEWLINE = r"(?:\r\n|(?<!\r)\n)"
 
 
@@ -40,35 +42,49 @@ def rewritten(text: str, content: str, path: str) -> str:
     file.check_tabs(content, content)
     old, new = list(map(shown, file.bare_lines)), list(map(bare, split_lines(content)))
     if old == file.bare_lines:
-        return bom + (_with_endings(file, file.text, content) if "\n" in text else content)
+        return bom + (_with_endings(file, file.text, content) if file.has_ends else content)
     kept = shared_runs(old, new)
     _check_told_apart(file, old, kept)
     result = "".join(file.fitted(0, old, new, kept))
     return bom + (result if content.endswith("\n") else bare(result))
 
 
-def _exactly(file: File, old: str, new: str, everywhere: bool) -> str | None:
-    """None if the text is not there. Matches that overlap count too, since they leave open which one is meant."""
-    text = file.text
-    pattern = _NEWLINE.join(map(re.escape, re.split(_NEWLINE, old)))
-    if old.replace("\r\n", "\n") not in text.replace("\r\n", "\n"):
+def _exactly(file: File, old_text: str, new: str, everywhere: bool) -> str | None:
+    """None if the text is not there. LF and CRLF count as the same."""
+    text, old = file.text.replace("\r\n", "\n"), old_text.replace("\r\n", "\n")
+    if not (starts := list(_chosen(_occurrences(text, old, len(old) if everywhere else 1), everywhere))):
         return None
-    spans = [match.span(1) for match in re.finditer(f"(?=({pattern}))", text)]
-    if not spans:
-        return None
-    offsets = list(accumulate(map(len, file.lines[:-1]), initial=0))
-    lines = [bisect_right(offsets, start) - 1 for start, _ in spans]
-    _check_one_place(file, lines, everywhere)
+    offsets = list(accumulate((len(line) + 1 for line in file.bare_lines[:-1]), initial=0))
+    real_offsets = list(accumulate(map(len, file.lines[:-1]), initial=0))
+
+    def in_file(position: int) -> int:
+        number = bisect_right(offsets, position) - 1
+        return len(file.text) if position == len(text) else real_offsets[number] + position - offsets[number]
+
+    numbers = [bisect_right(offsets, start) - 1 for start in starts]
+    _check_one_place(file, numbers, everywhere)
+    deletes_lines = not new and old.endswith("\n") and bool(old.partition("\n")[0].strip())
     pieces, position = [], 0
-    for (start, end), line in zip(spans, lines, strict=True):
-        if start >= position:
-            _check_start(file, line, start - offsets[line], old, new)
-            if not new and old.strip() and old.endswith("\n") and old[0] not in "\r\n":
-                # The indentation goes with a deleted line, or it would deepen the next one.
-                start = start if start - offsets[line] > len(indent_of(file.lines[line])) else offsets[line]
-            pieces += [text[position:start], _with_endings(file, text[start:end], new) if "\n" in text else new]
-            position = end
-    return "".join(pieces) + text[position:]
+    for found, number in zip(starts, numbers, strict=True):
+        start, end, column = in_file(found), in_file(found + len(old)), found - offsets[number]
+        _check_start(file, number, column, old, new)
+        if deletes_lines and column <= len(indent_of(file.lines[number])):
+            start -= column  # The indentation goes too, or it would deepen the next line.
+        pieces += [file.text[position:start], _with_endings(file, file.text[start:end], new) if file.has_ends else new]
+        position = end
+    return "".join(pieces) + file.text[position:]
+
+
+def _occurrences(text: str, old: str, step: int) -> Iterator[int]:
+    found = text.find(old)
+    while found >= 0:
+        yield found
+        found = text.find(old, found + max(1, step))
+
+
+def _chosen(places: Iterator[int], everywhere: bool) -> Iterator[int]:
+    """Where only one is wanted, matches that overlap count too, since they leave open which one is meant."""
+    return places if everywhere else islice(places, _COUNTED)
 
 
 def _loosely(file: File, old_text: str, new_text: str, everywhere: bool) -> str:
@@ -76,7 +92,9 @@ def _loosely(file: File, old_text: str, new_text: str, everywhere: bool) -> str:
     if not old[-1]:
         old, new = old[:-1], new if new[-1] else new[:-1]
     search = Search(file)
-    found = (list(search.places(view, old)) for view in PASSES if old_text.strip())
+    found = (
+        list(_chosen(search.places(view, old, apart=everywhere), everywhere)) for view in PASSES if old_text.strip()
+    )
     if not (starts := next(filter(None, found), None)):
         advice = file.nearest(old) or " Read the file, and copy the text exactly."
         raise ToolError(f"Nothing was changed: old_text is not in {file.path}.{advice}")
@@ -84,10 +102,9 @@ def _loosely(file: File, old_text: str, new_text: str, everywhere: bool) -> str:
     result: list[str] = []
     position = 0
     for start in starts:
-        if start >= position:
-            before, after = _from_line_start(file.bare_lines[start : start + len(old)], old, new)
-            result += file.lines[position:start] + file.fitted(start, before, after, shared_runs(before, after))
-            position = start + len(old)
+        before, after = _from_line_start(file.bare_lines[start : start + len(old)], old, new)
+        result += file.lines[position:start] + file.fitted(start, before, after, shared_runs(before, after))
+        position = start + len(old)
     text = "".join(result + file.lines[position:])
     return bare(text) if new and position == len(file.lines) and not file.text.endswith("\n") else text
 
@@ -120,8 +137,9 @@ def _with_endings(file: File, old_text: str, new_text: str) -> str:
 
 def _check_one_place(file: File, lines: list[int], everywhere: bool) -> None:
     if len(lines) > 1 and not everywhere:
+        count = f"at least {_COUNTED}" if len(lines) == _COUNTED else len(lines)
         raise ToolError(
-            f"Nothing was changed: old_text is in {file.path} {len(lines)} times, at {line_numbers(lines)}. "
+            f"Nothing was changed: old_text is in {file.path} {count} times, at {line_numbers(lines)}. "
             "Add nearby lines to pick one, or set replace_all."
         )
 

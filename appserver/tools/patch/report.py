@@ -69,9 +69,9 @@ def _within(lines: list[str], size: int) -> Iterator[str]:
 
 def _new_fault(name: str, before: str, after: str) -> Fault | None:
     """A file that did not parse before may be in a dialect that we do not know, such as JSON with comments."""
-    interpreter = re.match(r"#!.*\b(python|bash|sh)[\d.]*\b", after)
-    check = _CHECKS.get(os.path.splitext(name)[1].lower()) or (interpreter and _CHECKS[interpreter[1]])
-    if not check or max(len(before), len(after)) > MAX_CHECKED:
+    interpreter = re.match(r"#!.*\b(python|[a-z]*sh)[\d.]*\b", after[:200])
+    check = _CHECKS.get(interpreter[1] if interpreter else os.path.splitext(name)[1].lower())
+    if not check or not after.strip() or max(len(before), len(after)) > MAX_CHECKED:
         return None
     try:
         fault = check(shown(after.removeprefix(BOM)))
@@ -114,7 +114,7 @@ def _yaml(text: str) -> Fault | None:
     import yaml
 
     try:
-        for _ in yaml.parse(text, yaml.SafeLoader):
+        for _ in yaml.parse(text, yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader):
             pass
     except yaml.MarkedYAMLError as error:
         return error.problem_mark.line + 1 if error.problem_mark else 1, str(error.problem)
