@@ -1,7 +1,7 @@
 """Standing instructions: the base ones, and `AGENTS.md` from the home and from the project."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from appserver.config.layers import LEADS_OUTSIDE, Config
@@ -9,6 +9,7 @@ from appserver.config.reading import legible, read_prose
 
 NAMES = ("AGENTS.override.md", "AGENTS.md")
 HOME_LIMIT = 1 << 20
+_OTHERS_CODE = {"node_modules", "site-packages", ".git"}  # Instructions in these are not the project's.
 
 
 def base_instructions(config: Config) -> str | None:
@@ -23,14 +24,26 @@ def home_instructions(config: Config) -> dict[Path, str]:
 
 def project_instructions(config: Config) -> dict[Path, str]:
     """One file for each folder from the project's root down to cwd, within a shared budget."""
-    return _from_project(config, [])
+    return _from_project(config, config.folders, [])
+
+
+def subfolders(config: Config, paths: Iterable[str]) -> list[Path]:
+    """The project's folders on the way to these files, outermost first, but for those that a thread starts with."""
+    root = config.folders[0]
+    inside = (Path(path).relative_to(root) for path in paths if Path(path).is_relative_to(root))
+    found = {root / folder for path in inside for folder in path.parents if _OTHERS_CODE.isdisjoint(folder.parts)}
+    return sorted(found.difference(config.folders))
+
+
+def subfolder_instructions(config: Config, folders: list[Path], may_read: Callable[[str], bool]) -> dict[Path, str]:
+    return _from_project(config, folders, [], may_read)
 
 
 def instruction_warnings(config: Config) -> list[str]:
     """A warning for each file that the model does not get, or gets only a part of."""
     warnings: list[str] = []
     _from_home(config, warnings)
-    _from_project(config, warnings)
+    _from_project(config, config.folders, warnings)
     return warnings
 
 
@@ -43,7 +56,9 @@ def _from_home(config: Config, warnings: list[str]) -> dict[Path, str]:
     return {Path(legible(path)): data[:HOME_LIMIT].decode(errors="ignore")}
 
 
-def _from_project(config: Config, warnings: list[str]) -> dict[Path, str]:
+def _from_project(
+    config: Config, folders: Iterable[Path], warnings: list[str], may_read: Callable[[str], bool] = bool
+) -> dict[Path, str]:
     found: dict[Path, str] = {}
     budget = config.values.project_doc_max_bytes
     if config.trust == "untrusted" or not budget:
@@ -52,10 +67,10 @@ def _from_project(config: Config, warnings: list[str]) -> dict[Path, str]:
     def is_inside(path: Path) -> bool:
         if outside := os.path.exists(path) and config.leads_outside(path):
             warnings.append(f"{path} is left out: {LEADS_OUTSIDE}")
-        return not outside
+        return not outside and may_read(str(path))
 
-    names = (*NAMES, *config.values.project_doc_fallback_filenames)
-    for folder in (folder for folder in config.folders if folder != config.home):
+    names = (*NAMES, *config.values.project_doc_fallback_filenames, "CLAUDE.md")
+    for folder in (folder for folder in folders if folder != config.home):
         path, data = _first(filter(is_inside, (folder / name for name in names)), warnings)
         if not path:
             continue

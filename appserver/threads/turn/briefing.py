@@ -4,14 +4,18 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
-from appserver.config.agents_md import home_instructions
+from appserver.config.agents_md import home_instructions, subfolder_instructions, subfolders
 from appserver.config.permissions import PROTECTED
 from appserver.config.settings import Settings
 from appserver.config.skill_prompts import skill_listing
+from appserver.environment.access import read_check
+from appserver.protocol.items import ThreadItem
 from appserver.protocol.responses import message
 from appserver.rollout.format.records import Record, response_item
 from appserver.support.jsons import Json
+from appserver.support.tasks import in_worker
 from appserver.support.text import fingerprint
 from appserver.threads.state import prompts
 from appserver.threads.turn.turn import Turn
@@ -36,6 +40,33 @@ def briefing(turn: Turn, told: dict[str, str] | None = None) -> tuple[list[Json]
     return [message(role, *texts) for role, texts in parts.items() if texts], fingerprints
 
 
+async def brief_on_subfolders(turn: Turn, items: list[ThreadItem]) -> None:
+    """Tell the model the instructions that it lacks for the folders in which these items read or edited a file."""
+    config, settings = turn.config, turn.settings
+    if not (folders := subfolders(config, (path for item in items for path in _files_of(item)))):
+        return
+    files = await in_worker(
+        lambda: subfolder_instructions(config, folders, read_check(settings.permissions, settings.cwd))
+    )
+    known = turn.context.fold.context.briefing
+    if new := {path: text for path, text in files.items() if known.get(str(path)) != fingerprint(text)}:
+        told = {str(path): fingerprint(text) for path, text in new.items()}
+        texts = map(_tagged, new, new.values())
+        turn.context.append(response_item(message("user", *texts)), Record("appserver_briefing", told))
+
+
+def _files_of(item: ThreadItem) -> list[str]:
+    if item["type"] == "commandExecution" and item["status"] == "completed":
+        return [os.path.normpath(action["path"]) for action in item["commandActions"] if action["type"] == "read"]
+    if item["type"] == "fileChange" and item["status"] == "completed":
+        return [str(change["kind"].get("move_path") or change["path"]) for change in item["changes"]]
+    return []
+
+
+def _tagged(path: Path, text: str) -> str:
+    return f'<agents_md path="{path}">\n{text.strip()}\n</agents_md>'
+
+
 def _sections(turn: Turn, told: dict[str, str] | None) -> Iterator[tuple[str, str, str | None]]:
     """Each one's key, role and text."""
     state = turn.state
@@ -58,8 +89,7 @@ def _sections(turn: Turn, told: dict[str, str] | None) -> Iterator[tuple[str, st
         yield "personality", "developer", f"<personality>Keep a {settings.personality} tone.</personality>"
     project = {} if "project" in known or not settings.has_environment else state.project_instructions
     for key, files in (("home", home_instructions(turn.config)), ("project", project)):
-        tagged = (f'<agents_md path="{path}">\n{text.strip()}\n</agents_md>' for path, text in files.items())
-        yield key, "user", "\n\n".join(tagged)
+        yield key, "user", "\n\n".join(map(_tagged, files, files.values()))
     if told is None and turn.goals.goes_on and (goal := turn.goals.current):
         yield "goal", "user", prompts.GOAL.format(objective=goal["objective"])
     if values.include_environment_context:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import anyio
 from anyio.abc import TaskGroup
 
+from appserver.protocol.items import ThreadItem
 from appserver.protocol.responses import OUTPUT_OF, UNANSWERED, message, output_for, text_of
 from appserver.rollout.rollout import StorageError
 from appserver.support.clock import time_of
@@ -13,6 +14,7 @@ from appserver.support.log import log
 from appserver.support.tasks import task_group
 from appserver.support.text import cut_middle, encodable
 from appserver.threads.turn.approvals import approve
+from appserver.threads.turn.briefing import brief_on_subfolders
 from appserver.threads.turn.tracing import tool_span
 from appserver.threads.turn.turn import Turn
 from appserver.tools.arguments import read_arguments
@@ -45,6 +47,7 @@ class Calls:
         self._turn = turn
         self._tasks = tasks
         self._answered = 0
+        self._items: list[ThreadItem] = []
         self._released = anyio.Event()
         turns = turn.state.rollout.fold.history.turns
         turn.state.tool_state.seen.begin_response(time_of(turns[0].id if turns else turn.id))
@@ -74,6 +77,7 @@ class Calls:
         for position, running in enumerate(self.made, 1):
             await running.done.wait()
             self.answer(position)
+        await brief_on_subfolders(self._turn, self._items)
 
     def answer(self, upto: int | None = None) -> None:
         """Store the outputs, as they stand, of the first so many calls."""
@@ -132,6 +136,7 @@ class Calls:
         turn = self._turn
         if plan.item:
             turn.stage.start(plan.item)
+            self._items.append(plan.item)
         try:
             if plan.approval:
                 await approve(turn, plan.approval)
