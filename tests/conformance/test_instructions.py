@@ -49,3 +49,13 @@ def test_commands_and_patches_bring_them_too_but_not_from_where_the_model_may_no
     saw = rig.model.saw()
     assert saw.index("OUTER") < saw.index("INNER") < saw.index("EDITED")
     assert not any(word in saw for word in ("DENIED", "FOREIGN", "BESIDE"))
+
+
+def test_the_prompt_names_rg_only_where_it_is_installed(rig):
+    (programs := rig.root / "programs").mkdir()
+    rig.variables["PATH"] = str(programs)
+    for installed in False, True:
+        client = rig.start()
+        client.turn(client.thread(), "Hello.")
+        assert ("`rg`" in rig.model.saw(), "`grep`" in rig.model.saw()) == (installed, not installed)
+        (programs / "rg").touch(0o755)

@@ -1,6 +1,8 @@
-"""The base instructions, for a thread that was given none. They name only tools that its model is offered."""
+"""The base instructions, for a thread that was given none. They name only tools and programs that its model has."""
 
+import shutil
 from dataclasses import replace
+from functools import cache
 
 from appserver.protocol.responses import ContextItem
 from appserver.providers.events import Request
@@ -15,14 +17,13 @@ going until their request is met or you need something that only they can give.
 
 # Working
 - Look before you change anything: read the code that is involved, and find out how the project builds and tests \
-itself. Search with `rg` if it is installed. Call for independent reads together.
+itself. Search with `{searching}`. Call for independent reads together.
 - Fix the cause, with the smallest change that does it, in the style of the code around it. Mention other faults \
 that you notice, and leave them alone.
 - Edit files with {editing}. Use commands for generated files and bulk changes.
 - Check your work by running the narrowest test that covers it, and then wider ones if they are cheap.
 - If you were asked a question or for a review, answer it and change nothing.
-- Follow AGENTS.md. One in a subfolder governs that folder, so read it before you work there. What the user tells \
-you comes first.
+- Follow AGENTS.md. A subfolder's governs that folder. What the user tells you comes first.
 
 # Care
 - Changes that you did not make are the user's. Never undo them, and do not commit, push, reset or delete their work \
@@ -53,7 +54,14 @@ _SECTIONS = b'"text":"<permissions>', b'"text":"<environment_context>'
 def base_instructions(turn: Configured) -> str:
     if is_short(turn):
         return SHORT
-    return FULL.format(editing=names.PATCHING if uses_patches(turn) else f"{names.EDITING} or {names.WRITING}")
+    editing = names.PATCHING if uses_patches(turn) else f"{names.EDITING} or {names.WRITING}"
+    return FULL.format(editing=editing, searching=_search_program())
+
+
+@cache
+def _search_program() -> str:
+    """Looked for once, since instructions that changed in the middle of a thread would lose the provider's cache."""
+    return "rg" if shutil.which("rg") else "grep"
 
 
 def fitted_request(turn: Configured, request: Request) -> Request:

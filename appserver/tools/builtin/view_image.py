@@ -3,7 +3,6 @@
 from typing import ClassVar, Literal
 
 import anyio.to_thread
-from pydantic import Field
 
 from appserver.protocol.items import ImageView
 from appserver.support.images import LONGEST_SIDE, as_url
@@ -18,11 +17,11 @@ ORIGINAL_SIDE = 6000
 
 
 class ViewImage(Tool):
-    """Look at a PNG, JPEG, GIF or WebP file on the local disk."""
+    """Look at a PNG, JPEG, GIF or WebP file."""
 
     name: ClassVar[str] = "view_image"
 
-    path: str = Field(description="Absolute, or relative to the working directory.")
+    path: str
     detail: Literal["high", "original"] = "high"
 
     @classmethod
