@@ -12,7 +12,8 @@ from appserver.tools.builtin.edit_file import EditFile, WriteFile
 from appserver.tools.builtin.read_file import ReadFile
 from appserver.tools.builtin.view_image import ViewImage
 from appserver.tools.call import HookView, ToolCall, ToolError
-from appserver.tools.host import Host, ToolState
+from appserver.tools.host import Host
+from appserver.tools.patch.seen import Seen
 from tests.harness.asking import PIXEL
 
 pytestmark = pytest.mark.anyio
@@ -56,7 +57,7 @@ async def plan_on(environment, tool, **arguments):
         ),
         "provider": SimpleNamespace(without_key=str),
         "stage": SimpleNamespace(start=list, complete=list),
-        "tool_state": ToolState("session", None, [], environment),
+        "tool_state": SimpleNamespace(environment=environment, seen=Seen()),
         "patched": patched,
     }
     host = Host(**dict.fromkeys(Host._fields) | parts)

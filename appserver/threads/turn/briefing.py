@@ -57,7 +57,7 @@ async def brief_on_subfolders(turn: Turn, items: list[ThreadItem]) -> None:
 
 def _files_of(item: ThreadItem) -> list[str]:
     if item["type"] == "commandExecution" and item["status"] == "completed":
-        return [os.path.normpath(action["path"]) for action in item["commandActions"] if action["type"] == "read"]
+        return [os.path.normpath(str(action["path"])) for action in item["commandActions"] if action["type"] == "read"]
     if item["type"] == "fileChange" and item["status"] == "completed":
         return [str(change["kind"].get("move_path") or change["path"]) for change in item["changes"]]
     return []
