@@ -20,7 +20,7 @@ COMMANDS = {
     "run": "run one prompt and stream the answer, asking before risky steps",
     "demo": "watch a turn, a crash, a resume and an undo; needs no key",
     "threads": "list and search threads, or draw one as a tree",
-    "export": "print a thread as Markdown, JSON or memories",
+    "export": "print a thread as Markdown, JSON, memories or a script",
     "usage": "total tokens, cache hits and cost",
     "archive": "hide a thread from lists, and keep it",
     "unarchive": "bring an archived thread back",
@@ -33,6 +33,7 @@ COMMANDS = {
     "hooks": "list hooks, or trust them",
     "store": "copy threads between the home and a PostgreSQL store",
     "doctor": "check config, credentials, sandbox, MCP servers and stored threads",
+    "trace": "show the messages that APPSERVER_TRACE recorded",
     "login": "store an API key, or show whether one is stored",
     "logout": "remove the stored API key",
     "completion": "print a completion script for bash, zsh or fish",
@@ -48,7 +49,7 @@ FAMILIES = {
 ALIASES = {"exec": ["e"]}
 EXEC_NAMES = ("exec", "e", "review")
 ASKING = ("run", "chat", "resume")
-UNCONFIGURED = ("demo", "logout", "completion")  # Those that do not read config.toml.
+UNCONFIGURED = ("demo", "trace", "logout", "completion")  # Those that do not read config.toml.
 
 
 class CommandParser(argparse.ArgumentParser):

@@ -8,6 +8,7 @@ import sys
 from appserver.config.reading import decoded
 from appserver.protocol.errors import RpcError
 from appserver.support.lines import MAX_LINE
+from appserver.support.text import legible
 
 STDIN = 0
 SILENT_SOCKET = 2.0  # Seconds. Node leaves its children a socket that it may never write to or close.
@@ -18,14 +19,10 @@ def read_prompt(word: str | None) -> str:
     """The argument, or stdin if that is `-` or missing."""
     if word is None and os.isatty(STDIN):
         raise RpcError("there is no prompt; give it as an argument, or pipe it in")
-    text = _read_stdin() if word in (None, "-") else from_argument(word or "")
+    text = _read_stdin() if word in (None, "-") else legible(word or "")
     if not text.strip():
         raise RpcError("there is no prompt: stdin is empty" if word in (None, "-") else "the prompt is empty")
     return text
-
-
-def from_argument(word: str) -> str:
-    return os.fsencode(word).decode(errors="replace")
 
 
 def with_stdin(prompt: str) -> str:

@@ -15,7 +15,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from appserver.client.outputs import faults
 from appserver.support.jsons import Json, dumps
 from appserver.support.tasks import in_worker
-from appserver.support.text import encodable
+from appserver.support.text import legible
 
 MAX_RESULT = 8 << 20  # Characters. However they are escaped, so many fit in one line of the protocol.
 
@@ -104,4 +104,4 @@ def _described(error: BaseException) -> str:
 
 
 def _result(success: bool, text: str) -> Json:
-    return {"success": success, "contentItems": [{"type": "inputText", "text": encodable(text)}]}
+    return {"success": success, "contentItems": [{"type": "inputText", "text": legible(text)}]}

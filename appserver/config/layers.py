@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from appserver.config.projects import is_there, project_folders, trust_level
-from appserver.config.reading import legible, read_prose
+from appserver.config.reading import read_prose
 from appserver.config.schema.keys import find_unknown, known_keys
 from appserver.config.schema.table import lookup
 from appserver.config.schema.values import ConfigValues
@@ -24,6 +24,7 @@ from appserver.config.tables import (
     validate,
 )
 from appserver.support.jsons import Json
+from appserver.support.text import legible
 
 if TYPE_CHECKING:  # Few machines have any.
     from appserver.config.schema.requirements import Requirements

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from appserver.config.agents_md import instruction_warnings
 from appserver.config.layers import Config
-from appserver.config.reading import legible
 from appserver.config.roles import roles_of
+from appserver.support.text import legible
 
 if TYPE_CHECKING:
     from appserver.protocol.config import SkillsEntry

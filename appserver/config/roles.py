@@ -8,11 +8,11 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from appserver.config.layers import Config
-from appserver.config.reading import legible
 from appserver.config.schema.keys import ROLE_KEYS, find_unknown, role_keys
 from appserver.config.schema.values import ConfigValues
 from appserver.config.tables import ConfigError, Layer, merged, place, read_table, validate
 from appserver.support.jsons import Json
+from appserver.support.text import legible
 
 # Instructions written for the reference ask for these. Unless they are defined, they change nothing.
 PLAIN_ROLES = ("default", "explorer", "worker")

@@ -10,7 +10,6 @@ from appserver.config.layers import Config, expand
 from appserver.config.permission_profiles import configured, from_profile, with_limits
 from appserver.config.permissions import Permissions, WorkspaceRoots
 from appserver.config.providers import default_model
-from appserver.config.reading import legible
 from appserver.protocol.errors import RpcError
 from appserver.protocol.policies import (
     ApprovalPolicy,
@@ -24,6 +23,7 @@ from appserver.protocol.policies import (
 from appserver.protocol.threads import OpenParams, ThreadSettings, ThreadStartParams
 from appserver.protocol.turns import SettingsUpdateParams, TurnStartParams
 from appserver.support.jsons import Json, without_nulls
+from appserver.support.text import legible
 
 # The config keys that feed each setting. Given in a request's `config`, they beat what a thread has stored.
 KEYS = {

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from appserver.config.layers import LEADS_OUTSIDE, Config
-from appserver.config.reading import legible
+from appserver.support.text import legible
 
 if TYPE_CHECKING:
     from appserver.protocol.config import Skill, SkillsEntry

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import ValidationError
 
-from appserver.config.reading import legible, read_utf8
+from appserver.config.reading import read_utf8
 from appserver.config.schema.table import lookup
 from appserver.config.schema.unused import HARMLESS, REFUSED
 from appserver.config.schema.values import ConfigValues
@@ -17,6 +17,7 @@ from appserver.protocol.base import error_path, explain
 from appserver.protocol.errors import RpcError
 from appserver.support.files import read_text
 from appserver.support.jsons import Json
+from appserver.support.text import legible
 
 MAX_SEGMENTS = 64
 

@@ -6,7 +6,6 @@ import pwd
 import re
 import sys
 import tempfile
-import unicodedata
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path, PurePath
@@ -15,6 +14,7 @@ from appserver.config.git import git_folder
 from appserver.config.home import find_home
 from appserver.config.permissions import PROTECTED, Permissions
 from appserver.support import globs
+from appserver.support.text import normalized
 
 Rules = dict[str, str]  # Real paths, each with "write", "read" or "deny". The innermost that holds a path decides.
 
@@ -202,4 +202,4 @@ def _protected(folder: str, roots: list[str]) -> Iterator[str]:
 
 
 def _folded(path: str) -> str:
-    return unicodedata.normalize("NFD", path).casefold()
+    return normalized("NFD", path).casefold()

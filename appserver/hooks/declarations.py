@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from appserver.config.reading import legible, read_utf8
+from appserver.config.reading import read_utf8
 from appserver.config.schema.keys import nearest
 from appserver.config.schema.table import lookup
 from appserver.config.tables import ConfigError, Layer, merged
@@ -17,6 +17,7 @@ from appserver.hooks.hook import Hook, HookHandler, MatcherGroup, MatcherGroups
 from appserver.protocol.base import explain, spellings
 from appserver.support.casing import snake
 from appserver.support.jsons import loads
+from appserver.support.text import legible
 
 _BESIDE_EVENTS = ("state", "managed_dir", "windows_managed_dir")  # The last two only say where an admin keeps scripts.
 _GROUP_KEYS = ("matcher", "hooks", "description")

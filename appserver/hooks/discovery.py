@@ -5,8 +5,8 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from appserver.config.layers import Config
-from appserver.config.reading import legible
 from appserver.hooks.events import GUARDS
+from appserver.support.text import legible
 
 if TYPE_CHECKING:  # Most threads have no hooks, and never load what reads them.
     from appserver.hooks.hook import Hook

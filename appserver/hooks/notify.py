@@ -4,9 +4,8 @@ import subprocess
 import threading
 
 from appserver.config.layers import Config
-from appserver.config.reading import legible
 from appserver.support.jsons import to_text
-from appserver.support.text import cut_middle
+from appserver.support.text import cut_middle, legible
 
 # Linux takes 128 KiB in one argument, and JSON can make a text six times as long.
 MAX_TEXT = 8 << 10

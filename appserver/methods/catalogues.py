@@ -2,7 +2,6 @@
 
 from appserver.config.layers import ConfigError, server_folder
 from appserver.config.permissions import BUILT_IN
-from appserver.config.reading import legible
 from appserver.config.schema.values import FEATURES
 from appserver.config.settings import absolute_cwd
 from appserver.hooks.discovery import Declared
@@ -23,6 +22,7 @@ from appserver.protocol.config import (
 )
 from appserver.protocol.errors import RpcError
 from appserver.protocol.hooks import HooksEntry, HooksListParams, HooksListResponse
+from appserver.support.text import legible
 
 
 async def features(call: Call, params: FeatureListParams) -> FeatureListResponse:

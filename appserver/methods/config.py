@@ -8,7 +8,6 @@ from pathlib import Path
 import anyio.to_thread
 
 from appserver.config.layers import Config, ConfigError, Layer, lookup, merged, split_key
-from appserver.config.reading import legible
 from appserver.config.schema.keys import known_keys
 from appserver.config.secrets import shown
 from appserver.methods.call import Call
@@ -29,6 +28,7 @@ from appserver.protocol.config import (
 from appserver.protocol.errors import INTERNAL_ERROR, RpcError
 from appserver.support.casing import camel
 from appserver.support.jsons import Json, digest
+from appserver.support.text import legible
 
 REPORTED_REQUIREMENTS = (
     "allow_login_shell", "allow_managed_hooks_only", "allowed_approvals_reviewers", "allowed_login_methods",

@@ -31,6 +31,7 @@ from appserver.protocol.fs import (
 )
 from appserver.support.files import replacing, sync_folder
 from appserver.support.path_watch import PathWatch
+from appserver.support.text import legible
 
 MAX_FILE = 45 << 20  # In base64, it still fits on one line of the protocol.
 MAX_ENTRIES = 200_000
@@ -91,7 +92,7 @@ async def watch(call: Call, params: FsWatchParams) -> FsWatchResponse:
     async def report() -> None:
         with scope:
             while True:
-                paths = [_as_text(path) for path in await watched.changes()]
+                paths = [legible(path) for path in await watched.changes()]
                 call.connection.notify("fs/changed", {"watchId": params.watch_id, "changedPaths": paths})
                 await call.connection.room()
 
@@ -117,7 +118,7 @@ async def _in_order(call: Call, work: Callable[[], T]) -> T:
         return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
     except OSError as error:
         cause = f"{error.strerror}: {error.filename2 or error.filename}" if error.filename else str(error)
-        raise RpcError(_as_text(cause), INTERNAL_ERROR) from None
+        raise RpcError(legible(cause), INTERNAL_ERROR) from None
 
 
 def _read(path: str) -> str:
@@ -163,7 +164,7 @@ def _can_be_swapped(path: str) -> bool:
 
 def _refuse_special(path: str) -> None:
     if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
-        raise RpcError(f"path `{_as_text(path)}` is not a regular file, a folder or a link")
+        raise RpcError(f"path `{legible(path)}` is not a regular file, a folder or a link")
 
 
 def _entries(path: str) -> list[FsEntry]:
@@ -176,7 +177,7 @@ def _entries(path: str) -> list[FsEntry]:
         with contextlib.suppress(OSError):  # Like the reference, we leave out a link that leads nowhere.
             if entry.is_symlink():
                 entry.stat()
-            entries.append({"fileName": _as_text(entry.name), "isDirectory": entry.is_dir(), "isFile": entry.is_file()})
+            entries.append({"fileName": legible(entry.name), "isDirectory": entry.is_dir(), "isFile": entry.is_file()})
     return entries
 
 
@@ -214,8 +215,3 @@ def _copy(source: str, destination: str, recursive: bool) -> None:
         for entry in list(os.scandir(source)):
             if entry.is_symlink() or entry.is_file() or entry.is_dir():  # Sockets and pipes are left behind.
                 _copy(entry.path, os.path.join(destination, entry.name), recursive)
-
-
-def _as_text(name: str) -> str:
-    """JSON cannot carry a name that is not UTF-8."""
-    return os.fsencode(name).decode(errors="replace")

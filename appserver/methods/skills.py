@@ -7,7 +7,6 @@ import anyio
 import anyio.to_thread
 
 from appserver.config.layers import ConfigError, server_folder
-from appserver.config.reading import legible
 from appserver.config.settings import absolute_cwd
 from appserver.config.skills import find_skills
 from appserver.methods.call import Call
@@ -22,6 +21,7 @@ from appserver.protocol.config import (
     SkillSwitchResponse,
 )
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
+from appserver.support.text import legible
 from appserver.threads.manager import Manager
 
 

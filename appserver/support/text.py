@@ -65,3 +65,12 @@ def printable(text: str) -> str:
 def encodable(text: str) -> str:
     """A file name that is not UTF-8 comes from the system as half a surrogate pair, which no JSON can carry."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def legible(name: object) -> str:
+    """A file's name, or text that may hold one, with U+FFFD for what is not UTF-8, which no JSON can carry."""
+    if (text := str(name)).isascii():
+        return text
+    # The system gives each such byte as half a surrogate pair, from U+DC80 to U+DCFF.
+    text = re.sub(r"[\ud800-\udc7f\udd00-\udfff]", "\ufffd", text)
+    return text.encode(errors="surrogateescape").decode(errors="replace")

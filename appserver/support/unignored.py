@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from appserver.support.ignore_rules import IgnoreFiles, Rules, below, ignored
+from appserver.support.text import legible
 
 MAX_PATHS = 1_000_000
 WALK_SECONDS = 30
@@ -63,4 +64,4 @@ def _kept(names: list[str], are_folders: bool, rules: Rules) -> list[str]:
 
 def _is_utf8(name: str) -> bool:
     """JSON cannot carry any other name, so a client could not use it."""
-    return name.encode(errors="replace").decode() == name
+    return legible(name) == name

@@ -2,12 +2,15 @@
 
 import json
 import os
+import subprocess
 
 import pytest
 
 from appserver.rpc.trace import Trace
 from tests.harness.editor import Editor
+from tests.harness.rig import say
 from tests.harness.sockets import Listening
+from tests.harness.steps import refusal
 
 SECRET = "made-up-0123456789"
 
@@ -83,3 +86,20 @@ def test_no_secret_reaches_the_file(tmp_path, monkeypatch, lines):
     written = path.read_text()
     assert SECRET not in written and "from-the-environment" not in written
     assert "[redacted]" in written.splitlines()[-1]
+
+
+def test_a_trace_is_shown_a_message_a_line(rig, trace):
+    rig.model.will(say("Red \x1b[31m", 0.05, "alert."))
+    client = rig.start()
+    client.turn(client.thread(), "Hello.")
+    client.write(b"{oops\n")
+    refusal(client, "no/such")
+    client.close()
+    with trace.open("a") as file:
+        file.write('\r\n{"at": "cut off')
+    shown = subprocess.run([rig.binary, "trace", trace], env=rig.env, capture_output=True, text=True)
+    assert shown.returncode == 1 and "not a line of a trace (1 in all)" in shown.stderr
+    lines = shown.stdout.splitlines()
+    assert "→ #1001 initialize" in lines[1] and "← #1001 (initialize, " in shown.stdout
+    [delta] = [line for line in lines if "item/agentMessage/delta" in line]
+    assert r"Red \u001b[31malert." in delta and 'unparsed "{oops"' in shown.stdout and "method not found" in lines[-1]

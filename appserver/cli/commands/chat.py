@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from appserver.cli import flags
-from appserver.cli.prompts import from_argument
 from appserver.cli.startup import chosen_by_flags, start_serving, with_key_variable, with_local_provider
+from appserver.support.text import legible
 
 if TYPE_CHECKING:
     from appserver.config.layers import Config, ConfigSource
@@ -34,7 +34,7 @@ def chat_command(args: argparse.Namespace) -> int:
 
         Screen(sys.stderr).line(advice)
         return 1
-    return converse(args, source, prompt=from_argument(" ".join([*args.words, *args.literal_words])).strip())
+    return converse(args, source, prompt=legible(" ".join([*args.words, *args.literal_words])).strip())
 
 
 def add_resume_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +52,7 @@ def resume_command(args: argparse.Namespace) -> int:
         from appserver.cli.stored import thread_id_of
 
         thread_id = thread_id_of(source, words.pop(0))
-    prompt = from_argument(" ".join(words)).strip()
+    prompt = legible(" ".join(words)).strip()
     return converse(args, source, resume=True, thread_id=thread_id, last=args.last, any_folder=args.all, prompt=prompt)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from appserver.cli import exec_arguments
-from appserver.cli.prompts import from_argument, read_prompt, with_stdin
+from appserver.cli.prompts import read_prompt, with_stdin
 from appserver.cli.startup import with_key_variable, with_local_provider
 from appserver.config.layers import Config, ConfigSource, merged
 from appserver.fronts.exec.job import Job
@@ -14,6 +14,7 @@ from appserver.protocol.errors import RpcError
 from appserver.support.git_folders import git_folder, text_if_file
 from appserver.support.images import data_url
 from appserver.support.jsons import Json, loads
+from appserver.support.text import legible
 
 
 def configure(args: argparse.Namespace, source: ConfigSource) -> tuple[ConfigSource, Config]:
@@ -55,7 +56,7 @@ def make_job(args: argparse.Namespace, config: Config) -> Job:
         output_schema=None if args.output_schema is None else _schema(args.output_schema),
         auto_review=args.approve_for_me,
         ephemeral=args.ephemeral,
-        thread_source=args.thread_source and from_argument(args.thread_source),
+        thread_source=args.thread_source and legible(args.thread_source),
     )
     if args.action == "review":
         return replace(job, review_target=_review_target(args, config.cwd))
@@ -73,7 +74,7 @@ def _review_target(args: argparse.Namespace, cwd: Path) -> Json:
     if args.base is not None:
         return {"type": "baseBranch", "branch": _revision(args.base, cwd)}
     if args.commit is not None:
-        return {"type": "commit", "sha": _revision(args.commit, cwd), "title": args.title and from_argument(args.title)}
+        return {"type": "commit", "sha": _revision(args.commit, cwd), "title": args.title and legible(args.title)}
     if args.prompt is None:
         raise RpcError("say what to review: --uncommitted, --base BRANCH, --commit SHA, or a prompt")
     return {"type": "custom", "instructions": read_prompt(args.prompt)}

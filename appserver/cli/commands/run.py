@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 
 from appserver.cli import flags
-from appserver.cli.prompts import from_argument, read_prompt
+from appserver.cli.prompts import read_prompt
 from appserver.cli.startup import chosen_by_flags, start_serving
 from appserver.cli.terminal.queued_output import QueuedOutput
 from appserver.cli.terminal.run import RunTerminal
@@ -24,7 +24,7 @@ from appserver.fronts.signals import WindDown, die_if_terminated
 from appserver.protocol.errors import RpcError
 from appserver.support.jsons import Json, loads
 from appserver.support.tasks import task_group
-from appserver.support.text import printable
+from appserver.support.text import legible, printable
 
 EXIT_STATUS = {"completed": 0, "failed": 1, "interrupted": 130}
 
@@ -153,7 +153,7 @@ def thread_id(source: ConfigSource, given: str) -> str:
 def prompt(word: str) -> str:
     if not word.strip():
         raise argparse.ArgumentTypeError("it is empty")
-    return from_argument(word)
+    return legible(word)
 
 
 def history(name: str) -> list[Json]:

@@ -18,7 +18,7 @@ from appserver.rollout.format.stored_settings import load_settings, settings_rec
 from appserver.rollout.rollout import Rollout, StorageError
 from appserver.support.jsons import Json
 from appserver.support.tasks import in_worker
-from appserver.support.text import encodable
+from appserver.support.text import legible
 from appserver.threads.audience.audience import Audience, Clients
 from appserver.threads.setup import Setup
 from appserver.tools.host import ToolState
@@ -79,7 +79,7 @@ class ThreadState:
         self.audience.broadcast(method, params)
 
     def warn(self, text: str) -> None:
-        self.audience.notify("warning", {"message": encodable(text)})
+        self.audience.notify("warning", {"message": legible(text)})
 
     def warn_once(self, text: str) -> None:
         """For what is not worth saying again while the thread is loaded."""

@@ -11,7 +11,7 @@ from pydantic import Field
 from appserver.environment.environment import FileFacts
 from appserver.protocol.items import FileChange, FileUpdateChange
 from appserver.support.clock import now_ms
-from appserver.support.disk import legible
+from appserver.support.text import legible
 from appserver.tools import fit, names
 from appserver.tools.call import ApprovalRequest, HookView, Plan, Refused, ToolCall, ToolError, may_ask
 from appserver.tools.host import Host

@@ -13,7 +13,7 @@ from appserver.environment.environment import FileFacts
 from appserver.protocol.items import CommandAction, CommandExecution
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
-from appserver.support.text import BYTES_PER_TOKEN, encodable
+from appserver.support.text import BYTES_PER_TOKEN, legible
 from appserver.tools import fit, names
 from appserver.tools.builtin.edit_file import FilePath
 from appserver.tools.builtin.exec_command import ExecCommand
@@ -94,7 +94,7 @@ class ReadFile(Tool):
             paging = partial(self._page, file, _room(host), host.provider.without_key)
             text, failed = await anyio.to_thread.run_sync(paging, abandon_on_cancel=True), False
         except ToolError as error:
-            text = encodable(str(error))
+            text = legible(error)
             raise
         finally:
             item["status"], item["exitCode"] = "failed" if failed else "completed", int(failed)
@@ -103,7 +103,7 @@ class ReadFile(Tool):
         return text
 
     def _action(self, path: str) -> CommandAction:
-        path = encodable(path)
+        path = legible(path)
         return {"type": "read", "command": self.command, "name": os.path.basename(path), "path": path}
 
     def _page(self, file: FileFacts, room: int, without_key: Callable[[str], str]) -> str:

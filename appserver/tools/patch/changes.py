@@ -8,7 +8,7 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from appserver.environment.environment import Edit, FileFacts, Place, State
-from appserver.support.disk import legible
+from appserver.support.text import legible
 from appserver.tools.call import ToolError
 from appserver.tools.patch.matching import patched
 from appserver.tools.patch.replacing import rewritten

@@ -10,7 +10,7 @@ from functools import cache
 
 from appserver.environment.environment import Edit, State
 from appserver.protocol.items import MOVED, FileUpdateChange
-from appserver.support.disk import legible
+from appserver.support.text import legible
 from appserver.tools.patch.alignment import shared_runs
 from appserver.tools.patch.changes import Change
 from appserver.tools.patch.text import shown, split_lines
