@@ -53,9 +53,11 @@ SERVER_REQUESTS: dict[str, tuple[Members, Members]] = {
             "cwd": str,
             "commandActions": list[CommandAction],
             "proposedExecpolicyAmendment": list[str] | None,
+            "suggestedPrefix": NotRequired[list[str] | None],  # Ours: the same, if it was the model's idea.
+            "leavesSandbox": NotRequired[bool],  # Ours.
             "availableDecisions": list[Decision | AcceptWithAmendment],
         },
-        REFUSAL | {"decision": Decision | AcceptWithAmendment},
+        REFUSAL | {"decision": Decision | AcceptWithAmendment, "persist": NotRequired[Literal["session"]]},
     ),
     "item/fileChange/requestApproval": (
         APPROVAL | {"grantRoot": None, "offersAllEdits": bool},

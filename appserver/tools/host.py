@@ -34,6 +34,7 @@ class ToolState:
     sessions: dict[int, "Session"] = field(default_factory=dict)
     servers: dict[str, "McpServer"] = field(default_factory=dict)
     grants: set[Hashable] = field(default_factory=set)  # What was accepted for the session.
+    allowed_prefixes: list[list[str]] = field(default_factory=list)  # Each is an `allow` rule for the session.
 
 
 class GoalKeeper(Protocol):

@@ -1,6 +1,7 @@
 """`appserver doctor`."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -24,6 +25,15 @@ def test_a_sound_home_passes_whoever_wrote_it(rig, client):
         install(rig, name)
     assert troubles(rig) == (0, [])
     assert "ok      threads      9 of 9 stored threads read whole\n" in command(rig, "doctor").stdout
+
+
+@pytest.mark.parametrize(
+    ("level", "said"), [(None, "is not trusted"), ("trusted", "is trusted"), ("untrusted", "is marked")]
+)
+def test_it_says_whether_the_project_is_trusted(rig, level, said):
+    rig.configure(tables=f'[projects."{rig.workspace}"]\ntrust_level = "{level}"' if level else "")
+    ran = subprocess.run([rig.binary, "doctor"], env=rig.env, cwd=rig.workspace, capture_output=True, text=True)
+    assert f"{rig.workspace} {said}" in ran.stdout
 
 
 def test_it_changes_nothing(rig):

@@ -364,3 +364,32 @@ def test_sigterm_is_heard_though_nobody_reads(rig, start, gate, stream):
     assert soon(lambda: unread(getattr(process, stream)) > 56_000, 30)
     process.terminate()
     assert process.wait(30) == -signal.SIGTERM
+
+
+def test_the_question_at_a_terminal_says_that_the_command_would_leave_the_sandbox(rig, run):
+    rig.model.will(shell("echo hello", sandbox_permissions="require_escalated", justification="It needs the index."))
+    asked = run("go", *ASKING, answers=b"n\n")[2]
+    assert "It needs the index." in asked and "outside the sandbox" in asked and "[p]" not in asked
+    rig.model.will(shell("echo hello"))
+    asked = run("go", "-s", "read-only", "-a", "untrusted", answers=b"n\n")[2]
+    assert "Allow?" in asked and "sandbox" not in asked
+
+
+def test_the_models_prefix_is_offered_and_saved(rig, run):
+    for name, answers in (("a", b"p\n"), ("b", None)):
+        rig.model.will(shell(f"touch {name}", sandbox_permissions="require_escalated", prefix_rule=["touch"]))
+        asked = run("go", *ASKING, answers=answers)[2]
+        assert ("`touch …`" in asked) == bool(answers) and (rig.workspace / name).exists()
+
+
+def test_a_question_stays_in_view_when_another_command_ends_meanwhile(rig, start):
+    slow = function("exec_command", {"cmd": "until [ -e go ]; do sleep 0.05; done; echo NEIGHBOUR-$((6*7))"})
+    asking = function("exec_command", {"cmd": "echo hello", "sandbox_permissions": "require_escalated"})
+    rig.model.will(response(slow, asking))
+    ours, theirs = pty.openpty()
+    with open(ours, "rb"), open(theirs, "wb"):
+        start("go", *ASKING, stdin=theirs, stdout=theirs, stderr=theirs, TERM="xterm", NO_COLOR="1")
+        screen = read_until(ours, "instead: ")
+        (rig.workspace / "go").touch()
+        screen += read_until(ours, "instead: ")
+    assert re.search(r"(?s)NEIGHBOUR-42\s+Approval needed: \$ echo hello\s.*sandbox.*\sAllow\?", screen), screen

@@ -328,3 +328,20 @@ def test_a_cancel_is_heard_behind_many_waiting_prompts(rig, editor):
     assert editor.result(running)["stopReason"] == "cancelled"
     assert editor.result(waiting[0])["stopReason"] == "cancelled"
     assert "waiting already" in error_of(editor.result, waiting[600]).message
+
+
+def test_the_question_in_an_editor_says_that_the_command_would_leave_the_sandbox(rig, editor):
+    rig.model.will(escalated("echo hello"))
+    editor.submit(editor.session("workspace-write"))
+    assert "sandbox" in json.dumps(editor.expect(PERMISSION)["params"]["toolCall"]["content"]).lower()
+
+
+def test_an_editor_with_one_key_for_each_kind_of_answer_saves_no_rule_by_accident(rig, editor):
+    """Such an editor shows two answers of one kind under the same label, and its key takes the last."""
+    rig.model.will(escalated("echo hello", prefix_rule=["echo"]))
+    prompt = editor.submit(editor.session("workspace-write"))
+    question = editor.expect(PERMISSION)
+    assert [option["kind"] for option in question["params"]["options"]] == ["allow_once", "allow_always", "reject_once"]
+    editor.choose(question, "allow_always")
+    editor.result(prompt)
+    assert "hello" in told(rig) and not list(rig.home.glob("rules/*"))

@@ -39,6 +39,11 @@ Severity = Literal["ok", "warning", "fault"]
 
 LOW_SPACE = 100 << 20
 STYLES = {"ok": "green", "warning": "yellow", "fault": "bold red"}
+TRUST = {
+    "trusted": "is trusted",
+    "untrusted": "is marked untrusted, so each edit and command is asked about",
+    None: "is not trusted yet; `appserver` will ask, and `appserver exec --trust` trusts it",
+}
 INDENT = " " * 21
 
 WAIT_SECONDS = 300  # A local server may have to load its model first.
@@ -115,6 +120,7 @@ def _config(config: Config, hooks: Declared) -> Iterator[Finding]:
     files = [str(layer.path) for layer in config.active_layers if layer.path.exists()]
     read = f"read {', '.join(files)}" if files else "there is no config.toml, so the defaults hold"
     yield Finding("config", "ok", read)
+    yield Finding("project", "ok", f"{config.folders[0]} {TRUST[config.trust]}")
     for text in (*opening_warnings(config, find_skills(config)), *hooks.warnings):
         yield Finding("config", "warning", text, "It has no effect as it is. Mend it or remove it.")
     if waiting := sum(hook.trust in ("untrusted", "modified") for hook in hooks.hooks):

@@ -35,6 +35,7 @@ from appserver.cli.terminal.screen import Screen, Span
 
 INPUT_ROWS = 10
 LIST_ROWS = 8
+RULE = 79  # Columns. A longer line would wrap when the window is narrowed, and its first half stay behind.
 LONGEST_MENTION = 300
 TYPING_PAUSE = 1.0  # Seconds. A question waits for one, so that it does not take the rest of a sentence for its answer.
 
@@ -288,7 +289,7 @@ class Prompt:
         lines = [*self._owner.above(), ""]
         if self._asking:
             lines += [line for row in self._asking.rows for line in self.screen.wrapped(*row)]
-        lines.append(self.screen.fitted(("─" * (self.screen.console.width - 1), "dim")))
+        lines.append(self.screen.fitted(("─" * min(self.screen.console.width - 1, RULE), "dim")))
         typed = min(self._input.document.line_count, INPUT_ROWS)
         return lines[-max(self._app.output.get_size().rows - len(self._foot()) - typed - 1, 1) :]
 

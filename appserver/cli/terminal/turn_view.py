@@ -134,7 +134,9 @@ class TurnView:
         elif item["type"] not in UNANNOUNCED:
             mark, text = title_of(item)
             self._running[item["id"]] = f"Running {mark}{text}" if mark == "$ " else f"Waiting for {text}"
-            self.paragraph((mark, "bold cyan"), (text, "bold"))
+            self.paragraph(
+                (mark, "bold cyan"), (text.replace("\n", "\n  ") if self._screen.interactive else text, "bold")
+            )
             self._last_announced = item["id"]
 
     def _item_completed(self, item: Json) -> None:
@@ -168,8 +170,9 @@ class TurnView:
         lines = change["diff"].rstrip("\n").split("\n") if change["diff"] else []
         margin = MARGIN if self._screen.interactive else ""
         if style:
+            sign = {"green": "+", "red": "-"}[style] if self._screen.interactive else ""  # It may have no colour.
             for line in lines[:limit]:
-                self._screen.line(margin, (line, style))
+                self._screen.line(margin, (sign + line, style))
         elif lines:
             self._screen.diff("\n".join(lines[:limit]), margin)
         if limit and len(lines) > limit:

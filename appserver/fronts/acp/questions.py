@@ -11,6 +11,7 @@ from appserver.fronts.acp.call_list import CallList, OpenCall
 from appserver.fronts.acp.calls import as_content
 from appserver.fronts.acp.content import text_block
 from appserver.fronts.acp.editor import Editor
+from appserver.fronts.notices import LEAVES_SANDBOX
 from appserver.protocol.errors import METHOD_NOT_FOUND, RpcError
 from appserver.rpc.messages import RequestId, RpcRequest
 from appserver.support.jsons import Json
@@ -26,6 +27,7 @@ class Permit(NamedTuple):
     kind: str
     name: str
     decision: str | Json
+    more: Json | None = None  # Further members of the result.
 
 
 ONCE = Permit("allow_once", "allow_once", "Allow", "accept")
@@ -81,17 +83,18 @@ class Questions:
         options = [{"optionId": permit.id, "kind": permit.kind, "name": permit.name} for permit in permits]
         self._calls.announce(call)
         params = {"sessionId": self._session_id, "toolCall": _pending(call, request.params), "options": options}
-        decision: str | Json = "decline"
+        permit = REJECT
         match await self._editor.ask("session/request_permission", params):
             case {"outcome": {"outcome": "selected", "optionId": chosen}}:
-                decision = next((permit.decision for permit in permits if permit.id == chosen), "decline")
+                permit = next((offered for offered in permits if offered.id == chosen), REJECT)
             case {"outcome": {"outcome": "cancelled"}}:
-                decision = "cancel"
+                permit = REJECT._replace(decision="cancel")
+        decision = permit.decision
         # A command goes on running even if what was to be typed into it is refused.
         if decision not in ("decline", "cancel") or request.params.get("kind") == "writeStdin":
             self._calls.go_on(call)
         if request.method != ELICITATION:
-            return {"decision": decision}
+            return {"decision": decision, **(permit.more or {})}
         if decision == "cancel":  # The core takes a cancelled elicitation for a mere no.
             self._backend.interrupt(call.thread_id)
         if decision == "acceptForSession":
@@ -125,21 +128,27 @@ def _is_tool_approval(request: RpcRequest) -> bool:
 
 
 def _permits(params: Json) -> list[Permit]:
+    """At most one of each kind, and none that outlasts the session: some editors show only a key for each kind."""
     if params.get("kind") == "writeStdin":  # The core remembers no answer to this.
         return [ONCE, REJECT]
-    if prefix := params.get("proposedExecpolicyAmendment"):
-        name = f"Always allow commands that start with `{shlex.join(prefix)}`"
-        decision = {"acceptWithExecpolicyAmendment": {"execpolicy_amendment": prefix}}
-        return [ONCE, FOR_SESSION, Permit("allow_prefix", "allow_always", name, decision), REJECT]
-    return [ONCE, FOR_SESSION, REJECT]
+    once, lasting = ONCE, FOR_SESSION
+    if params.get("offersAllEdits"):
+        lasting = lasting._replace(name="Allow all edits in this session", more={"allEdits": True})
+    if params.get("leavesSandbox"):
+        once = once._replace(name="Allow, outside the sandbox")
+        if prefix := params.get("suggestedPrefix"):
+            name = f"Allow commands that start with `{shlex.join(prefix)}` in this session"
+            decision = {"acceptWithExecpolicyAmendment": {"execpolicy_amendment": prefix}}
+            lasting = lasting._replace(name=name, decision=decision, more={"persist": "session"})
+    return [once, lasting, REJECT]
 
 
 def _pending(call: OpenCall, params: Json) -> Json:
     """The whole call again, as some editors show only what the request itself holds."""
     fields = {"toolCallId": call.id, **call.fields, "status": "pending"}
     if call.item["type"] == "commandExecution":
-        reason = params.get("reason")
-        fields["content"] = [as_content(text_block(reason))] if reason else []
+        notes = [params.get("reason"), params.get("leavesSandbox") and LEAVES_SANDBOX]
+        fields["content"] = [as_content(text_block(note)) for note in notes if note]
     return fields
 
 

@@ -67,7 +67,10 @@ async def approve(turn: Turn, approval: ApprovalRequest) -> None:
                 grants.add(all_edits)
             return
         case {"acceptWithExecpolicyAmendment": {"execpolicy_amendment": list(words)}} if _is_prefix(approval, words):
-            await _allow_from_now_on(turn, words)
+            if result.get("persist") != "session":
+                await _allow_from_now_on(turn, words)
+            elif words:
+                turn.state.tool_state.allowed_prefixes.append(words)
             return
         case "cancel":
             turn.interrupt()

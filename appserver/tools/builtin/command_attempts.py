@@ -20,7 +20,7 @@ from appserver.tools.names import ESCALATING
 from appserver.tools.shell.invocation import launch_script, shell_argv
 from appserver.tools.shell.patches import with_apply_patch
 from appserver.tools.shell.policy import Ruling, judge, looks_denied, offers_rerun, proposed_rule
-from appserver.tools.shell.rules import current_rules
+from appserver.tools.shell.rules import Rule, current_rules
 from appserver.tools.shell.runners import SHELLS
 from appserver.tools.shell.script import Script, off_loop_if_long, read_script
 from appserver.tools.shell.session import Session, command_item
@@ -138,6 +138,8 @@ class CommandAttempts:
             rules = await current_rules(*host.config.rule_folders)
         except ValueError as error:
             raise ToolError(f"No command can run until the user mends their rules: {error}") from None
+        granted = [Rule([[word] for word in words], "allow", None) for words in host.tool_state.allowed_prefixes]
+        rules = dataclasses.replace(rules, prefixes=[*rules.prefixes, *granted])
         problem = await _sandbox_problem(host)
         escalate = self._asked.sandbox_permissions == "require_escalated"
         judging = partial(judge, self._argv(host, self._asked.cmd), script, escalate, host.settings, rules, problem)
@@ -157,6 +159,8 @@ class CommandAttempts:
             "commandActions": item["commandActions"],
             "reason": reason,
             "proposedExecpolicyAmendment": prefix,
+            "suggestedPrefix": prefix if prefix == self._asked.prefix_rule else None,
+            "leavesSandbox": host.settings.permissions.sandboxed and not ruling.sandboxed,
             "availableDecisions": ["accept", amendment, "cancel"],
             "startedAtMs": now_ms(),
         }

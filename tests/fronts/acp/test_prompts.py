@@ -71,7 +71,7 @@ def test_a_command_that_outlives_its_turn_stops_spinning_and_is_updated_when_it_
     assert "late" in json.dumps(editor.calls()[0]["content"])
 
 
-def test_only_an_option_that_was_offered_allows_and_a_prefix_is_saved(rig, launch):
+def test_only_an_option_that_was_offered_allows_and_a_prefix_holds_for_the_session(rig, launch):
     editor = launch(TERMINALS)
     rig.model.will(*(escalated(f"touch {name}", prefix_rule=["touch"]) for name in "abcde"))
     asked = editor.submit(editor.session("read-only"))
@@ -84,6 +84,9 @@ def test_only_an_option_that_was_offered_allows_and_a_prefix_is_saved(rig, launc
     assert editor.result(asked)["stopReason"] == "end_turn"
     assert sorted(path.name for path in rig.workspace.iterdir()) == ["d", "e"]
     assert [shown["status"] for shown in editor.calls()] == ["failed"] * 3 + ["completed"] * 2
+    rig.model.will(escalated("touch f"))
+    editor.submit(editor.session("read-only"))
+    assert editor.expect(PERMISSION) and not list(rig.home.glob("rules/*"))
 
 
 def test_a_question_that_a_cancel_made_pointless_is_withdrawn(rig, editor):
