@@ -36,6 +36,7 @@ __all__ = [
 ]  # fmt: skip
 
 SYSTEM = Path("/etc/codex")
+DEVICE_PROFILE = Path("/Library/Managed Preferences/com.openai.codex.plist")  # Where macOS device management writes.
 SESSION = Path("/<session-flags>/config.toml")
 
 LEADS_OUTSIDE = "it links out of the project, which is not trusted"
@@ -130,6 +131,7 @@ class ConfigSource:
     ignore_user_config: bool = False
     ignore_rules: bool = False  # The user's and the project's.
     system: Path = SYSTEM
+    device_profile: Path = DEVICE_PROFILE
     skill_roots: list[Path] = field(default_factory=list)  # What `skills/extraRoots/set` last said.
 
     @property
@@ -150,7 +152,7 @@ class ConfigSource:
         warnings = [f"`{key}` is ignored in a thread's overrides" for key in SERVER_ONLY if key in requested]
         session = merged([self.flags, {key: value for key, value in requested.items() if key not in SERVER_ONLY}])
         above = [Layer("sessionFlags", SESSION, session)] if session else []
-        if (managed := _file_layer("system", self.system / "managed_config.toml")).table:
+        if (managed := self._managed_layer("managed_config.toml", "config_toml_base64")).table:
             above.append(managed)
         values = validate(below + above)
 
@@ -166,7 +168,7 @@ class ConfigSource:
         if any(layer.table for layer in projects):
             values = validate(layers)
         requirements = None
-        required = _file_layer("system", self.system / "requirements.toml")
+        required = self._managed_layer("requirements.toml", "requirements_toml_base64")
         if required.table or managed.table:
             from appserver.config.managed import read_requirements, within_requirements
 
@@ -187,6 +189,14 @@ class ConfigSource:
             requirements=requirements,
             skill_roots=self.skill_roots,
         )
+
+    def _managed_layer(self, name: str, preference: str) -> Layer:
+        layer = _file_layer("system", self.system / name)
+        if not os.path.isdir(self.device_profile.parent):
+            return layer
+        from appserver.config.managed import from_device_profile
+
+        return layer._replace(table=merged([layer.table, *from_device_profile(self.device_profile, preference)]))
 
     def _user_layers(self, drafts: dict[Path, Json]) -> list[Layer]:
         if self.ignore_user_config:

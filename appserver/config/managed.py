@@ -1,11 +1,32 @@
 """Bringing a config within an administrator's requirements. Imported only on a machine that has some."""
 
+import base64
+import getpass
+import plistlib
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from xml.parsers.expat import ExpatError
+
 from pydantic import ValidationError
 
 from appserver.config.schema.requirements import Requirements, implied_by
 from appserver.config.schema.values import ConfigValues
 from appserver.config.tables import ConfigError, Layer, place, validate
 from appserver.protocol.base import explain
+from appserver.support.jsons import Json
+
+
+def from_device_profile(of_machine: Path, preference: str) -> Iterator[Json]:
+    """What macOS device management sets for the whole machine, and then for this account."""
+    for path in (of_machine, of_machine.parent / getpass.getuser() / of_machine.name):
+        try:
+            encoded = plistlib.loads(path.read_bytes()).get(preference, "")
+            yield tomllib.loads(base64.b64decode(encoded).decode("utf-8-sig"))
+        except FileNotFoundError:
+            continue
+        except (OSError, ValueError, TypeError, AttributeError, ExpatError) as error:
+            raise ConfigError(f"{path}: `{preference}`: {error}") from None
 
 
 def read_requirements(required: Layer, managed: Layer) -> Requirements:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from appserver.config.layers import Config
+from appserver.config.layers import Config, lookup
 from appserver.hooks.events import GUARDS
 from appserver.support.text import legible
 
@@ -28,7 +28,10 @@ class Declared:
         self.blocked: dict[str, str] = {}  # The events that nothing gets past while a guard is lost, and why.
         self.config = config
         self.missing = missing
-        layers = config.active_layers if config.values.feature("hooks") else []
+        layers = config.active_layers
+        if not config.values.feature("hooks"):  # Only the requirements themselves can switch their hooks off.
+            required = layers[-1:] if config.requirements else []
+            layers = [layer for layer in required if lookup(layer.table, ("features", "hooks")) is not False]
         if any("hooks" in layer.table or os.path.lexists(layer.path.with_name("hooks.json")) for layer in layers):
             from appserver.hooks.declarations import HookReader
 

@@ -49,6 +49,7 @@ class Hooks:
         tasks: TaskGroup,
         notify: Callable[[str, Json], None],
         call_mcp: McpCaller,
+        ephemeral: bool,
     ) -> None:
         """Background runs belong to `tasks`, and so end with the thread."""
         self.declared = declared
@@ -56,6 +57,7 @@ class Hooks:
         self._tasks = tasks
         self._notify = notify
         self._call_mcp = call_mcp
+        self._to_clear = ephemeral  # Nobody will delete such a thread, so its spills go when it ends.
         self._slots = anyio.Semaphore(BACKGROUND_AT_ONCE)
         self._finished: list[HookOutcome] = []
 
@@ -153,8 +155,20 @@ class Hooks:
             return text
         from appserver.hooks.spill import spill
 
+        if self._to_clear:
+            self._to_clear = False
+            self._tasks.start_soon(self._clear_at_end)
         # It is not abandoned on an interrupt, so that no file appears after the thread has been deleted.
         return await anyio.to_thread.run_sync(spill, text, limit, self.declared.config.home, self._thread_id)
+
+    async def _clear_at_end(self) -> None:
+        from appserver.hooks.spill import remove_spills
+
+        try:
+            await anyio.sleep_forever()
+        finally:
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(remove_spills, self.declared.config.home, self._thread_id)
 
 
 def _begin(hook: Hook, call_id: str | None) -> HookRun:

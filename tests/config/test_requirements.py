@@ -1,5 +1,8 @@
 """An administrator's limits hold against every layer and request."""
 
+import base64
+import plistlib
+
 import pytest
 
 from appserver.config.layers import ConfigError
@@ -88,3 +91,22 @@ def test_only_listed_servers_and_managed_hooks_run(configured):
 def test_a_requirement_that_cannot_be_enforced_stops_everything(configured, text):
     with pytest.raises(ConfigError, match=r"requirements\.toml"):
         configured({"etc/requirements.toml": text})
+
+
+def test_only_the_requirements_can_switch_their_hooks_off(configured):
+    files = {"home/config.toml": "features.hooks = false\n" + HOOK.format("user")}
+    config = configured(files | {"etc/requirements.toml": HOOK.format("admin")})
+    assert [hook.handler.command for hook in Declared(config).hooks] == ["admin"]
+    assert not Declared(configured({"etc/requirements.toml": "features.hooks = false\n" + HOOK.format("admin")})).hooks
+
+
+def test_requirements_from_device_management_beat_those_in_the_file(configured, tmp_path):
+    profile = {"requirements_toml_base64": base64.b64encode(b'allowed_sandbox_modes = ["read-only"]').decode()}
+    files = {
+        "etc/requirements.toml": 'allowed_sandbox_modes = ["read-only", "workspace-write"]',
+        "mdm/codex.plist": plistlib.dumps(profile, fmt=plistlib.FMT_BINARY),
+    }
+    options = {"device_profile": tmp_path / "mdm/codex.plist"}
+    assert configured(files, **options).requirements.allowed_sandbox_modes == ["read-only"]
+    with pytest.raises(ConfigError, match=r"codex\.plist"):
+        configured({"mdm/codex.plist": "<plist>"}, **options)

@@ -44,3 +44,14 @@ def test_delete_leaves_no_piece_of_a_prompt_in_the_search_index(rig, client, cou
         client.ask("thread/delete", threadId=thread)
     assert not holders(rig.home / "appserver", "靐齉")
     assert [found["thread"]["id"] for found in client.ask("thread/search", searchTerm="this one")["data"]] == [kept]
+
+
+@pytest.mark.beyond
+def test_what_a_hook_spilt_for_an_ephemeral_thread_ends_with_it(rig, monkeypatch):
+    (rig.root / "tmp").mkdir()
+    with_env(rig, monkeypatch, TMPDIR=str(rig.root / "tmp"))
+    client = install(rig, UserPromptSubmit=[hook("echo Your prompt: $(cat); seq 9000")])
+    talk(client, "My password is made-up-8888888888.", ephemeral=True)
+    assert holders(rig.root / "tmp", "made-up-8888888888")
+    client.close()
+    assert not holders(rig.root, "made-up-8888888888")

@@ -43,6 +43,7 @@ def test_the_policy_and_the_approval_mode_decide_whether_a_tool_runs_unasked(rig
     client = rig.start()
     thread = client.thread()
     assert "change:x" in perform(rig, client, thread, use("change"), method=ELICIT)
+    assert "approvals are off" in perform(rig, client, thread, use("getenv"), method=ELICIT)
     sandboxed = {"method": ELICIT, "sandboxPolicy": {"type": "readOnly"}}
     assert "echo:x" in perform(rig, client, thread, use("echo"), **sandboxed)
     for tool, policy in [("change", "never"), ("getenv", "never"), ("change", granular(sandbox_approval=True))]:

@@ -42,7 +42,7 @@ class ThreadState:
             header.session_id, self.tasks, header.dynamic_tools, environment, self._command_ended
         )
         self.command_ends = anyio.Event()  # Set, and replaced, each time that one ends in the background.
-        self.hooks = Hooks(setup.hooks, self.id, self.tasks, self.audience.notify, self._call_mcp)
+        self.hooks = Hooks(setup.hooks, self.id, self.tasks, self.audience.notify, self._call_mcp, rollout.ephemeral)
         self.start_sources = [start_source]  # Why the context is new, until SessionStart hooks have been told.
         self.failed = False  # Its last turn did.
         self.closing = False

@@ -60,7 +60,8 @@ class CallTool(NamedTuple):
         item = _item(call, self.server.name, self.tool, hints.get("readOnlyHint") is True or None)
         unguarded = host.settings.approval_policy == "never" and not host.settings.permissions.sandboxed
         perform = partial(self._call, host, call, item)
-        if unguarded or not self._needs_approval(hints):
+        # A mode other than the default is the user's own word that this tool must not run unasked.
+        if (unguarded and self._mode == "auto") or not self._needs_approval(hints):
             return Plan(perform, item)
         if not may_ask(host.settings, "mcp_elicitations"):
             return Plan(partial(_refuse, host, item), item)
@@ -80,10 +81,14 @@ class CallTool(NamedTuple):
             header += "\n" + parts.pop()["text"]
         return Report(fitted(host, [{"text": header}, *parts]), call, result)
 
-    def _needs_approval(self, hints: Json) -> bool:
+    @property
+    def _mode(self) -> str:
         config = self.server.config
         own = config.tools.get(self.tool)
-        mode = (own and own.approval_mode) or config.default_tools_approval_mode
+        return (own and own.approval_mode) or config.default_tools_approval_mode
+
+    def _needs_approval(self, hints: Json) -> bool:
+        mode = self._mode
         if mode in ("approve", "prompt"):
             return mode == "prompt"
         if hints.get("readOnlyHint") is True:
