@@ -95,3 +95,16 @@ def test_an_mcp_server_that_floods_does_not_fill_the_memory(rig, method):
 def test_each_of_a_burst_of_pings_is_answered(rig):
     burst = "[send(id=n, method='ping') for n in range(500)]; [sys.stdin.readline() for _ in range(500)]"
     assert "PONG" in act(rig, *serve(rig, before_answer=burst))
+
+
+@pytest.mark.beyond
+@pytest.mark.parametrize(("folder", "outcome"), [(".versions/node/bin", "ready"), ("workspace/bin", "failed")])
+def test_an_mcp_server_is_found_on_the_path_that_commands_get_but_not_where_they_can_write(rig, folder, outcome):
+    rc = f'export PATH="$HOME/{folder}:$PATH"\n'
+    write(rig.root, {f"{folder}/small-mcp": f"#!{sys.executable}\n{program()}", ".bashrc": rc, ".profile": rc})
+    (rig.root / folder / "small-mcp").chmod(0o755)
+    rig.configure(tables='[mcp_servers.c]\ncommand = "small-mcp"')
+    client = rig.start("--enable", "shell_snapshot")
+    client.thread(sandbox="workspace-write")
+    settled = client.until(lambda m: m.get("method") == STATUS and m["params"]["status"] != "starting")["params"]
+    assert settled["status"] == outcome, settled["error"]

@@ -100,7 +100,7 @@ IGNORED_FEATURES = {
         guardian_root_handoff_context guardian_trust_orchestrator_connectors guardianv2 guardianv2_decisions_comparison
         guardianv3 hide_model_catalog_in_context image_resize_notice incremental_exec_tools incremental_tools
         incremental_tools_legacy incremental_tools_legacy_gcp interrupt_on_cancel local_thread_store_compression
-        login_shell_package_path mcp_2026_07_28 mcp_connection_sharing mcp_lazy_stdio_startup
+        login_shell_package_path mcp_connection_sharing mcp_lazy_stdio_startup
         mcp_oauth_refresh_coordination mcp_tool_list_changed model_catalog_in_context non_prefixed_mcp_tool_names
         nonfatal_clock_read_errors omit_app_server_notification_media omit_skill_descriptions
         omit_tool_namespace_descriptions output_token_replay per_environment_context reasoning_effort_override

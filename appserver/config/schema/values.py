@@ -23,6 +23,7 @@ FEATURES = {
     "guardian_approval": True,
     "hooks": True,
     "instant_interrupt": True,
+    "mcp_2026_07_28": False,
     "multi_agent": True,
     "remote_compaction_v2": True,
     "shell_snapshot": True,

@@ -33,7 +33,9 @@ class Servers:
         for name in sorted(wanted.keys() - self.running.keys()):
             from appserver.tools.mcp.server import McpServer
 
-            self.running[name] = McpServer(name, state.config, state.settings.cwd, self._elicit)
+            self.running[name] = McpServer(
+                name, state.config, state.settings.permissions, state.settings.cwd, self._elicit
+            )
             state.tasks.start_soon(self.running[name].live, self._report)
 
     async def require(self) -> None:
@@ -44,6 +46,8 @@ class Servers:
 
     async def wait_briefly(self) -> None:
         if starting := [server for server in self.running.values() if not server.startup_over.is_set()]:
+            for server in starting:
+                await server.launched.wait()
             with anyio.move_on_after(PATIENCE):
                 for server in starting:
                     await server.startup_over.wait()

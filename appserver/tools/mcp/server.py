@@ -9,6 +9,7 @@ import anyio
 
 from appserver.config.environments import Environments
 from appserver.config.layers import Config
+from appserver.config.permissions import Permissions
 from appserver.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 from appserver.providers.fields import as_objects
 from appserver.support.jsons import Json, dumps, without_nulls
@@ -32,7 +33,7 @@ Elicit = Callable[[str, Json], Awaitable[Json]]  # Puts a named server's form to
 class McpServer:
     """A connection to one configured server, from its start until it fails for good or is stopped."""
 
-    def __init__(self, name: str, whole: Config, cwd: str, elicit: Elicit) -> None:
+    def __init__(self, name: str, whole: Config, permissions: Permissions, cwd: str, elicit: Elicit) -> None:
         self.name = name
         self.config = whole.values.mcp_servers[name]
         self.status: Literal["starting", "connected", "failed"] = "starting"
@@ -42,9 +43,11 @@ class McpServer:
         self.login = McpLogin(whole.home, name, self.config)
         self.session = McpSession(self.config, partial(elicit, name), self._note_new_tools)
         self.startup_over = anyio.Event()  # There is a new one for each start.
+        self.launched = anyio.Event()  # What comes before its own start, such as reading the shell's files, is over.
         self.scope = anyio.CancelScope()  # Cancel it to stop the server.
         self._cwd = cwd
         self._whole = whole
+        self._permissions = permissions
         self._connected_at: float | None = None
         self._tools_changed = anyio.Event()
         self._relisted: anyio.Event | None = None  # There is one while `tools` is out of date.
@@ -65,6 +68,7 @@ class McpServer:
                     restarts += 1
         finally:
             self.status, self.tools = "failed", {}
+            self.launched.set()
             self.startup_over.set()
             self.session.exchange.close("it was stopped")
         if self.error:
@@ -74,12 +78,12 @@ class McpServer:
         """Connect, and serve until that fails. True if the cause is that its process has exited."""
         session = self.session
         try:
-            async with self._connect() as transport, task_group() as tasks:
+            async with await self._connect() as transport, task_group() as tasks:
                 session.timed = False
                 session.exchange.open(transport, tasks)
                 try:
                     with anyio.fail_after(self.config.startup_seconds):
-                        await session.open(transport, self._whole.values.features.get("mcp_2026_07_28") is True)
+                        await session.open(transport, self._whole.values.feature("mcp_2026_07_28"))
                         tasks.start_soon(session.listen)
                         await self._list_tools()
                     self.status, session.timed, self._connected_at = "connected", True, anyio.current_time()
@@ -147,17 +151,20 @@ class McpServer:
             params = {"cursor": cursor}
         raise RpcError(f"its answer to {method} is over {MAX_PAGES} pages or {MAX_LISTING >> 20} MiB", INTERNAL_ERROR)
 
-    def _connect(self) -> contextlib.AbstractAsyncContextManager[McpTransport]:
+    async def _connect(self) -> contextlib.AbstractAsyncContextManager[McpTransport]:
         if obstacle := self.config.obstacle:
             raise OSError(obstacle)
         if self.config.url:
             from appserver.tools.mcp import http
 
+            self.launched.set()
             return http.connect(self.config, self._cwd, self.session.exchange.receive, self.login)
         from appserver.tools.mcp import stdio
 
         Environments.read(self._whole.home).require_local()
-        return stdio.connect(self.config, self._cwd, self.session.exchange.receive)
+        path = await stdio.commands_path(self._whole, self._permissions, self._cwd)
+        self.launched.set()
+        return stdio.connect(self.config, self._cwd, path, self.session.exchange.receive)
 
     async def _list_tools(self) -> None:
         try:

@@ -8,14 +8,17 @@ from typing import NamedTuple
 
 import anyio
 
+from appserver.config.layers import Config
+from appserver.config.permissions import Permissions
 from appserver.config.schema.mcp import McpServerConfig
-from appserver.environment.environment import Process, StreamName
+from appserver.environment.access import access, access_rules, writable_link
+from appserver.environment.environment import Confinement, Process, StreamName
 from appserver.environment.local import LocalEnvironment
 from appserver.support.jsons import Json, dumps
 from appserver.support.lines import LineSplitter
-from appserver.support.tasks import task_group
+from appserver.support.tasks import in_worker, task_group
 from appserver.tools.mcp.transport import Exited, McpTransport, Receive
-from appserver.tools.shell.environment import CORE, only
+from appserver.tools.shell.environment import CORE, command_environment, only, start_up_environment
 
 STDERR_KEPT = 1000
 GOODBYE_SECONDS = 0.5  # To exit once its stdin is closed.
@@ -44,7 +47,7 @@ class McpPipe(NamedTuple):
 
 
 @contextlib.asynccontextmanager
-async def connect(config: McpServerConfig, cwd: str, receive: Receive) -> AsyncIterator[McpTransport]:
+async def connect(config: McpServerConfig, cwd: str, path: str, receive: Receive) -> AsyncIterator[McpTransport]:
     """The block ends with an OSError when the server does."""
     lines, complaints = LineSplitter(), bytearray()
 
@@ -62,7 +65,9 @@ async def connect(config: McpServerConfig, cwd: str, receive: Receive) -> AsyncI
 
     argv = [config.command or "", *config.args]
     folder = os.path.join(cwd, config.cwd or "")
-    starting = LocalEnvironment().start(argv, folder, environment(config), stdin=True)
+    starting = LocalEnvironment().start(
+        argv, folder, environment(config) | {"PATH": config.env.get("PATH", path)}, stdin=True
+    )
     async with starting as process, task_group() as tasks:
         tasks.start_soon(watch)
         try:
@@ -82,6 +87,35 @@ async def _ask_to_exit(process: Process) -> None:
             await process.wait()
             while process.signal(0):  # The server itself may be a child of a launcher such as npx.
                 await anyio.sleep(0.02)
+
+
+async def commands_path(config: Config, permissions: Permissions, cwd: str) -> str:
+    """The `PATH` that commands get, which has what a version manager such as nvm has installed.
+
+    A server runs outside the sandbox, so it gains no folder that a sandboxed command could put a program in.
+    """
+    confinement = (permissions, cwd) if permissions.sandboxed else None
+    local, variables = LocalEnvironment(), None
+    if config.values.allow_login_shell and config.values.feature("shell_snapshot"):
+        with contextlib.suppress(OSError):  # If it fails, the first command says why.
+            snapshot = await local.shell_snapshot(
+                local.shell, start_up_environment(config), confinement, lambda _: None
+            )
+            variables = snapshot.variables
+    own = os.get_exec_path()
+    theirs = command_environment(config, "", "", "", variables).get("PATH", "").split(os.pathsep)
+
+    return os.pathsep.join(dict.fromkeys([*await in_worker(_unwritable, theirs, own, confinement), *own]))
+
+
+def _unwritable(folders: list[str], own: list[str], confinement: Confinement | None) -> list[str]:
+    """Those that are on the server's own `PATH` stay in their places."""
+    rules = access_rules(*confinement) if confinement else {"/": "read"}
+
+    def is_safe(folder: str) -> bool:
+        return access(rules, os.path.realpath(folder)) != "write" and not writable_link(rules, folder)
+
+    return [folder for folder in folders if folder in own or (os.path.isabs(folder) and is_safe(folder))]
 
 
 def environment(config: McpServerConfig) -> dict[str, str]:

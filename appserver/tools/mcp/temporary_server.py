@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator, Container
 
 from appserver.config.layers import Config
+from appserver.config.permission_profiles import configured
 from appserver.support.jsons import Json
 from appserver.support.tasks import task_group
 from appserver.tools.mcp.server import McpServer
@@ -13,7 +14,7 @@ from appserver.tools.mcp.server import McpServer
 async def started(config: Config, names: Container[str]) -> AsyncIterator[dict[str, McpServer]]:
     """Those of the named servers that are enabled. They are stopped when the block ends."""
     servers = {
-        name: McpServer(name, config, str(config.cwd), _decline)
+        name: McpServer(name, config, configured(config), str(config.cwd), _decline)
         for name, own in config.values.mcp_servers.items()
         if name in names and own.enabled
     }
