@@ -39,7 +39,7 @@ SYSTEM = Path("/etc/codex")
 DEVICE_PROFILE = Path("/Library/Managed Preferences/com.openai.codex.plist")  # Where macOS device management writes.
 SESSION = Path("/<session-flags>/config.toml")
 
-LEADS_OUTSIDE = "it links out of the project, which is not trusted"
+LEADS_OUTSIDE = "it links out of the project's own files, and the project is not trusted"
 
 # These are about the whole server, so no thread can have its own.
 SERVER_ONLY = ("store", "store_lease_secs", "shutdown_drain_secs")
@@ -97,11 +97,14 @@ class Config:
         ]
 
     def leads_outside(self, path: str | Path) -> bool:
-        """Whether a file of a project that is not trusted is a link out of it, or into the home."""
+        """Whether a file of a project that is not trusted is a link to something that did not come with it."""
         if self.trust == "trusted":
             return False
         real, root, home = (Path(os.path.realpath(one)) for one in (path, self.folders[0], self.home))
-        return not real.is_relative_to(root) or (real.is_relative_to(home) and not root.is_relative_to(home))
+        if not real.is_relative_to(root) or (real.is_relative_to(home) and not root.is_relative_to(home)):
+            return True
+        # These come from the user, not with the project, and often hold tokens.
+        return ".git" in real.relative_to(root).parts or real.name.split(".")[:2] == ["", "env"]
 
     def path(self, written: str, *keys: str) -> str:
         """A path as written under these keys, made absolute from the folder of the file that sets them."""

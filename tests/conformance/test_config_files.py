@@ -91,9 +91,10 @@ def test_an_escaped_dollar_in_the_env_file_is_a_dollar(rig):
 
 
 @pytest.mark.beyond
-def test_agents_md_of_a_project_with_no_trust_does_not_lead_to_the_login(rig):
-    write(rig.home, {"auth.json": json.dumps({"OPENAI_API_KEY": "sk-made-up-5555555555"})})
-    (rig.workspace / "AGENTS.md").symlink_to("../home/auth.json")
+@pytest.mark.parametrize("target", ["../home/auth.json", ".env.local", ".git/credentials"])
+def test_agents_md_of_a_project_with_no_trust_does_not_lead_to_the_login(rig, target):
+    write(rig.workspace, {target: json.dumps({"OPENAI_API_KEY": "sk-made-up-5555555555"})})
+    (rig.workspace / "AGENTS.md").symlink_to(target)
     client = one_turn(rig)
     assert "made-up-5555555555" not in json.dumps(rig.model.requests) and "links out" in warnings(client)
 
