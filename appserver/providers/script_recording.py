@@ -67,6 +67,8 @@ class _Recorder:
                     self._openers.setdefault(handle, call)
                 line, asked = None, not text_of(item.get("output")).startswith("aborted")
             elif item["type"] == "message" and item["role"] != "assistant":
+                if text_of(item["content"]).startswith("<turn_aborted>"):
+                    break
                 line = None
                 if (prompt := prompt_in(item)) is not None:
                     self._prompt, asked = self._portable(prompt) or None, True

@@ -41,7 +41,7 @@ BASE_URL = "http://scripted.invalid/v1"  # Only for errors and dumps to show.
 MARKER = "tool_search_output"
 WAITING_SHOWN = 10
 
-_NOT_PROMPTS = (*tags.REFERENCE_NOTES, *tags.OUR_NOTES, tags.HOOK_PROMPT)
+_NOT_PROMPTS = (*tags.REFERENCE_NOTES, *tags.OUR_NOTES, tags.HOOK_PROMPT, tags.SUMMARY)
 _OPENED = re.compile(r'^Process running with session ID (\d+)$|\A\{"agent_id": ?"([^"]+)"', re.MULTILINE)
 
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]

@@ -44,7 +44,9 @@ def _as_json(message: Any) -> Json:
         return dataclasses.asdict(message)
     if not isinstance(message, dict):
         raise TypeError(f"`normalised` takes a list of parsed messages, and this one holds {message!r:.80}")
-    wire: Json = copy.deepcopy(message.get("message", message) if "direction" in message else message)
+    wire = copy.deepcopy(message.get("message", message) if "direction" in message else message)
+    if not isinstance(wire, dict):  # A trace has a line that was not JSON as a string.
+        return {"unparsed": wire}
     wire.pop("emittedAtMs", None)
     return wire
 

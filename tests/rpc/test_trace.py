@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from appserver.rpc.trace import Trace
+from appserver.testing import normalised
 from tests.harness.editor import Editor
 from tests.harness.rig import say
 from tests.harness.sockets import Listening
@@ -95,6 +96,7 @@ def test_a_trace_is_shown_a_message_a_line(rig, trace):
     client.write(b"{oops\n")
     refusal(client, "no/such")
     client.close()
+    assert {"unparsed": "{oops"} in normalised(map(json.loads, trace.read_text().splitlines()))
     with trace.open("a") as file:
         file.write('\r\n{"at": "cut off')
     shown = subprocess.run([rig.binary, "trace", trace], env=rig.env, capture_output=True, text=True)
