@@ -1,9 +1,11 @@
 """Which variables and values are secret, so that they can be kept out of commands and out of whatever is shown."""
 
+import contextlib
 import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from urllib.parse import unquote
 
 from appserver.config.providers import BUILT_IN, find_provider
@@ -24,6 +26,13 @@ _ABOUT_A_SECRET = r"(?i)[_-](FILE|PATH|DIR|SOCK|NAME|TYPE|METHOD|MODE|BACKEND|PR
 _PASSWORD_IN_URL = r"(?i)://[^/:@\s]*:([^/@\s]+)@|password=([^&;\s]+)"
 # To redact a word such as these would garble the code and the logs that hold it, and protect nothing.
 _ORDINARY = r"(?i)(?:.{0,5}|\D{6,7}|\d{6,7}|postgres|password|changeme|localhost|disabled|required|development)"
+_START_UP_FILES = (
+    ".profile", ".bash_profile", ".bash_login", ".bashrc", ".zshenv", ".zprofile", ".zshrc", ".config/fish/config.fish",
+)  # fmt: skip
+_ASSIGNMENT = (
+    r"(?:(?<![\w-])(?P<name>\w+)=|\bset(?: -\w+)* (?P<fish>\w+) )"
+    r"""(?:'(?P<single>[^'\n]+)'|"(?P<double>[^"$`\n]+)"|(?P<bare>[^\s'"$`();]+)(?![^\s;]))"""
+)
 
 
 def all_providers(values: ConfigValues) -> dict[str, ProviderConfig]:
@@ -51,6 +60,15 @@ def secret_values(variables: Iterable[tuple[str, str]]) -> set[str]:
     return {
         found for name, value in variables for found in _secrets_in(name, value) if not re.fullmatch(_ORDINARY, found)
     }
+
+
+def start_up_variables(user_folder: Path) -> Iterator[tuple[str, str]]:
+    """What any shell's start-up files set in plain words. A tool may read one of them before any shell has."""
+    for name in _START_UP_FILES:
+        with contextlib.suppress(OSError):
+            text = (user_folder / name).read_text(errors="replace") if (user_folder / name).is_file() else ""
+            for found in re.finditer(_ASSIGNMENT, text):
+                yield found["name"] or found["fish"], found["single"] or found["double"] or found["bare"]
 
 
 def _secrets_in(name: str, value: str) -> Iterator[str]:

@@ -14,7 +14,7 @@ from appserver.environment.environment import Confinement, Edit, FileFacts, Proc
 from appserver.environment.sandbox.launch import ThreadSandbox
 from appserver.environment.shell_snapshot import ShellSnapshots
 from appserver.environment.thread_folder import ThreadFolder
-from appserver.support.placeholders import clear_placeholder
+from appserver.support.placeholders import clear_placeholder, first_missing
 from appserver.support.process import user_shell
 
 
@@ -55,7 +55,7 @@ class LocalEnvironment:
 
     def tidy(self, permissions: Permissions, cwd: str) -> None:
         reserved = [os.path.join(folder, name) for folder in {cwd, *permissions.workspace(cwd)} for name in PROTECTED]
-        for path in (*reserved, *(path for path, how in permissions.paths if how != "write")):
+        for path in (*reserved, *(first_missing(path) for path, how in permissions.paths if how != "write")):
             clear_placeholder(path)
 
     async def close(self, keep_outputs: bool) -> None:

@@ -14,7 +14,7 @@ import anyio
 from appserver.config.credentials import key_in_environment, stored_key
 from appserver.config.schema.providers import AuthCommand, ProviderConfig
 from appserver.config.schema.values import ConfigValues
-from appserver.config.secrets import STORE, all_providers, own_credentials, secret_values
+from appserver.config.secrets import STORE, all_providers, own_credentials, secret_values, start_up_variables
 from appserver.protocol.errors import RpcError
 from appserver.providers.events import ModelError
 
@@ -119,7 +119,7 @@ def known_secrets(values: ConfigValues, home: Path, variables: Mapping[str, str]
     for provider_id, config in all_providers(values).items():
         keys += Keys(provider_id, config, home).secrets()
     named = [(name, value) for name, value in variables.items() if name not in own]
-    named.append((STORE, values.store or ""))
+    named += [(STORE, values.store or ""), *start_up_variables(Path(variables.get("HOME") or "/"))]
     for server in values.mcp_servers.values():
         tokens = [server.bearer_token, server.oauth.client_secret, variables.get(server.bearer_token_env_var or "")]
         named += [("token", token) for token in tokens if token]

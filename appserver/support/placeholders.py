@@ -31,6 +31,13 @@ def placeholder(path: str) -> Iterator[None]:
             _release(path, fd)
 
 
+def first_missing(path: str) -> str:
+    """The outermost missing folder on the way to the path, which is where a placeholder can stand. Else the path."""
+    while not os.path.lexists(parent := os.path.dirname(path)) or is_placeholder(parent):
+        path = parent
+    return path
+
+
 def clear_placeholder(path: str) -> None:
     """Remove one that nobody uses, as a killed server leaves it."""
     if is_placeholder(path):

@@ -11,7 +11,6 @@ from appserver.rollout.format.records import response_item
 from appserver.rollout.rollout import StorageError
 from appserver.support.clock import new_id
 from appserver.support.jsons import Json
-from appserver.support.text import truncated
 from appserver.threads.state.inputs import Input
 from appserver.threads.thread import LoadedThread
 from appserver.threads.turn.loop import RegularTurn
@@ -86,6 +85,6 @@ async def _run(turn: Turn, script: str, milliseconds: int, tell: Callable[[Json]
         session.release()
         tool_state.sessions.pop(session.id, None)
         ending = "was ended before it had finished" if cut_short else f"exited with code {item['exitCode']}"
-        output = truncated(item["aggregatedOutput"] or "", output_budget(turn).size)
+        output = await session.read(output_budget(turn))  # A cancellation does not cut that short.
         told = f"The user ran this, and it {ending}:\n{script}\nOutput:\n{output}"
         tell(message("user", f"<user_shell_command>\n{told}\n</user_shell_command>"))

@@ -1,7 +1,9 @@
 """How much of a tool's output the model is given."""
 
+import os
 from typing import NamedTuple
 
+from appserver.environment.environment import MAX_FILE, Environment
 from appserver.providers.models.catalog import is_known
 from appserver.support.jsons import Json
 from appserver.support.text import BYTES_PER_TOKEN, tokens, truncation_notice
@@ -49,19 +51,42 @@ def output_budget(host: Configured, asked_tokens: int | None = None) -> Budget:
     return Budget(BYTES_PER_TOKEN * max(0, min(asked_tokens, most)), terse=is_short(host))
 
 
-def fitted(host: Configured, parts: list[Json]) -> str | list[Json]:
-    """Text and image parts as one output. The texts share a budget, with a fifth more for their framing."""
-    left = output_budget(host).size * 6 // 5
+async def fitted_and_kept(host: Configured, environment: Environment, parts: list[Json]) -> str | list[Json]:
+    """`fitted`. What it cuts is kept in a file, if the thread has tools that could read one."""
+    texts = [part["text"].encode() for part in parts if "text" in part]
+    if sum(map(len, texts)) <= _shared_room(host) or not host.settings.has_environment:
+        return fitted(host, parts)
+    whole = b"\n".join(texts)
+    try:
+        path = await environment.keep_output(os.urandom(6).hex(), whole[:MAX_FILE])
+    except OSError:
+        return fitted(host, parts)
+    return fitted(host, parts, whereabouts(path, len(whole)))
+
+
+def whereabouts(path: str, size: int) -> str:
+    """What the model is told of the file that keeps an output of this size."""
+    extent = "The whole output is" if size <= MAX_FILE else f"The first {MAX_FILE >> 20} MiB of output are"
+    return f"{extent} in `{path}`."
+
+
+def fitted(host: Configured, parts: list[Json], file: str | None = None) -> str | list[Json]:
+    """Text and image parts as one output. The texts share a budget."""
+    left, line = _shared_room(host), 1
     kept = []
     for part in parts:
         if "text" in part:
             text, size = part["text"], len(part["text"].encode())
             lines = text.count("\n") + (not text.endswith("\n"))
-            kept.append({"type": "input_text", "text": Budget(left).fit(text, size, lines)})
-            left = max(0, left - size)
+            kept.append({"type": "input_text", "text": Budget(left).fit(text, size, lines, file, line)})
+            left, line = max(0, left - size), line + text.count("\n") + 1
         else:
             kept.append(part)
     return "".join(part["text"] for part in kept) if len(kept) < 2 and all("text" in p for p in kept) else kept
+
+
+def _shared_room(host: Configured) -> int:
+    return output_budget(host).size * 6 // 5  # A fifth more, for the framing of the parts.
 
 
 def _ends(text: str, size: int) -> tuple[str, str]:

@@ -58,6 +58,12 @@ def test_a_read_only_command_has_a_temporary_folder_of_its_own(rig, client):
     assert not list((rig.home / "appserver" / "threads").iterdir())
 
 
+def test_a_package_managers_cache_does_not_fail_offline_work(rig, client):
+    write(rig.workspace, {"package.json": '{"name": "shop", "version": "1.0.0"}'})
+    packing = shell("npm pack --offline --no-update-notifier", login=False, yield_time_ms=30_000)
+    assert "exited with code 0" in perform(rig, client, client.thread(sandbox="workspace-write"), packing)
+
+
 def test_a_package_manager_gets_a_private_cache_unless_it_may_write_its_own(rig, client):
     script = 'cache=${npm_config_cache:-~/.npm}; mkdir -p "$cache" && touch "$cache/entry"'
     (rig.root / ".npm").mkdir()

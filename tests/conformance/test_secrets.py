@@ -221,3 +221,11 @@ def test_a_thread_reads_its_own_hooks_long_output_and_no_others(rig, monkeypatch
     attempts = [f"grep 4500 {rig.root}/tmp/hook_outputs/{first}/*"]
     assert succeeding(rig, client, first, attempts) == attempts
     assert succeeding(rig, client, client.thread(sandbox="workspace-write"), attempts) == []
+
+
+def test_a_start_up_file_that_no_shell_has_read_gives_no_secret_away(rig, client):
+    zshrc = """export A_TOKEN=made-up-1 B_KEY='made-up-2'; C_SECRET="made-up-3"\nD_TOKEN=$(gh auth token)\n"""
+    files = {".zshrc": zshrc, ".config/fish/config.fish": "set -gx E_TOKEN made-up-4\n"}
+    write(rig.root, files)
+    said = "".join(perform(rig, client, client.thread(), call("read_file", path=f"~/{name}")) for name in files)
+    assert "made-up" not in said and said.count("[redacted]") == 4 and "$(gh auth token)" in said

@@ -16,7 +16,7 @@ from appserver.support import globs
 from tests.harness.rig import call
 from tests.harness.sandboxes import succeeding
 from tests.harness.steps import fork, patch, refusal, restart, shell, talk, told
-from tests.harness.tools import perform, write
+from tests.harness.tools import perform, printed, write
 
 GLOBS = {
     "extends": ":workspace",
@@ -193,3 +193,13 @@ def test_a_parent_cannot_widen_its_childs_root_by_making_it_a_link(tmp_path):
     assert access(access_rules(child, cwd), f"{cwd}/docs/x") == "write"
     (tmp_path / "work/docs").symlink_to("../outside")
     assert access(access_rules(child, cwd), f"{tmp_path}/outside/file") == "read"
+
+
+def test_a_closed_path_cannot_be_made_by_making_its_folders(rig, client):
+    thread = client.thread(**with_profile(extends=":workspace", filesystem={".github/workflows/ci": "read"}))
+    perform(rig, client, thread, shell("echo up; sleep 600", yield_time_ms=250))
+    printed(client, "up")
+    attempts = ["mkdir -p other/workflows", "mkdir -p .github/workflows/ci", "mv other .github/", "rmdir .github"]
+    assert succeeding(rig, client, thread, attempts) == attempts[:1]
+    client.close()
+    assert [path.name for path in rig.workspace.iterdir()] == ["other"]

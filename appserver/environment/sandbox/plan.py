@@ -16,6 +16,7 @@ from appserver.environment.access import (
     writable_link,
 )
 from appserver.support import globs
+from appserver.support.placeholders import first_missing
 
 
 class SandboxPlan(NamedTuple):
@@ -53,9 +54,14 @@ def make_plan(permissions: Permissions, cwd: str, own: Rules | None = None) -> S
                 f"the sandbox cannot protect {path}, which is missing behind the symbolic link {link}. "
                 "Create what the link leads to, or remove the link."
             )
+    reserved = [*plain]
+    for real in map(os.path.realpath, closed):
+        if (missing := first_missing(real)) != real and _folder_access(rules, missing) == "write":
+            rules = outermost_first(rules | {missing: "read"})  # Else a command could make the folders, and the path.
+        reserved.append(missing)
     passed = {step for path in (*closed, *matches) for step in steps(path)}
     links = set(filter(os.path.islink, passed))
-    parents = {os.path.dirname(path) for path in (*plain, *filter(os.path.exists, rules))}
+    parents = {os.path.dirname(path) for path in (*reserved, *filter(os.path.exists, rules))}
     passed |= {folder for parent in parents for folder in _and_above(parent)}
     return SandboxPlan(
         rules,
@@ -66,7 +72,7 @@ def make_plan(permissions: Permissions, cwd: str, own: Rules | None = None) -> S
         blank_files=[
             path for path, how in rules.items() if how == "deny" and path not in denied and os.path.isfile(path)
         ],
-        reserved=[real for real in (*plain, *map(os.path.realpath, closed)) if _folder_access(rules, real) == "write"],
+        reserved=[real for real in reserved if _folder_access(rules, real) == "write"],
         fixed_folders=sorted(path for path in passed - links if access(rules, path) == "write" and os.path.isdir(path)),
         fixed_links=sorted(link for link in links if _folder_access(rules, link) == "write"),
         shown_links=_shown_links(permissions, cwd, rules),

@@ -11,7 +11,7 @@ from appserver.support.clock import now_ms
 from appserver.support.images import image_part
 from appserver.support.jsons import Json, to_text
 from appserver.support.tasks import in_worker
-from appserver.tools.budget import fitted
+from appserver.tools.budget import fitted_and_kept
 from appserver.tools.call import Output, Plan, ToolCall
 from appserver.tools.host import Host
 from appserver.tools.schemas import parameters
@@ -88,7 +88,7 @@ class AskClient:
             item["contentItems"] = content
             item["durationMs"] = now_ms() - began
             host.stage.complete(item)
-        return fitted(host, for_model)
+        return await fitted_and_kept(host, host.tool_state.environment, for_model)
 
 
 def _with_content(answer: object) -> object:

@@ -9,6 +9,7 @@ import anyio
 
 from appserver.environment.environment import MAX_FILE
 from appserver.providers.keys import spellings
+from appserver.tools.budget import whereabouts
 
 REDACTED = b"[redacted]"
 _IN_MEMORY = 1 << 20
@@ -77,10 +78,7 @@ class OutputFile:
                         self._path = await self._append(data)
                 except OSError:
                     self._failed = True
-        if self._failed or not self._path:
-            return None
-        extent = "The whole output is" if self._size <= MAX_FILE else f"The first {MAX_FILE >> 20} MiB of output are"
-        return f"{extent} in `{self._path}`."
+        return whereabouts(self._path, self._size) if self._path and not self._failed else None
 
 
 class Redactor:
