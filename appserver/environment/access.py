@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path, PurePath
 
-from appserver.config.git import git_folder
 from appserver.config.home import find_home
 from appserver.config.permissions import PROTECTED, Permissions
 from appserver.support import globs
+from appserver.support.git_folders import git_folder, repository_of
 from appserver.support.text import normalized
 
 Rules = dict[str, str]  # Real paths, each with "write", "read" or "deny". The innermost that holds a path decides.
@@ -56,7 +56,7 @@ def access_rules(permissions: Permissions, cwd: str) -> Rules:
     workspace = [os.path.realpath(folder) for folder in dict.fromkeys((cwd, *permissions.workspace(cwd)))]
     if permissions.sandboxed:
         rules |= _private_rules(permissions, rules, workspace)
-    folders = dict.fromkeys([*roots, *workspace] if permissions.sandboxed else ())
+    folders = dict.fromkeys([*roots, *workspace, *project_above(rules, workspace[0])] if permissions.sandboxed else ())
     protected = [path for folder in folders for path in _protected(folder, roots) if access(rules, path) == "write"]
     snapshots = os.path.realpath(find_home() / "appserver" / "snapshots")
     if permissions.hides and access(rules, snapshots) != "deny":
@@ -64,6 +64,13 @@ def access_rules(permissions: Permissions, cwd: str) -> Rules:
     elif access(rules, snapshots) == "write":
         rules[snapshots] = "read"
     return outermost_first(dict.fromkeys(protected, "read") | rules)
+
+
+def project_above(rules: Rules, real_cwd: str) -> list[str]:
+    """The folders above cwd in its repository, if they are writable, as under `/tmp`. Config is read from them too."""
+    if access(rules, os.path.dirname(real_cwd)) != "write" or not (top := repository_of(real_cwd)):
+        return []
+    return [str(folder) for folder in PurePath(real_cwd).parents if folder.is_relative_to(top)]
 
 
 def private_places() -> list[str]:

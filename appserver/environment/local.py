@@ -10,6 +10,7 @@ import anyio.to_thread
 
 from appserver.config.permissions import PROTECTED, Permissions
 from appserver.environment import files
+from appserver.environment.access import project_above
 from appserver.environment.environment import Confinement, Edit, FileFacts, Process, ShellSnapshot
 from appserver.environment.sandbox.launch import ThreadSandbox
 from appserver.environment.shell_snapshot import ShellSnapshots
@@ -54,7 +55,9 @@ class LocalEnvironment:
         return await anyio.to_thread.run_sync(self._folder.keep_output, name, data)
 
     def tidy(self, permissions: Permissions, cwd: str) -> None:
-        reserved = [os.path.join(folder, name) for folder in {cwd, *permissions.workspace(cwd)} for name in PROTECTED]
+        rules = dict.fromkeys(map(os.path.realpath, permissions.writable_roots(cwd)), "write")
+        folders = {cwd, *permissions.workspace(cwd), *project_above(rules, os.path.realpath(cwd))}
+        reserved = [os.path.join(folder, name) for folder in folders for name in PROTECTED]
         for path in (*reserved, *(first_missing(path) for path, how in permissions.paths if how != "write")):
             clear_placeholder(path)
 

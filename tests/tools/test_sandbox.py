@@ -219,3 +219,14 @@ def test_a_command_that_needs_a_unix_socket_is_told_what_to_do(rig, client):
     thread = client.thread(sandbox="workspace-write")
     assert 'set_start_method("spawn")' in perform(rig, client, thread, shell(python(code.format("forkserver"))))
     assert "exited with code 0" in perform(rig, client, thread, shell(python(code.format("spawn"))))
+
+
+def test_a_project_in_the_temporary_folder_is_protected_above_cwd_too(rig, monkeypatch):
+    write(rig.workspace, {"a/b/file": ""})
+    commit_all(rig.workspace)
+    with_env(rig, monkeypatch, TMPDIR=str(rig.root))
+    client = rig.start()
+    thread = client.thread(cwd=str(rig.workspace / "a" / "b"), sandbox="workspace-write")
+    attempts = ["touch ../../made", "touch ../../.git/hooks/x", "mkdir -p ../.codex/rules", "mkdir -p ../../.codex/x"]
+    assert succeeding(rig, client, thread, attempts) == attempts[:1]
+    assert {path.name for path in rig.workspace.iterdir()} == {".git", "a", "made"}

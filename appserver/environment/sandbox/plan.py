@@ -12,6 +12,7 @@ from appserver.environment.access import (
     glob_matches,
     left_open,
     outermost_first,
+    project_above,
     steps,
     writable_link,
 )
@@ -43,7 +44,8 @@ def make_plan(permissions: Permissions, cwd: str, own: Rules | None = None) -> S
     matches = [path for path in glob_matches(permissions) if os.path.isfile(path) or os.path.isdir(path)]
     rules = _with_hidden(access_rules(permissions, cwd) | (own or {}), map(os.path.realpath, matches))
     denied = set(map(os.path.realpath, (*matches, *permissions.with_access("deny"))))
-    folders = dict.fromkeys(map(os.path.realpath, {cwd, *permissions.workspace(cwd)}))
+    real_cwd = os.path.realpath(cwd)
+    folders = {real_cwd, *map(os.path.realpath, permissions.workspace(cwd)), *project_above(rules, real_cwd)}
     protected = [os.path.join(folder, name) for folder in folders for name in PROTECTED if permissions.sandboxed]
     plain = [path for path in protected if not os.path.islink(path)]  # Real already, which spares each a walk.
     closed = [path for path in protected if path not in plain]
