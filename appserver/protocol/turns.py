@@ -21,6 +21,10 @@ from appserver.support.jsons import Json
 
 TurnStatus = Literal["inProgress", "completed", "interrupted", "failed"]
 ItemsView = Literal["notLoaded", "summary", "full"]
+# The causes of an error that say that the account may spend no more.
+USAGE_LIMITS = (
+    "usageLimitExceeded", "apiKeySpendLimitExceeded", "projectSpendLimitExceeded", "organizationSpendLimitExceeded",
+)  # fmt: skip
 
 
 class TurnError(TypedDict):
@@ -229,6 +233,7 @@ class SampleParams(ThreadParams):
     expected_turn_id: str
     prompt: str
     allow_in_progress_turn: bool = False
+    stream: bool = False
     model: str | None = None
     effort: str | None = None
     responsesapi_client_metadata: dict[str, str] | None = None

@@ -1,6 +1,30 @@
-"""What an error's words mean. Most servers have no code for a cause, and no two of them word it alike."""
+"""What an error's words mean. Most servers have no code for a cause, and no two of them word it alike.
+
+An error may quote the request or the model's output, which can say anything. So `own_words` comes first, and the other
+functions take what it leaves.
+"""
 
 import re
+
+# What follows one of these is quoted to the end. Code has quotes of its own, so the closing one cannot be found.
+_UNREADABLE = (
+    r"\b(pars(e|ing)|decod(e|ing)|unmarshal\w*|invalid|malformed|unparsable|bad) (\w+ ){0,3}?"
+    r"((tool|function).?call|output(?! tok)|generation|input at pos)"
+    r"|(tool|function).?call (\w+ )?(pars\w+|validation) (fail|err)"
+)
+_ECHO = (
+    r"\braw ?[=:]|last read:|failed_generation|input_value=|\\{0,3}['\"](input|arguments|content)\\{0,3}['\"] ?:|```"
+    rf"|(?:{_UNREADABLE})[^:'\"]{{0,40}}(?P<rest>:)"
+)
+# A gateway prints the error that it was given, as JSON or as Python does. That one's message is no quotation.
+_RELAYED = (
+    r"(?:(?:error|exception)[\w: ]{0,20} - b?'?\[?\{|['\"]error\\{0,3}['\"]).{0,200}?"
+    r"['\"]message\\{0,3}['\"] ?: ?(\\{0,3}['\"])(.*?)(?:(?<!\\)\1 ?[,}]|$)"
+)
+_NAME = r"[\w.\[\]/:$@-]{1,80}"
+# A name in quotes, or else a passage. If that has no closing quote, or several that could be it, it runs to the end.
+_QUOTED = rf"(?<!\w)(['\"`])(?:(?P<name>{_NAME})\1|(?:(?!\1(?!\w)).)*\1(?!\w)(?!.*\1(?!\w))|.*)"
+_FOREIGN_NAME = rf"(['\"`])(?!(inputs?|messages?|prompt|tools?|n_ctx|max_\w+)\b){_NAME}\1"
 
 # A full context is something that the window holds, said to be too much, with no sign of another kind of limit.
 _CONTENTS = r"context|\bn_ctx\b|\bctx\b|token|prompt|conversation|history|sequence|max_model_len|kv.cache|上下文"
@@ -18,7 +42,7 @@ _OTHER_LIMITS = (
     r"|budget_tokens|please wait|again (later|in)"
     r"|too many (requests|connections|concurrent|tools|images)|deadline|cancel|time.?out|timed out|retries|expired"
     r"|pixel|dimension|image (\w+ )?(size|exceeds|is too|too)|header|call_id|\.(name|id|description)\b|\btools?[.\[]\d"
-    r"|schema|grammar|\bparse|unexpected token|system memory"
+    r"|schema|grammar|\bpars(e|ing)|unexpected token|system memory"
 )
 _OUTPUT = r"max_(completion_|output_|new_)?tokens|(output|completion) tokens"
 _INPUT = r"context|input|prompt|messages"
@@ -37,7 +61,31 @@ _NAMED_LIMITS = (
 _SMALLEST_LIMIT = 256
 
 
+def own_words(said: str) -> str:
+    """Without what the server quotes. A single name in quotes stays, since that is how a server names a field."""
+    flags = re.IGNORECASE | re.DOTALL
+    if echo := re.search(_ECHO, said, flags):
+        said = said[: echo.start("rest" if echo["rest"] else 0)]
+    if relayed := re.search(_RELAYED, said, flags):
+        return own_words(said[: relayed.start()]) + " " + own_words(re.sub(r"\\{1,3}(['\"])", r"\1", relayed[2]))
+    return re.sub(_QUOTED, lambda found: found[0] if found["name"] else " ", said, flags=flags)
+
+
+def means_unreadable_answer(said: str) -> bool:
+    """The server could not read what the model wrote. Another try may do better."""
+    return _has(_UNREADABLE, said)
+
+
+def wait_named(said: str) -> float | None:
+    """In seconds, from words such as "try again in 1m30s" or "retry after 2 seconds"."""
+    amount = r"(\d{1,6}(?:\.\d+)?) ?(ms|milli|h|m|s)"
+    found = re.search(rf"(?i)(?:try again|retry) (?:in|after) ((?:{amount})+)", said)
+    units = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
+    return sum(float(number) * units[unit] for number, unit in re.findall(amount, found[1].lower())) if found else None
+
+
 def means_full_context(said: str) -> bool:
+    said = re.sub(_FOREIGN_NAME, " ", said)
     if not _has(_TOO_MUCH, said):
         return False
     if _has(r"context.(length|window|size)", said):

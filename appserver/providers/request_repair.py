@@ -56,7 +56,9 @@ class Mender:
 
     def mend(self, refusal: Refusal, sent: Request, body: bytes) -> bool:
         """Whether there is something else to try."""
-        if refusal.status not in _ABOUT_THE_REQUEST or refusal.info in ("modelNotFound", "usageLimitExceeded"):
+        # A cause with a name of its own, such as a policy or a spent quota, is not to be got round.
+        unexplained = isinstance(refusal.info, dict) or refusal.info in ("other", "internalServerError")
+        if refusal.status not in _ABOUT_THE_REQUEST or not unexplained or refusal.unreadable_answer:
             return False
         return (
             self._drop_stale_reasoning(refusal, sent)

@@ -49,6 +49,7 @@ def failed(status):
         (429, error(), {"responseTooManyFailedAttempts": {"httpStatusCode": 429}}, True, 1, "429"),
         (429, error(type="insufficient_quota"), "usageLimitExceeded", False, 1, "quota"),
         (500, error("oops"), "internalServerError", True, 3, "oops"),
+        (500, error(code="inference_hook_denied"), "inferenceHookDenied", False, 1, ""),
         (502, "", failed(502), True, 3, "Bad Gateway"),
         (503, error(code="server_is_overloaded"), "serverOverloaded", False, 3, "overloaded"),
         (529, error(type="overloaded_error"), "serverOverloaded", True, 3, "overloaded"),
@@ -68,6 +69,11 @@ async def test_each_status_has_its_meaning(connect, service, status, body, info,
         ("usage_not_included", "usageLimitExceeded", False),
         ("server_is_overloaded", "serverOverloaded", False),
         ("cyber_policy", "cyberPolicy", False),
+        ("bio_policy", "bioPolicy", False),
+        ("inference_hook_denied", "inferenceHookDenied", False),
+        ("api_key_spend_limit_exceeded", "apiKeySpendLimitExceeded", False),
+        ("project_spend_limit_exceeded", "projectSpendLimitExceeded", False),
+        ("organization_spend_limit_exceeded", "organizationSpendLimitExceeded", False),
         ("invalid_prompt", "other", False),
         ("rate_limit_exceeded", "rateLimitExceeded", True),
         ("novel", "other", True),
@@ -79,7 +85,7 @@ async def test_each_code_in_a_stream_has_its_meaning(connect, service, code, inf
     for _ in range(2):
         found = (await ask(connect())).error
         assert (found.info, found.retryable) == (info, retryable) and "0.7s" in found.message
-        assert found.retry_after == (None if code == "novel" else 0.7)
+        assert found.retry_after == 0.7
 
 
 async def test_a_rate_limit_is_retried_in_silence_if_the_turn_may_not_retry(connect, service):

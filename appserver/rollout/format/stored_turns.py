@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import cast
 
-from appserver.protocol.turns import ModelUsage, TokenCounts, TurnError
+from appserver.protocol.turns import USAGE_LIMITS, ModelUsage, TokenCounts, TurnError
 from appserver.rollout.format.records import MALFORMED
 from appserver.rollout.format.shapes import as_integer, conforming
 from appserver.support.casing import camel, camel_keys, snake, snake_keys
@@ -11,8 +11,9 @@ from appserver.support.jsons import Json
 
 # The reference stores a few causes that its own protocol cannot name.
 WIRE_CAUSES = (
-    "contextWindowExceeded", "usageLimitExceeded", "rateLimitExceeded", "serverOverloaded", "modelNotFound",
+    *USAGE_LIMITS, "contextWindowExceeded", "rateLimitExceeded", "serverOverloaded", "modelNotFound",
     "internalServerError", "unauthorized", "badRequest", "cyberPolicy", "sandboxError", "sessionBudgetExceeded",
+    "bioPolicy", "misalignmentPolicyViolation", "inferenceHookDenied",
 )  # fmt: skip
 
 

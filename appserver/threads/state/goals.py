@@ -4,7 +4,7 @@ from appserver.config.schema.values import ConfigValues
 from appserver.protocol.errors import RpcError
 from appserver.protocol.goals import Goal, GoalSetParams
 from appserver.protocol.responses import message
-from appserver.protocol.turns import WireTurn
+from appserver.protocol.turns import USAGE_LIMITS, WireTurn
 from appserver.providers.events import Usage
 from appserver.rollout.format.records import Record
 from appserver.support.clock import now_ms
@@ -124,7 +124,7 @@ class Goals:
         goal["timeUsedSeconds"] += round((ended["durationMs"] or 0) / 1000)
         self._empty_turns = 0 if worked or ended["status"] != "completed" else self._empty_turns + 1
         if goal["status"] == "active" and (ended["error"] or self._empty_turns >= MAX_EMPTY_TURNS):
-            quota = ended["error"] and ended["error"]["codexErrorInfo"] == "usageLimitExceeded"
+            quota = ended["error"] and ended["error"]["codexErrorInfo"] in USAGE_LIMITS
             goal["status"] = "usageLimited" if quota else "blocked"
             self._empty_turns = 0
         self._store(_checked(goal))
