@@ -25,6 +25,9 @@ async def sample(call: Call, params: SampleParams) -> SampleResponse:
     own = thread.state.settings
     settings = replace(own, model=params.model or own.model, effort=params.effort or own.effort)
     aside = Aside(thread.parts, Options(metadata=params.responsesapi_client_metadata or {}), settings, params.prompt)
+    if params.stream:
+        asked = {"requestId": call.request_id}
+        aside.on_text = lambda text: call.connection.notify("thread/sample/textDelta", asked | {"delta": text})
     try:
         with anyio.CancelScope() as scope:
             call.owned.samples[call.request_id] = scope

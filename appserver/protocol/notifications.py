@@ -53,6 +53,7 @@ NOTIFICATIONS: dict[str, Members] = {
     "thread/goal/updated": OF_THREAD | {"turnId": str | None, "goal": Goal},
     "thread/goal/cleared": OF_THREAD,
     "thread/queue/changed": OF_THREAD,
+    "thread/sample/textDelta": {"requestId": str | int, "delta": str},
     "skills/changed": {},
     "thread/reverted": OF_THREAD,
     "thread/archived": OF_THREAD,

@@ -79,13 +79,20 @@ class Completed:
 
 
 @dataclass(slots=True)
+class Abandoned:
+    """The last event of a response that its caller has cancelled. The listener must note it before it first waits."""
+
+    usage: Usage
+
+
+@dataclass(slots=True)
 class Notice:
     """Something the user should know although the request goes on. The turn shows it as a warning."""
 
     text: str
 
 
-Event = ItemAdded | Delta | SummaryPartAdded | ItemDone | Completed | Notice
+Event = ItemAdded | Delta | SummaryPartAdded | ItemDone | Completed | Abandoned | Notice
 
 # Called once for each network read. While it waits, the stream is not read.
 Listener = Callable[[list[Event]], Awaitable[None]]

@@ -143,7 +143,8 @@ class Inquiry:
         loaded = descriptions.ollama_loaded_window(running, self._model)
         if self.native and as_object(shown).keys() & {"capabilities", "model_info", "details"}:
             memory = _memory() if is_this_machine(self._url) else None
-            return facts._replace(native_window=descriptions.ollama_window_to_ask_for(shown, loaded, memory))
+            window = descriptions.ollama_window_to_ask_for(shown, loaded, memory, self._model)
+            return facts._replace(native_window=window)
         self.open |= not loaded  # The model may yet be pulled, and its window shows once it is loaded.
         return facts._replace(window=loaded, ceiling=loaded or facts.ceiling)
 

@@ -2,7 +2,8 @@
 
 import pkgutil
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.values import ConfigValues
@@ -10,8 +11,10 @@ from appserver.providers.apis.adapter import Adapter, Terms
 from appserver.providers.events import Request, Usage
 from appserver.providers.model_probe import Study
 from appserver.providers.models.abilities import SMALL_PARAMETERS, Abilities, Facts, abilities_of, parameter_count
+from appserver.providers.models.catalog import guessed_window
 from appserver.providers.models.token_estimate import Gauge
 from appserver.providers.vendors import Quirks, quirks_of
+from appserver.support.text import tokens
 
 ADAPTERS = {
     "responses": "appserver.providers.apis.responses:Responses",
@@ -43,6 +46,7 @@ class Target:
     gauge: Gauge = field(default_factory=Gauge)
     call_lost_at: int | None = None  # The length of the context last sent, if the server dropped its answer's call.
     slips: int = 0  # Calls that were written so badly that they could not be run.
+    memo: dict[str, Any] = field(default_factory=dict)
     _judged: tuple[Facts, Abilities] | None = None  # A turn asks for the abilities dozens of times.
 
     @property
@@ -53,7 +57,7 @@ class Target:
     def abilities(self) -> Abilities:
         facts = self.study.facts
         if not self._judged or self._judged[0] is not facts:
-            self._judged = facts, abilities_of(self.model, facts, self.values)
+            self._judged = facts, abilities_of(self.model, facts, self.values, guessed_window(self.model))
         return self._judged[1]
 
     @property
@@ -88,13 +92,23 @@ class Target:
             verbosity=self.values.model_verbosity,
             extra_body=self.config.extra_body,
             insist_on_call=self.call_lost_at == len(request.context),
+            memo=self.memo,
             guided=self.guided,
         )
         return adapter_for("ollama" if self.native else self.config.wire_api)(request, terms)
 
+    def estimated(self, request: Request, reported: Usage | None, written: int) -> Usage:
+        """The tokens of a response whose provider gave no final count. `written` is the characters that came."""
+        usage = replace(reported) if reported else Usage()
+        if not usage.input:
+            usage.input, usage.cached = self.gauge.expected(request), self.gauge.expected_cached(request)
+        usage.output = max(usage.output, tokens(written))
+        usage.total, usage.estimated = usage.input + usage.output, True
+        return usage
+
     def price(self, usage: Usage | None) -> None:
         """Fill in the cost, unless the provider has reported it."""
-        if usage and usage.cost is None and (price := self.config.prices.get(self.model)):
+        if usage and usage.cost is None and (price := self.config.price_of(self.model, usage.tier)):
             usage.cost = price.of(usage.input, usage.cached, usage.cache_write, usage.output)
 
 

@@ -21,6 +21,7 @@ class Quirks(NamedTuple):
     temperature: bool = True
     tools: bool = True
     any_property_names: bool = True
+    schema_references: bool = True  # It keeps `$ref`, `oneOf` and `allOf` in a tool's parameters.
 
     # Responses.
     summaries: bool = True
@@ -33,7 +34,11 @@ class Quirks(NamedTuple):
     reasoning_back: Literal["with calls", "always", "never"] = "with calls"
     signed_calls: bool = False  # Every step's first call needs a thought signature.
     short_call_ids: bool = False  # Exactly nine letters and digits.
+    named_call_ids: bool = False  # `functions.NAME:N`, from which the model reads which function it called.
     user_after_tool: bool = True  # It takes a user message straight after a tool's.
+
+    # Ollama's own API.
+    top_think_level: Literal["max", "high", ""] = "max"  # Empty if it takes only true and false.
 
 
 class Vendor(NamedTuple):
@@ -61,6 +66,8 @@ VENDORS = (
     Vendor("", "claude", {"any_property_names": False}),
     Vendor("", "deepseek", {"reasoning_back": "always"}),
     Vendor("", "gemini", {"signed_calls": True}),
+    Vendor("", "kimi", {"named_call_ids": True}),
+    Vendor("", "gpt-oss", {"top_think_level": "high"}),
     Vendor("", "mistral mixtral ministral magistral devstral codestral pixtral", _MISTRAL),
     Vendor("mistral", "", _MISTRAL),
     Vendor("deepseek", "", {"reasoning_back": "always", "limit_field": "max_tokens"}),
@@ -69,6 +76,7 @@ VENDORS = (
     Vendor("openrouter", "", {"reasoning_back": "with calls", "signed_calls": False}),  # It has `reasoning_details`.
     Vendor("openrouter", "claude anthropic/ openrouter/auto", {"cache_control": True}),
     Vendor("ollama", "", {"server": "ollama", "limit_field": "max_tokens", "drops_history": True}),
+    Vendor("ollama", "", {"schema_references": False}),
     Vendor(
         "lmstudio lm-studio lm_studio", "", {"server": "lmstudio", "limit_field": "max_tokens", "drops_history": True}
     ),
@@ -89,6 +97,8 @@ LESSONS = (
     Lesson(
         r"does not support thinking|(Unsupported parameter|argument supplied): '?reasoning[._]effort", {"effort": False}
     ),
+    Lesson(r"invalid think value\W+max", {"top_think_level": "high"}),
+    Lesson(r"think value.*not supported", {"top_think_level": ""}),
     Lesson(r"reasoning[ .]summar", {"summaries": False}),
     Lesson(r"item with id \W?rs_\S+ not found", {"unsealed_reasoning": False}),
     Lesson(

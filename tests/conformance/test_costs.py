@@ -5,8 +5,8 @@ import json
 import pytest
 
 from appserver.client.usage import TurnUsage
-from tests.harness.rig import say
-from tests.harness.steps import shell
+from tests.harness.rig import message, say
+from tests.harness.steps import hold, shell
 from tests.harness.vendors import launch
 from tests.rollout.story import command
 
@@ -49,3 +49,57 @@ def test_a_long_request_costs_the_same_beside_a_short_one(rig):
     in_one_turn = client.turn(client.thread(model="gpt-5.5"), "go")["usage"]
     cost = {thread: bill["costUsd"] for thread, bill in bills(rig).items()}
     assert cost[both] == pytest.approx(cost[short] + cost[long]) == TurnUsage.of(in_one_turn).cost_usd
+
+
+def test_the_priority_tier_is_not_priced_as_the_standard_one(rig):
+    client = as_openai(rig)
+    usual = spend(rig, client, counted(100_000), model="gpt-5")
+    fast = spend(rig, client, counted(100_000), model="gpt-5", serviceTier="fast")
+    downgraded = spend(rig, client, counted(100_000, service_tier="default"), model="gpt-5", serviceTier="fast")
+    rig.model.will(counted(100_000))
+    turn = client.turn(once := client.thread(model="gpt-5"), "go", serviceTierForTurn="priority")
+    cost = {thread: bill["costUsd"] for thread, bill in bills(rig).items()}
+    assert [cost[thread] for thread in (usual, fast, downgraded, once)] == [0.1251, 0.2502, 0.1251, 0.2502]
+    assert TurnUsage.of(turn["usage"]).cost_usd == 0.2502
+
+
+def test_a_configured_price_is_for_its_own_tier(rig):
+    rig.configure(tables=f'{PRICED}\nprices."scripted@flex" = {{ input = 1, output = 0 }}')
+    client = rig.start()
+    rig.model.default = lambda body: counted(1_000_000 // 10)
+    turns = [client.turn(client.thread(serviceTier=tier), "go") for tier in (None, "flex", "priority")]
+    assert [turn["usage"][0]["costUsd"] for turn in turns] == [1.0003, 0.1, None]
+
+
+def test_a_request_whose_tokens_were_not_reported_is_not_free(rig):
+    rig.configure(tables=PRICED)
+    client = rig.start()
+    one, two = spend(rig, client, counted(1000)), spend(rig, client, counted(1000), uncounted())
+    billed = bills(rig)
+    assert billed[two]["costUsd"] > 2 * billed[one]["costUsd"]
+    assert (billed[one]["estimatedRequests"], billed[two]["estimatedRequests"]) == (0, 1)
+    shown = command(rig, "usage")
+    assert "~$" in shown.stdout and "estimated" in shown.stderr
+
+
+def test_estimated_tokens_count_against_a_limit(rig, client):
+    rig.model.default = lambda body: uncounted(shell(f"echo {len(rig.model.requests)}", login=False))
+    turn = client.turn(client.thread(), "word " * 4000, limits={"tokens": 8000})
+    assert turn["error"]["codexErrorInfo"] == "sessionBudgetExceeded"
+    assert turn["usage"][0]["estimatedRequests"] == len(rig.model.requests) == 2
+
+
+def test_an_answer_that_is_interrupted_or_breaks_off_is_estimated_and_a_refusal_is_free(rig, client):
+    thread = client.thread()
+    turn, gate = hold(rig, client, thread)
+    client.ask("turn/interrupt", threadId=thread, turnId=turn)
+    [interrupted] = client.finish(turn)["usage"]
+    gate.set()
+    denial = {"type": "response.failed", "response": {"error": {"code": "rate_limit_exceeded", "message": "no"}}}
+    rig.model.will(message("word " * 400), 400, [denial])
+    broken, refused, denied = (client.turn(thread, "go")["usage"][0] for _ in range(3))
+    assert (interrupted["estimatedRequests"], broken["estimatedRequests"]) == (1, 1)
+    assert interrupted["inputTokens"] > 100 and 400 <= broken["outputTokens"] <= 700
+    assert refused["totalTokens"] == denied["totalTokens"] == 0
+    stored = client.ask("thread/turns/list", threadId=thread, sortDirection="asc", includeUsage=True)["data"]
+    assert stored[0]["usage"] == [interrupted]

@@ -4,8 +4,34 @@ import json
 
 import pytest
 
+from tests.harness.rig import say
 from tests.harness.steps import hold, prompts, refusal, talk
 from tests.harness.vendors import launch
+
+
+@pytest.mark.beyond
+@pytest.mark.parametrize(
+    ("model", "window"), [("gpt-6.3-astra", 258_400), ("gpt-6.2-sol", 475_000), ("gpt-6.1-sol", 475_000)]
+)
+def test_the_newest_models_get_their_defaults_and_their_windows(rig, client, model, window):
+    talk(client, "go", model=model)
+    request = rig.model.requests[0]
+    usable = client.events("thread/tokenUsage/updated")[-1]["tokenUsage"]["modelContextWindow"]
+    assert (request["reasoning"].get("effort"), request.get("text"), usable) == ("low", {"verbosity": "low"}, window)
+
+
+@pytest.mark.beyond
+def test_efforts_that_no_api_has_are_sent_as_ones_that_the_model_takes(rig, client):
+    sent = {
+        ("gpt-6.3-astra", "persistent"): "disabled",
+        ("gpt-6.3-astra", "ultra"): "xhigh",
+        ("gpt-6-sol", "ultra"): "max",
+        ("gpt-5.5", "ultra"): "xhigh",
+        ("gpt-5.5", "persistent"): "medium",
+    }
+    for model, effort in sent:
+        client.turn(client.thread(model=model), "go", effort=effort)
+    assert [request["reasoning"]["effort"] for request in rig.model.requests] == list(sent.values())
 
 
 @pytest.mark.beyond
@@ -28,6 +54,17 @@ def test_providers_are_listed_without_their_secrets(rig):
         {"type": "openai"},
         {"mode": "none"},
     )
+
+
+@pytest.mark.beyond
+def test_a_side_question_is_streamed_on_request(rig, client):
+    thread, [turn] = talk(client, "go")
+    rig.model.will(say("A ", "title"), say("Another"))
+    asked = {"threadId": thread, "expectedTurnId": turn, "prompt": "A title?"}
+    assert client.result(request := client.send("thread/sample", **asked, stream=True))["text"] == "A title"
+    client.ask("thread/sample", **asked)
+    deltas = client.events("thread/sample/textDelta")
+    assert "".join(one["delta"] for one in deltas) == "A title" and {one["requestId"] for one in deltas} == {request}
 
 
 def test_models_are_not_listed_for_a_provider_that_does_not_exist(client):

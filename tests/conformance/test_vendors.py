@@ -1,9 +1,11 @@
 """Rules of the real providers, each enforced by a stand-in on loopback."""
 
 import json
+import time
 
 import pytest
 
+from tests.harness.asking import PIXEL
 from tests.harness.rig import items, output, say
 from tests.harness.vendors import chat, chat_call, claude, launch, ok, on, refusal, stream
 
@@ -209,3 +211,78 @@ def test_the_window_is_the_one_that_the_provider_lists(rig, serve, api, field, w
     client.ask("model/list")
     ok(client.turn(thread, "Hi."))
     assert window * 0.8 < client.events("thread/tokenUsage/updated")[-1]["tokenUsage"]["modelContextWindow"] <= window
+
+
+@pytest.mark.beyond
+def test_a_call_that_ollama_cannot_parse_is_not_taken_for_a_full_context(rig, serve):
+    """The error quotes the model's code, which here has the words "token", "too long" and "> 4096"."""
+    raw = r'{"cmd":"cat >> auth.py <<E\nif len(token) > 4096:\n    raise ValueError(\"token too long\")\nE"]}'
+    unparsed = f"error parsing tool call: raw='{raw}', err=invalid character ']' after object key:value pair"
+    said = json.dumps({"message": {"content": "ok"}, "done": True, "prompt_eval_count": 3000, "eval_count": 5}).encode()
+    replies = iter([said, (500, {"error": unparsed})])
+    shown = {"model_info": {"general.parameter_count": 20 * 10**9, "gptoss.context_length": 131_072}}
+    server = serve(
+        lambda path, headers, body: next(replies, said) if path == "/api/chat" else shown,
+        pages={"/api/ps": {"models": []}},
+    )
+    client = launch(rig, CODEX_OSS_BASE_URL=f"{server.url}/v1")
+    thread = client.thread(modelProvider="ollama", model="gpt-oss:20b")
+    ok(client.turn(thread, "One."))
+    turn = client.turn(thread, "Two.")
+    assert len({body["options"]["num_ctx"] for body in server.bodies if "options" in body}) == 1
+    assert not list(items(client.turns(thread), "contextCompaction"))
+    ok(turn)
+
+
+@pytest.mark.beyond
+@pytest.mark.parametrize(
+    ("model", "given"),
+    [
+        ("moonshotai/Kimi-K2.5", ["functions.exec_command:0", "functions.exec_command:1"]),
+        ("moonshotai/Kimi-K2.5", ["call_of_another_model", "functions.exec_command:0"]),
+        ("an-alias", ["functions.exec_command:0", "functions.exec_command:0"]),
+    ],
+)
+def test_kimi_gets_call_ids_of_its_own_form_back(rig, serve, model, given):
+    """The id is the only place where its template names the function that was called."""
+    calls = (chat_call("exec_command", {"id": call_id}, cmd=f"echo {n}") for n, call_id in enumerate(given))
+    replies = (chat(call, finish="tool_calls") for call in calls)
+    server = serve(lambda *request: next(replies, chat()))
+    client, thread = on(rig, server, "chat", model)
+    ok(client.turn(thread, "Go."))
+    sent = server.bodies[-1]["messages"]
+    called = [call["id"] for message in sent for call in message.get("tool_calls", ())]
+    answered = [message["tool_call_id"] for message in sent if message["role"] == "tool"]
+    assert called == answered == ["functions.exec_command:0", "functions.exec_command:1"]
+
+
+@pytest.mark.beyond
+def test_the_wait_that_gemini_names_is_kept(rig, serve):
+    """The wait is in the body."""
+    began = []
+
+    def answer(path, headers, body):
+        began[:] = began or [time.monotonic()]
+        if (left := began[0] + 3 - time.monotonic()) <= 0:
+            return chat()
+        wait = {"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": f"{int(left) + 1}s"}
+        message = f"You exceeded your current quota.\nPlease retry in {left + 0.05:.6f}s."
+        return 429, [{"error": {"code": 429, "message": message, "status": "RESOURCE_EXHAUSTED", "details": [wait]}}]
+
+    client, thread = on(rig, serve(answer), "chat", "gemini-3-pro", retries=2)
+    ok(client.turn(thread, "Hi."))
+
+
+@pytest.mark.beyond
+def test_a_request_that_the_workspace_denied_is_not_sent_again(rig):
+    rig.configure(retries=2)
+    denial = {"type": "response.failed", "response": {"error": {"code": "inference_hook_denied", "message": "no"}}}
+    rig.model.default = lambda body: [denial]
+    client = rig.start()
+    image = {"type": "image", "url": f"data:image/png;base64,{PIXEL}"}  # It is not tried again without this either.
+    thread = client.thread()
+    turn = client.finish(client.ask("turn/start", threadId=thread, input=[image])["turn"]["id"])
+    assert len(rig.model.requests) == 1
+    assert (
+        turn["error"]["codexErrorInfo"] == client.turns(thread)[0]["error"]["codexErrorInfo"] == "inferenceHookDenied"
+    )

@@ -116,7 +116,7 @@ async def test_bare_names_are_two_calls_only_if_they_are_two_tools(connect, serv
 async def test_a_chat_stream_needs_only_one_sign_of_its_end(connect, service, ending):
     service.will([b": keep-alive\n\n", {"choices": []}, chunk(content="\n"), chunk(content="hi"), *ending])
     heard = await ask(connect("chat"))
-    assert ([text_of(item["content"]) for item in heard.items], heard.completed.usage) == (["\nhi"], None)
+    assert ([text_of(item["content"]) for item in heard.items], heard.completed.usage.estimated) == (["\nhi"], True)
 
 
 @pytest.mark.parametrize("field", ["reasoning", "reasoning_content"])

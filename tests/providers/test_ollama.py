@@ -5,7 +5,7 @@ import json
 import pytest
 
 from appserver.providers.models.descriptions import ollama_window_to_ask_for
-from tests.harness.asking import IMAGE, PIXEL, ask, result, user
+from tests.harness.asking import IMAGE, PIXEL, ask, result, tool, user
 from tests.harness.vendors import chat, notices
 
 pytestmark = pytest.mark.anyio
@@ -71,7 +71,74 @@ async def test_the_users_settings_reach_it_within_the_models_limit(ollama):
     await ask(provider, effort="high", output_schema={"type": "object"})
     body = server.bodies[-1]
     assert body["options"] == {"num_ctx": 131_072, "num_predict": 50, "temperature": 0, "top_k": 3}
-    assert (body["keep_alive"], body["think"], body["format"]) == (-1, True, {"type": "object"})
+    assert (body["keep_alive"], body["think"], body["format"]) == (-1, "high", {"type": "object"})
+
+
+@pytest.mark.parametrize(
+    ("model", "effort", "sent"),
+    [
+        ("qwen3.8:27b", "low", "low"),
+        ("qwen3.8:27b", "xhigh", "max"),
+        ("gpt-oss:20b", "max", "high"),
+        ("m", "none", False),
+    ],
+)
+async def test_the_level_of_effort_reaches_any_model(ollama, model, effort, sent):
+    provider, server = ollama(lambda body: lines())
+    await ask(provider, model=model, effort=effort)
+    assert server.bodies[-1]["think"] == sent
+
+
+async def test_an_older_server_is_given_the_level_that_it_takes(ollama):
+    refusals = {
+        "max": 'invalid think value: "max" (must be "high", "medium", "low", true, or false)',
+        "high": 'think value "high" is not supported for this model',
+    }
+    provider, server = ollama(
+        lambda body: lines() if body["think"] is True else (400, {"error": refusals[body["think"]]})
+    )
+    for _ in range(2):
+        assert (await ask(provider, effort="max")).error is None
+    assert [body["think"] for body in server.bodies if "think" in body] == ["max", "high", True, True]
+
+
+@pytest.mark.parametrize(
+    ("model", "family", "window"), [("gpt-oss:120b-cloud", "gptoss", 131_072), ("glm-5.2:cloud", "glm5.2", 1_000_000)]
+)
+async def test_a_cloud_model_has_its_whole_window(stand_in, model, family, window):
+    """Ollama passes the cloud's page on, and adds no `remote_host`. One architecture's name has a dot."""
+    shown = {"model_info": {f"{family}.vision.context_length": 77, f"{family}.context_length": window}}
+    provider, _ = stand_in(lambda *request: shown, pages=running(), provider_id="ollama")
+    await provider.learn(model)
+    assert provider.abilities(model).window == window
+
+
+async def test_a_tools_schema_is_written_out_in_the_keywords_that_ollama_keeps(ollama):
+    def ref(name):
+        return {"$ref": f"#/$defs/{name}"}
+
+    text = {"type": "string"}
+    issue = {"type": "object", "properties": {"title": text}, "required": ["title"]}
+    tree = {"type": "object", "properties": {"below": {"type": "array", "items": ref("Tree")}}}
+    doubling = {f"D{n}": {"type": "object", "properties": dict.fromkeys("ab", ref(f"D{n + 1}"))} for n in range(40)}
+    properties = {
+        "issue": ref("Issue") | {"description": "To file."},
+        "either": {"oneOf": [ref("Issue"), text]},
+        "both": {"allOf": [ref("Issue"), {"properties": {"body": text}, "required": ["body"]}]},
+        "tree": ref("Tree"),
+        "huge": ref("D0"),
+    }
+    schema = {"type": "object", "$defs": {"Issue": issue, "Tree": tree, **doubling}, "properties": properties}
+    provider, server = ollama(lambda body: lines())
+    await ask(provider, tools=[tool("file_issue") | {"parameters": schema}])
+    sent = server.bodies[-1]["tools"][0]["function"]["parameters"]
+    assert "$" not in json.dumps(sent) and sent["properties"].pop("huge")["type"] == "object"
+    assert sent["properties"] == {
+        "issue": issue | {"description": "To file."},
+        "either": {"anyOf": [issue, text]},
+        "both": {"type": "object", "properties": {"title": text, "body": text}, "required": ["title", "body"]},
+        "tree": {"type": "object", "properties": {"below": {"type": "array", "items": {"type": "object"}}}},
+    }
 
 
 def test_the_window_is_what_the_model_and_the_machine_allow():

@@ -1,10 +1,12 @@
 """What every API's adapter has in common. An adapter does no I/O."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from appserver.providers import failures
 from appserver.providers.events import Completed, Event, Request, Usage
+from appserver.providers.fields import as_text
+from appserver.providers.models.catalog import sent_effort
 from appserver.providers.sse import EventSplitter
 from appserver.providers.vendors import Quirks
 from appserver.support.jsons import Json, dumps, loads, without_nulls
@@ -22,6 +24,7 @@ class Terms(NamedTuple):
     verbosity: str | None
     extra_body: Json
     insist_on_call: bool = False  # This was just asked, and the server dropped the call that answered it.
+    memo: dict[str, Any] | None = None  # What the adapter keeps from one of a thread's requests to the next.
     guided: bool = False  # See `guided.py`.
 
 
@@ -31,6 +34,7 @@ class Adapter(ABC):
     path: ClassVar[str]
     at_root: ClassVar[bool] = False  # Whether `path` replaces the `/v1` of the base URL, instead of following it.
     splitter: ClassVar[type[EventSplitter]] = EventSplitter
+    counts_early: ClassVar[bool] = False  # Whether the API gives a count of tokens before the answer is over.
     models_query: ClassVar[dict[str, str]] = {}
 
     def __init__(self, request: Request, terms: Terms) -> None:
@@ -41,12 +45,12 @@ class Adapter(ABC):
         self.completed = False
         self.lost_call = False  # Whether the model made a call that the server could not read, and dropped.
         self.slipped = False  # Whether it wrote a call as text, so badly that it could not be run.
+        self.served_tier = ""  # The service tier that was asked for, until the answer names one.
         self._size = 0
 
     @property
     def effort(self) -> str | None:
-        """The reference offers "ultra", which no API takes."""
-        return "max" if self.request.effort == "ultra" else self.request.effort
+        return sent_effort(self.request.model, self.request.effort)
 
     @property
     def service_tier(self) -> str | None:
@@ -55,6 +59,11 @@ class Adapter(ABC):
         if tier == "default":
             return None
         return "priority" if tier == "fast" else tier
+
+    @property
+    def has_heard(self) -> bool:
+        """Whether any of the answer has come, which shows that the provider has begun to work, and so to charge."""
+        return self._size > 0
 
     @staticmethod
     def authorize(key: str | None) -> dict[str, str]:
@@ -79,7 +88,9 @@ class Adapter(ABC):
         """The tokens reported so far, even if the answer has failed."""
 
     def encoded(self, body: Json) -> bytes:
-        return dumps(_merged(without_nulls(body), self.terms.extra_body))
+        whole = _merged(without_nulls(body), self.terms.extra_body)
+        self.served_tier = as_text(whole.get("service_tier"))
+        return dumps(whole)
 
     def feed(self, payloads: list[bytes]) -> None:
         for payload in payloads:

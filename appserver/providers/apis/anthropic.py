@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from appserver.providers import failures
 from appserver.providers.apis.adapter import Terms
-from appserver.providers.apis.conversation import Content, Conversation, Image, PastCall, PastReasoning, Round
+from appserver.providers.apis.conversation import Content, Image, PastCall, PastReasoning, Round
 from appserver.providers.apis.translator import PartialCall, Translator
 from appserver.providers.events import ModelError, Request, Usage
 from appserver.providers.fields import as_count, as_object, as_text
@@ -35,8 +35,9 @@ _ALLOWED = {
 class Anthropic(Translator):
     """`POST /messages`."""
 
-    plain_properties = True
+    plain_properties = plain_call_ids = True
     path = "/messages"
+    counts_early = True
     models_query: ClassVar = {"limit": "1000"}
     reasoning_kind = "summary"
 
@@ -55,11 +56,10 @@ class Anthropic(Translator):
 
     def encode(self) -> bytes:
         request = self.request
-        conversation = Conversation(self.request, self.tools)
-        system = _blocks([*conversation.system])
-        messages = [message for round in conversation.rounds for message in _messages(round)]
+        system = _blocks([*self.conversation.system])
+        older, newest = self.conversation.messages(_messages)
         # Three of the four marks: after the tools and system, where the last request ended, and where this one does.
-        user_turns = [message["content"] for message in messages if message["role"] == "user"]
+        user_turns = [message["content"] for message in newest if message["role"] == "user"]
         for blocks in system, *user_turns[-2:]:
             if blocks:
                 blocks[-1] |= _CACHE
@@ -76,7 +76,7 @@ class Anthropic(Translator):
             "max_tokens": limit,
             "stream": True,
             "system": system or None,
-            "messages": messages,
+            "messages": [*older, *newest],
             "tools": tools or None,
             "thinking": thinking,
             "temperature": self.terms.temperature,

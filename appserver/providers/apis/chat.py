@@ -59,6 +59,7 @@ class Chat(OpenTranslator):
     def decode(self, event: Json) -> None:
         if usage := event.get("usage"):
             self._usage = as_object(usage)
+            self.served_tier = as_text(event.get("service_tier")) or self.served_tier
         if error := event.get("error"):
             raise failures.stream_failure(error)
         for choice in as_objects(event.get("choices")):

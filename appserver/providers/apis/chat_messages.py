@@ -3,7 +3,7 @@
 import contextlib
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from appserver.providers.apis.conversation import Content, Conversation, Image, PastCall, PastReasoning, Round
 from appserver.providers.apis.reply_text import END_THINK, THINK
@@ -29,13 +29,19 @@ def seal(provider_id: str, field: str, details: list[Json], extras: Json) -> str
     return _SEAL + to_text({key: value for key, value in kept.items() if value})
 
 
-def messages(conversation: Conversation, provider_id: str, quirks: Quirks) -> list[Json]:
-    written = [{"role": "system", "content": "\n\n".join(conversation.system)}] if conversation.system else []
-    for round in conversation.rounds:
+def messages(conversation: Conversation, provider_id: str, quirks: Quirks) -> list[object]:
+    def write(round: Round) -> Iterator[Json]:
         if round.assistant:
-            written.append(_assistant(round, provider_id, quirks))
-        written += _replies(round, quirks)
-    return written
+            yield _assistant(round, provider_id, quirks)
+        yield from _replies(round, quirks)
+
+    return with_system(conversation, write)
+
+
+def with_system(conversation: Conversation, write: Callable[[Round], Iterator[Json]]) -> list[object]:
+    system = [{"role": "system", "content": "\n\n".join(conversation.system)}] if conversation.system else []
+    older, newest = conversation.messages(write)
+    return [*system, *older, *newest]
 
 
 def results_and_user(round: Round) -> tuple[list[tuple[PastCall, str]], Content]:

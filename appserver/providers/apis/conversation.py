@@ -5,18 +5,26 @@ the two sides alternate, no message is empty, and each call has a unique id and 
 """
 
 import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import Any
+from itertools import chain, count, takewhile
+from typing import Any, Literal
 
-from appserver.protocol.responses import UNANSWERED, UNTRUSTED
+from orjson import Fragment
+
+from appserver.protocol.responses import UNANSWERED, UNTRUSTED, ContextItem
 from appserver.providers.apis.flat_tools import FlatTools
 from appserver.providers.apis.item_ids import OPENING_REASONING
-from appserver.providers.events import Request
 from appserver.providers.fields import as_object, as_objects, as_text
-from appserver.support.jsons import Json, loads, to_text
+from appserver.support.jsons import Json, loads, packed, to_text
 
-_CALL_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")  # What both APIs accept.
+_MAX_CALL_ID = 40
+_CALL_ID = re.compile(rf"[A-Za-z0-9_-]{{1,{_MAX_CALL_ID}}}")  # What both APIs accept.
+_OPEN_ROUNDS = 2  # Anthropic's marks for its cache move, and lie in so many of the newest rounds.
+
+# Whether a call's id has the form `functions.NAME:N`: never, once the model has written one so, or always.
+CallIds = Literal["plain", "as given", "named"]
 
 
 @dataclass(slots=True)
@@ -62,27 +70,55 @@ class Round:
 
 
 class Conversation:
-    """A request's context as rounds of a dialogue. The first round has only the user's side."""
+    """A context as rounds of a dialogue, which grows with it. The first round has only the user's side."""
 
-    def __init__(self, request: Request, tools: FlatTools) -> None:
-        self.system = [request.instructions] if request.instructions.strip() else []
-        self.rounds = [Round()]
-        self._tools = tools
+    def __init__(self, instructions: str, tools: FlatTools, call_ids: CallIds) -> None:
+        self.system = [instructions] if instructions.strip() else []
+        self.rounds = [Round()]  # Those that `messages` has not encoded for good.
+        self.tools = tools
+        self._call_ids = call_ids
+        self._has_named_ids = False
+        self._items: list[ContextItem] = []
+        self._encoded: list[Fragment] = []
         self._assistant_speaks = False
         self._thoughts: list[PastReasoning] = []  # Held back until they lead to something: no message may end in one.
         self._unanswered: dict[str, PastCall] = {}
         self._ids: set[str] = set()
-        for item in request.context:
+        self._prompted = False  # The last round ends in a "Continue." of ours.
+
+    def leads_to(self, context: Sequence[ContextItem]) -> bool:
+        return list(context[: len(self._items)]) == self._items
+
+    def catch_up(self, context: Sequence[ContextItem]) -> None:
+        """Add what this context has beyond the one that it extends."""
+        if self._prompted:
+            self.rounds[-1].user.pop()
+        added = context[len(self._items) :]
+        for item in added:
             self._add(item.decode())
-        for round in self.rounds:
-            if not (round.user or round.calls):
-                round.user.append("Continue.")
+        self._items += added
+        self._prompted = self._end_round()
+
+    def messages(self, write: Callable[[Round], Iterable[Json]]) -> tuple[list[Fragment], list[Json]]:
+        """The older messages, which are encoded only once, and those of the rounds that may yet change."""
+        waiting = {id(call) for call in self._unanswered.values()}
+        older = takewhile(lambda round: waiting.isdisjoint(map(id, round.assistant)), self.rounds[:-_OPEN_ROUNDS])
+        settled = list(older)
+        self._encoded += [Fragment(packed(message)) for round in settled for message in write(round)]
+        del self.rounds[: len(settled)]
+        return self._encoded, [message for round in self.rounds for message in write(round)]
+
+    def _end_round(self) -> bool:
+        """Whether the user's side was empty, and had to be filled."""
+        if empty := not (self.rounds[-1].user or self.rounds[-1].calls):
+            self.rounds[-1].user.append("Continue.")
+        return empty
 
     def _add(self, item: Json) -> None:
         match item["type"]:
             case "message" | "agent_message":
                 self._add_message(item.get("role"), _content(item.get("content")))
-            case "reasoning" if self._tools.functions:
+            case "reasoning" if self.tools.functions:
                 self._add_reasoning(item)
             case "function_call":
                 self._add_call(item, _arguments(as_text(item.get("arguments"))))
@@ -115,23 +151,32 @@ class Conversation:
         self._thoughts.append(PastReasoning(text, as_text(item.get("encrypted_content"))))
 
     def _add_call(self, item: Json, arguments: Json) -> None:
-        given = call_id = as_text(item.get("call_id"))
-        if not _CALL_ID.fullmatch(call_id):
-            call_id = "call"
-        while call_id in self._ids:
-            call_id = f"{call_id[-30:]}_{len(self._ids)}"
-        self._ids.add(call_id)
-        name = self._tools.flat_name(as_text(item.get("namespace")), as_text(item.get("name")))
-        call = PastCall(call_id, name, self._tools.flat_arguments(name, arguments), given)
+        given = as_text(item.get("call_id"))
+        name = self.tools.flat_name(as_text(item.get("namespace")), as_text(item.get("name")))
+        self._ids.add(call_id := self._free_id(given, name))
+        call = PastCall(call_id, name, self.tools.flat_arguments(name, arguments), given)
         if given:
             self._unanswered[given] = call
         # Some services refuse calls in a request that offers no tools, as a compaction's does.
-        self._assistant(call if self._tools.functions else f"[Called the tool {name} with {to_text(arguments)}]")
+        self._assistant(call if self.tools.functions else f"[Called the tool {name} with {to_text(arguments)}]")
+
+    def _free_id(self, given: str, name: str) -> str:
+        """Kimi reads a function's name from its id, and copies the form that it sees. Any model may be Kimi."""
+        named = given.startswith("functions.") and re.fullmatch(rf"functions\.{name}:\d{{1,5}}", given)
+        self._has_named_ids |= bool(named)
+        short = len(f"functions.{name}:99999") <= _MAX_CALL_ID
+        if self._call_ids == "named" or (self._call_ids == "as given" and self._has_named_ids and short):
+            numbered = (f"functions.{name}:{number}" for number in count(len(self._ids)))
+            return next(call_id for call_id in chain([given] if named else [], numbered) if call_id not in self._ids)
+        call_id = given if _CALL_ID.fullmatch(given) else "call"
+        while call_id in self._ids:
+            call_id = f"{call_id[-30:]}_{len(self._ids)}"
+        return call_id
 
     def _add_output(self, item: Json) -> None:
         content = _content(item.get("output")) or ["(no output)"]
         call = self._unanswered.pop(as_text(item.get("call_id")), None)
-        if call and self._tools.functions:
+        if call and self.tools.functions:
             call.result = content
             if any(call is other for other in self.rounds[-1].assistant):
                 self._assistant_speaks = False
@@ -147,6 +192,7 @@ class Conversation:
 
     def _assistant(self, part: str | PastCall) -> None:
         if not self._assistant_speaks:
+            self._end_round()
             self.rounds.append(Round())
             self._assistant_speaks = True
         self.rounds[-1].assistant += [*self._thoughts, part]

@@ -4,7 +4,9 @@ import contextlib
 import re
 import zlib
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Any
+from urllib.parse import unquote
 
 from appserver.providers.fields import as_object, as_text
 from appserver.support.jsons import Json, loads, to_text
@@ -12,13 +14,15 @@ from appserver.support.jsons import Json, loads, to_text
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 _MAX_NAME = 64
+_MOST_INLINED = 200  # References in one schema. Each may name others, so their copies could multiply without end.
 _ILLEGAL = re.compile(r"[^a-zA-Z0-9_.-]")
 
 
 class FlatTools:
     """The functions to offer, and the way back from their names. Hosted tools are left out: only OpenAI has them."""
 
-    def __init__(self, tools: Sequence[Json], plain_properties: bool = False) -> None:
+    def __init__(self, tools: Sequence[Json], plain_properties: bool = False, references: bool = True) -> None:
+        self._references = references
         self._plain_properties = plain_properties
         self._aliases: dict[str, dict[str, str]] = {}  # Of properties, by the flat name of their tool.
         self.functions: list[Json] = []  # Each has a name, a description and parameters.
@@ -67,6 +71,8 @@ class FlatTools:
     def _add(self, namespace: str, tool: Json, preface: str = "") -> None:
         schema = _FREE_TEXT if tool.get("type") == "custom" else as_object(tool.get("parameters"))
         flat = self.flat_name(namespace, tool["name"])
+        if not self._references:
+            schema = _Inliner(schema).inlined(schema)
         if self._plain_properties and (aliases := aliases_for(schema)):
             self._aliases[flat] = aliases
             schema = renamed_schema(schema, aliases)
@@ -77,6 +83,52 @@ class FlatTools:
                 "parameters": {"properties": {}} | schema | {"type": "object"},
             }
         )
+
+
+class _Inliner:
+    """Writes a schema out in full, with `anyOf` as its only combination, since Ollama drops the other keywords."""
+
+    def __init__(self, root: Json) -> None:
+        self._root = root
+        self._left = _MOST_INLINED
+
+    def inlined(self, schema: Any, within: tuple[str, ...] = ("#",)) -> Json:
+        """`within` are the references that are being written out. One that leads back to itself gives only its type."""
+        own: Json = {}
+        parts: list[Json] = []
+        for keyword, value in as_object(schema).items():
+            match keyword, value:
+                case "$ref", str():
+                    self._left -= 1
+                    target = self._target(value)
+                    bare: Json = {key: target[key] for key in ("type", "description", "enum") if key in target}
+                    parts.append(bare if value in within or self._left < 0 else self.inlined(target, (*within, value)))
+                case "allOf", list():
+                    parts += [self.inlined(part, within) for part in value]
+                case "anyOf" | "oneOf", list():
+                    own["anyOf"] = [self.inlined(choice, within) for choice in value]
+                case "properties", dict():
+                    own[keyword] = {name: self.inlined(member, within) for name, member in value.items()}
+                case "items" | "additionalProperties", dict():
+                    own[keyword] = self.inlined(value, within)
+                case _ if keyword not in ("$defs", "definitions"):
+                    own[keyword] = value
+        return reduce(_both, [*parts, own])
+
+    def _target(self, reference: str) -> Json:
+        found = self._root if reference.startswith("#") else {}
+        for step in unquote(reference).split("/")[1:]:
+            found = as_object(found.get(step.replace("~1", "/").replace("~0", "~")))
+        return found
+
+
+def _both(first: Json, second: Json) -> Json:
+    both = first | second
+    if "properties" in both:
+        both["properties"] = as_object(first.get("properties")) | as_object(second.get("properties"))
+    if isinstance(first.get("required"), list) and isinstance(second.get("required"), list):
+        both["required"] = first["required"] + [name for name in second["required"] if name not in first["required"]]
+    return both
 
 
 def _legal(name: str) -> str:

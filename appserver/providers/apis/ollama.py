@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from appserver.providers import failures
 from appserver.providers.apis.adapter import Terms
-from appserver.providers.apis.chat_messages import results_and_user
+from appserver.providers.apis.chat_messages import results_and_user, with_system
 from appserver.providers.apis.conversation import Image, PastReasoning, Round
 from appserver.providers.apis.translator import OpenTranslator
 from appserver.providers.events import Request, Usage
@@ -17,7 +17,7 @@ from appserver.providers.sse import JsonLines
 from appserver.support.jsons import Json, without_nulls
 
 _SEAL = "ollama"  # The `encrypted_content` of reasoning that came from here.
-_LEVELS = {"minimal": "low", "low": "low", "medium": "medium"}
+_LEVELS = {"minimal": "low", "low": "low", "medium": "medium", "high": "high"}
 _SHORTEST_CALL = 10  # Tokens.
 
 
@@ -40,13 +40,12 @@ class Ollama(OpenTranslator):
     def encode(self) -> bytes:
         request, terms = self.request, self.terms
         conversation, functions, schema = self.prompt()
-        system = [{"role": "system", "content": "\n\n".join(conversation.system)}] if conversation.system else []
         options = {"num_ctx": terms.window, "num_predict": terms.max_output, "temperature": terms.temperature}
         if terms.guided:  # Ollama's penalty on repeats makes a model change the text that it should copy.
             options["repeat_penalty"] = 1
         body = {
             "model": request.model,
-            "messages": system + [message for round in conversation.rounds for message in _messages(round)],
+            "messages": with_system(conversation, _messages),
             "tools": [{"type": "function", "function": function} for function in functions] or None,
             "format": self._one_call() if self._insisting else schema,
             "think": self._think(),
@@ -64,12 +63,11 @@ class Ollama(OpenTranslator):
         return {"type": "object", "properties": properties, "required": list(properties)}
 
     def _think(self) -> bool | str | None:
-        """Only gpt-oss takes a level."""
+        """Older servers take fewer levels, or none, and say so."""
         if not self.effort:
             return None
-        if self.effort != "none" and "gpt-oss" in self.request.model:
-            return _LEVELS.get(self.effort, "high")
-        return self.effort != "none"
+        top = self.terms.quirks.top_think_level
+        return _LEVELS.get(self.effort, top) if top and self.effort != "none" else self.effort != "none"
 
     def decode(self, event: Json) -> None:
         if error := event.get("error"):

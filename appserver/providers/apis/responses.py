@@ -122,6 +122,7 @@ class Responses(Adapter):
             for item in as_objects(response.get("output")):
                 self._done(item)
         self._usage = _usage_in(response)
+        self.served_tier = as_text(response.get("service_tier")) or self.served_tier
         if whole and response.get("status") != "incomplete":
             self.complete(end_turn=response.get("end_turn") is not False)
             return

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 from appserver.providers.apis.adapter import Adapter, Terms
-from appserver.providers.apis.conversation import Conversation
+from appserver.providers.apis.conversation import CallIds, Conversation
 from appserver.providers.apis.flat_tools import FlatTools
 from appserver.providers.apis.item_ids import OPENING_REASONING, OWN_REASONING, assistant_message, fresh_id
 from appserver.providers.apis.reply_text import THINK, TextReader
@@ -40,13 +40,13 @@ class Translator(Adapter):
     """Keeps one message or reasoning item open at a time, and holds calls back until they are whole."""
 
     plain_properties: ClassVar[bool] = False
+    plain_call_ids: ClassVar[bool] = False
     reasoning_kind: ClassVar[Literal["summary", "reasoning"]]
 
     def __init__(self, request: Request, terms: Terms) -> None:
         super().__init__(request, terms)
-        self.tools = FlatTools(
-            request.tools, plain_properties=self.plain_properties or not terms.quirks.any_property_names
-        )
+        self.conversation = self._continued()
+        self.tools = self.conversation.tools
         self.calls: list[PartialCall] = []  # Held until they are known to be whole.
         self.sealed = ""  # The `encrypted_content` for the reasoning that is open.
         self._open: Literal["message", "reasoning"] | None = None
@@ -54,6 +54,21 @@ class Translator(Adapter):
         self._pieces: list[str] = []
         self.begun = False  # Whether the reply has had an item.
         self._blank: list[str] = []  # White space that has come while no message was open.
+
+    def _continued(self) -> Conversation:
+        """The last request's conversation if this one only adds to it, so that a request costs what was added."""
+        request, quirks = self.request, self.terms.quirks
+        memo = {} if self.terms.memo is None or self.terms.guided else self.terms.memo  # A guide rewrites all of it.
+        basis = type(self), quirks, request.instructions, list(request.tools)
+        conversation: Conversation | None = memo.pop("conversation", None)
+        if not (conversation and memo["basis"] == basis and conversation.leads_to(request.context)):
+            plain = self.plain_properties or not quirks.any_property_names
+            tools = FlatTools(request.tools, plain, quirks.schema_references)
+            ids: CallIds = "plain" if self.plain_call_ids else "named" if quirks.named_call_ids else "as given"
+            conversation = Conversation(request.instructions, tools, ids)
+        conversation.catch_up(request.context)
+        memo |= {"conversation": conversation, "basis": basis}
+        return conversation
 
     def say(self, text: str) -> None:
         if self._open != "message":
@@ -132,7 +147,7 @@ class OpenTranslator(Translator):
 
     def prompt(self) -> Prompt:
         """What to send. It also decides how the reply's text is read."""
-        conversation, schema = Conversation(self.request, self.tools), self.request.output_schema
+        conversation, schema = self.conversation, self.request.output_schema
         if not (self.terms.guided and self.tools.functions):
             return Prompt(conversation, self.tools.functions, schema)
         from appserver.providers.apis.guided import Guide, StepReader

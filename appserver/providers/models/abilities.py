@@ -44,9 +44,8 @@ class Abilities(NamedTuple):
     guessed: bool = False  # Neither the settings nor the server's pages gave the window.
 
 
-def abilities_of(model: str, facts: Facts, values: ConfigValues) -> Abilities:
-    # Too high a guess costs one refused request, after which the thread is compacted.
-    guess = 200_000 if "claude-" in model else 272_000
+def abilities_of(model: str, facts: Facts, values: ConfigValues, guess: int) -> Abilities:
+    """`guess` is the window to assume if nobody gives one."""
     given = values.model_context_window or facts.native_window or facts.window
     window = given or guess
     window = min(window, facts.ceiling or window)

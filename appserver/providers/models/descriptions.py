@@ -71,10 +71,11 @@ def ollama_loaded_window(running: Any, model: str) -> int | None:
     return None
 
 
-def ollama_window_to_ask_for(shown: Any, loaded: int | None, memory: int | None) -> int:
+def ollama_window_to_ask_for(shown: Any, loaded: int | None, memory: int | None, model: str = "") -> int:
     """A window to work in. `memory` is the bytes that the server's machine has, if that is known."""
     ceiling = _ollama_number(shown, "context_length")
-    if ceiling and _at(shown, "remote_host"):  # A cloud model takes none of this machine's memory.
+    # A cloud model takes none of this machine's memory. By such a name, Ollama relays the cloud's page as it is.
+    if ceiling and (_at(shown, "remote_host") or model.lower().endswith((":cloud", "-cloud"))):
         return ceiling
     if loaded and loaded >= _WORKING_WINDOW // 2:  # Another size would have the model loaded again.
         return loaded
@@ -100,9 +101,11 @@ def _cache_bytes_per_token(shown: Any) -> int:
 
 
 def _ollama_number(shown: Any, name: str) -> int:
-    """Each key of `model_info` starts with the name of the model's architecture."""
+    """Each key of `model_info` starts with the name of the model's architecture, which may have dots of its own."""
     info = as_object(_at(shown, "model_info"))
-    return next((as_count(value) for key, value in info.items() if key.partition(".")[2] == name), 0)
+    # Such parts as a vision encoder have the same keys under a longer prefix.
+    keys = sorted((key for key in info if key.endswith(f".{name}")), key=len)
+    return as_count(info[keys[0]]) if keys and not re.search(r"\.(vision|audio)\.", keys[0]) else 0
 
 
 def _at(value: Any, path: str) -> Any:

@@ -15,6 +15,7 @@ class _Accepted(NamedTuple):
     length: int
     last: ContextItem
     counted: int
+    cached: bool  # The provider read some of it from its cache.
 
 
 class Gauge:
@@ -27,9 +28,9 @@ class Gauge:
     def has_accepted(self) -> bool:
         return self._accepted is not None
 
-    def accept(self, request: Request, counted: int) -> None:
+    def accept(self, request: Request, counted: int, cached: bool = False) -> None:
         if request.tools and request.context:
-            self._accepted = _Accepted(len(request.context), request.context[-1], counted)
+            self._accepted = _Accepted(len(request.context), request.context[-1], counted, cached)
 
     def added(self, request: Request) -> Sequence[ContextItem]:
         """The items that the provider has not accepted before."""
@@ -41,6 +42,11 @@ class Gauge:
         if accepted and accepted.counted and request.tools:
             return accepted.counted + sum(item.tokens for item in self.added(request))
         return estimate(request, request.context)
+
+    def expected_cached(self, request: Request) -> int:
+        """A provider that has been reading from its cache most likely has all of the last request there."""
+        accepted = self._extended(request)
+        return accepted.counted if accepted and accepted.cached and request.tools else 0
 
     def _extended(self, request: Request) -> _Accepted | None:
         accepted = self._accepted

@@ -1,5 +1,6 @@
 """A question about a thread that its model answers on the side. Nothing of it is shown or kept but its tokens."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from appserver.config.settings import Settings
@@ -20,6 +21,7 @@ class Aside(Turn):
         super().__init__(parts, options, settings)
         self.text: str | None = None  # It stays None if the model calls a tool or says nothing.
         self.spent = Usage()
+        self.on_text: Callable[[str], None] | None = None  # It hears the answer as that streams.
         self._prompt = prompt
 
     async def prepare(self) -> None:
@@ -30,6 +32,6 @@ class Aside(Turn):
         self._request = replace(request, context=[*request.context, *map(ContextItem.of, added)])
 
     async def work(self) -> None:
-        items, self.spent = await consult(self, self._request, retries=0)
+        items, self.spent = await consult(self, self._request, retries=0, on_text=self.on_text)
         if not any(item["type"] in OUTPUT_OF for item in items):
             self.text = "".join(text_of(item["content"]) for item in items if item["type"] == "message") or None

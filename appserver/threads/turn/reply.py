@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from appserver.protocol.items import AgentMessage, Reasoning, WebSearch
 from appserver.protocol.responses import COMPACTIONS, OUTPUT_OF, fault_in, text_of
 from appserver.providers.events import (
+    Abandoned,
     Completed,
     Delta,
     Event,
@@ -75,6 +76,8 @@ class ReplyReader:
                     self._finish(event.item)
                 case Completed():
                     self.completed = event
+                    self.spend(event.usage)
+                case Abandoned():
                     self.spend(event.usage)
                 case Notice():
                     self._stage.warn(event.text)

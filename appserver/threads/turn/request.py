@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import anyio
 
-from appserver.providers.events import Completed, Event, ItemDone, ModelError, Notice, Request, Usage
+from appserver.providers.events import Abandoned, Completed, Delta, Event, ItemDone, ModelError, Notice, Request, Usage
 from appserver.support.jsons import Json, without_nulls
 from appserver.support.log import log
 from appserver.threads.turn.tracing import request_span
@@ -54,7 +54,9 @@ def schema_waits(turn: Turn) -> bool:
     return bool(turn.toolbox.specs) and turn.provider.enforces_by_grammar(turn.settings.model)
 
 
-async def consult(turn: Turn, request: Request, retries: int = MAX_RETRIES) -> SideAnswer:
+async def consult(
+    turn: Turn, request: Request, retries: int = MAX_RETRIES, on_text: Callable[[str], None] | None = None
+) -> SideAnswer:
     """A request on the side. Only its tokens are stored, and no call in its answer is run."""
 
     async def attempt(_: bool) -> SideAnswer:
@@ -62,8 +64,14 @@ async def consult(turn: Turn, request: Request, retries: int = MAX_RETRIES) -> S
 
         async def hear(events: list[Event]) -> None:
             kept.extend(event for event in events if isinstance(event, ItemDone | Completed))
-            for notice in (event for event in events if isinstance(event, Notice)):
-                turn.stage.warn(notice.text)
+            for event in events:
+                match event:
+                    case Delta(kind="text") if on_text:
+                        on_text(event.text)
+                    case Abandoned():
+                        count_aside(turn, event.usage)
+                    case Notice():
+                        turn.stage.warn(event.text)
 
         with request_span(turn) as traced:
             try:

@@ -85,5 +85,6 @@ def _account(turn: Turn, calls: Calls, reply: ReplyReader) -> None:
 
 async def _report(turn: Turn, completed: Completed | None, failure: ModelError | None) -> None:
     status = "failed" if failure else "completed" if completed else "cancelled"
-    usage = store_counts(wire_counts(completed.usage)) if completed and completed.usage else None
+    spent = completed and completed.usage
+    usage = store_counts(wire_counts(spent)) if spent and not spent.estimated else None
     await turn.hook("PostModelRequest", status=status, error=failure and failure.message, token_usage=usage)
