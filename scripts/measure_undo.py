@@ -14,6 +14,7 @@ from pathlib import Path
 
 from codex_cli_bin import bundled_codex_path
 
+from appserver.snapshots.repository import SnapshotStore
 from appserver.snapshots.upkeep import size_of
 from tests.harness.rig import Client, Rig
 from tests.harness.steps import peak_megabytes
@@ -44,7 +45,7 @@ def measure(files: int) -> dict[str, float]:
             "first turn, ms": first,
             "later turn, ms": statistics.median(later),
             "restore, ms": timed(restore, client, thread, client.turns(thread)[-1]["id"]),
-            "store, MB": size_of(rig.home) / 1e6,
+            "store, MB": size_of(SnapshotStore(rig.home, {})) / 1e6,
             "peak memory, MB": peak_megabytes(client),
         }
         client.close()

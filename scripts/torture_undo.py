@@ -2,6 +2,7 @@
 
 A turn rewrites over a hundred files, and the user then edits one of them. Whenever the kill comes, the next server must
 reach the files from before the turn by a restore, and those from after it by a redo, each with the user's edit.
+If the kill cut the command off, nobody can tell whose its changes are, and the restore must be forced.
 """
 
 import random
@@ -47,6 +48,13 @@ class UndoTorture:
                 shared.write(f"user {number}\n")
             before["shared"] = (before["shared"][0] + f"user {number}\n".encode(), False)
         after = tree(self.rig.workspace)
+
+        if victim == "a turn" and restore(self.client, thread, turn, dryRun=True)["conflicts"]:
+            self.expect(after, "a restore that conflicts", lambda client: restore(client, thread, turn))
+            self.expect(before, "a forced restore", lambda client: restore(client, thread, turn, force=True))
+            self.expect(after, "its redo", lambda client: redo(client, thread))
+            self.expect(before, "the last restore", lambda client: restore(client, thread, turn, force=True))
+            return
 
         self.step("a restore", victim, after, lambda client: restore(client, thread, turn))
         if victim == "a restore" and self.chance.random() < 0.5:

@@ -91,19 +91,21 @@ class Thread:
         """What that turn did to the files, or else all of the thread's turns."""
         return FilesDiff.of(await self._files("diff", turnId=turn_id))
 
-    async def undo(self, turn_id: str | None = None, *, force: bool = False, dry_run: bool = False) -> FilesRestored:
+    async def undo(
+        self, turn_id: str | None = None, *, force: bool = False, skip_conflicts: bool = False, dry_run: bool = False
+    ) -> FilesRestored:
         """Put the files back as they were before that turn, or else before the last turn that changed any.
 
-        If other changes conflict with that, nothing is applied, unless `force` is given. The history stays whole.
+        If other changes conflict with that, nothing is applied, unless `force` overwrites them or `skip_conflicts`
+        leaves those files out. The history stays whole.
         """
-        if not (turn_id := turn_id or await self._turn_to_undo()):
-            return FilesRestored(False, {}, [], [])
-        result = await self._files("restore", beforeTurnId=turn_id, force=force, dryRun=dry_run)
+        turn = {"beforeTurnId": turn_id} if turn_id else {"lastTurn": True}
+        result = await self._files("restore", **turn, force=force, skipConflicts=skip_conflicts, dryRun=dry_run)
         return FilesRestored.of(result)
 
-    async def redo(self) -> FilesRestored:
-        """Take back the last `undo`."""
-        return FilesRestored.of(await self._files("redo"))
+    async def redo(self, *, force: bool = False) -> FilesRestored:
+        """Take back the last `undo`. What `force` overwrites comes back with the next `undo`."""
+        return FilesRestored.of(await self._files("redo", force=force))
 
     async def rename(self, name: str) -> None:
         await self._ask("thread/name/set", name=name)
@@ -178,14 +180,6 @@ class Thread:
         if not newest or newest["status"] != "inProgress":
             raise RpcError("no active turn to steer")
         return str(newest["id"])
-
-    async def _turn_to_undo(self) -> str | None:
-        """A turn that has been undone has nothing left to restore, so each `undo` goes one turn further back."""
-        async for turn in newest_turns(self._threads.link.request, self.id, "notLoaded"):
-            trial = await self._files("restore", beforeTurnId=turn["id"], dryRun=True)
-            if trial["files"] or trial["conflicts"]:
-                return str(turn["id"])
-        return None
 
 
 def _parts(prompt: str | Sequence[Json]) -> list[Json]:

@@ -69,9 +69,9 @@ COMMANDS = {
     "status": SlashCommand(_status, "Show the model, folder, mode and tokens"),
     "diff": SlashCommand(undo_commands.diff, "Show what the last turn that changed files did to them"),
     "undo": SlashCommand(
-        undo_commands.undo, "Take back the last turn's changes to files", "`force` overrides a conflict"
+        undo_commands.undo, "Take back the last turn's changes to files", "`skip` or `force`, after a conflict"
     ),
-    "redo": SlashCommand(undo_commands.redo, "Take back the last /undo"),
+    "redo": SlashCommand(undo_commands.redo, "Take back the last /undo", "`force`, after a conflict"),
 }
 
 

@@ -1,6 +1,6 @@
 """What turns did to a thread's files, and taking that back. Paths are relative to the thread's folder."""
 
-from typing import Literal
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -8,39 +8,61 @@ from appserver.protocol.base import ThreadParams
 
 
 class FilesDiffParams(ThreadParams):
-    """Without `turnId`, for all of the thread's turns that have not been taken back."""
+    """Of one turn, of the turn that an undo would take next, or else of all that have not been taken back."""
 
     turn_id: str | None = None
+    last_turn: bool = False
 
 
 class FilesRestoreParams(ThreadParams):
-    """Takes back what that turn and all later ones did."""
+    """Takes back a turn and all later ones. `lastTurn` is the last that changed files and has not been taken back."""
 
-    before_turn_id: str
+    before_turn_id: str | None = None
+    last_turn: bool = False
     dry_run: bool = False
+    force: bool = False
+    skip_conflicts: bool = False
+
+
+class FilesRedoParams(ThreadParams):
+    """What `force` overwrites comes back with the next restore."""
+
     force: bool = False
 
 
 class ChangedFile(TypedDict):
-    """A file or link, and what was or would be done to it."""
+    """A path, and what was or would be done to it."""
 
     path: str
     kind: Literal["add", "update", "delete"]
 
 
-class FilesDiffResponse(TypedDict):
-    """`leftOut` names what changed but is not in snapshots. A `truncated` diff lacks its last files."""
+class MovedFile(TypedDict):
+    """A file or folder that was or would be moved, where snapshots do not cover both ends."""
+
+    source: str
+    target: str
+
+
+class FilesChanged(TypedDict):
+    """`folders` has empty ones, and those whose permissions change. `leftOut` changed, but is not in snapshots."""
+
+    files: list[ChangedFile]
+    folders: NotRequired[list[ChangedFile]]
+    moves: NotRequired[list[MovedFile]]
+    leftOut: list[str]
+    turnId: NotRequired[str]  # The turn that `lastTurn` stood for, if there is one.
+
+
+class FilesDiffResponse(FilesChanged):
+    """A `truncated` diff lacks its last files."""
 
     diff: str
-    files: list[ChangedFile]
-    leftOut: list[str]
     truncated: bool
 
 
-class FilesRestoreResponse(TypedDict):
-    """Unless it was `applied`, nothing changed, and `files` is what would."""
+class FilesRestoreResponse(FilesChanged):
+    """Unless it was `applied`, nothing changed, and the rest is what would."""
 
     applied: bool
-    files: list[ChangedFile]
     conflicts: list[str]
-    leftOut: list[str]

@@ -1,6 +1,7 @@
 """Differences as text that `git apply` reads."""
 
 import dataclasses
+import os
 import re
 import tempfile
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from appserver.snapshots.entries import Difference, has_bytes
 from appserver.snapshots.git import Git
 from appserver.snapshots.objects import write_sides
+from appserver.support.git_folders import git_quoted
 
 
 class DiffText(NamedTuple):
@@ -20,9 +22,18 @@ class DiffText(NamedTuple):
 
 
 def render(
-    git: Git, found: list[Difference], fresh: Mapping[str, bytes], prefix: str, limit: int, binary: bool
+    git: Git,
+    found: list[Difference],
+    fresh: Mapping[str, bytes],
+    prefix: str,
+    limit: int,
+    binary: bool,
+    snapshots: tuple[str, str] | None = None,
 ) -> DiffText:
-    """`prefix` goes before each path. With `binary` the bytes of binary files are included, in git's encoding."""
+    """`prefix` goes before each path. With `binary` the bytes of binary files are included, in git's encoding.
+
+    If two `snapshots` differ in just these files, no trees need be made of them.
+    """
     files = [
         Difference(prefix + each.path, *(side if has_bytes(side) else None for side in (each.before, each.after)))
         for each in found
@@ -32,7 +43,8 @@ def render(
         return DiffText("")
     with tempfile.TemporaryDirectory(".tmp", dir=git.path) as scratch:
         git = dataclasses.replace(git, scratch=scratch)
-        command = ["diff-tree", "-p", "--full-index", "--ignore-submodules", *write_sides(git, files, fresh)]
+        sides = snapshots if snapshots and not prefix else write_sides(git, [files], fresh)[0]
+        command = ["diff-tree", "-p", "--full-index", "--ignore-submodules", *sides]
         if binary:
             command.append("--binary")
         output = git.head_of(limit, *command, "--find-renames", settings={"core.quotePath": "false"})
@@ -45,6 +57,19 @@ def render(
         encoded, _ = _sections(git.head_of(limit, *command, settings={"core.attributesFile": str(attributes)}), limit)
     chosen = [plain if _is_text(plain) else other for plain, other in zip(sections, encoded, strict=False)]
     return DiffText(b"".join(chosen).decode(errors="replace"), truncated or len(encoded) < len(sections))
+
+
+def name_only(path: str, was_there: bool, is_there: bool) -> str:
+    """A file's section with neither its contents nor their ids. Clients know this form from binary files."""
+    old, new = git_quoted(f"a/{path}"), git_quoted(f"b/{path}")
+    mode = "" if was_there and is_there else f"{'new' if is_there else 'deleted'} file mode 100644\n"
+    sides = f"{old if was_there else os.devnull} and {new if is_there else os.devnull}"
+    return f"diff --git {old} {new}\n{mode}Binary files {sides} differ\n"
+
+
+def prefix_of(folder: str, root: str) -> str:
+    """What goes before a path of the folder in a diff. A diff has no `..`, so outside the root it is the whole path."""
+    return (os.path.realpath(folder) + "/").removeprefix(os.path.realpath(root) + "/").lstrip("/")
 
 
 def _sections(output: bytes, limit: int) -> tuple[list[bytes], bool]:

@@ -7,7 +7,7 @@ say that a folder exists, what permissions a file has, or that something was lef
 
 import hashlib
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
@@ -21,6 +21,7 @@ _USUAL_ACCESS = {"100644": 0o644, "100755": 0o755}
 EntryKind = Literal["file", "link", "folder", "left out"]
 _NOTED: dict[str, EntryKind] = {"1": "folder", "2": "file", "3": "left out"}
 _DIGITS = {kind: digit for digit, kind in _NOTED.items()}
+FILE_NOTE = _DIGITS["file"]
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,19 @@ class Difference(NamedTuple):
         return Difference(self.path, self.after, self.before)
 
 
+class Move(NamedTuple):
+    """A file or folder that keeps its identity, and changes its path."""
+
+    source: str
+    target: str
+
+    def reversed(self) -> "Move":
+        return Move(self.target, self.source)
+
+
+Stage = list[Difference] | Move  # Of a restore. Its changes lie between its moves.
+
+
 def blob_id(data: bytes) -> str:
     digest = hashlib.sha1(b"blob %d\0" % len(data))
     digest.update(data)
@@ -107,6 +121,26 @@ def parents(path: str) -> Iterator[str]:
         yield path
 
 
+def is_within(path: str, folder: str) -> bool:
+    """The folder itself counts."""
+    return path == folder or path.startswith(folder + "/")
+
+
+def is_among(path: str, outer: Container[str]) -> bool:
+    """Whether the path is one of these, or lies in one. "" is the root."""
+    return path in outer or "" in outer or any(parent in outer for parent in parents(path))
+
+
+def outermost(paths: Iterable[str]) -> list[str]:
+    found = set(paths)
+    return sorted(path for path in found if found.isdisjoint(parents(path)))
+
+
+def usual_mode(note: str) -> str:
+    """The git mode of the file that this note belongs to."""
+    return "100755" if int(note[1:4], 16) & stat.S_IXUSR else "100644"
+
+
 def decoded(rows: Iterable[tuple[str, str, str]]) -> dict[str, PathEntry]:
     """One side of a comparison, from the name, mode and id of each tree entry that differs."""
     entries: dict[str, PathEntry] = {}
@@ -134,12 +168,11 @@ def differences(before: dict[str, PathEntry], after: dict[str, PathEntry]) -> li
             continue
         hidden = any(is_left_out(after.get(parent)) for parent in parents(path))
         difference = Difference(path, before.get(path), PathEntry("left out") if hidden else after.get(path))
-        if not alike(difference.before, difference.after):
+        if difference.before != difference.after:
             found.append(difference)
     return found
 
 
 def left_out(found: Iterable[Difference]) -> list[str]:
     """The outermost paths that changed and are not known on both sides."""
-    paths = {each.path for each in found if is_left_out(each.before) or is_left_out(each.after)}
-    return sorted(path for path in paths if paths.isdisjoint(parents(path)))
+    return outermost(each.path for each in found if is_left_out(each.before) or is_left_out(each.after))

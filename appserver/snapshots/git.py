@@ -4,31 +4,44 @@ import contextlib
 import os
 import shutil
 import subprocess
-import tempfile
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 _SETTINGS = {
     "core.compression": "1",
+    "core.fsyncMethod": "fsync",  # On macOS the default leaves the data in the drive's own cache.
     "core.protectHFS": "false",  # These two refuse some file names, to guard a checkout that we never make.
     "core.protectNTFS": "false",
     "fastimport.unpackLimit": "0",  # A pack is synced to the disk, and loose objects are not.
 }
+_APPLES_GIT = "/usr/bin/git"
+_XCODE_SELECT = "/usr/bin/xcode-select"
 
 
 class SnapshotError(Exception):
     """A snapshot could not be taken or used. The message is for the user."""
 
 
-def find_git(folder: str) -> str:
+def find_git(variables: Mapping[str, str], folder: str) -> str:
     """A `git` in a place where a sandboxed command could have put it is passed over, since ours runs unsandboxed."""
-    writable = (folder, os.path.realpath(tempfile.gettempdir()))
-    for place in filter(os.path.isabs, os.get_exec_path()):
+    writable = (folder, os.path.realpath(variables.get("TMPDIR") or "/tmp"))
+    for place in filter(os.path.isabs, os.get_exec_path(variables)):
         program = shutil.which("git", path=place)
-        if program and not any(Path(place).resolve().is_relative_to(root) for root in writable):
+        if not program or any(Path(place).resolve().is_relative_to(root) for root in writable):
+            continue
+        if sys.platform != "darwin" or program != _APPLES_GIT or _has_developer_tools():
             return program
     raise SnapshotError("git is not installed")
+
+
+@cache
+def _has_developer_tools() -> bool:
+    """Without them, Apple's `git` is a stub that opens a dialog each time that it is run."""
+    asked = subprocess.run([_XCODE_SELECT, "-p"], stdin=subprocess.DEVNULL, capture_output=True)
+    return asked.returncode == 0 and os.path.isdir(asked.stdout.strip())
 
 
 @dataclass(frozen=True)
@@ -46,6 +59,12 @@ class Git:
         if not 0 <= process.returncode <= most_status:
             raise _failure(process.returncode, errors)
         return subprocess.CompletedProcess(arguments, process.returncode, output)
+
+    def tracked_in(self, theirs: Path) -> bytes:
+        """The paths in the index of another git folder, sorted, each ending in a NUL. The config stays ours."""
+        with self._started(("ls-files", "-z", "--sparse"), {}, theirs) as process:
+            output, _ = process.communicate()
+        return b"" if process.returncode else output
 
     def head_of(self, size: int, *arguments: str, settings: dict[str, str]) -> bytes:
         """At most so many bytes of the output."""
@@ -70,7 +89,9 @@ class Git:
         if process.returncode:
             raise _failure(process.returncode, errors)
 
-    def _started(self, arguments: tuple[str, ...], settings: dict[str, str]) -> "subprocess.Popen[bytes]":
+    def _started(
+        self, arguments: tuple[str, ...], settings: dict[str, str], theirs: Path | None = None
+    ) -> "subprocess.Popen[bytes]":
         env = {
             "GIT_DIR": str(self.path),
             "GIT_CONFIG_NOSYSTEM": "1",  # With no HOME either, git reads only our own config.
@@ -79,6 +100,8 @@ class Git:
             "LC_ALL": "C",
             "PATH": os.defpath,
         }
+        if theirs:
+            env |= {"GIT_DIR": str(theirs), "GIT_COMMON_DIR": str(self.path)}
         if self.scratch:
             env |= {"GIT_OBJECT_DIRECTORY": self.scratch, "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects"}
             settings = settings | {"core.fsync": "none"}

@@ -28,14 +28,14 @@ class Merger:
 
     def take_back(self, change: Difference, now: PathEntry | None) -> Merged:
         _, before, after = change
+        if before and after and now and before.kind == after.kind == now.kind and now.kind in ("file", "folder"):
+            return self._merge(before, after, now)
         if is_left_out(before) or alike(now, before):
             return Merged(now)
         if is_left_out(after):  # What the change made of it is not known, so only a gap can be filled safely.
             if before is None or (now and is_folder(before)):
                 return Merged(now)
             return Merged(before, conflict=now is not None)
-        if before and after and now and before.kind == after.kind == now.kind == "file":
-            return self._merge_files(before, after, now)
         if alike(now, after):
             return Merged(before)
         if now is None and before and after and is_folder(before) != is_folder(after):
@@ -44,10 +44,10 @@ class Merger:
             return Merged(now)
         return Merged(before, conflict=True)
 
-    def _merge_files(self, before: PathEntry, after: PathEntry, now: PathEntry) -> Merged:
+    def _merge(self, before: PathEntry, after: PathEntry, now: PathEntry) -> Merged:
         access = now.access ^ ((before.access ^ after.access) & ~(now.access ^ after.access))  # Bit by bit.
         if now.id in (after.id, before.id):
-            return Merged(PathEntry("file", before.id, access))
+            return Merged(PathEntry(now.kind, before.id, access))
         if before.id == after.id:
             return Merged(PathEntry("file", now.id, access))
         with tempfile.TemporaryDirectory(".tmp", dir=self._git.path) as scratch:

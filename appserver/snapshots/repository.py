@@ -5,16 +5,31 @@ import fcntl
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from appserver.snapshots.git import Git, SnapshotError, find_git
-from appserver.support.files import make_folder, private
+from appserver.support.files import make_folder, private, sync_file
 
 
-def store_of(home: Path) -> Path:
-    return home / "appserver" / "snapshots"
+class SnapshotStore(NamedTuple):
+    """The repositories of one home, and the variables by which git and the user's excludes are found."""
+
+    home: Path
+    variables: Mapping[str, str]
+
+    @property
+    def path(self) -> Path:
+        return self.home / "appserver" / "snapshots"
+
+    def repository(self, folder: str) -> "Repository":
+        """`folder` is a real path."""
+        name = hashlib.sha256(os.fsencode(folder)).hexdigest()[:24]
+        return Repository(self.path / f"{name}.git", self.variables, folder)
+
+    def repositories(self) -> list["Repository"]:
+        return [Repository(path, self.variables) for path in self.path.glob("*.git")]
 
 
 class Pin(NamedTuple):
@@ -31,22 +46,21 @@ class Pin(NamedTuple):
 class Repository:
     """Whoever adds or reads objects shares its lock. Whoever removes any holds the lock alone."""
 
-    def __init__(self, path: Path, folder: str = "") -> None:
+    def __init__(self, path: Path, variables: Mapping[str, str], folder: str = "") -> None:
         self.path = path
+        self.variables = variables
         self.folder = folder  # A real path. It is not known to one who only tidies the store.
-
-    @classmethod
-    def of(cls, home: Path, folder: str) -> Self:
-        return cls(store_of(home) / (hashlib.sha256(os.fsencode(folder)).hexdigest()[:24] + ".git"), folder)
+        self._program = ""
 
     @contextlib.contextmanager
     def opened(self, create: bool = False, alone: bool = False) -> Iterator[Git]:
         """Any OSError in the block becomes a SnapshotError."""
         try:
-            program = find_git(self.folder or str(self.path))
+            if not os.path.exists(self._program):
+                self._program = find_git(self.variables, self.folder or str(self.path))
             lock = self._lock(create, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
             try:
-                yield Git(program, self.path, lock)
+                yield Git(self._program, self.path, lock)
             finally:
                 os.close(lock)
         except OSError as error:
@@ -113,7 +127,7 @@ def write_whole(path: Path, text: str, durably: bool = False) -> None:
             file.write(text)
             if durably:
                 file.flush()
-                os.fsync(file.fileno())
+                sync_file(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

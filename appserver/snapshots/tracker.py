@@ -6,16 +6,19 @@ import json
 import os
 import threading
 import time
+import weakref
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from appserver.snapshots.entries import PathEntry
+from appserver.snapshots.coverage import MAX_FILE, Coverage
+from appserver.snapshots.entries import PathEntry, has_bytes
 from appserver.snapshots.git import Git, SnapshotError
 from appserver.snapshots.object_links import Lender
 from appserver.snapshots.objects import TreeWriter, missing, writing
-from appserver.snapshots.repository import Repository, write_whole
-from appserver.snapshots.scanner import MAX_FILE, FolderListing, Limits, Scanner, Sighting, TooLarge
+from appserver.snapshots.provenance import Trail
+from appserver.snapshots.repository import SnapshotStore, write_whole
+from appserver.snapshots.scanner import FolderListing, Limits, Scanner, Sighting, TooLarge
 from appserver.support.disk import opened_folder, read_state
 
 MAX_SECONDS = 60
@@ -29,48 +32,62 @@ Read = tuple[Sighting, bytes | None]
 
 
 @lru_cache(maxsize=8)
-def tracker_of(home: Path, folder: str) -> "Tracker":
+def tracker_of(home: Path, variables: tuple[tuple[str, str], ...], folder: str) -> "Tracker":
     """Those of the folders that were used last are kept. `folder` is a real path."""
-    return Tracker(home, folder)
+    return Tracker(SnapshotStore(home, dict(variables)), folder)
 
 
 class Tracker:
     """All that this process knows of a folder: its newest snapshot, and how its files looked then."""
 
-    def __init__(self, home: Path, folder: str) -> None:
-        self.repository = Repository.of(home, folder)
+    def __init__(self, store: SnapshotStore, folder: str) -> None:
+        self.folder = folder
+        self.repository = store.repository(folder)
         self.written = 0  # Bytes given to git, for whoever keeps the store within its limit.
+        self.lock = threading.RLock()  # Its holder sees no other snapshot taken.
+        self.trails: weakref.WeakSet[Trail] = weakref.WeakSet()  # Each is extended by every scan.
         self._bytes_read = 0
-        self._home = os.path.realpath(home)
-        self._folder = folder
-        self._lock = threading.Lock()
+        self._home = os.path.realpath(store.home)
         self._scanner: Scanner | None = None
         self._snapshot: str | None = None
+        self._last_read: dict[str, PathEntry | None] = {}  # Files that are too new to be told by their times.
         self._generation = ""
+        self._pinned: object = None
         self._refusal: tuple[str, Limits, float] | None = None
 
-    def take(self, owner: str, name: str, limits: Limits) -> str:
-        """Take a snapshot, pin it under that name, and return its id. Raises SnapshotError."""
-        with self._lock:
-            return self._take(owner, name, limits, renew=False)
+    def take(self, owners: Iterable[str], limits: Limits) -> str:
+        """Take a snapshot, pin it for each owner, and return its id. Raises SnapshotError."""
+        with self.lock:
+            return self._take(owners, None, limits, renew=False)
 
     def prepare(self, owner: str, limits: Limits) -> None:
         """Do now whatever would make the next snapshot slow. A fault is left for that one to meet."""
-        if self._lock.acquire(blocking=False):
+        if self.lock.acquire(blocking=False):
             with contextlib.ExitStack() as stack, contextlib.suppress(SnapshotError):
-                stack.callback(self._lock.release)
-                if not self._scanner:
-                    self._take(owner, "prepared", limits, renew=False)
-                elif self._scanner.wants_walk:
-                    self._take(owner, "prepared", limits, renew=True)
+                stack.callback(self.lock.release)
+                if not self._scanner or self._scanner.wants_walk:
+                    self._take([owner], "prepared", limits, renew=True)
+
+    def left_out_at(self, path: str) -> str | None:
+        """The left-out entry that the path is, or lies in."""
+        return scanner.left_out_at(path) if (scanner := self._scanner) else None
 
     def covers(self, real_path: str) -> bool:
-        scanner, path = self._scanner, real_path.removeprefix(self._folder + "/")
-        return scanner is not None and path != real_path and scanner.covers(path)
+        path = real_path.removeprefix(self.folder + "/")
+        return self._scanner is not None and path != real_path and not self.left_out_at(path)
 
-    def _take(self, owner: str, name: str, limits: Limits, renew: bool) -> str:
-        if self._folder in ("/", self._home):
-            raise TooLarge("it is the root of the disk" if self._folder == "/" else "it is appserver's own home")
+    def ignores(self, real_path: str) -> bool:
+        """Whether git ignores a covered file, or did at an earlier snapshot."""
+        return (scanner := self._scanner) is not None and real_path.removeprefix(self.folder + "/") in scanner.ignored
+
+    @property
+    def git_repositories(self) -> list[Path]:
+        """The user's: the one that holds the folder, and those inside it."""
+        return list(self._scanner.coverage.repositories) if self._scanner else []
+
+    def _take(self, owners: Iterable[str], pin: str | None, limits: Limits, renew: bool) -> str:
+        if self.folder in ("/", self._home):
+            raise TooLarge("it is the root of the disk" if self.folder == "/" else "it is appserver's own home")
         if self._refusal and self._refusal[1] == limits and time.monotonic() < self._refusal[2]:
             raise TooLarge(self._refusal[0])
         began, read_before = time.monotonic(), self._bytes_read
@@ -78,11 +95,15 @@ class Tracker:
             with self.repository.opened(create=True) as git:
                 scanner = self._resumed()
                 self._scanner = None  # A scan that fails halfway leaves it ahead of the snapshot.
-                sightings = scanner.scan(limits, renew)
-                if sightings or not self._snapshot:
-                    self._snapshot = self._write(git, self._read(scanner, sightings), began + MAX_SECONDS)
+                sightings, trail = scanner.scan(git, limits, renew)
+                for each in self.trails:
+                    each.extend(trail)
+                reads = self._news(self._read(scanner, sightings))
+                if (first := next(reads, None)) or not self._snapshot:
+                    reads = itertools.chain([first] if first else [], reads)
+                    self._snapshot = self._write(git, reads, began + MAX_SECONDS)
                 self._scanner = scanner
-                self.repository.pin(owner, name, self._snapshot)
+                self._pin(owners, pin or self._snapshot, self._snapshot)
                 if len(sightings) >= _MANY or self._bytes_read - read_before >= _BATCH_SIZE:
                     self._save(scanner)
                 return self._snapshot
@@ -90,14 +111,32 @@ class Tracker:
             self._refusal = str(error), limits, time.monotonic() + REFUSAL_SECONDS
             raise
 
+    def _pin(self, owners: Iterable[str], name: str, snapshot: str) -> None:
+        """Most calls change nothing, so the last pins are made again only once a minute, to keep their age true."""
+        pinned = (sorted(owners), name, snapshot, self._generation, time.monotonic() // 60)
+        for owner in pinned[0] if pinned != self._pinned else ():
+            self.repository.pin(owner, name, snapshot)
+        self._pinned = pinned
+
     def _resumed(self) -> Scanner:
         """Go on from memory, or else from what some process saved, or else from nothing."""
         generation = self.repository.generation
         if not (self._scanner and self._is_whole(self._snapshot, self._generation)):
             self._snapshot, listings = self._saved()
-            self._scanner = Scanner(self._folder, self._home, listings)
+            coverage = Coverage(self.folder, self._home, self.repository.variables)
+            self._scanner, self._last_read = Scanner(self.folder, coverage, listings), {}
         self._generation = generation
         return self._scanner
+
+    def _news(self, reads: Iterable[Read]) -> Iterator[Read]:
+        """Without the files that were read again only to be sure. If those are all, no git need be started."""
+        for read in reads:
+            path, was_there, now = read[0]
+            if not (was_there and has_bytes(now) and self._last_read.get(path) == now):
+                if len(self._last_read) >= _MANY:
+                    self._last_read.clear()
+                self._last_read[path] = now
+                yield read
 
     def _is_whole(self, snapshot: str | None, generation: str) -> bool:
         repository = self.repository
@@ -105,7 +144,7 @@ class Tracker:
 
     def _saved(self) -> tuple[str | None, dict[str, FolderListing]]:
         with contextlib.suppress(OSError, ValueError, TypeError):
-            snapshot, generation, listings = json.loads((self.repository.path / "listings").read_bytes())
+            snapshot, generation, listings = json.loads((self.repository.path / "marks").read_bytes())
             if self._is_whole(snapshot, generation):
                 return snapshot, {folder: FolderListing(*fields) for folder, fields in listings}
         return None, {}
@@ -114,7 +153,7 @@ class Tracker:
         """It is only a cache. One that is out of date is still true of its own snapshot."""
         listings = ",".join(map(json.dumps, scanner.listings.items()))  # In pieces, so that other threads get to run.
         with contextlib.suppress(OSError):
-            write_whole(self.repository.path / "listings", f'["{self._snapshot}","{self._generation}",[{listings}]]')
+            write_whole(self.repository.path / "marks", f'["{self._snapshot}","{self._generation}",[{listings}]]')
 
     def _write(self, git: Git, reads: Iterable[Read], deadline: float) -> str:
         lender: Lender | None = None
@@ -132,7 +171,7 @@ class Tracker:
         return writer.trees[0]
 
     def _lender(self) -> Lender:
-        lender = Lender(self._folder, self.repository.path)
+        lender = Lender(self.folder, self.repository.path)
         if not self._snapshot:  # Later packs of the user's would mostly repeat these.
             lender.link_packs()
         return lender
@@ -151,7 +190,7 @@ class Tracker:
             with contextlib.ExitStack() as stack:
                 folder = None
                 with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                    folder = stack.enter_context(opened_folder(f"{self._folder}/{parent}"))
+                    folder = stack.enter_context(opened_folder(f"{self.folder}/{parent}"))
                 for sighting in siblings:
                     yield (read := _with_bytes(sighting, folder))
                     if sighting.now and not read[0].now:

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from appserver.snapshots.git import Git, SnapshotError
-from appserver.snapshots.other_writers import mailboxes_of
-from appserver.snapshots.repository import Pin, Repository, file_name, store_of, write_whole
+from appserver.snapshots.other_writers import remove_abandoned
+from appserver.snapshots.repository import Pin, Repository, SnapshotStore, write_whole
 from appserver.snapshots.tracker import Tracker
 from appserver.support.log import log
 
@@ -21,10 +21,9 @@ _DAY = 24 * 3600
 _tidying = threading.Lock()
 
 
-def free(home: Path, owner: str) -> None:
+def free(store: SnapshotStore, owner: str) -> None:
     """Drop an owner's snapshots. What another owner has pinned as well stays."""
-    _remove_older(mailboxes_of(home).glob(f"{file_name(owner)}-*"), float("inf"))
-    for repository in _repositories(home):
+    for repository in store.repositories():
         if repository.pins_of(owner).exists():
             with _logged(), repository.opened(alone=True) as git:
                 held = {pin.snapshot for pin in repository.pins()}
@@ -33,46 +32,46 @@ def free(home: Path, owner: str) -> None:
                     _collect(repository, git, thorough=True)
 
 
-def share(home: Path, owner: str, heir: str) -> None:
+def share(store: SnapshotStore, owner: str, heir: str) -> None:
     """Give `heir` pins of its own on all of an owner's snapshots. They keep their age."""
-    for repository in _repositories(home):
+    for repository in store.repositories():
         if repository.pins_of(owner).exists():
             with _logged(), repository.opened():
                 shutil.copytree(repository.pins_of(owner), repository.pins_of(heir), dirs_exist_ok=True)
 
 
-def tidy_if_due(home: Path, tracker: Tracker, most_bytes: int, most_days: float) -> None:
+def tidy_if_due(store: SnapshotStore, tracker: Tracker, most_bytes: int, most_days: float) -> None:
     """It returns at once. If the process ends before the tidying does, that is still due for the next."""
     with contextlib.suppress(OSError):
-        if not _stamp(home).exists():
-            write_whole(_stamp(home), "")
-        stale = abs(time.time() - _stamp(home).stat().st_mtime) > TIDY_SECONDS
+        if not _stamp(store).exists():
+            write_whole(_stamp(store), "")
+        stale = abs(time.time() - _stamp(store).stat().st_mtime) > TIDY_SECONDS
         if tracker.written > most_bytes // 20 or len(_packs(tracker.repository)) > MOST_PACKS:
             tracker.written, stale = 0, True
-            os.utime(_stamp(home), (0, 0))
+            os.utime(_stamp(store), (0, 0))
         if stale and not _tidying.locked():
-            threading.Thread(target=tidy, args=(home, most_bytes, most_days), daemon=True).start()
+            threading.Thread(target=tidy, args=(store, most_bytes, most_days), daemon=True).start()
 
 
-def tidy(home: Path, most_bytes: int, most_days: float) -> None:
+def tidy(store: SnapshotStore, most_bytes: int, most_days: float) -> None:
     """Drop the snapshots that are too old, and then the oldest until the store is small enough."""
     with _tidying, _logged():
         now = time.time()
-        _remove_older(store_of(home).glob("*.tmp"), now - TIDY_SECONDS)
-        _remove_older(mailboxes_of(home).glob("*"), now - most_days * _DAY)
-        _drop(home, before=now - most_days * _DAY)
-        # The two newest stay, as they are the last turn's.
-        times = _times(home)
-        while len(times) > 2 and size_of(home) > most_bytes:
+        _remove_older(store.path.glob("*.tmp"), now - TIDY_SECONDS)
+        remove_abandoned(store)
+        _drop(store, before=now - most_days * _DAY)
+        # The two newest stay, so that the last change can be undone.
+        times = _times(store)
+        while len(times) > 2 and size_of(store) > most_bytes:
             times = times[min(len(times) // 4 + 1, len(times) - 2) :]
-            _drop(home, before=times[0])
-        write_whole(_stamp(home), "")
+            _drop(store, before=times[0])
+        write_whole(_stamp(store), "")
 
 
-def size_of(home: Path) -> int:
+def size_of(store: SnapshotStore) -> int:
     """A file that is also the user's takes no room of ours."""
     size = 0
-    for folder, _, names in os.walk(store_of(home)):
+    for folder, _, names in os.walk(store.path):
         for name in names:
             with contextlib.suppress(FileNotFoundError):
                 status = os.lstat(os.path.join(folder, name))
@@ -80,8 +79,8 @@ def size_of(home: Path) -> int:
     return size
 
 
-def _drop(home: Path, before: float) -> None:
-    for repository in _repositories(home):
+def _drop(store: SnapshotStore, before: float) -> None:
+    for repository in store.repositories():
         with _logged(), repository.opened(alone=True) as git:
             pins = repository.pins()
             old = [pin for pin in pins if pin.made < before]
@@ -107,20 +106,16 @@ def _collect(repository: Repository, git: Git, thorough: bool) -> None:
     git.run("prune")
 
 
-def _stamp(home: Path) -> Path:
-    return store_of(home) / "tidied"
-
-
-def _repositories(home: Path) -> list[Repository]:
-    return [Repository(path) for path in store_of(home).glob("*.git")]
+def _stamp(store: SnapshotStore) -> Path:
+    return store.path / "tidied"
 
 
 def _packs(repository: Repository) -> list[Path]:
     return list(repository.path.glob("objects/pack/*.pack"))
 
 
-def _times(home: Path) -> list[float]:
-    return sorted({pin.made for repository in _repositories(home) for pin in repository.pins()})
+def _times(store: SnapshotStore) -> list[float]:
+    return sorted({pin.made for repository in store.repositories() for pin in repository.pins()})
 
 
 def _unpin(pin: Pin) -> None:

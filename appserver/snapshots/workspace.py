@@ -3,9 +3,9 @@
 import contextlib
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from appserver.snapshots.entries import Difference, PathEntry, alike, has_bytes, is_folder
+from appserver.snapshots.entries import Difference, Move, PathEntry, Stage, alike, has_bytes, is_folder
 from appserver.snapshots.git import SnapshotError
 from appserver.support.disk import State, legible, opened_folder, read_state, write_state
 
@@ -19,31 +19,35 @@ class Workspace:
         self._root = root
         self._names: dict[str, set[str]] = {}
 
-    def look(self, path: str) -> tuple[PathEntry | None, bytes | None]:
-        """What lies beyond a link is not here. What cannot be kept is "left out"."""
+    def look(self, path: str, read: bool = True) -> tuple[PathEntry | None, bytes | None]:
+        """What lies beyond a link is not here. What cannot be kept, or is not to be `read`, is "left out"."""
         parent, name = self._split(path)
         try:
             if not self._is_listed(path):
                 return None, None
             with opened_folder(parent) as folder:
-                return _look(name, folder)[:2]
+                return _look(name, folder, MAX_REPLACED if read else 0)[:2]
         except (FileNotFoundError, NotADirectoryError):
             return None, None
         except OSError:
             return PathEntry("left out"), None
 
     def names_in(self, path: str) -> list[str]:
-        return os.listdir(f"{self._root}/{path}")
+        return os.listdir(f"{self._root}/{path}") if is_folder(self.look(path, read=False)[0]) else []
 
-    def apply(self, changes: list[Difference], read: Callable[[str], bytes], draft: str) -> None:
+    def apply(self, stages: Sequence[Stage], read: Callable[[str], bytes], draft: str) -> None:
         """All of them, or none. `draft` is the name of the one temporary file."""
-        done: list[Difference] = []
+        steps: list[Difference | Move] = []
+        for stage in stages:
+            steps += [stage] if isinstance(stage, Move) else _steps(stage)
+        done: list[Difference | Move] = []
         try:
-            for step in _steps(changes):
+            for step in steps:
                 self._perform(step, read, draft)
                 done.append(step)
         except (OSError, SnapshotError) as error:
-            fault = f"{legible(step.path)} could not be written: {getattr(error, 'strerror', None) or error}"
+            path = step.target if isinstance(step, Move) else step.path
+            fault = f"{legible(path)} could not be written: {getattr(error, 'strerror', None) or error}"
             try:
                 for earlier in reversed(done):
                     self._perform(earlier.reversed(), read, draft)
@@ -57,19 +61,33 @@ class Workspace:
             with contextlib.suppress(OSError), opened_folder(parent) as folder:
                 os.unlink(draft, dir_fd=folder)
 
-    def _perform(self, step: Difference, read: Callable[[str], bytes], draft: str) -> None:
+    def _perform(self, step: Difference | Move, read: Callable[[str], bytes], draft: str) -> None:
+        if isinstance(step, Move):
+            self._move(step)
+            return
         parent, name = self._split(step.path)
         with opened_folder(parent, on_made=lambda path: None) as folder:
-            found, _, owner = _look(name, folder)
+            found, _, owner = _look(name, folder, MAX_REPLACED)
             if not alike(found, step.before):
                 raise OSError("it has changed just now")
             if step.after is None:
                 (os.rmdir if is_folder(found) else os.unlink)(name, dir_fd=folder)
             elif step.after.kind == "folder":
-                os.mkdir(name, step.after.access | stat.S_IRWXU, dir_fd=folder)
+                if not found:
+                    os.mkdir(name, step.after.access | stat.S_IRWXU, dir_fd=folder)
+                _set_access(name, folder, step.after.access)  # The umask has a say in `mkdir`.
             else:
                 kind = stat.S_IFLNK if step.after.kind == "link" else stat.S_IFREG
                 write_state(name, folder, State(read(step.after.id), kind | step.after.access, owner), draft)
+
+    def _move(self, move: Move) -> None:
+        (old_parent, old_name), (new_parent, new_name) = map(self._split, move)
+        with opened_folder(old_parent) as old, opened_folder(new_parent) as new:
+            with contextlib.suppress(FileNotFoundError):
+                there = os.lstat(new_name, dir_fd=new)
+                if not os.path.samestat(there, os.lstat(old_name, dir_fd=old)):  # As where case does not count.
+                    raise OSError("it has changed just now")
+            os.rename(old_name, new_name, src_dir_fd=old, dst_dir_fd=new)
 
     def _is_listed(self, path: str) -> bool:
         """Where case does not count, `Notes` opens `notes`. Undoing that rename must not take it to be there."""
@@ -93,23 +111,40 @@ class HalfDone(SnapshotError):
 
 
 def _steps(changes: list[Difference]) -> list[Difference]:
-    """Removals from the inside out, then additions from the outside in. One file replaces another in one step."""
-    removals, additions = [], []
-    for change in sorted(changes, key=lambda change: change.path):
-        if has_bytes(change.before) and has_bytes(change.after):
-            additions.append(change)
-            continue
-        if change.before:
-            removals.append(change._replace(after=None))
-        if change.after:
-            additions.append(change._replace(before=None))
-    return removals[::-1] + additions
+    """Removals from the inside out, then additions from the outside in. One file replaces another in one step.
+
+    A folder that its owner may not write is opened up first, and gets its own permissions last.
+    """
+    opening, removals, additions, closing = [], [], [], []
+    for path, before, after in sorted(changes, key=lambda change: change.path):
+        opening.append(Difference(path, before, before := _opened_up(before)))
+        closing.append(Difference(path, _opened_up(after), after))
+        after = _opened_up(after)
+        if (has_bytes(before) and has_bytes(after)) or (is_folder(before) and is_folder(after)):
+            additions.append(Difference(path, before, after))
+        else:
+            removals.append(Difference(path, before, None))
+            additions.append(Difference(path, None, after))
+    return [step for step in opening + removals[::-1] + additions + closing[::-1] if step.before != step.after]
 
 
-def _look(name: str, folder: int) -> tuple[PathEntry | None, bytes | None, tuple[int, int] | None]:
+def _opened_up(entry: PathEntry | None) -> PathEntry | None:
+    return PathEntry("folder", access=entry.access | stat.S_IRWXU) if entry and is_folder(entry) else entry
+
+
+def _set_access(name: str, folder: int, access: int) -> None:
+    if stat.S_IMODE(os.lstat(name, dir_fd=folder).st_mode) != access:
+        fd = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+        try:
+            os.fchmod(fd, access)
+        finally:
+            os.close(fd)
+
+
+def _look(name: str, folder: int, limit: int) -> tuple[PathEntry | None, bytes | None, tuple[int, int] | None]:
     with contextlib.suppress(FileNotFoundError):
         if stat.S_ISDIR(mode := os.lstat(name, dir_fd=folder).st_mode):
             return PathEntry("folder", access=stat.S_IMODE(mode)), None, None
-        if state := read_state(name, MAX_REPLACED, folder):
+        if state := read_state(name, limit, folder):
             return PathEntry.of(state), state.data, state.owner
     return None, None, None

@@ -1,7 +1,8 @@
-"""Where a git repository begins, and where it keeps its state."""
+"""Git's conventions, without running it: where a repository begins, where it keeps its state, how it quotes a name."""
 
 import contextlib
 import os
+import re
 from pathlib import Path
 
 from appserver.support.files import read_text
@@ -27,6 +28,12 @@ def common_git_folder(root: Path) -> Path:
     """Where the config, the objects and the excludes are, which all worktrees of a repository share."""
     folder = git_folder(root)
     return folder / text_if_file(folder / "commondir").strip().replace("\0", "")
+
+
+def git_quoted(name: str) -> str:
+    """Python holds a byte that is not UTF-8 as a surrogate that ends in that byte."""
+    escaped = re.sub(r'["\\\x00-\x1f\udc80-\udcff]', lambda match: f"\\{ord(match[0]) & 0xFF:03o}", name)
+    return name if escaped == name else f'"{escaped}"'
 
 
 def text_if_file(path: Path) -> str:

@@ -9,7 +9,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -42,6 +42,8 @@ class IgnoreRules:
         self._by_extension = defaultdict[str, list[IgnoreRule]](list)
         self._others: list[IgnoreRule] = []
         self._below: dict[tuple[IgnoreRule, ...], IgnoreRules] = {}
+        everything = any(rule.segments == (ANY_DEPTH, "*") and not rule.folders_only for rule in rules)
+        self.ignore_everything = everything and all(rule.ignores for rule in rules)  # As in a tool's cache folder.
         for rule in rules:
             self._file(rule)
         patterns = [_expression(rule.segments[0]) for rule in self._others]
@@ -51,13 +53,6 @@ class IgnoreRules:
     def parse(cls, text: str) -> Self:
         rules = (_rule(number, line) for number, line in enumerate(text.split("\n")))
         return cls(frozenset(filter(None, rules)), {})
-
-    @property
-    def ignore_everything(self) -> bool:
-        """As the file does that a tool puts in its cache folder."""
-        rules = next(iter(self._family))
-        everything = any(rule.segments == (ANY_DEPTH, "*") and not rule.folders_only for rule in rules)
-        return everything and all(rule.ignores for rule in rules)
 
     def verdicts(self, names: list[str], are_folders: bool) -> dict[str, bool]:
         """Whether each name is ignored, for those names that some rule speaks of."""
@@ -109,6 +104,12 @@ class IgnoreFiles:
         self.consulted: set[Path] = set()  # Files that bear on the rules, and that the walk does not come across.
         self._names = names
         self._variables = variables or {}
+        self._excludes = cache(self._read_excludes)
+        self._rules_of = lru_cache(maxsize=256)(IgnoreRules.parse)
+
+    def forget(self) -> None:
+        """One of the files that were `consulted` has changed."""
+        self._excludes.cache_clear()
 
     def above(self, root: str) -> Rules:
         """What a walk's root inherits. If that ignores the root itself it is void, as the root was asked for."""
@@ -117,7 +118,7 @@ class IgnoreFiles:
     def inside(self, folder: str, names: Container[str], inherited: Rules) -> Rules:
         """`names` are the folder's entries. A repository inside another has only its own rules."""
         rules = self._excludes(Path(folder)) if ".git" in names and is_repository(folder) else inherited
-        return rules + [each for name in self._names if name in names for each in _parsed(Path(folder, name))]
+        return rules + [each for name in self._names if name in names for each in self._parsed(Path(folder, name))]
 
     def ignores(self, path: str) -> bool:
         """For a single file, outside any walk."""
@@ -137,7 +138,7 @@ class IgnoreFiles:
             folder, rules = folder / name, below(rules, name)
         return rules
 
-    def _excludes(self, top: Path) -> Rules:
+    def _read_excludes(self, top: Path) -> Rules:
         common = common_git_folder(top)
         configs, files = [common / "config"], []
         if home := self._variables.get("HOME", ""):
@@ -149,7 +150,10 @@ class IgnoreFiles:
                 files = [top / (home + name[1:] if name.startswith("~/") else name)]
         files.append(common / "info" / "exclude")
         self.consulted.update(configs, files)
-        return [each for file in files for each in _parsed(file)]
+        return [each for file in files for each in self._parsed(file)]
+
+    def _parsed(self, path: Path) -> Rules:
+        return [self._rules_of(text)] if (text := text_if_file(path)) else []
 
 
 def ignored(names: list[str], are_folders: bool, rules: Rules) -> set[str]:
@@ -166,13 +170,8 @@ def below(rules: Rules, name: str) -> Rules:
 
 
 def ignores_itself(folder: str) -> bool:
-    return (
-        os.path.isfile(file := f"{folder}/.gitignore") and IgnoreRules.parse(text_if_file(Path(file))).ignore_everything
-    )
-
-
-def _parsed(path: Path) -> Rules:
-    return [IgnoreRules.parse(text)] if (text := text_if_file(path)) else []
+    text = text_if_file(Path(file)) if os.path.isfile(file := f"{folder}/.gitignore") else ""
+    return "*" in text.split() and IgnoreRules.parse(text).ignore_everything
 
 
 def _rule(number: int, line: str) -> IgnoreRule | None:

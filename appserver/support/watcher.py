@@ -49,9 +49,13 @@ class Watcher:
 
     def changed(self) -> set[str] | None:
         """The labels of the folders that have had an event since the last call, or None if that is not known."""
+        return None if (events := self.events()) is None else {label for label, _ in events}
+
+    def events(self) -> set[tuple[str, str]] | None:
+        """Like `changed`, with the name of the entry beside each label. That is "" for the folder itself."""
         if self.broken:
             return None
-        labels = set()
+        found = set()
         whole = True
         while events := self._read():
             offset = 0
@@ -60,8 +64,14 @@ class Watcher:
                 offset += _EVENT.size + name_size
                 whole &= not mask & _EVENTS_LOST
                 if watch in self._labels:
-                    labels.add(self._labels.pop(watch) if mask & _WATCH_ENDED else self._labels[watch])
-        return labels if whole else None
+                    label = self._labels.pop(watch) if mask & _WATCH_ENDED else self._labels[watch]
+                    found.add((label, events[offset - name_size : offset].rstrip(b"\0")))
+        return {(label, os.fsdecode(name)) for label, name in found} if whole else None
+
+    @property
+    def has_room(self) -> bool:
+        """Whether one more folder can be watched."""
+        return not self.broken and len(self._labels) < self._most
 
     def _read(self) -> bytes:
         try:

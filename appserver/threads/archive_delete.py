@@ -12,6 +12,7 @@ from appserver.rollout.rollout import Rollout, StorageError
 from appserver.store.store import NotStored
 from appserver.support.tasks import in_worker
 from appserver.threads.manager import Manager
+from appserver.threads.state.recorder import snapshots_of
 from appserver.threads.thread import LoadedThread
 
 Action = Callable[[Manager, str], Awaitable[None]]
@@ -99,15 +100,11 @@ async def _closed(manager: Manager, thread: LoadedThread | None) -> AsyncIterato
 async def share_snapshots(home: Path, source_id: str, fork: Rollout) -> None:
     """So that the fork can still undo its inherited turns once the source is deleted."""
     if fork.fold.snapshots.turns and not fork.ephemeral:
-        from appserver.snapshots.upkeep import share
-
-        await in_worker(share, home, source_id, fork.header.id)
+        await in_worker(snapshots_of(home).share, source_id, fork.header.id)
 
 
 async def free_snapshots(home: Path, thread_id: str) -> None:
-    from appserver.snapshots.upkeep import free
-
-    await in_worker(free, home, thread_id)
+    await in_worker(snapshots_of(home).free, thread_id)
 
 
 def _remove_copies(home: Path, thread_id: str) -> None:

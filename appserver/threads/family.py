@@ -13,6 +13,7 @@ from appserver.threads.manager import Manager
 from appserver.threads.next_turn import go_on
 from appserver.threads.state.account import Account
 from appserver.threads.state.inputs import Input
+from appserver.threads.state.recorder import FileRecorder
 from appserver.threads.state.state import ThreadState
 from appserver.threads.thread import LoadedThread
 from appserver.threads.turn.turn import Turn
@@ -31,6 +32,9 @@ class Relations:
         header = state.rollout.header
         root = self._manager.loaded.get(header.session_id) if header.parent_id else None
         return root.rollout if root else None
+
+    def recorder(self, state: ThreadState) -> FileRecorder:
+        return self._manager.get(state.audience.lineage[-1].thread_id).recorder
 
     def account_of(self, turn_id: str) -> Account | None:
         running = filter(None, (thread.turn for thread in self._manager.loaded.values()))

@@ -20,6 +20,7 @@ from appserver.threads.setup import Setup, reloaded
 from appserver.threads.state import queue
 from appserver.threads.state.goals import Goals
 from appserver.threads.state.inputs import Input
+from appserver.threads.state.recorder import FileRecorder
 from appserver.threads.state.servers import Servers
 from appserver.threads.state.state import ThreadState
 from appserver.threads.turn import run
@@ -55,6 +56,7 @@ class LoadedThread:
         self.rollout = state.rollout
         self.goals = Goals(state)
         self.servers = Servers(state)
+        self.recorder = FileRecorder()
         self.parts = Parts(state, self.goals, self.servers, family)
         self.family = family
         self.turn: Turn | None = None

@@ -5,36 +5,43 @@ the rollout says which files may have changed, and what they were.
 """
 
 import contextlib
+import itertools
 import json
 import os
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from typing import Literal
+from collections.abc import Awaitable, Callable, Iterator
+from typing import NamedTuple
 
 from appserver.config.layers import Config
 from appserver.protocol.errors import RpcError
-from appserver.protocol.files import ChangedFile, FilesDiffResponse, FilesRestoreResponse
+from appserver.protocol.files import FilesChanged, FilesDiffResponse, FilesRestoreResponse
 from appserver.protocol.responses import message
-from appserver.rollout.fold.snapshots import Restore, TurnSnapshots, closing_record, restore_record
+from appserver.rollout.fold.snapshots import Restore, Span, closed, closing_record, restore_record
 from appserver.rollout.fold.turns import StoredTurn
 from appserver.rollout.format.records import Record, response_item
 from appserver.rollout.rollout import Rollout, StorageError
 from appserver.rollout.wire_turns import shown_items
-from appserver.snapshots.git import SnapshotError
-from appserver.snapshots.plans import RestorePlan, Stretch
-from appserver.snapshots.restoring import Restoration, net_diff, remove_drafts
-from appserver.snapshots.workspace import HalfDone
+from appserver.snapshots.service import HalfDone, OnConflict, Planned, SnapshotError
 from appserver.support.clock import new_id
-from appserver.support.disk import legible
+from appserver.support.jsons import Json
 from appserver.support.tasks import in_worker
 from appserver.support.text import encodable
-from appserver.threads.turn.recorder import TurnRecording, prefix_of
+from appserver.threads.state.recorder import allowance_of, snapshots_of
 
-MAX_DIFF = 16 << 20
 MOST_NAMED = 50  # Files, in a note to the model or in an error.
 
 Commit = Callable[..., Awaitable[None]]  # Takes records.
-Stretches = dict[str, list[Stretch]]  # By cwd, oldest first.
+
+
+class Stretches(NamedTuple):
+    """Those of some spans, ready to be shown or taken back."""
+
+    whole: list[Json]
+    endings: list[Record]  # The present stands in for the end of a span that has none. These would make that final.
+    unrecorded: list[str]  # Added folders that had no snapshot.
+
+    def with_unrecorded(self, changed: FilesChanged) -> FilesChanged:
+        return {**changed, "leftOut": changed["leftOut"] + self.unrecorded}
 
 
 class Undo:
@@ -43,183 +50,168 @@ class Undo:
     def __init__(self, config: Config, rollout: Rollout, cwd: str) -> None:
         if rollout.ephemeral:
             raise RpcError("there is no snapshot: an ephemeral thread keeps none")
-        self._config = config
+        self._snapshots = snapshots_of(config.home)
+        self._allowance = allowance_of(config)
         self._rollout = rollout
         self._id = rollout.header.id
         self._cwd = cwd
 
-    async def diff(self, turn_id: str | None) -> FilesDiffResponse:
+    async def last_turn(self) -> str | None:
+        """The last one that changed anything and has not been taken back, even if a revert has dropped it."""
         snapshots = self._rollout.fold.snapshots
-        if turn_id is None:
-            shown, turns = list(self._rollout.fold.history.turns), snapshots.standing()
-        else:
-            shown = [self._rollout.fold.history.turns[self.position(turn_id)]]
-            turns = [snapshots.turns[turn_id]] if turn_id in snapshots.turns else []
-        with _refused("the changes cannot be shown"):
-            return await in_worker(self._diff, shown, turns)
+        standing = defaultdict[str, list[Span]](list)
+        for span in snapshots.standing():
+            standing[span.turn_id].append(span)
+        found = None
+        with _refused("the last turn's changes cannot be found"):
+            for turn_id in sorted(standing, key=snapshots.turns.__getitem__, reverse=True):
+                if any((await in_worker(self._diff, standing[turn_id], False))[0].values()):
+                    found = turn_id
+                    break
+            await self._require_watched(self._turns_since(snapshots.turns[found] if found else 0))
+        return found
 
-    async def preview(self, turn_id: str) -> FilesRestoreResponse:
+    async def diff(self, turn_id: str | None) -> FilesDiffResponse:
+        snapshots, history = self._rollout.fold.snapshots, self._rollout.fold.history
+        spans = snapshots.standing(0 if turn_id is None else self._offset(turn_id))
+        if turn_id is not None:
+            spans = [span for span in spans if span.turn_id == turn_id] or snapshots.of_turn(turn_id)
+        shown = list(history.turns) if turn_id is None else list(filter(None, [history.find(turn_id)]))
+        with _refused("the changes cannot be shown"):
+            await self._require_watched(shown)
+            changed, text, truncated = await in_worker(self._diff, spans, True)
+        return {**changed, "diff": text, "truncated": truncated}
+
+    async def preview(self, turn_id: str, on_conflict: OnConflict) -> FilesRestoreResponse:
         with _refused("the files cannot be restored"):
-            stretches, _ = await in_worker(self._stretches, *self._since(turn_id))
-            return self._result(await in_worker(self._plan, stretches, _stretches_of(self._unfinished())))
+            _, stretches = await self._since(turn_id)
+            return _result(await self._plan(stretches.whole + self._cut_off_steps(), on_conflict), stretches)
 
     async def restore(
-        self, turn_id: str, commit: Commit, force: bool = False, finish: Commit | None = None
+        self, turn_id: str, commit: Commit, on_conflict: OnConflict = "stop", finish: Commit | None = None
     ) -> FilesRestoreResponse:
         """If it is applied, `finish` commits its last records. Should that fail, the files are put back."""
-        shown, turns = self._since(turn_id)
         with _refused("the files cannot be restored"):
-            stretches, endings = await in_worker(self._stretches, shown, turns)
-            cut_off = self._unfinished()
-            restorations = await in_worker(self._plan, stretches, _stretches_of(cut_off))
-            if cut_off and _may_go_ahead(restorations, force):
+            spans, stretches = await self._since(turn_id)
+            if cut_off := self._cut_off_steps():
+                if not (planned := await self._plan(stretches.whole + cut_off, on_conflict)).may_go_ahead:
+                    return _result(planned, stretches)
                 await self.redo(commit, tell=False)  # So that a redo of this restore returns to before both.
-                restorations = await in_worker(self._plan, stretches)
-            result = self._result(restorations)
-            if not _may_go_ahead(restorations, force):
-                return result
-            restorations = [each for each in restorations if each.plan.changes]
-            if not restorations:
+            planned = await self._plan(stretches.whole, on_conflict, self._id)
+            if not planned.may_go_ahead:
+                return _result(planned, stretches)
+            restore = Restore(new_id(), [span.id for span in spans], planned.steps, False, [])
+            if planned.steps:
+                await commit(*stretches.endings, restore_record(restore, "unfinished"))
+                note = _note("The user has undone your changes to these files", planned.changed)
+                ending = [restore_record(restore, "finished"), note]
+                await self._apply(planned, restore, finish or commit, ending, commit, restore_record(restore, "gone"))
+            elif spans and (finish or on_conflict != "stop"):  # Nothing of theirs is left, and they are passed over.
+                await (finish or commit)(*stretches.endings, restore_record(restore, "finished"))
+            else:
                 await (finish or commit)()
-                return {**result, "applied": True}
-            restore = await in_worker(self._keep, restorations, turns)
-            await commit(*endings, restore_record(restore, "unfinished"))
-            note = _note("The user has undone your changes to these files", result)
-            await self._apply(restore, restorations, commit, finish or commit, "finished", [note])
-        return {**result, "applied": True}
+        return {**_result(planned, stretches), "applied": True}
 
-    async def redo(self, commit: Commit, tell: bool = True) -> FilesRestoreResponse:
+    async def redo(self, commit: Commit, force: bool = False, tell: bool = True) -> FilesRestoreResponse:
         if not (restore := self._rollout.fold.snapshots.last_restore):
             raise RpcError("nothing to redo: the thread has no restore to take back")
         with _refused("the restore cannot be taken back"):
             if not restore.finished:
-                await in_worker(self._remove_drafts, restore)
-            restorations = await in_worker(self._plan, _stretches_of(restore))
-            result = self._result(restorations)
-            if result["conflicts"]:
-                return result
+                await in_worker(self._snapshots.clear_up, restore.steps + restore.forced_redo, restore.id)
+            planned = await self._plan(restore.steps, "overwrite" if force else "stop", self._id)
+            if not planned.may_go_ahead:
+                return _result(planned)
+            as_it_was = restore_record(restore, "finished" if restore.finished else "unfinished")
+            if planned.conflicts or restore.forced_redo:
+                restore = restore._replace(forced_redo=restore.forced_redo + planned.steps)
             await commit(restore_record(restore, "unfinished"))
-            note = _note("The user has taken back the undoing of your changes to these files", result)
-            await self._apply(restore, restorations, commit, commit, "gone", [note] if tell else [])
-        return {**result, "applied": True}
-
-    def position(self, turn_id: str) -> int:
-        if (position := self._rollout.fold.history.position(turn_id)) is None:
-            raise RpcError(f"turn not found: {turn_id}")
-        return position
+            ending = [restore_record(restore, "replaced" if restore.forced_redo else "gone")]
+            if tell and planned.steps:
+                ending.append(
+                    _note("The user has taken back the undoing of your changes to these files", planned.changed)
+                )
+            await self._apply(planned, restore, commit, ending, commit, as_it_was)
+        return {**_result(planned), "applied": True}
 
     async def _apply(
-        self,
-        restore: Restore,
-        restorations: list[Restoration],
-        commit: Commit,
-        finish: Commit,
-        state: Literal["finished", "gone"],
-        notes: list[Record],
+        self, planned: Planned, restore: Restore, finish: Commit, ending: list[Record], commit: Commit, failed: Record
     ) -> None:
-        """Write the files and store that, or else do neither."""
-        applied = []
+        """Write the files and `finish` with the `ending`. Or else do neither, and commit `failed`."""
+        applied = False
         try:
-            for restoration in restorations:
-                await in_worker(restoration.apply, self._id, restore.id)
-                applied.append(restoration)
-            await finish(restore_record(restore, state), *notes)
+            await in_worker(self._snapshots.apply, planned.steps, restore.id)
+            applied = True
+            await finish(*ending)
         except HalfDone:
             raise
         except (SnapshotError, RpcError):
-            for restoration in reversed(applied):
-                await in_worker(restoration.apply, self._id, restore.id, True)
-            if state == "finished" or restore.finished:
-                with contextlib.suppress(StorageError):  # It then counts as cut off, which is harmless.
-                    await commit(restore_record(restore, "gone" if state == "finished" else "finished"))
+            if applied:
+                await in_worker(self._snapshots.apply, planned.steps, restore.id, True)
+            with contextlib.suppress(StorageError):  # It then counts as cut off, which is harmless.
+                await commit(failed)
             raise
 
-    def _since(self, turn_id: str) -> tuple[list[StoredTurn], list[TurnSnapshots]]:
-        """That turn and the later ones, and the snapshots of those that have not been taken back."""
-        shown = list(self._rollout.fold.history.turns.walk(self.position(turn_id)))
-        return shown, self._rollout.fold.snapshots.standing(shown[0].offset)
+    async def _plan(self, stretches: list[Json], on_conflict: OnConflict, owner: str | None = None) -> Planned:
+        return await in_worker(self._snapshots.plan, stretches, self._cwd, on_conflict, owner)
 
-    def _unfinished(self) -> Restore | None:
+    async def _since(self, turn_id: str) -> tuple[list[Span], Stretches]:
+        """What has not been taken back of that turn and the later ones."""
+        offset = self._offset(turn_id)
+        await self._require_watched(self._turns_since(offset))
+        spans = self._rollout.fold.snapshots.standing(offset)
+        return spans, await in_worker(self._stretches, spans)
+
+    def _offset(self, turn_id: str) -> int:
+        fold = self._rollout.fold
+        if turn := fold.history.find(turn_id):
+            return turn.offset
+        if turn_id not in fold.snapshots.turns:
+            raise RpcError(f"turn not found: {turn_id}")
+        return fold.snapshots.turns[turn_id]
+
+    def _turns_since(self, offset: int) -> list[StoredTurn]:
+        turns = self._rollout.fold.history.turns
+        newest_first = (turns[position] for position in reversed(range(len(turns))))
+        return list(itertools.takewhile(lambda turn: turn.offset >= offset, newest_first))
+
+    def _cut_off_steps(self) -> list[Json]:
         restore = self._rollout.fold.snapshots.last_restore
-        return restore if restore and not restore.finished else None
+        return restore.steps if restore and not restore.finished else []
 
-    def _diff(self, shown: list[StoredTurn], turns: list[TurnSnapshots]) -> FilesDiffResponse:
-        result: FilesDiffResponse = {"diff": "", "files": [], "leftOut": [], "truncated": False}
-        for cwd, stretches in self._stretches(shown, turns)[0].items():
-            plan, diff = net_diff(self._config.home, cwd, stretches, prefix_of(cwd, self._cwd), MAX_DIFF)
-            result["diff"] += diff.text
-            result["truncated"] |= diff.truncated
-            result["files"] += self._files(cwd, plan)
-            result["leftOut"] += self._paths(cwd, plan.left_out)
-        return result
+    def _diff(self, spans: list[Span], with_text: bool) -> tuple[FilesChanged, str, bool]:
+        stretches = self._stretches(spans)
+        changed, text, truncated = self._snapshots.diff(stretches.whole, self._cwd, with_text)
+        return stretches.with_unrecorded(changed), text, truncated
 
-    def _stretches(self, shown: list[StoredTurn], turns: list[TurnSnapshots]) -> tuple[Stretches, list[Record]]:
-        """The present stands in for the end of a turn that has none. The records would make that its end for good."""
-        for turn in shown:
-            if turn.id not in self._rollout.fold.snapshots.turns and self._may_have_changed_files(turn):
-                raise SnapshotError(f"there is no snapshot of turn {turn.id}, as whatever ran it took none")
-        stretches: Stretches = defaultdict(list)
-        endings = []
-        for each in turns:
-            if not each.before:
-                raise SnapshotError(f"there is no snapshot of turn {each.turn_id}: {each.fault}")
-            after, disputed = each.after, list(each.disputed)
-            if not after:
-                after, others = self._present(each)
-                endings.append(closing_record(each.turn_id, after, others))
-                disputed += others
-            if after != each.before:
-                stretches[each.cwd].append(Stretch(each.before, after, disputed))
-        return stretches, endings
+    def _stretches(self, spans: list[Span]) -> Stretches:
+        found = Stretches([], [], [])
+        for span in spans:
+            stretch = span.stretch
+            if span.is_open:
+                try:
+                    closing = self._snapshots.close_late(stretch["cwd"], self._id, self._allowance)
+                except SnapshotError as error:
+                    raise SnapshotError(f"there is no snapshot of the end of turn {span.turn_id}: {error}") from None
+                found.endings.append(closing_record(span.id, closing))
+                found.whole.append(closed(stretch, closing))
+            elif stretch["before"]:
+                found.whole.append(stretch)
+            elif not stretch.get("added"):
+                raise SnapshotError(f"there is no snapshot of turn {span.turn_id}: {stretch.get('fault')}")
+            elif (folder := os.path.relpath(stretch["cwd"], self._cwd)) not in found.unrecorded:
+                found.unrecorded.append(folder)
+        return found
 
-    def _present(self, turn: TurnSnapshots) -> tuple[str, list[str]]:
-        """A snapshot, and its disputed paths."""
-        recorder = TurnRecording(self._config, self._rollout.header, turn.turn_id, turn.cwd)
-        try:
-            after = recorder.take("present")
-        except SnapshotError as error:
-            raise SnapshotError(f"there is no snapshot of the end of turn {turn.turn_id}: {error}") from None
-        return after, recorder.disputed_in(turn)
+    async def _require_watched(self, turns: list[StoredTurn]) -> None:
+        unwatched = [turn for turn in turns if turn.id not in self._rollout.fold.snapshots.turns]
+        if turn := await in_worker(lambda: next(filter(self._may_have_changed_files, unwatched), None)):
+            raise SnapshotError(f"there is no snapshot of turn {turn.id}, as whatever ran it took none")
 
     def _may_have_changed_files(self, turn: StoredTurn) -> bool:
         """A command that the user ran is the user's own change."""
         items = shown_items(self._rollout, turn, turn.ids_of("fileChange") + turn.ids_of("commandExecution"))
         ran = (item for item in items if item.get("status") == "completed" or item.get("exitCode") is not None)
         return any(item.get("source") != "userShell" for item in ran)
-
-    def _plan(self, stretches: Stretches, later: Stretches | None = None) -> list[Restoration]:
-        later = later or {}
-        return [
-            Restoration(self._config.home, cwd, [*stretches.get(cwd, ()), *later.get(cwd, ())])
-            for cwd in stretches | later
-        ]
-
-    def _keep(self, restorations: list[Restoration], turns: list[TurnSnapshots]) -> Restore:
-        restore_id = new_id()
-        folders = tuple((each.cwd, *each.keep(self._id, restore_id)[:2]) for each in restorations)
-        return Restore(restore_id, tuple(turn.turn_id for turn in turns), folders, finished=False)
-
-    def _remove_drafts(self, restore: Restore) -> None:
-        for cwd, before, after in restore.folders:
-            remove_drafts(self._config.home, cwd, Stretch(before, after), restore.id)
-
-    def _result(self, restorations: list[Restoration]) -> FilesRestoreResponse:
-        result: FilesRestoreResponse = {"applied": False, "files": [], "conflicts": [], "leftOut": []}
-        for each in restorations:
-            result["files"] += self._files(each.cwd, each.plan)
-            result["conflicts"] += self._paths(each.cwd, each.plan.conflicts)
-            result["leftOut"] += self._paths(each.cwd, each.plan.left_out)
-        return result
-
-    def _files(self, cwd: str, plan: RestorePlan) -> list[ChangedFile]:
-        return [{"path": self._path(cwd, change.path), "kind": change.kind} for change in plan.changes if change.kind]
-
-    def _paths(self, cwd: str, paths: Iterable[str]) -> list[str]:
-        return [self._path(cwd, path) for path in sorted(paths)]
-
-    def _path(self, cwd: str, path: str) -> str:
-        """An earlier turn may have run in another folder."""
-        return legible(path if cwd == self._cwd else os.path.relpath(os.path.join(cwd, path), self._cwd))
 
 
 def named(paths: list[str]) -> str:
@@ -228,21 +220,20 @@ def named(paths: list[str]) -> str:
     return ", ".join(json.dumps(path, ensure_ascii=False) for path in paths[:MOST_NAMED]) + rest
 
 
-def _note(lead: str, result: FilesRestoreResponse) -> Record:
+def _result(planned: Planned, stretches: Stretches | None = None) -> FilesRestoreResponse:
+    changed = stretches.with_unrecorded(planned.changed) if stretches else planned.changed
+    return {**changed, "applied": False, "conflicts": planned.conflicts}
+
+
+def _note(lead: str, changed: FilesChanged) -> Record:
     words = {"add": "Brought back", "update": "Changed", "delete": "Removed"}
     lines = [f"{lead}."]
     for kind, word in words.items():
-        if paths := [file["path"] for file in result["files"] if file["kind"] == kind]:
+        if paths := [each["path"] for each in changed["files"] + changed.get("folders", []) if each["kind"] == kind]:
             lines.append(f"{word}: {named(paths)}")
+    for move in changed.get("moves", [])[:MOST_NAMED]:
+        lines.append(f"Moved: {named([move['source']])} to {named([move['target']])}")
     return response_item(message("developer", "\n".join(lines)))
-
-
-def _may_go_ahead(restorations: list[Restoration], force: bool) -> bool:
-    return not any(each.plan.blocked if force else each.plan.conflicts for each in restorations)
-
-
-def _stretches_of(restore: Restore | None) -> Stretches:
-    return {cwd: [Stretch(before, after)] for cwd, before, after in restore.folders} if restore else {}
 
 
 @contextlib.contextmanager

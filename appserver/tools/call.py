@@ -3,7 +3,10 @@
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
+import anyio
+
 from appserver.config.layers import Config
+from appserver.config.permissions import Permissions
 from appserver.config.settings import Settings
 from appserver.protocol.items import ThreadItem
 from appserver.providers.provider import Provider
@@ -77,6 +80,15 @@ class ApprovalRequest(NamedTuple):
     params: Json
 
 
+class Writes(NamedTuple):
+    """Which files a call can change: by default, any. Undo takes a change to any other for the user's."""
+
+    paths: Sequence[str] | None = None  # Exactly these real paths.
+    confinement: tuple[Permissions, str] | None = None  # Or else what this sandbox lets be written.
+    # Asked once the call has returned. If its command goes on in the background, it gives the event of its end.
+    lingering: Callable[[], anyio.Event | None] = lambda: None
+
+
 class Plan(NamedTuple):
     """What a call is about to do. Making a plan has no effect, so a call that was only planned can be planned again.
 
@@ -87,6 +99,7 @@ class Plan(NamedTuple):
     item: ThreadItem | None = None
     approval: ApprovalRequest | None = None
     drop: Callable[[Refused], Report | None] = lambda refusal: None  # It may give an output in the refusal's place.
+    writes: Writes | None = Writes()  # None if it changes no file.
     so_far: Callable[[], Awaitable[str]] | None = None  # What it has printed, if it is interrupted.
 
 

@@ -98,8 +98,8 @@ class Tool(Arguments):
         return value is not None and not (value == "" and field and not field.is_required())
 
     async def make_plan(self, host: Host, call: ToolCall) -> Plan:
-        """A tool that may need approval overrides this. The others override `run`."""
-        return Plan(partial(self.run, host, call))
+        """A tool that may need approval, or that changes files, overrides this. The others override `run`."""
+        return Plan(partial(self.run, host, call), writes=None)
 
     async def run(self, host: Host, call: ToolCall) -> Output | Report:
         raise NotImplementedError

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import threading
 
 from tests.harness.rig import call, say
 
@@ -38,5 +39,32 @@ def kinds(result):
     return {file["path"]: file["kind"] for file in result["files"]}
 
 
-def redo(client, thread):
-    return client.ask("thread/files/redo", threadId=thread)
+def redo(client, thread, **params):
+    return client.ask("thread/files/redo", threadId=thread, **params)
+
+
+def in_turn(rig, *replies):
+    """Like `rig.model.will`, but a function among the replies is called when its request comes."""
+    waiting = iter(replies)
+    rig.model.default = lambda body: reply() if callable(reply := next(waiting, say("done"))) else reply
+
+
+def still_talking(rig, client, thread, *replies):
+    """A turn whose tools have ended. The model talks on until the gate opens. Returns the turn's id and the gate."""
+    asked, gate = threading.Event(), threading.Event()
+    in_turn(rig, *replies, lambda: asked.set() or say("So,", gate, " done."))
+    turn = client.begin(thread, "go")["id"]
+    assert asked.wait(30)
+    return turn, gate
+
+
+def cli(rig, *words):
+    pipes = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
+    return subprocess.run([rig.binary, *map(str, words)], cwd=rig.workspace, env=rig.env, **pipes)
+
+
+def fill(rig, count):
+    """With 1,000 files or more, the folder is watched."""
+    for number in range(count):
+        (folder := rig.workspace / "src" / f"part{number % 30}").mkdir(parents=True, exist_ok=True)
+        (folder / f"file{number}").write_text(f"{number}\n")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from appserver.snapshots.repository import Repository
+from appserver.snapshots.repository import SnapshotStore
 from tests.harness.frozen import within
 from tests.harness.steps import listed
 from tests.harness.undoing import kinds, redo, restore, tree
@@ -44,7 +44,8 @@ def test_frozen_snapshots_can_still_be_restored_and_redone(rig, client):
     frozen = thaw(rig, FROZEN_ADDITIONS)["undone"]["thread"]
     thread, rollout = frozen["id"], rig.home / frozen["path"]
     rollout.write_text(rollout.read_text().replace("/workspace", str(rig.workspace)))
-    Repository.of(rig.home, "/workspace").path.rename(Repository.of(rig.home, str(rig.workspace)).path)
+    store = SnapshotStore(rig.home, {})
+    store.repository("/workspace").path.rename(store.repository(str(rig.workspace)).path)
     (rig.workspace / "note.txt").write_text("first\n")
     (rig.workspace / "d").mkdir()
     (rig.workspace / "d/run").write_text("x\n")

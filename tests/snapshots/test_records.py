@@ -1,16 +1,27 @@
 """The part of a fold that undo goes by."""
 
-from appserver.rollout.fold.snapshots import Restore, Snapshots, closing_record, opening_record, restore_record
+from appserver.rollout.fold.snapshots import (
+    Restore,
+    Snapshots,
+    closing_record,
+    opening_record,
+    restore_record,
+    watched_record,
+)
 from appserver.support.jsons import dumps, loads
 
 
-def test_only_a_finished_restore_takes_turns_back_and_a_checkpoint_keeps_it_all():
-    first, second = (Restore(name, (name,), (("/work", "x", "y"),), False) for name in ("one", "two"))
+def test_only_a_finished_restore_takes_spans_back_and_a_checkpoint_keeps_it_all():
+    step = {"cwd": "/work", "before": "x", "after": "y"}
+    first, second = (Restore(name, [name], [step], False, []) for name in ("undone", "open"))
     records = [
-        opening_record("one", "thread", "/work", "a"),
-        closing_record("one", "b", ["theirs"]),
-        opening_record("two", "thread", "/work", "c"),
-        opening_record("three", "thread", "/work", None, "git is not installed"),
+        opening_record("one", "undone", {"cwd": "/work", "before": "a"}),
+        closing_record("undone", {"after": "b", "disputed": ["theirs"]}),
+        opening_record("two", "idle", {"cwd": "/work", "before": "c"}),
+        closing_record("idle", {"after": "c"}),
+        opening_record("two", "open", {"cwd": "/work", "before": "c"}),
+        watched_record("three"),
+        opening_record("three", "failed", {"cwd": "/work", "before": None, "fault": "git is not installed"}),
         restore_record(first, "finished"),
         restore_record(second, "unfinished"),
     ]
@@ -19,5 +30,6 @@ def test_only_a_finished_restore_takes_turns_back_and_a_checkpoint_keeps_it_all(
         live.apply(record.type, loads(dumps(record.payload)), offset)
     resumed.restore(loads(dumps(live.state())))
     assert vars(resumed) == vars(live)
-    assert [turn.turn_id for turn in resumed.standing()] == ["two", "three"]
-    assert [turn.turn_id for turn in resumed.standing(3)] == ["three"]
+    assert [span.id for span in resumed.standing()] == ["open", "failed"]
+    assert [span.id for span in resumed.standing(5)] == ["failed"]
+    assert resumed.unclosed("/work") == {"open"}

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from appserver.snapshots.repository import Repository
+from appserver.snapshots.repository import SnapshotStore
 from tests.harness.undoing import kinds, redo, restore, sh, tree
 
 FROZEN = Path(__file__).parent.parent / "data" / "snapshots-1" / "home"
@@ -15,13 +15,15 @@ def test_its_turns_can_be_shown_undone_and_redone(rig):
     shutil.copytree(FROZEN, rig.home, dirs_exist_ok=True, copy_function=shutil.copy)
     [rollout] = rig.home.glob("sessions/**/*.jsonl")
     rollout.write_text(rollout.read_text().replace("/workspace", str(rig.workspace)))
-    Repository.of(rig.home, "/workspace").path.rename(Repository.of(rig.home, str(rig.workspace)).path)
+    store = SnapshotStore(rig.home, {})
+    store.repository("/workspace").path.rename(store.repository(str(rig.workspace)).path)
     sh(rig, "umask 022; echo build/ > .gitignore; mkdir build; echo 2 > build/out; ln -s notes link; echo cut > cut")
     sh(rig, "umask 022; seq 30 | sed -e 2s/.*/agent/ > notes; echo x > run; chmod 755 run")
     client = rig.start()
     first, second, _, killed = (turn["id"] for turn in client.turns(THREAD))
 
     assert kinds(client.ask("thread/files/diff", threadId=THREAD, turnId=second)) == {"link": "add", "run": "add"}
+    assert restore(client, THREAD, killed)["conflicts"] == ["cut"]
     assert kinds(restore(client, THREAD, killed, force=True)) == {"cut": "delete"}
     sh(rig, "sed -i 20s/.*/mine/ notes")
     edited = tree(rig.workspace)

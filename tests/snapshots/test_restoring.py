@@ -106,10 +106,8 @@ def test_two_threads_at_work_in_one_folder_conflict_and_lose_nothing(rig, client
     quick_turn = does(rig, other, quick, "echo 2 > quick")
     gate.set()
     client.finish(turn)
-    result = restore(client, slow, turn)
-    assert (result["applied"], result["conflicts"]) == (False, ["quick"])
-    assert kinds(restore(other, quick, quick_turn)) == {"quick": "delete"}
-    assert restore(client, slow, turn)["applied"] and not tree(rig.workspace)
+    assert kinds(restore(client, slow, turn)) == {"slow": "delete"}
+    assert kinds(restore(other, quick, quick_turn)) == {"quick": "delete"} and not tree(rig.workspace)
 
     rig.model.will(shell("echo 3 > slow; echo ready; until [ -e go ]; do sleep 0.02; done"))
     turn = client.begin(slow, "go")["id"]
@@ -219,7 +217,7 @@ def test_the_turns_diff_shows_commands_from_the_projects_root_and_patches_beyond
     client.finish(turn["id"])
     first, last = (event["diff"] for event in client.events("turn/diff/updated"))
     assert "+++ b/sub/a\n" in first and "Binary files /dev/null and b/sub/zeros differ" in first
-    assert last.endswith(first) and "+++ b/sub/build/x\n" in last
+    assert last.startswith(first) and last.endswith("Binary files a/sub/build/x and b/sub/build/x differ\n")
 
 
 def test_the_first_snapshot_is_taken_while_the_model_answers_and_misses_no_later_edit(rig, client):

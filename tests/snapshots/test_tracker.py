@@ -10,6 +10,7 @@ import pytest
 from appserver.snapshots import scanner, upkeep
 from appserver.snapshots.git import SnapshotError
 from appserver.snapshots.objects import compare, missing
+from appserver.snapshots.repository import SnapshotStore
 from appserver.snapshots.scanner import Limits
 from appserver.snapshots.tracker import Tracker
 from tests.harness.tools import write
@@ -23,9 +24,13 @@ def work(tmp_path):
     return tmp_path / "work"
 
 
+def tracker_in(home, work):
+    return Tracker(SnapshotStore(home, {"PATH": os.environ["PATH"]}), str(work))
+
+
 def changed(tracker, before, after):
     with tracker.repository.opened() as git:
-        return [change.path for change in compare(git, before, after) if change.kind]
+        return [change.path for change in compare(git, [(before, after)])[0] if change.kind]
 
 
 def meddle(dice, work):
@@ -45,60 +50,60 @@ def meddle(dice, work):
         case 6:
             os.link(here, there)
         case 7:
-            (here.parent / ".gitignore").write_text(dice.choice(["a/\n", "b\n", ""]))
+            (here.parent / ".gitignore").write_text(dice.choice(["a/\n", "b\n", "", "*\n"]))
         case 8:
             here.chmod(dice.choice([0o700, 0o755]))
 
 
 def test_a_watched_tree_gives_the_snapshot_that_reading_all_of_it_would(tmp_path, work, monkeypatch):
     monkeypatch.setattr(scanner, "WORTH_WATCHING", 5)
-    watching, dice = Tracker(tmp_path / "home", str(work)), random.Random(1)
-    for number in range(60):
+    watching, dice = tracker_in(tmp_path / "home", work), random.Random(1)
+    for _ in range(60):
         for _ in range(8):
             try:
                 meddle(dice, work)
             except OSError:
                 continue
-        afresh = Tracker(tmp_path / "home", str(work))
-        assert watching.take("one", str(number), LIMITS) == afresh.take("other", str(number), LIMITS)
+        afresh = tracker_in(tmp_path / "home", work)
+        assert watching.take(["one"], LIMITS) == afresh.take(["other"], LIMITS)
 
 
 def test_later_snapshots_read_only_what_changed_even_in_another_process(tmp_path, work, monkeypatch):
     write(work, {f"{n % 50}/{n}": str(n) for n in range(1000)})
     time.sleep(0.03)  # A file that has only just been written is read again.
-    first = Tracker(tmp_path / "home", str(work)).take("one", "first", LIMITS)
-    tracker = Tracker(tmp_path / "home", str(work))
-    assert (tracker.take("one", "second", LIMITS), tracker.written) == (first, 0)
+    first = tracker_in(tmp_path / "home", work).take(["one"], LIMITS)
+    tracker = tracker_in(tmp_path / "home", work)
+    assert (tracker.take(["one"], LIMITS), tracker.written) == (first, 0)
     write(work, {"7/7": "new"})
     listed, scandir = [], os.scandir
     monkeypatch.setattr(os, "scandir", lambda folder: listed.append(folder) or scandir(folder))
-    third = tracker.take("one", "third", LIMITS)
+    third = tracker.take(["one"], LIMITS)
     assert (len(listed), tracker.written, changed(tracker, first, third)) == (1, 3, ["7/7"])
 
 
 def test_the_home_is_left_out_of_a_folder_that_holds_it(work):
-    tracker = Tracker(work / "home", str(work))
-    assert tracker.take("one", "first", LIMITS) == tracker.take("one", "second", LIMITS)
+    tracker = tracker_in(work / "home", work)
+    assert tracker.take(["one"], LIMITS) == tracker.take(["one"], LIMITS)
 
 
 def test_old_snapshots_go_first_and_freeing_one_owner_spares_the_others(tmp_path, work):
     home, now = tmp_path / "home", time.time()
-    tracker, snapshots = Tracker(home, str(work)), []
+    store, tracker, snapshots = SnapshotStore(home, os.environ), tracker_in(home, work), []
     for days_ago in range(8, 0, -1):
         write(work, {"noise": os.urandom(200_000)})
-        snapshots.append(tracker.take(f"owner{days_ago}", "only", LIMITS))
-        os.utime(tracker.repository.pins_of(f"owner{days_ago}") / "only", (now, now - days_ago * 24 * 3600))
+        snapshots.append(tracker.take([f"owner{days_ago}"], LIMITS))
+        os.utime(tracker.repository.pins_of(f"owner{days_ago}") / snapshots[-1], (now, now - days_ago * 24 * 3600))
 
     def kept():
         with tracker.repository.opened() as git:
             return [snapshot for snapshot in snapshots if snapshot not in missing(git, snapshots)]
 
-    upkeep.tidy(home, 1 << 30, 6.5)
+    upkeep.tidy(store, 1 << 30, 6.5)
     assert kept() == snapshots[2:]
-    upkeep.tidy(home, 900_000, 30)
-    assert kept() == snapshots[4:] and upkeep.size_of(home) < 900_000
-    upkeep.free(home, "owner1")
-    assert kept() == snapshots[4:7] and upkeep.size_of(home) < 700_000
+    upkeep.tidy(store, 900_000, 30)
+    assert kept() == snapshots[4:] and upkeep.size_of(store) < 900_000
+    upkeep.free(store, "owner1")
+    assert kept() == snapshots[4:7] and upkeep.size_of(store) < 700_000
     with pytest.raises(SnapshotError, match="no snapshot"):
         changed(tracker, snapshots[6], snapshots[7])
-    assert tracker.take("owner1", "again", LIMITS) == snapshots[7] and kept() == snapshots[4:]
+    assert tracker.take(["owner1"], LIMITS) == snapshots[7] and kept() == snapshots[4:]

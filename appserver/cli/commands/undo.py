@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 
 import anyio
@@ -17,7 +17,15 @@ from appserver.client.errors import ThreadBusy
 from appserver.client.pages import Ask
 from appserver.config.layers import ConfigSource
 from appserver.fronts.core import InProcess
-from appserver.fronts.last_change import RESTORED, last_diff, undo_last
+from appserver.fronts.last_change import (
+    OnConflict,
+    beyond_the_text,
+    last_diff,
+    not_taken_back,
+    restored,
+    undo_last,
+    why_nothing,
+)
 from appserver.fronts.latest import latest_thread
 from appserver.protocol.errors import RpcError
 from appserver.support.jsons import Json
@@ -30,28 +38,44 @@ _STYLES = {"add": "green", "update": "yellow", "delete": "red"}
 def add_undo_arguments(parser: argparse.ArgumentParser) -> None:
     add_thread(parser)
     parser.add_argument("-n", "--dry-run", action="store_true", help="say what would change, and change nothing")
-    parser.add_argument("-f", "--force", action="store_true", help="overwrite later changes; `redo` brings them back")
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("-f", "--force", action="store_true", help="overwrite later changes; `redo` brings them back")
+    choice.add_argument("--skip", action="store_true", help="leave the files that conflict, and take back the rest")
 
 
 def undo_command(args: argparse.Namespace) -> int:
-    if not (result := ask_core(args, partial(undo_last, force=args.force, dry_run=args.dry_run))):
+    choice: OnConflict = "force" if args.force else "skipConflicts" if args.skip else None
+    if not (result := ask_core(args, partial(undo_last, on_conflict=choice, dry_run=args.dry_run))):
         raise RpcError("nothing to undo: no turn of the thread has changes left in the files")
-    forcing = "--force overwrites them, and `appserver redo` would bring them back."
-    return report(result, "Move them out of the way, and try again." if args.force else forcing, args.dry_run)
+    forcing = (
+        "--skip leaves them and takes back the rest. --force overwrites them, and `appserver redo` brings them back."
+    )
+    status = report(
+        result, "Move them out of the way, or use --skip." if args.force else forcing, args.dry_run, args.skip
+    )
+    if reason := why_nothing(result):
+        passed = "The next undo takes the turn before it." if choice else "--skip passes over that turn."
+        Screen(sys.stderr).line(
+            f"appserver: nothing was changed, as {reason}. {'' if args.dry_run else passed}".strip()
+        )
+        return int(not choice)
+    return status
 
 
 def add_redo_arguments(parser: argparse.ArgumentParser) -> None:
     add_thread(parser)
+    parser.add_argument("-f", "--force", action="store_true", help="overwrite later changes; `undo` brings them back")
 
 
 def redo_command(args: argparse.Namespace) -> int:
-    result = ask_core(args, _redo)
+    result = ask_core(args, partial(_redo, force=args.force))
     assert result
-    return report(result, "Take those changes out, and try again.")
+    forcing = "--force overwrites them, and `appserver undo` brings them back."
+    return report(result, "Move them out of the way, and try again." if args.force else forcing)
 
 
-async def _redo(ask: Ask, thread_id: str) -> Json:
-    return dict(await ask("thread/files/redo", {"threadId": thread_id}))
+async def _redo(ask: Ask, thread_id: str, force: bool) -> Json:
+    return dict(await ask("thread/files/redo", {"threadId": thread_id, "force": force}))
 
 
 def add_diff_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,11 +85,11 @@ def add_diff_arguments(parser: argparse.ArgumentParser) -> None:
 
 def diff_command(args: argparse.Namespace) -> int:
     result = ask_core(args, _whole_diff if args.all else last_diff)
-    if not result or not (result["files"] or result["leftOut"]):
-        print("appserver: the thread has changed no file", file=sys.stderr)
+    if not result or not (result["files"] or any(beyond_the_text(result))):
+        print("appserver: the thread has changed no file, or all that it did has been undone", file=sys.stderr)
         return 0
     print_diff(result["diff"])
-    note_left_out(result)
+    _note(beyond_the_text(result))
     if result["truncated"]:
         print("appserver: the diff is too long, and its last files are missing", file=sys.stderr)
     return int(result["truncated"])
@@ -86,26 +110,28 @@ def ask_core(args: argparse.Namespace, question: Question) -> Json | None:
         return anyio.run(_ask, source, thread_id, question)
 
 
-def report(result: Json, way_on: str, dry_run: bool = False) -> int:
+def report(result: Json, way_on: str, dry_run: bool = False, skipping: bool = False) -> int:
     """Print the result of a restore or a redo, and return the exit status. `way_on` is advice for a conflict."""
     if result["applied"] or dry_run:
         screen = Screen(sys.stdout)
-        for file in result["files"]:
-            done = f"{'would be ' if dry_run else ''}{RESTORED[file['kind']]}"
-            screen.line((f"{done}: ", _STYLES[file["kind"]]), file["path"])
-    note_left_out(result)
-    if result["applied"] or not result["conflicts"]:
+        for kind, done, path in restored(result):
+            screen.line((f"{'would be ' if dry_run else ''}{done}: ", _STYLES[kind]), path)
+    _note(not_taken_back(result))
+    if skipping:
+        _note(("left as it is", path) for path in result["conflicts"])
+    if result["applied"] or skipping or not result["conflicts"]:
         return 0
     screen = Screen(sys.stderr)
     for path in result["conflicts"]:
         screen.line(("conflict: ", "red"), path)
-    screen.line(f"appserver: nothing was changed, as you or another thread have changed those files too. {way_on}")
+    screen.line(f"appserver: nothing was changed, as those may hold your work, or another thread's. {way_on}")
     return 1
 
 
-def note_left_out(result: Json) -> None:
-    for path in result["leftOut"]:
-        Screen(sys.stderr).line(("changed, but not in the snapshots: ", "dim"), path)
+def _note(notes: Iterable[tuple[str, str]]) -> None:
+    screen = Screen(sys.stderr)
+    for words, path in notes:
+        screen.line((f"{words}: ", "dim"), path)
 
 
 async def _ask(source: ConfigSource, thread_id: str | None, question: Question) -> Json | None:

@@ -1,5 +1,6 @@
 """The tool calls of one response. Each starts as it arrives, and each gets an output, in the order of the calls."""
 
+import contextlib
 from dataclasses import dataclass, field
 
 import anyio
@@ -18,7 +19,7 @@ from appserver.threads.turn.briefing import brief_on_subfolders
 from appserver.threads.turn.tracing import tool_span
 from appserver.threads.turn.turn import Turn
 from appserver.tools.arguments import read_arguments
-from appserver.tools.call import Output, Plan, Refused, Report, ToolCall, ToolError
+from appserver.tools.call import Output, Plan, Refused, Report, ToolCall, ToolError, Writes
 from appserver.tools.names import RUNNING
 from appserver.tools.tool import Action, Offer
 
@@ -90,7 +91,6 @@ class Calls:
         try:
             for event in (self._released, *(earlier.done for earlier in ahead)):
                 await event.wait()
-            await self._turn.changes.before_tool()
             with tool_span(self._turn, call) as traced:
                 await self._between_hooks(running, offer, call, action)
                 traced.output = running.output
@@ -123,7 +123,8 @@ class Calls:
         if (finished := report.finished) and turn.state.hooks.any_for("PostToolUse"):
             running.output = WITHHELD
             fields = finished.hook_fields() | {"tool_use_id": finished.id}
-            after = await turn.hook("PostToolUse", finished.id, **fields, tool_response=report.result)
+            async with turn.changes.acting(Writes()):  # What a formatter makes of the call's changes is part of them.
+                after = await turn.hook("PostToolUse", finished.id, **fields, tool_response=report.result)
             running.context += after.context
             if after.reasons:
                 report = report._replace(output="\n\n".join(reason["text"] for reason in after.reasons))
@@ -137,25 +138,27 @@ class Calls:
         if plan.item:
             turn.stage.start(plan.item)
             self._items.append(plan.item)
-        try:
-            if plan.approval:
-                await approve(turn, plan.approval)
-            await turn.state.rollout.confirm()  # Whoever takes over the thread must know that it may have run.
-        except Refused as refusal:
-            if instead := plan.drop(refusal):
-                return instead
-            raise
-        except BaseException:
-            plan.drop(Refused(INTERRUPTED))
-            raise
-        try:
-            return await plan.perform()
-        except anyio.get_cancelled_exc_class():
-            if plan.so_far and not turn.state.hooks.any_for("PostToolUse"):  # Such a hook must see all output first.
-                with anyio.CancelScope(shield=True):
-                    if printed := await plan.so_far():
-                        running.output = f"{ABORTED}. Its output so far:\n{printed}"
-            raise
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                if plan.approval:
+                    await approve(turn, plan.approval)
+                await stack.enter_async_context(turn.changes.acting(plan.writes))
+                await turn.state.rollout.confirm()  # Whoever takes over the thread must know that it may have run.
+            except Refused as refusal:
+                if instead := plan.drop(refusal):
+                    return instead
+                raise
+            except BaseException:
+                plan.drop(Refused(INTERRUPTED))
+                raise
+            try:
+                return await plan.perform()
+            except anyio.get_cancelled_exc_class():
+                if plan.so_far and not turn.state.hooks.any_for("PostToolUse"):  # Such a hook must see output first.
+                    with anyio.CancelScope(shield=True):
+                        if printed := await plan.so_far():
+                            running.output = f"{ABORTED}. Its output so far:\n{printed}"
+                raise
 
     def _reject(self, running: Running, error: ToolError) -> None:
         """Where no item shows the call, the user would otherwise see only a turn that goes on."""

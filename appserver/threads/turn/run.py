@@ -91,16 +91,15 @@ async def _attempt(turn: Turn) -> TurnError | None:
 async def _store_end(turn: Turn, error: TurnError | None, interrupted: bool) -> WireTurn:
     """It raises nothing, as the turn's end is announced whatever goes wrong."""
     rollout = turn.state.rollout
-    snapshots: list[Record] = []
     try:
-        snapshots = await turn.changes.closing_records()
+        await turn.changes.close()
         await turn.inbox.close()
         await rollout.settled()  # The goal, the queue and the read state are about to be built upon.
         ended = _as_ended(turn, error, interrupted)
         records = _closing_records(turn, ended)
         if read_state := _read_state(turn, ended):
             records.append(Record("appserver_read_state", {**read_state}))
-        await rollout.commit(*snapshots, *records)
+        await rollout.commit(*records)
     except Exception as fault:
         if isinstance(fault, StorageError):
             turn.fault = turn.fault or fault
@@ -111,7 +110,7 @@ async def _store_end(turn: Turn, error: TurnError | None, interrupted: bool) -> 
                 await turn.inbox.close()
         ended = _as_ended(turn, error, interrupted)
         with contextlib.suppress(StorageError):
-            rollout.append_or_keep(*snapshots, *_end_records(turn, ended))
+            rollout.append_or_keep(*_end_records(turn, ended))
             if not turn.fault:
                 await rollout.commit()
     else:

@@ -21,6 +21,7 @@ from appserver.support.clock import new_id, now_ms
 from appserver.support.jsons import Json
 from appserver.threads.state.account import Account
 from appserver.threads.state.goals import Goals
+from appserver.threads.state.recorder import FileRecorder, TurnOf
 from appserver.threads.state.servers import Servers
 from appserver.threads.state.state import ThreadState
 from appserver.threads.turn.changes import TurnChanges
@@ -41,6 +42,9 @@ class OtherThreads(Protocol):
 
     def root_rollout(self, state: ThreadState) -> Rollout | None:
         """For a sub-agent, that of the thread that the user talks to."""
+
+    def recorder(self, state: ThreadState) -> FileRecorder:
+        """That of the thread that the user talks to, which its sub-agents share."""
 
     def account_of(self, turn_id: str) -> Account | None:
         """Of a running turn."""
@@ -124,7 +128,8 @@ class Turn(ABC):
         self.context = self.state.rollout  # Where the model's context is kept.
         self.stage = TurnStage(self.state.rollout, self.state.audience, self.id)
         self.inbox = Inbox(self.state, self.stage, self.screen)
-        self.changes = TurnChanges(self.state, self.settings, self.stage)
+        root = TurnOf(rollout, self.root_id) if (rollout := self.others.root_rollout(self.state)) else None
+        self.changes = TurnChanges(self.state, self.settings, self.stage, self.others.recorder(self.state), root)
         self.repeats = Repeats()
         self.host = Host(
             config=self.config,

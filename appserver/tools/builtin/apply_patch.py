@@ -13,7 +13,7 @@ from appserver.protocol.items import FileChange, FileUpdateChange
 from appserver.support.clock import now_ms
 from appserver.support.text import legible
 from appserver.tools import fit, names
-from appserver.tools.call import ApprovalRequest, HookView, Plan, Refused, ToolCall, ToolError, may_ask
+from appserver.tools.call import ApprovalRequest, HookView, Plan, Refused, ToolCall, ToolError, Writes, may_ask
 from appserver.tools.host import Host
 from appserver.tools.tool import Offer, Tool
 
@@ -131,7 +131,9 @@ async def plan_changes(
         host.stage.complete(item)
 
     asks = outside or settings.approval_policy == "untrusted"
-    return Plan(write, item, _approval(call, settings.cwd, paths, outside) if asks else None, drop)
+    return Plan(
+        write, item, _approval(call, settings.cwd, paths, outside) if asks else None, drop, writes=Writes(paths)
+    )
 
 
 def _has_seen(host: Host, file: FileFacts) -> bool:

@@ -14,7 +14,7 @@ from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
 from appserver.support.process import SYSTEM_PATH
 from appserver.tools.budget import output_budget
-from appserver.tools.call import ApprovalRequest, Plan, Refused, Report, ToolCall, ToolError, may_ask
+from appserver.tools.call import ApprovalRequest, Plan, Refused, Report, ToolCall, ToolError, Writes, may_ask
 from appserver.tools.host import Host
 from appserver.tools.names import ESCALATING
 from appserver.tools.shell.invocation import launch_script, shell_argv
@@ -67,7 +67,14 @@ class CommandAttempts:
             item["processId"] = str(session.id)
         approval = self._approval(host, call, script, item, ruling) if ruling.ask else None
         perform = partial(self._perform, host, call, script, session, ruling)
-        return Plan(perform, item, approval, partial(_drop, host, session, None), so_far=self._so_far(host, session))
+        return Plan(
+            perform,
+            item,
+            approval,
+            partial(_drop, host, session, None),
+            writes=_writes(host, session, ruling),
+            so_far=self._so_far(host, session),
+        )
 
     async def _perform(
         self, host: Host, call: ToolCall, script: Script, session: Session, ruling: Ruling
@@ -82,7 +89,12 @@ class CommandAttempts:
             rerun = partial(self._perform, host, call, script, session, RERUN)
             approval = self._approval(host, call, script, session.item, RERUN)
             return Plan(
-                rerun, None, approval, partial(_drop, host, session, report), so_far=self._so_far(host, session)
+                rerun,
+                None,
+                approval,
+                partial(_drop, host, session, report),
+                writes=_writes(host, session, RERUN),
+                so_far=self._so_far(host, session),
             )
         _let_go(host, session)
         return report
@@ -191,6 +203,11 @@ def _let_go(host: Host, session: Session, unstarted: Literal["declined", "failed
     session.release()
     if session.exited.is_set():
         host.tool_state.sessions.pop(session.id, None)
+
+
+def _writes(host: Host, session: Session, ruling: Ruling) -> Writes:
+    confinement = (host.settings.permissions, host.settings.cwd) if ruling.sandboxed else None
+    return Writes(confinement=confinement, lingering=lambda: None if session.gone.is_set() else session.gone)
 
 
 def _offline(permissions: Permissions) -> Permissions:

@@ -84,7 +84,9 @@ class ReadFile(Tool):
         argv = [host.environment.shell, "-c", self.command]
         item = command_item(call.id, argv, host.settings.cwd, script)
         asking = await ExecCommand(cmd=self.command).make_plan(host, call) if await _asks(host, argv, script) else None
-        return Plan(partial(self._read, host, item), item, asking and asking.approval, partial(_drop, host, item))
+        return Plan(
+            partial(self._read, host, item), item, asking and asking.approval, partial(_drop, host, item), writes=None
+        )
 
     async def _read(self, host: Host, item: CommandExecution) -> str:
         began, text, failed = now_ms(), None, True

@@ -10,7 +10,7 @@ from pydantic import Field
 from appserver.support.clock import new_id, now_ms
 from appserver.support.jsons import Json
 from appserver.tools.budget import output_budget
-from appserver.tools.call import ApprovalRequest, Plan, Report, ToolCall, ToolError, may_ask
+from appserver.tools.call import ApprovalRequest, Plan, Report, ToolCall, ToolError, Writes, may_ask
 from appserver.tools.fit import is_short
 from appserver.tools.host import Host
 from appserver.tools.tool import Tool
@@ -52,7 +52,8 @@ class WriteStdin(Tool):
             _require_stdin(host, session)
             approval = self._approval(host, call, session) if _is_outside(host, session) else None
         so_far = partial(session.read, output_budget(host, self.max_output_tokens))
-        return Plan(partial(self._type_and_collect, host, session), approval=approval, so_far=so_far)
+        writes = Writes(confinement=session.confinement)
+        return Plan(partial(self._type_and_collect, host, session), approval=approval, so_far=so_far, writes=writes)
 
     async def _type_and_collect(self, host: Host, session: "Session") -> Report:
         if self.chars and not session.exited.is_set():

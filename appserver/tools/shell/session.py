@@ -89,6 +89,7 @@ class Session:
         self.process: Process | None = None
         self.exited = anyio.Event()
         self.exited.set()
+        self.gone = self.exited  # Set once all that it left in the background has ended too.
         self._held = True
         self._stage = stage
         self._owner = owner
@@ -105,6 +106,7 @@ class Session:
     def start(self, launching: AbstractAsyncContextManager[Process], escalated: bool) -> None:
         self.escalated = escalated
         self.exited = anyio.Event()
+        self.gone = anyio.Event()
         self._launched = anyio.Event()
         self._scope = anyio.CancelScope()
         self._owner.tasks.start_soon(self._live, launching, self.exited)
@@ -167,7 +169,7 @@ class Session:
         return self._stage.ids["turnId"]
 
     async def _live(self, launching: AbstractAsyncContextManager[Process], exited: anyio.Event) -> None:
-        began, code = now_ms(), 128 + signal.SIGKILL
+        began, code, gone = now_ms(), 128 + signal.SIGKILL, self.gone
         try:
             with self._scope:
                 if not self.call:  # The model may not have been asked yet.
@@ -190,6 +192,7 @@ class Session:
             code = -1
             await self._show(f"failed to start the command: {error}".encode(errors="replace"))
         finally:
+            gone.set()
             self._finish(exited, code, began)
 
     async def _hear(self, _: StreamName, data: bytes) -> None:
