@@ -6,7 +6,7 @@ from pathlib import Path
 
 from appserver.protocol.threads import GitInfo
 from appserver.support.files import read_text
-from appserver.support.git_folders import git_folder as git_folder
+from appserver.support.git_folders import git_folder
 
 REFTABLE_HEAD = "ref: refs/heads/.invalid"  # A stub. The real refs are in binary tables, which are left to git.
 GIT_SECONDS = 2

@@ -97,7 +97,8 @@ class _Examination:
         self._made: dict[str, int] = {}  # Covered files with new bytes, and their sizes.
 
     def findings(self) -> Findings:
-        for path in sorted(self._trail.paths):
+        some_have_gone = not all(map(self._status, self._trail.former))  # Perhaps deep into a left-out folder.
+        for path in sorted(self._trail.paths.union(self._trail.stirred if some_have_gone else ())):
             if status := self._status(path):
                 self._note_author(path, status)
                 self._note_origin(path, status)

@@ -294,16 +294,16 @@ class DeepWatcher:
         self._expect(folder, inode)
 
     def changed(self) -> set[str]:
-        """The folders that have had an event since the last call."""
+        """The paths that have had an event since the last call."""
         if not self._watcher or self._watcher.broken:
             return set()
-        if (changed := self._watcher.changed()) is None:
-            changed, self._inodes = set(self._tops), dict(self._tops)
-        self._waiting += changed  # They may have new folders in them.
+        if (events := self._watcher.events()) is None:
+            events, self._inodes = {(top, "") for top in self._tops}, dict(self._tops)
+        self._waiting += {folder for folder, _ in events}  # They may have new folders in them.
         deadline = time.monotonic() + DEEP_WATCH_SECONDS
         while self._waiting and self._watcher.has_room and time.monotonic() < deadline:
             self._watch(self._watcher, self._waiting.popleft())
-        return {folder[:-1] for folder in changed}
+        return {(folder + name).rstrip("/") for folder, name in events}
 
     def _expect(self, folder: str, inode: int) -> None:
         if self._inodes.get(folder) != inode and len(self._inodes) < MOST_DEEP_WATCHES:

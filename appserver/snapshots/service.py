@@ -91,6 +91,7 @@ class Snapshots:
 
     def __init__(self, home: Path, variables: Mapping[str, str]) -> None:
         self._store = SnapshotStore(home, {name: variables[name] for name in _VARIABLES if name in variables})
+        self._trackers: dict[str, Tracker] = {}  # Held, so that a live diff asks the one that took the snapshots.
         self._recording = Recording(self._store, self._tracker)
         self._lock = threading.Lock()  # A caller may have stopped waiting for an earlier `record`.
 
@@ -141,8 +142,9 @@ class Snapshots:
             tracker, prefix = self._tracker(folder), prefix_of(folder, base)
             with tracker.repository.opened() as git:
                 plan = net_changes(git, its)
-                changes = {f"{folder}/{change.path}": change for change in plan.changes if change.kind}
-                ignored = {path: change for path, change in changes.items() if tracker.ignores(path)}
+            changes = {f"{folder}/{change.path}": change for change in plan.changes if change.kind}
+            ignored = {path: change for path, change in changes.items() if tracker.ignores(path)}
+            with tracker.repository.opened() as git:
                 secrets = {side.id for _, *sides in ignored.values() for side in sides if side}  # Under any name.
                 shown = []
                 for path, change in changes.items():
@@ -210,7 +212,9 @@ class Snapshots:
         upkeep.free(self._store, owner)
 
     def _tracker(self, root: str) -> Tracker:
-        return tracker_of(self._store.home, tuple(self._store.variables.items()), os.path.realpath(root))
+        if (folder := os.path.realpath(root)) not in self._trackers:
+            self._trackers[folder] = tracker_of(self._store.home, tuple(self._store.variables.items()), folder)
+        return self._trackers[folder]
 
     def _plans(self, by_folder: dict[str, list[Stretch]], spared: dict[str, set[str]]) -> dict[str, RestorePlan]:
         plans, returning = {}, set[str]()

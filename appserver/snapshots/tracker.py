@@ -20,6 +20,7 @@ from appserver.snapshots.provenance import Trail
 from appserver.snapshots.repository import SnapshotStore, write_whole
 from appserver.snapshots.scanner import FolderListing, Limits, Scanner, Sighting, TooLarge
 from appserver.support.disk import opened_folder, read_state
+from appserver.support.ignore_rules import IgnoreFiles
 
 MAX_SECONDS = 60
 REFUSAL_SECONDS = 600  # How long a folder that is past a limit is not looked at again.
@@ -70,15 +71,20 @@ class Tracker:
 
     def left_out_at(self, path: str) -> str | None:
         """The left-out entry that the path is, or lies in."""
-        return scanner.left_out_at(path) if (scanner := self._scanner) else None
+        with self.lock:
+            return self._scanner.left_out_at(path) if self._scanner else None
 
     def covers(self, real_path: str) -> bool:
         path = real_path.removeprefix(self.folder + "/")
-        return self._scanner is not None and path != real_path and not self.left_out_at(path)
+        with self.lock:
+            return self._scanner is not None and path != real_path and not self.left_out_at(path)
 
     def ignores(self, real_path: str) -> bool:
         """Whether git ignores a covered file, or did at an earlier snapshot."""
-        return (scanner := self._scanner) is not None and real_path.removeprefix(self.folder + "/") in scanner.ignored
+        with self.lock:
+            if not self._scanner:
+                return IgnoreFiles(variables=self.repository.variables).ignores(real_path)
+            return real_path.removeprefix(self.folder + "/") in self._scanner.ignored
 
     @property
     def git_repositories(self) -> list[Path]:

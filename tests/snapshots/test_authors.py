@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from tests.harness.delegating import play, spawn, wait
 from tests.harness.rig import call, say
 from tests.harness.steps import patch, restart, shell, soon
 from tests.harness.tools import COMMAND, write
@@ -165,3 +166,17 @@ def test_the_live_diff_keeps_an_ignored_files_contents_back_however_it_changes(r
     assert not any("made-up" in event["diff"] for event in client.events("turn/diff/updated"))
     assert all(f"a/{name}.env" in client.events("turn/diff/updated")[-1]["diff"] for name in "bc")
     assert restore(client, thread, turn)["applied"] and len(tree(rig.workspace)) == 4
+
+
+def test_a_sub_agents_calls_are_its_parents_and_the_wait_for_it_is_the_users(rig, client):
+    def save_first(request):
+        sh(rig, "echo mine > mine")
+        return shell(f"echo 1 > child; {WAITING}", yield_time_ms=250)
+
+    play(rig, delegate=[spawn("child"), wait], child=[shell("echo 1 > sure"), save_first])
+    turn = client.turn(thread := client.thread(), "delegate")["id"]
+    assert "b/sure" in [event for event in client.events("turn/diff/updated") if event["turnId"] == turn][-1]["diff"]
+    client = restart(rig, client)  # The child's command is still in the background.
+    sh(rig, "echo mine > later")
+    result = restore(client, thread, turn, force=True)
+    assert result["applied"] and sorted(tree(rig.workspace)) == ["later", "mine"]

@@ -78,3 +78,11 @@ def test_a_move_between_roots_goes_back_and_what_changed_on_the_way_is_named(rig
     result = restore(client, thread, does(rig, client, thread, "mv ../common/file .; mv data sets; rm sets/notes"))
     assert result["applied"] and kinds(result) == {"file": "delete", "../common/file": "add"}
     assert result["leftOut"] == ["data"] and sh(rig, "ls data") == "b\nraw\n"
+
+
+def test_moves_deep_in_a_large_ignored_folder(rig, client):
+    sh(rig, START + "mkdir -p cache/{1..300}/deep; seq 50 > cache/7/deep/mine")
+    before, thread = tree(rig.workspace), client.thread()
+    assert restore(client, thread, does(rig, client, thread, "mv model.bin cache/9/deep/"))["applied"]
+    assert tree(rig.workspace) == before
+    assert restore(client, thread, does(rig, client, thread, "mv cache/7/deep/mine ."))["conflicts"] == ["mine"]

@@ -120,6 +120,10 @@ class FileRecorder:
             tasks.start_soon(turn_over)
             await done.wait()
 
+    def snapshots(self, home: Path) -> "Snapshots":
+        self._snapshots = self._snapshots or snapshots_of(home)
+        return self._snapshots
+
     def goes_on_for(self, turn_id: str) -> bool:
         """Whether a stretch of that turn is open."""
         return any(turn.turn_id == turn_id for work in self._open.values() for turn in work.turns)
@@ -147,7 +151,7 @@ class FileRecorder:
             if not (works or ending) or (works == set(ending.values()) and not even_if_same):
                 return
             config = next(iter(works or ending.values())).config
-            snapshots = self._snapshots = self._snapshots or snapshots_of(config.home)
+            snapshots = self.snapshots(config.home)
             # A call's stretch comes last, and so is taken back first.
             beginning = {new_id(): work for work in sorted(works, key=lambda work: not work.background)}
             self._open = {}  # If this is cancelled, they stay open in the rollouts, as after a kill.

@@ -160,7 +160,7 @@ class TurnChanges:
     def _diff(self, stretches: list[Json]) -> str:
         from appserver.snapshots.service import SnapshotError, blob_id
 
-        snapshots, patches = snapshots_of(self._config.home), self._patches
+        snapshots, patches = self._recorder.snapshots(self._config.home), self._patches
         edits = patches.edits() if patches else []
         patched = {path: [side and blob_id(side.data) for side in sides] for path, *sides in edits}
         try:

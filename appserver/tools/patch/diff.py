@@ -3,13 +3,13 @@
 import difflib
 import hashlib
 import os
-import re
 import stat
 from collections.abc import Container
 from functools import cache
 
 from appserver.environment.environment import Edit, State
 from appserver.protocol.items import MOVED, FileUpdateChange
+from appserver.support.git_folders import git_quoted
 from appserver.support.text import legible
 from appserver.tools.patch.alignment import shared_runs
 from appserver.tools.patch.changes import Change
@@ -76,10 +76,10 @@ def _entry(old: str, new: str, before: State | None, after: State | None) -> str
     blobs = _blob(before), _blob(after)
     if old == new and blobs[0] == blobs[1]:
         return ""
-    a, b = _quoted(f"a/{old}"), _quoted(f"b/{new}")
+    a, b = git_quoted(f"a/{old}"), git_quoted(f"b/{new}")
     lines = [f"diff --git {a} {b}\n"]
     if old != new:
-        lines.append(f"rename from {_quoted(old)}\nrename to {_quoted(new)}\n")
+        lines.append(f"rename from {git_quoted(old)}\nrename to {git_quoted(new)}\n")
     elif not (before and after) and (state := before or after):
         lines.append(f"{'new' if after else 'deleted'} file mode {_mode(state)}\n")
     if blobs[0] != blobs[1]:
@@ -100,12 +100,6 @@ def _mode(state: State) -> str:
 
 def _blob(state: State | None) -> str:
     return hashlib.sha1(b"blob %d\0%s" % (len(state.data), state.data)).hexdigest() if state else "0" * 40
-
-
-def _quoted(name: str) -> str:
-    """As git quotes a name. Python holds a byte that is not UTF-8 as a surrogate that ends in that byte."""
-    escaped = re.sub(r'["\\\x00-\x1f\udc80-\udcff]', lambda match: f"\\{ord(match[0]) & 0xFF:03o}", name)
-    return name if escaped == name else f'"{escaped}"'
 
 
 def _hunks(old_text: str | None, new_text: str | None, context: int) -> str | None:
