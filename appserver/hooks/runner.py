@@ -49,6 +49,7 @@ class Hooks:
         tasks: TaskGroup,
         notify: Callable[[str, Json], None],
         call_mcp: McpCaller,
+        redact: Callable[[str], str],
         ephemeral: bool,
     ) -> None:
         """Background runs belong to `tasks`, and so end with the thread."""
@@ -57,6 +58,7 @@ class Hooks:
         self._tasks = tasks
         self._notify = notify
         self._call_mcp = call_mcp
+        self._redact = redact
         self._to_clear = ephemeral  # Nobody will delete such a thread, so its spills go when it ends.
         self._slots = anyio.Semaphore(BACKGROUND_AT_ONCE)
         self._finished: list[HookOutcome] = []
@@ -135,7 +137,11 @@ class Hooks:
     async def _execute(self, hook: Hook, payload: Json) -> HookOutcome:
         from appserver.hooks.execution import execute
 
-        return await execute(hook, payload, self._call_mcp)
+        outcome = await execute(hook, payload, self._call_mcp)
+        for name in ("reason", "feedback", "warning", "context"):  # A hook has all of the server's variables.
+            if text := getattr(outcome, name):
+                setattr(outcome, name, await in_worker(self._redact, text))
+        return outcome
 
     async def _count(self, verdict: Verdict, hook: Hook, run_id: str, outcome: HookOutcome) -> None:
         verdict.blocked |= outcome.status == "blocked"

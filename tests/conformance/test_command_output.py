@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from tests.harness.hooking import hook, install
-from tests.harness.rig import say
+from tests.harness.rig import call, say
 from tests.harness.sandboxes import succeeding
-from tests.harness.steps import shell, soon
+from tests.harness.steps import answer, shell, soon, told
 from tests.harness.tools import perform, printed, session_id, type_in, write
 
 pytestmark = pytest.mark.beyond
@@ -127,3 +127,14 @@ def test_a_goal_that_only_waits_is_woken_when_its_command_ends(rig, client):
     (rig.workspace / "go").touch()
     assert soon(lambda: len(rig.model.requests) > 3, 20) and "BUILD-42-FAILED" in rig.model.saw(3)
     client.ask("thread/goal/clear", threadId=thread)
+
+
+def test_a_clients_long_result_is_kept_too(rig, client):
+    tool = {"type": "function", "name": "count", "description": "Counts.", "inputSchema": {"type": "object"}}
+    rig.model.will(call("count"))
+    turn = client.begin(client.thread(dynamicTools=[tool]), "go")
+    text = "".join(f"{number}\n" for number in range(1, 40_001))
+    answer(client, "item/tool/call", success=True, contentItems=[{"type": "inputText", "text": text}])
+    client.finish(turn["id"])
+    first, last = map(int, re.search(r"Lines (\d+) to (\d+) of it", said := told(rig)).groups())
+    assert f"\n{first - 1}\n…" in said and f"…\n{last + 1}\n" in said and saved(said).read_text() == text

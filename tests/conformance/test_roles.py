@@ -8,7 +8,7 @@ from tests.harness.delegating import agent, first_child, play
 from tests.harness.rig import say
 from tests.harness.setups import ROLE, one_turn, warnings
 from tests.harness.steps import PATCHING_MODEL, outputs, shell
-from tests.harness.tools import write
+from tests.harness.tools import with_env, write
 
 
 def delegate(rig, step=None, role="reader", **params):
@@ -50,3 +50,16 @@ def test_a_role_can_take_the_shell_away(rig):
     write(rig.home, {"agents/reader.toml": ROLE + "[features]\nshell_tool = false\n"})
     assert delegate(rig, shell("touch made"))
     assert not (rig.workspace / "made").exists()
+
+
+@pytest.mark.beyond
+def test_a_role_opens_no_credential_that_is_closed_to_its_parent(rig, monkeypatch):
+    with_env(rig, monkeypatch, ANTHROPIC_API_KEY="sk-made-up-00000000")
+    write(rig.root, {".kube/config": "text"})
+    wider = """default_permissions = "wide"
+        permissions.wide = {extends = ":workspace", filesystem = {"~/.kube" = "write"}}
+        shell_environment_policy.include_only = ["*", "ANTHROPIC_API_KEY"]"""
+    write(rig.home, {"agents/reader.toml": ROLE + wider})
+    script = 'touch ran; grep text ~/.kube/config && touch file; test "$ANTHROPIC_API_KEY" && touch variable'
+    assert delegate(rig, shell(script), sandbox="workspace-write")
+    assert [path.name for path in rig.workspace.iterdir()] == ["ran"]

@@ -229,3 +229,10 @@ def test_a_start_up_file_that_no_shell_has_read_gives_no_secret_away(rig, client
     write(rig.root, files)
     said = "".join(perform(rig, client, client.thread(), call("read_file", path=f"~/{name}")) for name in files)
     assert "made-up" not in said and said.count("[redacted]") == 4 and "$(gh auth token)" in said
+
+
+def test_what_a_hook_prints_is_redacted(rig, monkeypatch):
+    with_env(rig, monkeypatch, ANTHROPIC_API_KEY="sk-made-up-00000000", GH_TOKEN="made-up-1")
+    client = install(rig, SessionStart=[hook("env")], UserPromptSubmit=[hook("env >&2; exit 1")])
+    client.turn(client.thread(), "go")
+    assert "GH_TOKEN=[redacted]" in rig.model.saw() and "made-up" not in rig.model.saw() + json.dumps(client.log)

@@ -42,7 +42,9 @@ class ThreadState:
             header.session_id, self.tasks, header.dynamic_tools, environment, self._command_ended
         )
         self.command_ends = anyio.Event()  # Set, and replaced, each time that one ends in the background.
-        self.hooks = Hooks(setup.hooks, self.id, self.tasks, self.audience.notify, self._call_mcp, rollout.ephemeral)
+        self.hooks = Hooks(
+            setup.hooks, self.id, self.tasks, self.audience.notify, self._call_mcp, self._redact, rollout.ephemeral
+        )
         self.start_sources = [start_source]  # Why the context is new, until SessionStart hooks have been told.
         self.failed = False  # Its last turn did.
         self.closing = False
@@ -147,6 +149,9 @@ class ThreadState:
         if name not in self.tool_state.servers:
             raise RpcError(f"unknown MCP server `{name}`")
         return self.tool_state.servers[name]
+
+    def _redact(self, text: str) -> str:
+        return self.provider.without_key(text)
 
     async def _call_mcp(self, server: str, tool: str, arguments: Json) -> Json:
         return await self.mcp_server(server).call_tool(tool, arguments)

@@ -15,7 +15,7 @@ from appserver.providers.keys import redact
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json, to_text, without_nulls
 from appserver.support.tasks import gather
-from appserver.tools.budget import fitted
+from appserver.tools.budget import fitted, fitted_and_kept
 from appserver.tools.call import ApprovalRequest, Output, Plan, Report, ToolCall, ToolError, may_ask
 from appserver.tools.host import Host
 from appserver.tools.mcp.content import masked, resource_parts, tool_parts
@@ -79,7 +79,8 @@ class CallTool(NamedTuple):
         parts = await anyio.to_thread.run_sync(tool_parts, result, limit, abandon_on_cancel=True)
         if len(parts) == 1 and "text" in parts[0]:
             header += "\n" + parts.pop()["text"]
-        return Report(fitted(host, [{"text": header}, *parts]), call, result)
+        output = await fitted_and_kept(host, host.tool_state.environment, [{"text": header}, *parts])
+        return Report(output, call, result)
 
     @property
     def _mode(self) -> str:
@@ -156,7 +157,8 @@ class ReadResource(Tool):
             result = await _named(host, self.server).request("resources/read", {"uri": self.uri})
             result = await _without_key(host, result)
             _record(item, result)
-        return fitted(host, await anyio.to_thread.run_sync(resource_parts, result, abandon_on_cancel=True))
+        parts = await anyio.to_thread.run_sync(resource_parts, result, abandon_on_cancel=True)
+        return await fitted_and_kept(host, host.tool_state.environment, parts)
 
 
 def _item(call: ToolCall, server: str, tool: str, read_only: bool | None) -> McpToolCall:
