@@ -87,7 +87,7 @@ def test_rules_approvals_and_hooks_take_a_read_for_cat(rig):
 
 
 def test_the_opening_request_stays_small_and_openais_models_keep_their_tools(rig, client):
-    client.turn(client.thread(), "Hello.")
+    client.turn(client.thread(sandbox="read-only", approvalPolicy="on-request"), "Hello.")  # The defaults.
     assert "read_file" in offered(rig.model.requests[0])
     assert len(json.dumps(rig.model.requests[0], separators=(",", ":"))) < 9000
     client.turn(client.thread(model=PATCHING_MODEL), "Hello.")

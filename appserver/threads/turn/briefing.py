@@ -112,11 +112,11 @@ def _sandbox(settings: Settings) -> str:
         return "Commands run with no sandbox."
     roots = permissions.writable_roots(settings.cwd)
     protected = f"{', '.join(PROTECTED)} there are read-only, and empty if absent"
-    writing = f"{', '.join(roots)} ({protected})" if roots else "$TMPDIR"
+    writing = f"only under {', '.join(roots)} ({protected})" if roots else "nowhere but $TMPDIR"
     network = "network" if permissions.network else "no network"
     if not permissions.network and sys.platform == "linux":
         network += " but a private localhost"
-    return f"Commands run in a sandbox: they read all but credentials, write only under {writing}, and have {network}."
+    return f"Commands run in a sandbox: they read all but credentials, write {writing}, and have {network}."
 
 
 def _approvals(settings: Settings) -> str:
@@ -124,4 +124,4 @@ def _approvals(settings: Settings) -> str:
         return f"Approvals are off: `{ESCALATING}` and `rm -f` are refused."
     if settings.approval_policy == "untrusted":
         return "The user is asked before every command and edit."
-    return f"If a command needs more than that, run it with `{ESCALATING}` and a justification, and the user is asked."
+    return f"For more, ask the user with `{ESCALATING}` and a justification."

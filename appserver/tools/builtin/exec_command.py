@@ -27,9 +27,8 @@ def _script_of(arguments: Json) -> object:
 
 
 class ExecCommand(Tool):
-    """Run a shell command, and get its exit code and output. If it is still running after `yield_time_ms`, you get a
-    session ID to use with write_stdin: start a server that way, not with `&`. Each command gets a fresh shell, and
-    those that you call for together run at the same time."""
+    """Run a shell command. One that outlasts `yield_time_ms` gives a session ID for write_stdin: start a server that
+    way, not with `&`. Each gets a fresh shell, and calls made together run at once."""
 
     name: ClassVar[str] = "exec_command"
     short: ClassVar[str | None] = (
@@ -44,27 +43,19 @@ class ExecCommand(Tool):
     )
 
     cmd: str
-    workdir: str = Field(
-        default="", description="Where to run it; relative to the working directory. Prefer this to `cd`."
-    )
+    workdir: str = Field(default="", description="Relative to cwd. Prefer this to `cd`.")
     shell: str | None = Field(default=None, description="The user's shell by default.")
     login: bool = Field(default=True, description="Run as a login shell. Default true.")
-    tty: bool = Field(
-        default=False, description="Give it a terminal, so that you can type into it. Otherwise stdin is empty."
-    )
-    yield_time_ms: float = Field(
-        default=10_000, description="How long to wait for it, from 250 to 30000. Default 10000."
-    )
-    max_output_tokens: int | None = Field(default=None, description="Longer output loses its middle.")
+    tty: bool = Field(default=False, description="A terminal to type into. Otherwise stdin is empty.")
+    yield_time_ms: float = Field(default=10_000, description="From 250 to 30000. Default 10000.")
+    max_output_tokens: int | None = None
     sandbox_permissions: Literal["use_default", "require_escalated"] = Field(
-        default="use_default", description="`require_escalated` asks the user to let it run outside the sandbox."
+        default="use_default", description="Escalating asks to run it outside the sandbox."
     )
-    justification: str | None = Field(
-        default=None, description="With `require_escalated`: one sentence for the user on why."
-    )
+    justification: str | None = Field(default=None, description="If escalating: why, in a sentence for the user.")
     prefix_rule: list[str] | None = Field(
         default=None,
-        description='With `require_escalated`: leading words that the user may allow for good, like ["npm", "test"].',
+        description='If escalating: leading words to allow for good, like ["npm", "test"].',
     )
 
     @classmethod

@@ -23,8 +23,7 @@ WRITE_SECONDS = 10
 
 
 class WriteStdin(Tool):
-    """Type into a command that exec_command left running, and get its new output. With no `chars`, just wait for
-    output. "\\u0003" interrupts it."""
+    """Type into a running command, or with no `chars` just wait, and get its new output. "\\u0003" interrupts it."""
 
     name: ClassVar[str] = "write_stdin"
     hooked: ClassVar[bool] = False  # The command that it types into has been through those hooks.
@@ -32,9 +31,9 @@ class WriteStdin(Tool):
     short: ClassVar[str | None] = "Wait for more output of a command that is still running."
 
     session_id: int
-    chars: str = Field(default="", description="End a line with \\n. The command must have been started with `tty`.")
-    yield_time_ms: float = Field(default=250, description="How long to wait; with no `chars`, from 5000 to 300000.")
-    max_output_tokens: int | None = Field(default=None, description="Longer output loses its middle.")
+    chars: str = Field(default="", description="End a line with \\n. The command needs `tty`.")
+    yield_time_ms: float = Field(default=250, description="With no `chars`, from 5000 to 300000.")
+    max_output_tokens: int | None = None
 
     @classmethod
     def available(cls, host: Host) -> bool:
