@@ -73,7 +73,8 @@ def main():
         if not args.check_jobs:
             ollama.install()  # While there is still a network.
         os.execvp("bwrap", [*PRIVATE_NETWORK, sys.executable, "-m", "scripts.evaluation", "--isolated", *sys.argv[1:]])
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that Ollama is stopped too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background starts with it ignored.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # So that Ollama is stopped too.
     folder = tempfile.TemporaryDirectory(prefix="eval-", ignore_cleanup_errors=True)
     with folder as scratch, contextlib.ExitStack() as servers:
         # A scratch home keeps the jobs' threads out of the user's.

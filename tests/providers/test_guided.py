@@ -96,6 +96,22 @@ def test_it_cannot_claim_success_after_a_failing_check(rig, serve):
     assert ["run" in actions(body) for body in server.bodies[:3]] == [True, True, False]  # It had repeated itself.
 
 
+def test_a_model_that_gets_nowhere_is_left_only_the_way_out(rig, serve):
+    missing = step("edit", path="a.txt", old="x", new="y"), step("read", path="a.txt")
+    server, client, thread = guided(rig, serve, *missing * 2)
+    ok(client.turn(thread, "Change it."))
+    assert actions(server.bodies[-1]) == {"finish"}
+
+
+def test_a_change_that_breaks_the_syntax_or_loses_a_function_must_be_mended(rig, serve):
+    (rig.workspace / "a.py").write_text(old := "def old():\n    pass\n")
+    steps = (step("write", path="a.py", content=text) for text in ("def new(): ...", "def (", f"{old}def new(): ..."))
+    server, client, thread = guided(rig, serve, *steps)
+    ok(client.turn(thread, "Add a function to a.py."))
+    assert ["finish" in actions(body) for body in server.bodies] == [True, False, False, True]
+    assert "You removed old" in sent(server, 1)
+
+
 def test_an_editor_or_a_blind_rewrite_reads_the_file_instead(rig, serve):
     for name in "one.txt", "two.txt":
         (rig.workspace / name).write_text(f"inside {name}\n")
@@ -120,6 +136,7 @@ def lay_out(rig):
         "other.py": "OTHER",
         "uses.py": "old_name()  # USES",
         "long.py": "filler\n" * 900 + "old_name = 1  # LONG",
+        "ruled.py": "old_name()  # RULED",
         "private.txt": "PRIVATE",
         ".env": "DOTTED",
         ".gitignore": "ignored.txt",
@@ -135,12 +152,16 @@ def lay_out(rig):
 
 def test_the_first_message_shows_what_the_prompt_points_to_and_the_sandbox_allows(rig, serve):
     prompt = lay_out(rig)
+    (rig.home / "rules").mkdir()
+    (rig.home / "rules/a.rules").write_text('prefix_rule(pattern=["cat", "ruled.py"], decision="forbidden")')
     server, client, _ = guided(rig, serve)
     profile = {"extends": ":workspace", "filesystem": {str(rig.workspace / "private.txt"): "deny"}}
     config = {"permissions": {"careful": profile}, "default_permissions": "careful"}
     ok(client.turn(client.thread(model="tiny-3b", config=config), prompt))
-    assert all(word in sent(server) for word in ("MAIN", "HELPER", "USES", "LONG", "other.py"))
-    assert not any(word in sent(server) for word in ("OTHER", "filler", "PRIVATE", "DOTTED", "IGNORED", "OUTSIDE"))
+    assert [word for word in ("MAIN", "HELPER", "USES", "LONG", "other.py") if word not in sent(server)] == []
+    assert not any(
+        word in sent(server) for word in ("OTHER", "filler", "RULED", "PRIVATE", "DOTTED", "IGNORED", "OUTSIDE")
+    )
     assert sent(server).endswith(prompt)
 
 

@@ -10,6 +10,7 @@ Run `scripts/eval` after any change to the wording or the rules.
 import contextlib
 import json
 import re
+import shlex
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -69,6 +70,8 @@ The next task is "rename cost to price", and cost is in bill.rb and lib/cart.rb.
 
 _ESCALATION = ("sandbox_permissions", "justification")
 _LONGEST_THOUGHT = 300  # Characters.
+_EXTRAS = (*_ESCALATION, "offset")  # Parameters that an action may leave out.
+_MOST_STALLS = 4
 _LONGEST_REMINDER = 600  # Bytes of the task.
 _NOTES = (
     *tags.REFERENCE_NOTES,
@@ -79,62 +82,106 @@ _NOTES = (
     "[Output of ",
     "Continue.",
 )
+_LINE_NUMBER = re.compile(r"(?m)^\d+\t")
+_LIBRARY_FRAME = re.compile(r'(?m)^  File ".*/lib/python3.*\n(    .*\n)*|^ +at .*\bnode:.*\n|^ +[~^]+\n')
 _EXIT = re.compile(r"(?m)^Process exited with code (-?\d+)$")
 _RUNNING = re.compile(r"(?m)^Process running with session ID (\d+)$")
 _LOOKS_OR_EDITS = re.compile(r"\s*(cat|ls|grep|rg|find|head|tail|wc|pwd|echo|sed|mv|cp|rm|mkdir|touch|chmod|git)\b")
 _ONLY_LOOKS = re.compile(r"\s*(cat|ls|grep|rg|find|head|tail|wc|pwd)\b[^>]*$")
 _EDITOR = re.compile(r"\s*(?:sudo +)?(?:nano|pico|vi|vim|nvim|emacs|gedit|code|less|more) +([\w./-]+)\s*")
 _WANTS_A_RUN = re.compile(r"(?i)\b(run|execute|tests?|fail\w*|pass(es)?|crash\w*|errors?|builds?|compiles?)\b")
+_TELLS_OF_FAILURE = re.compile(r"(?i)\b(fail(s|ing)|crash(es|ing)|(an|this|the) (error|exception)(?! messages?))\b")
+_WANTS_A_LOSS = re.compile(r"(?i)\b(remove|delete|drop|rename|replace|rewrite|move|inline|refactor|clean|simplify)\b")
+_DEFINITION = re.compile(r"(?m)\b(?:def|function|class|fn|func|sub) +(\w+)|^(?:\w[\w *]* \*?)?(\w+) ?\([^()\n]*\) *\{")
 
 
 @dataclass
-class Progress:
+class Course:
     """What has happened since the user last spoke. It decides the reminder after a result, and the next grammar."""
 
     task: str = ""
-    failing: str = ""  # A command that failed, and has not passed since.
-    unchecked: bool = False  # A file was changed after the last program ran.
-    barred: str = ""  # The action that has just been repeated to no effect, or an edit that has just missed.
+    last: str = ""  # The last action.
+    failing: str = ""  # The last program that was run, if it failed.
+    unchecked: bool = False  # A file has been changed since a program last ran.
+    harm: str = ""  # What the last change broke, as advice on mending it.
     running: int = 0  # The session of a command that has not ended yet.
-    done: set[str] = field(default_factory=set)  # The steps since the last change.
-    written: set[str] = field(default_factory=set)
+    stalled: bool = False  # The last step could bring nothing new, or was an edit that missed.
+    stalls: int = 0  # How many such steps there have been since the last change.
+    taken: set[str] = field(default_factory=set)  # The steps since the last change.
+    changes: set[str] = field(default_factory=set)  # The steps that changed something.
 
-    def note(self, step: Json, result: str) -> None:
+    def note(self, step: Json, result: str, replaced: str, reread: bool) -> None:
+        """`replaced` is what a write or an edit took the place of. `reread` is a read of a file that it knows."""
         action, command, key = step["action"], as_text(step.get("command")), to_text(step)
-        repeated = action in ACTIONS and action != "wait" and (key in self.done or key in self.written)
-        exited = _EXIT.search(result)
-        changed = action in ("write", "edit") and result.startswith("Success")
-        self.barred = action if repeated or (action == "edit" and not changed) else ""
-        self.running = int(running[1]) if (running := _RUNNING.search(result)) else 0
+        repeated = action in ACTIONS and action != "wait" and (key in self.taken or key in self.changes)
+        writes = action in ("write", "edit")
+        changed = writes and result.startswith("Success") and " is as it was." not in result
+        running, exited = _RUNNING.search(result), _EXIT.search(result)
         if exited and not _LOOKS_OR_EDITS.match(command):
             self.failing, self.unchecked = "" if exited[1] == "0" else command or self.failing, False
         elif exited and not _ONLY_LOOKS.match(command):
             changed = exited[1] == "0"
+        self.last, self.running = action, int(running[1]) if running else 0
+        self.stalled = repeated or reread or (writes and not changed)
+        self.stalls += self.stalled
+        if changed:
+            self.unchecked, self.harm = True, self._harm_in(step, result, replaced)
         if changed and not repeated:
-            self.done.clear()
-            self.unchecked = True
-            self.written.add(key)
-        self.done.add(key)
+            self.changes.add(key)
+            self.taken, self.stalls = set(), 0
+        self.taken.add(key)
+
+    def _harm_in(self, step: Json, result: str, replaced: str) -> str:
+        """Asked to add a function, a small model may write it over another."""
+        if "now has a syntax error" in result:
+            return "Fix the syntax error."
+        lost = _defined_in(replaced) - _defined_in(as_text(step.get("content") or step.get("new")))
+        if (lost := lost - set(re.findall(r"\w+", self.task))) and not _WANTS_A_LOSS.search(self.task):
+            names = ", ".join(sorted(lost))
+            return (
+                f"You removed {names} by mistake. Write the file again, with both your new code and this:\n{replaced}"
+            )
+        return ""
 
     @property
     def may_finish(self) -> bool:
-        return not ((self.failing or self.unchecked) and _WANTS_A_RUN.search(self.task))
+        return not self.harm and not ((self.failing or self.unchecked) and _WANTS_A_RUN.search(self.task))
+
+    @property
+    def must_reproduce(self) -> bool:
+        """Told that something fails, a small model guesses at the cause unless it is made to see the error."""
+        return not self.last and bool(_TELLS_OF_FAILURE.search(self.task))
+
+    def allows(self, action: str) -> bool:
+        """Each stall leaves fewer ways to go on, until the only one is to end."""
+        if self.stalls >= _MOST_STALLS or (self.stalled and action == self.last):
+            return False
+        if action in ("write", "edit") and self.must_reproduce:
+            return False
+        if action == "wait":
+            return bool(self.running)
+        is_dithering = self.stalled and action in ("read", "run") and self.last in ("read", "run")
+        return not (is_dithering and (self.stalls > 1 or (bool(self.changes) and self.may_finish)))
 
     def reminder(self) -> str:
+        warning = "That step did not help, so do something else. " if self.stalled else ""
+        return f"Task: {cut_middle(self.task, _LONGEST_REMINDER, '…')}\n{warning}{self._advice()}"
+
+    def _advice(self) -> str:
         if self.running:
-            advice = f'It is still running. To wait for it, use "action": "wait", "session": {self.running}.'
-        elif self.may_finish and not self.failing:
-            advice = "If all of the task is done, finish. If not, take the next step."
-        elif self.may_finish:
-            advice = "That command failed. If the task is done without it, finish. If not, take the next step."
-        elif self.failing and self.unchecked:
-            advice = f"Run `{self.failing}` again to check your change."
-        elif self.failing:
-            advice = "It still fails. Find the cause in the error and the files, and take the next step."
-        else:
-            advice = "Nothing has been run since your change. Take the next step."
-        warning = "That step did not help, so do something else. " if self.barred else ""
-        return f"Task: {cut_middle(self.task, _LONGEST_REMINDER, '…')}\n{warning}{advice}"
+            return f'It is still running. To wait for it, use "action": "wait", "session": {self.running}.'
+        if self.harm:
+            return self.harm
+        if self.may_finish and self.failing:
+            return "That command failed. If the task is done without it, finish. If not, take the next step."
+        if self.may_finish:
+            saved = "Your change is saved, and needs no check. " if self.unchecked else ""
+            return f"{saved}If all of the task is done, finish. If not, take the next step."
+        if self.failing and self.unchecked:
+            return f"Run `{self.failing}` again to check your change."
+        if self.failing:
+            return "It fails. Find the cause in the error and the files, and take the next step."
+        return "Nothing has been run since your change. Take the next step."
 
 
 class Guide:
@@ -153,8 +200,9 @@ class Guide:
         for action in self.actions.values():
             del offered[action.tool]
         self._others = offered
-        self.progress = Progress()
+        self.course = Course()
         self._unseen: set[str] = set()  # Files that exist, and that the model has not been shown.
+        self._texts: dict[str, str] = {}  # Files as it was shown them.
         conversation.system.append(GUIDE.format(actions="\n".join(self._described())))
         if self.actions.keys() >= {"edit", "run"}:
             conversation.system.append(EXAMPLE)
@@ -164,14 +212,14 @@ class Guide:
         text: Json = {"type": "string"}
         shapes = {name: dict.fromkeys(action.fields, text) for name, action in self.actions.items()}
         shapes |= {name: {"arguments": {"type": "object"}} for name in self._others}
-        shapes.pop(self.progress.barred, None)
-        if shapes.pop("wait", None) and self.progress.running:
-            shapes["wait"] = {"session": {"enum": [self.progress.running]}}
-        shapes["finish" if self.progress.may_finish else "give_up"] = {"answer": text}
+        shapes = {name: fields for name, fields in shapes.items() if self.course.allows(name)}
+        if "wait" in shapes:
+            shapes["wait"] = {"session": {"enum": [self.course.running]}}
+        shapes["finish" if self.course.may_finish else "give_up"] = {"answer": text}
         choices = []
         for name, fields in shapes.items():
             required = {"thought": text | {"maxLength": _LONGEST_THOUGHT}, "action": {"enum": [name]}} | fields
-            properties = required | (self._escalation if name == "run" else {})
+            properties = required | {"run": self._escalation, "read": {"offset": {"type": "integer"}}}.get(name, {})
             choices.append(
                 {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
             )
@@ -186,12 +234,10 @@ class Guide:
             return self._reading(path)
         if not (action := self.actions.get(name)):
             return name, as_object(step.get("arguments"))
-        fields = action.fields | {key: key for key in _ESCALATION}
+        fields = action.fields | {key: key for key in _EXTRAS}
         return action.tool, {parameter: step[key] for key, parameter in fields.items() if key in step}
 
     def _reading(self, path: str) -> tuple[str, Json]:
-        import shlex
-
         return (
             ("read_file", {"path": path})
             if "read" in self.actions
@@ -230,13 +276,20 @@ class Guide:
         for name, action in self.actions.items():
             if action.tool == call.name:
                 step = {"action": name} | {key: call.arguments.get(given, "") for key, given in action.fields.items()}
+                step |= {key: call.arguments[key] for key in _EXTRAS if key in call.arguments}
         result = "\n".join(part for part in call.result if isinstance(part, str))
-        self.progress.note(step, result)
-        self._unseen -= set(
-            re.findall(r"[^\s'\"]+", f"{step.get('path', '')} {step.get('command', '')}".replace("./", ""))
-        )
-        self._unseen.discard(as_text(step.get("path")).removeprefix("./"))
-        return Round([_written({"thought": thought} | step)], [*call.result, self.progress.reminder()])
+        path = as_text(step.get("path")).removeprefix("./")
+        replaced = self._texts.get(path, "") if "content" in step else as_text(step.get("old"))
+        self.course.note(step, result, replaced, reread=step.keys() == {"action", "path"} and path in self._texts)
+        if path:  # What it has written itself, it may write over.
+            self._texts[path] = _LINE_NUMBER.sub("", result) if step["action"] == "read" else ""
+        if "Go on with offset" not in result:  # Otherwise it has seen only a part.
+            named = [path, *re.findall(r"[^\s'\"]+", as_text(step.get("command")))]
+            self._unseen -= {name.removeprefix("./") for name in named if step["action"] != "edit"}
+        # A small model copies the numbers of lines into its edits, and loses the cause in a long traceback.
+        noise = _LINE_NUMBER if path else _LIBRARY_FRAME
+        shown = [noise.sub("", part) if isinstance(part, str) else part for part in call.result]
+        return Round([_written({"thought": thought} | step)], [*shown, self.course.reminder()])
 
     def _heard(self, content: Content) -> Content:
         """The survey of the folder is stored after its prompt, and a small model heeds what comes last."""
@@ -248,9 +301,13 @@ class Guide:
             if text.startswith(tags.SURVEY):
                 self._unseen = set(text.splitlines()[1:-1])
             elif text.startswith(tags.SURVEYED_FILE):
-                self._unseen.discard(text.removeprefix(tags.SURVEYED_FILE).partition('"')[0])
+                path = text.removeprefix(tags.SURVEYED_FILE).partition('"')[0]
+                self._unseen.discard(path)
+                self._texts[path] = text.partition("\n")[2].removesuffix("</file>")
             elif text and not text.startswith(_NOTES):
-                self.progress = Progress(text)
+                self.course = Course(text)
+                if self.course.must_reproduce:
+                    rest.append("First run it, to see the error.")
         return survey + rest
 
 
@@ -277,7 +334,7 @@ class StepReader:
             step = {}
         self._pass_on(step)
         if step.get("action") in ENDINGS:
-            if failing := self._guide.progress.failing:
+            if failing := self._guide.course.failing:
                 self._reply.warn(f"The model stopped, and `{failing}` failed when it was last run.")
         elif "action" in step:
             self._reply.add_call(*self._guide.call_for(step))
@@ -290,6 +347,10 @@ class StepReader:
             if new := as_text(step.get(key))[self._passed[key] :]:
                 self._passed[key] += len(new)
                 show(new)
+
+
+def _defined_in(code: str) -> set[str]:
+    return {keyworded or plain for keyworded, plain in _DEFINITION.findall(code)} - {"if", "for", "while", "switch"}
 
 
 def _written(step: Json) -> str:

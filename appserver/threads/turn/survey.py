@@ -14,12 +14,15 @@ import anyio.from_thread
 import anyio.to_thread
 
 from appserver.environment.access import read_check
+from appserver.environment.local import LocalEnvironment
 from appserver.protocol.responses import ContextItem, message, text_of
 from appserver.rollout.format import tags
 from appserver.support.disk import read_state
 from appserver.support.unignored import walk
 from appserver.threads.turn.retention import is_prompt
 from appserver.threads.turn.turn import Turn
+from appserver.tools.call import ToolError
+from appserver.tools.names import READING
 
 MOST_LISTED = 60
 MOST_SEARCHED = 1000  # Files.
@@ -33,21 +36,32 @@ _IDENTIFIER = re.compile(r"\b(?:\w+_\w+|[a-z]+[A-Z]\w*|\w{3,}(?=\())\b(?!\.\w)")
 
 
 async def survey(turn: Turn) -> None:
-    """It makes no tool call, so it is left out where a hook or the user vets each call."""
-    settings = turn.settings
-    vetted = settings.approval_policy == "untrusted" or any(
-        map(turn.state.hooks.any_for, ("PreToolUse", "PostToolUse"))
-    )
-    if vetted or not settings.has_environment or not turn.config.values.feature("shell_tool"):
+    """It makes no tool call, so it leaves out whatever a hook, a rule or the user would have to vet."""
+    settings, hooks = turn.settings, turn.state.hooks
+    if settings.approval_policy == "untrusted" or hooks.any_for("PreToolUse") or hooks.any_for("PostToolUse"):
+        return
+    on_this_machine = settings.has_environment and isinstance(turn.host.environment, LocalEnvironment)
+    if not (on_this_machine and turn.config.values.feature("shell_tool")):
         return
     if not (prompt := _new_prompt(await turn.context.context(settings.provider))):
         return
 
-    def look() -> list[str]:
+    def look() -> list[tuple[str, str]]:
         return list(_parts(settings.cwd, prompt, read_check(settings.permissions, settings.cwd)))
 
-    parts = await anyio.to_thread.run_sync(look, abandon_on_cancel=True)
-    turn.remember(message("user", *map(turn.provider.without_key, parts)))
+    found = await anyio.to_thread.run_sync(look, abandon_on_cancel=True)
+    parts = [turn.provider.without_key(part) for path, part in found if not path or await _reads_unasked(turn, path)]
+    turn.state.tool_state.seen.note("\n".join(parts))
+    turn.remember(message("user", *parts))
+
+
+async def _reads_unasked(turn: Turn, path: str) -> bool:
+    """Planning a call has no effect, and shows whether the user's rules would refuse it or ask."""
+    try:
+        offer, arguments = turn.toolbox.find(None, READING), {"path": path}
+        return not (await offer.prepare(arguments).make_plan(turn.host, offer.call("survey", arguments))).approval
+    except ToolError:
+        return False
 
 
 def _new_prompt(context: Sequence[ContextItem]) -> str:
@@ -60,13 +74,14 @@ def _new_prompt(context: Sequence[ContextItem]) -> str:
     return ""
 
 
-def _parts(cwd: str, prompt: str, may_read: Callable[[str], bool]) -> Iterator[str]:
+def _parts(cwd: str, prompt: str, may_read: Callable[[str], bool]) -> Iterator[tuple[str, str]]:
+    """Each part of the message, after the path of the file that it shows. The list comes first, with no path."""
     tree = walk(cwd, anyio.from_thread.check_cancelled, MOST_SEARCHED)
     found = [folder + name for folder, names in tree.names.items() for name in sorted(names)]
     visible = (path for path in found if path not in tree.folders and path.isprintable() and "/." not in f"/{path}")
     paths = [path for path in visible if may_read(os.path.join(cwd, path))][:MOST_SEARCHED]
     more = ["(and more)"] if len(paths) > MOST_LISTED or not tree.whole else []
-    yield "\n".join([tags.SURVEY, *(paths[:MOST_LISTED] or ["(none)"]), *more, "</external_files>"])
+    yield "", "\n".join([tags.SURVEY, *(paths[:MOST_LISTED] or ["(none)"]), *more, "</external_files>"])
 
     @cache
     def read(path: str) -> str:
@@ -88,7 +103,7 @@ def _parts(cwd: str, prompt: str, may_read: Callable[[str], bool]) -> Iterator[s
             excerpt = "\n".join(line[:200] for line in (hits or lines)[:4])
             part = f"{tags.SURVEYED_PART}{path} has {len(lines)} lines. These are some:\n{excerpt}\n</excerpt>"
         room -= len(part)
-        yield part
+        yield path, part
 
 
 def _relevant(paths: list[str], prompt: str, identifiers: set[str], read: Callable[[str], str]) -> list[str]:
