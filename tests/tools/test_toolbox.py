@@ -65,7 +65,7 @@ def test_dynamic_tools_survive_a_restart_and_every_reply_reaches_the_model(rig, 
     replies = [
         (True, [word, *images]),
         (False, [word]),
-        (True, [word | {"text": "x" * 50_000}]),
+        (True, [word | {"text": "x" * 100_000}]),
         (True, [{"type": "?"}]),
     ]
     rig.model.will(*(response(function("look", {"n": "unchecked"}, namespace="ide")) for _ in range(5)))
@@ -89,7 +89,7 @@ def test_dynamic_tools_survive_a_restart_and_every_reply_reaches_the_model(rig, 
         "input_text",
         "input_text",
     ] and failure == "w"
-    assert 12_000 < len(long) < 12_200 and "no valid answer" in malformed
+    assert 58_000 < len(long) < 59_500 and "no valid answer" in malformed
     statuses = [item["status"] for item in finished(client, "dynamicToolCall")]
     assert statuses == ["completed", "failed", "completed", "failed", "failed"]
     assert not client.events("serverRequest/resolved")
