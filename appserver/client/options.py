@@ -19,8 +19,7 @@ _OPENING = """
 _START = """
     allowProviderModelFallback daybreakEnabled daybreakProgramPropagationEnrolled dynamicTools environments ephemeral
     experimentalRawEvents historyMode mockExperimentalField multiAgentMode projectId selectedCapabilityRoots serviceName
-    sessionStartSource
-    storeAtOnce threadSource
+    durable labels sessionStartSource storeAtOnce threadSource
 """
 _RESUME = "excludeTurns history initialTurnsPage path replay threadId"
 _FORK = """

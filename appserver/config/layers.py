@@ -42,7 +42,7 @@ SESSION = Path("/<session-flags>/config.toml")
 LEADS_OUTSIDE = "it links out of the project's own files, and the project is not trusted"
 
 # These are about the whole server, so no thread can have its own.
-SERVER_ONLY = ("store", "store_lease_secs", "shutdown_drain_secs")
+SERVER_ONLY = ("store", "store_lease_secs", "shutdown_drain_secs", "recover_turns")
 # A repository must not be able to send the user's prompts and keys elsewhere, or to vouch for itself.
 USER_ONLY = (
     "model_provider", "model_providers", "openai_base_url", "chatgpt_base_url", "notify", "otel",

@@ -16,6 +16,7 @@ from appserver.support.jsons import Json
 MASK = "***"
 _PLACES = (r"(?i)password=([^&]*)", r"(?s)^(?:[\w+]+://)?+[^:]*:(.*)@")
 
+_NAME_A_VARIABLE = ("env_key", "env_key_instructions", "env_http_headers", "env_vars", "bearer_token_env_var")
 STORE = "APPSERVER_STORE"
 _SECRET_NAME = (
     r"(?i)KEY|SECRET|TOKEN|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK|_PWD$"
@@ -78,6 +79,20 @@ def _secrets_in(name: str, value: str) -> Iterator[str]:
         # Line by line, since a terminal changes the line ends of a private key. Its first and last lines are public.
         lines = (line.strip() for line in value.splitlines() if not line.startswith("-----"))
         yield from (re.sub(r"(?i)^(bearer|basic|token) +", "", line) for line in lines)
+
+
+def inline_secret(table: object, path: tuple[str, ...] = ()) -> str | None:
+    """The first key of a config table whose value looks like a secret itself, and not like the name of one."""
+    if isinstance(table, list):  # As in a command line, where a flag names the word after it.
+        words = [word for word in table if isinstance(word, str)]
+        flags = [(flag, word) for flag, word in itertools.pairwise(words) if flag.startswith("-")]
+        found = secret_values([*flags, *(word.partition("=")[::2] for word in words), *(("", word) for word in words)])
+        nested = (inline_secret(member, path) for member in table if not isinstance(member, str))
+        return ".".join(path) if found else next(filter(None, nested), None)
+    if isinstance(table, dict):
+        named = (inline_secret(value, (*path, key)) for key, value in table.items() if key not in _NAME_A_VARIABLE)
+        return next(filter(None, named), None)
+    return ".".join(path) if isinstance(table, str) and secret_values([(path[-1], table)]) else None
 
 
 def without_password(url: str) -> str:

@@ -1,9 +1,13 @@
 """From a request to its one response. This is the only place where an exception becomes an error."""
 
+import contextlib
+from functools import partial
+
 import anyio
 
 from appserver.config.environments import Environments
-from appserver.methods.call import Call
+from appserver.methods.call import Call, Owned
+from appserver.methods.forwarding import FORWARDED, at_the_writer
 from appserver.methods.table import (
     EXPERIMENTAL,
     LEAD_TO_TURNS,
@@ -18,13 +22,21 @@ from appserver.methods.table import (
 from appserver.protocol.base import Params
 from appserver.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 from appserver.protocol.unused import is_ignored
+from appserver.rpc.connection import Connection
 from appserver.rpc.handshake import Peer, greeting
+from appserver.rpc.memory import MemoryTransport
 from appserver.rpc.messages import RpcRequest
+from appserver.store.store import Busy
+from appserver.support.jsons import Json
 from appserver.support.log import bind, log
 from appserver.support.text import encodable
+from appserver.threads.manager import Manager
+from appserver.threads.recovery import load
 
 MAX_UNKNOWN = 200  # The params that one connection is warned of.
 READS_AT_ONCE = 4  # Of one method, on one connection. Each holds its answer in memory until that is queued.
+NEED_A_LOADED_THREAD = ("turn/", "thread/shellCommand", "thread/settings/", "thread/compact/", "review/")
+UNCONNECTED = {"clientInfo": {"name": "appserver", "version": ""}, "capabilities": {"experimentalApi": True}}
 
 
 async def answer(call: Call, request: RpcRequest) -> None:
@@ -51,7 +63,20 @@ async def answer(call: Call, request: RpcRequest) -> None:
         call.release()
 
 
-async def _handle(call: Call, request: RpcRequest) -> object:
+async def handle_unconnected(manager: Manager, method: str, params: Json, may_forward: bool = False) -> object:
+    """For a request that reaches this server by another way than a connection. Raises RpcError or OSError."""
+    nobody = Connection(MemoryTransport.pair()[0], Peer.parse(UNCONNECTED))
+    call = Call(manager, nobody, Owned(), 0)
+    try:
+        result = await _handle(call, RpcRequest(0, method, params), may_forward)
+        for action in call.afterwards:
+            action()
+        return result
+    finally:
+        call.release()
+
+
+async def _handle(call: Call, request: RpcRequest, may_forward: bool = True) -> object:
     name = request.method
     log("debug", "request", method=name[:80])
     if name == "initialize":
@@ -75,6 +100,10 @@ async def _handle(call: Call, request: RpcRequest) -> object:
             if not name.startswith(LEAD_TO_TURNS):
                 call.let_interrupts_pass()
             await call.manager.drop_if_taken(thread_id)
+        if thread_id in call.manager.clients.parked and name.startswith(NEED_A_LOADED_THREAD):
+            await _unpark(call.manager, thread_id)
+        if name in FORWARDED and may_forward:
+            return await at_the_writer(call.manager, thread_id, request, partial(method.handler, call, params))
     elif name.startswith(SHARE_THE_HOME):
         await call.queue("home")
     if name.startswith(LONG_READS):
@@ -94,6 +123,12 @@ def _warn_of(call: Call, method: str, unknown: list[str], thread_id: str | None)
             warned.add(key)
             text = f"`{name[:80]}` is not a param of {method} that this server knows, so it has no effect."
             call.connection.notify("warning", {"threadId": thread_id, "message": encodable(text)})
+
+
+async def _unpark(manager: Manager, thread_id: str) -> None:
+    """To a client that is still subscribed, a parked thread is as good as loaded."""
+    with contextlib.suppress(Busy):  # Its work has gone on elsewhere.
+        await (await load(manager, thread_id)).pick_up()
 
 
 def _initialize(call: Call, peer: Peer) -> object:

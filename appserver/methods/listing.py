@@ -111,9 +111,8 @@ def _query(params: ThreadListParams | ThreadSearchParams) -> Query:
         time, thread_id = read_cursor(params.cursor, key, int, str)
         start = min(time, 1 << 62), thread_id
     kinds = params.source_kinds or INTERACTIVE
-    return Query(
-        page_size(params.limit) + 1, params.archived, key, params.sort_direction == "desc", start, source_kinds=kinds
-    )
+    count, descending = page_size(params.limit) + 1, params.sort_direction == "desc"
+    return Query(count, params.archived, key, descending, start, source_kinds=kinds, labels=params.labels or {})
 
 
 async def _page(call: Call, query: Query) -> tuple[list[Summary], str | None, str | None]:

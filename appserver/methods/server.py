@@ -10,17 +10,22 @@ import anyio
 
 from appserver.config.layers import ConfigError, ConfigSource
 from appserver.methods.call import Call, Owned
-from appserver.methods.dispatch import answer
+from appserver.methods.dispatch import answer, handle_unconnected
+from appserver.methods.forwarding import read_letters
 from appserver.methods.skill_watch import watch_skills
 from appserver.protocol.errors import RpcError
 from appserver.rpc.connection import Connection
 from appserver.rpc.handover import Handover
+from appserver.rpc.messages import Response
 from appserver.rpc.stdio import Stdio
 from appserver.store.choice import choosing_store
 from appserver.support import telemetry
+from appserver.support.jsons import Json
 from appserver.support.log import log, unblocked_stderr
 from appserver.support.tasks import in_worker, task_group
+from appserver.support.text import encodable
 from appserver.threads.manager import Manager
+from appserver.threads.recovery import claim_work, tend
 
 # Seconds for hooks and for unread output, once told to stop. Turns are stored however long that takes.
 AFTER_EOF = 4.0
@@ -69,6 +74,7 @@ async def running(source: ConfigSource, origin: str = "vscode") -> AsyncIterator
     async with telemetry.exporting(), choosing_store(source) as store, task_group() as tasks, task_group() as chores:
         manager = Manager(source, store, tasks, origin)
         chores.start_soon(watch_skills, manager)
+        chores.start_soon(tend, manager, partial(read_letters, manager, partial(handle_unconnected, manager)))
         try:
             yield manager
         finally:
@@ -100,13 +106,24 @@ async def _until_signalled(source: ConfigSource) -> AsyncIterator[tuple[Manager,
         async with task_group() as watcher:
             async with running(source) as manager:
                 watcher.start_soon(watch_signals)
-                yield manager, serving
+                async with task_group() as recovery:
+                    recovery.start_soon(_recover, manager)
+                    yield manager, serving
+                    recovery.cancel_scope.cancel()
             watcher.cancel_scope.cancel()
+
+
+async def _recover(manager: Manager) -> None:
+    with contextlib.suppress(ConfigError):
+        if most := (await in_worker(manager.source.load, "/")).values.recover_turns:
+            await claim_work(manager, most)
 
 
 async def _drain(manager: Manager) -> None:
     """Start no more turns, and give those that run as long as `shutdown_drain_secs` says."""
     manager.draining = True
+    for turn in filter(None, (thread.turn for thread in manager.loaded.values())):
+        turn.hand_over()
     seconds = 0.0
     with anyio.move_on_after(CONFIG_SECONDS), contextlib.suppress(ConfigError):
         seconds = (await in_worker(manager.source.load, "/", urgent=True)).values.shutdown_drain_secs
@@ -134,17 +151,30 @@ def hurry(manager: Manager, deadline: float) -> None:
 
 
 async def serve(manager: Manager, connection: Connection) -> None:
+    async def deliver(late_answer: Json) -> None:
+        try:
+            await handle_unconnected(manager, "thread/requests/answer", late_answer, may_forward=True)
+        except (RpcError, OSError) as error:
+            text = encodable(f"The answer was not taken: {error}")
+            connection.notify("warning", {"threadId": late_answer["threadId"], "message": text})
+
+    def hear(response: Response) -> None:
+        if late_answer := manager.clients.hear(connection, response):
+            manager.tasks.start_soon(deliver, late_answer)
+
     owned = Owned()
     manager.clients.connections.add(connection)
     try:
         await connection.read(
             lambda request: answer(Call(manager, connection, owned, request.id), request),
-            partial(manager.clients.hear, connection),
+            hear,
             by_size=True,
         )
     finally:
         manager.clients.connections.remove(connection)
         for scope in (*owned.watches.values(), *owned.logins.values()):
             scope.cancel()
+        for thread_id in list(manager.clients.parked):
+            manager.clients.leave_parked(connection, thread_id)
         for thread in list(manager.loaded.values()):
             manager.unsubscribe(connection, thread)

@@ -52,6 +52,9 @@ METHODS = {
     "thread/compact/start": "turns.start_compaction",
     "turn/start": "turns.start",
     "turn/steer": "turns.steer",
+    "turn/continue": "durable.continue_turn",
+    "thread/requests/list": "durable.list_requests",
+    "thread/requests/answer": "durable.answer_request",
     "turn/interrupt": "turns.interrupt",
     "review/start": "turns.start_review",
     "command/exec": "commands.execute",
@@ -137,6 +140,7 @@ LEAD_TO_TURNS = (
     "thread/shellCommand",
     "thread/resume",
     "thread/queue/",
+    "thread/requests/answer",
     "thread/goal/set",
 )
 

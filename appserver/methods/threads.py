@@ -1,5 +1,6 @@
 """Loading threads, and subscribing to them."""
 
+import os
 from typing import cast
 
 from appserver.config.agents_md import home_instructions
@@ -69,6 +70,7 @@ async def fork(call: Call, params: ThreadForkParams) -> ThreadStartResponse:
 
 async def unsubscribe(call: Call, params: ThreadParams) -> UnsubscribeResponse:
     if not (thread := call.manager.loaded.get(check_id(params.thread_id))):
+        call.manager.clients.leave_parked(call.connection, params.thread_id)
         return {"status": "notLoaded"}
     return {"status": "unsubscribed" if call.manager.unsubscribe(call.connection, thread) else "notSubscribed"}
 
@@ -124,7 +126,8 @@ def _warn(call: Call, thread: LoadedThread) -> None:
     for summary in state.config_warnings:
         call.connection.notify("configWarning", {"summary": encodable(summary), "details": None})
     bypass = TRUST_BYPASSED if state.config.values.bypass_hook_trust else None
-    for text in filter(None, (*state.hooks.declared.notices, bypass, thread.rollout.warning)):
+    gone = None if os.path.isdir(cwd := state.settings.cwd) else f"The thread's folder {cwd} is not there."
+    for text in filter(None, (*state.hooks.declared.notices, bypass, gone, thread.rollout.warning)):
         state.warn(text)
 
 

@@ -17,10 +17,10 @@ from appserver.protocol.turns import (
     TurnSteerParams,
     TurnSteerResponse,
 )
-from appserver.rollout.rollout import StorageError
+from appserver.rollout.rollout import Rollout
 from appserver.threads.state import inputs
-from appserver.threads.state.queue import holding
 from appserver.threads.thread import LoadedThread
+from appserver.threads.turn import cut_off
 from appserver.threads.turn.compaction import CompactionTurn
 from appserver.threads.turn.turn import Options
 
@@ -69,13 +69,38 @@ async def steer(call: Call, params: TurnSteerParams) -> TurnSteerResponse:
 
 
 async def interrupt(call: Call, params: TurnInterruptParams) -> Empty:
+    thread = call.manager.loaded.get(params.thread_id)
+    if not (thread and thread.turn) and await _stop_unattended(call, params):
+        return {}
     thread = call.manager.get(params.thread_id)
-    holds_the_queue = bool(holding(thread.rollout))
     thread.interrupt(params.turn_id)
-    if holds_the_queue:  # That must outlive this server, or the next one would start what waits.
-        with contextlib.suppress(StorageError):
-            await thread.rollout.confirm()
+    # The stop must outlive this server, or the next one would continue the turn and start what waits.
+    if thread.rollout.header.durable:
+        await thread.rollout.commit()
+    else:
+        with contextlib.suppress(OSError):
+            await thread.rollout.log.confirm()
     return {}
+
+
+async def _stop_unattended(call: Call, params: TurnInterruptParams) -> bool:
+    """End a durable turn that no server is running. False if there is none. Raises Busy if another server runs it."""
+
+    def is_meant(rollout: Rollout) -> bool:
+        left = rollout.fold.unfinished.to_continue
+        return bool(rollout.header.durable and left and params.turn_id in ("", left.id))
+
+    manager = call.manager
+    if not is_meant(await manager.view(params.thread_id, RpcError(f"thread not found: {params.thread_id}"))):
+        return False
+    async with manager.writing(params.thread_id) as (rollout, commit, loaded):
+        if not is_meant(rollout):
+            return False
+        if loaded:
+            await loaded.end_cut_off()
+        else:
+            await commit(*cut_off.end_records(rollout))
+    return True
 
 
 async def start_compaction(call: Call, params: ThreadParams) -> Empty:

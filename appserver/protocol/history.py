@@ -6,6 +6,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from appserver.protocol.base import Count, PageParams, SortDirection, ThreadId, ThreadParams
+from appserver.protocol.durable import Labels
 from appserver.protocol.items import ThreadItem
 from appserver.protocol.threads import BackwardsCursors, ThreadResponse, TurnsPageParams, WireThread
 
@@ -69,6 +70,7 @@ class ThreadListParams(PageParams):
     project_id: str | None = None
     attached_to_thread_id: ThreadId | None = None
     originators: list[str] | None = None
+    labels: Labels | None = None  # Ours.
 
 
 class ThreadListResponse(TypedDict):
@@ -88,6 +90,7 @@ class ThreadSearchParams(PageParams):
     sort_direction: SortDirection = "desc"
     archived: bool = False
     source_kinds: list[SourceKind] | None = None
+    labels: Labels | None = None  # Ours.
 
 
 class SearchHit(TypedDict):

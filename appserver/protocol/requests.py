@@ -1,9 +1,12 @@
 """Every request that we send to a client, with the members of its params and of the result that it expects."""
 
+from functools import cache
 from typing import Any, Literal, NotRequired
 
+from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
+from appserver.protocol.base import explain
 from appserver.protocol.items import CommandAction
 from appserver.protocol.notifications import OF_ITEM, OF_THREAD, OF_TURN, Members
 from appserver.support.jsons import Json
@@ -101,3 +104,18 @@ SERVER_REQUESTS: dict[str, tuple[Members, Members]] = {
         },
     ),
 }
+
+
+def fault_in_answer(method: str, result: object) -> str | None:
+    """Why this is not a result that the request takes."""
+    try:
+        _result_validator(method).validate_python(result, strict=True)
+    except ValidationError as error:
+        return explain(error, result)
+    return None
+
+
+@cache
+def _result_validator(method: str) -> TypeAdapter[Any]:
+    make: Any = TypedDict
+    return TypeAdapter(make("Result", SERVER_REQUESTS[method][1]))

@@ -6,6 +6,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from appserver.protocol.base import Count, Params, SortDirection, ThreadParams
+from appserver.protocol.durable import Labels
 from appserver.protocol.policies import (
     AbsolutePath,
     ActivePermissionProfile,
@@ -69,6 +70,8 @@ class WireThread(TypedDict):
     agentRole: str | None
     gitInfo: GitInfo | None
     turns: list[WireTurn]
+    labels: NotRequired[dict[str, str]]  # These two are ours, and are left out unless they are set.
+    durable: NotRequired[bool]
 
 
 class ThreadSettings(TypedDict):
@@ -133,6 +136,8 @@ class ThreadStartParams(OpenParams):
     dynamic_tools: list[DynamicTool] | None = None
     environments: list[EnvironmentParams] | None = None
     session_start_source: Literal["startup", "clear"] = "startup"
+    durable: bool = Field(default=False, description="Its work goes on without its client, and outlives its server.")
+    labels: Labels | None = Field(default=None, description="Names and values to find it by.")
     store_at_once: bool = Field(False, description="Store it before its first prompt, so that it can be resumed.")
     thread_source: str | None = None
 

@@ -20,6 +20,7 @@ from appserver.protocol.policies import (
 from appserver.support.jsons import Json
 
 TurnStatus = Literal["inProgress", "completed", "interrupted", "failed"]
+Cause = Literal["user", "shutdown", "crash"]
 ItemsView = Literal["notLoaded", "summary", "full"]
 # The causes of an error that say that the account may spend no more.
 USAGE_LIMITS = (
@@ -77,6 +78,7 @@ class WireTurn(TypedDict):
     completedAt: int | None
     durationMs: int | None
     usage: NotRequired[list[ModelUsage]]  # Ours. A turn has it once it has ended, if it asked a model.
+    cause: NotRequired[Cause]  # Ours. Why it was interrupted, where that is known.
 
 
 class TokenUsage(TypedDict):

@@ -17,6 +17,9 @@ _LEFT_BEHIND = (
     "session_meta",
     "appserver_goal",
     "appserver_queue",
+    "appserver_turn",  # Or a fork could run a call that its source runs too.
+    "appserver_request",
+    "appserver_config",
     "appserver_git",
     "appserver_read_state",
     "thread_goal_updated",

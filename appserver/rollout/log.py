@@ -14,6 +14,10 @@ class TakenOver(OSError):
     """Another server has become the thread's writer."""
 
 
+class InDoubt(OSError):
+    """A commit was sent, and no answer came."""
+
+
 class Log(Protocol):
     """One rollout's lines. An offset means the same in every store. Whatever fails raises OSError.
 

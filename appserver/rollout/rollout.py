@@ -13,7 +13,7 @@ from appserver.rollout.fold.fold import Fold
 from appserver.rollout.format.header import Header
 from appserver.rollout.format.policy import Level, kind_of, level_of
 from appserver.rollout.format.records import MALFORMED, Place, Record, Span, decode, encode
-from appserver.rollout.log import Log, MemoryLog, lines
+from appserver.rollout.log import InDoubt, Log, MemoryLog, lines
 from appserver.support.clock import iso, now_ms
 from appserver.support.jsons import Json, loads
 from appserver.support.tasks import in_worker
@@ -32,6 +32,12 @@ class StorageError(RpcError):
 
 class CommitError(StorageError):
     """Records were written but not made durable, which puts in doubt all that came since the last commit."""
+
+    def __init__(self, cause: OSError) -> None:
+        super().__init__(cause)
+        if isinstance(cause, InDoubt):
+            self.message += ". The change may have been stored all the same: read the thread before you send it again"
+            self.data = {**(self.data if isinstance(self.data, dict) else {}), "inDoubt": True}
 
 
 class Folded(NamedTuple):
@@ -104,6 +110,22 @@ class Rollout:
     def recover(self) -> None:
         """Make ordinary what a crash left provisional."""
         self._keep(self.fold.unsettled())
+
+    def close_cut_off_calls(self) -> None:
+        """For a new writer: whatever the last writer had begun will never end."""
+        unfinished = self.fold.unfinished
+        self._keep(
+            [*unfinished.failed_items(but_for_waiting=self.header.durable), *unfinished.outputs(begun_only=True)]
+        )
+
+    def seen_as_running(self, turn_id: str | None) -> None:
+        """For a view, once its store has found out which turn has a live writer."""
+        self.running = turn_id
+        if not turn_id and self.fold.unfinished.turn:
+            self._keep(self.fold.unfinished.failed_items(but_for_waiting=self.header.durable))
+
+    def keeps(self, record: Record) -> bool:
+        return bool(self._kept([record]))
 
     def flush(self) -> None:
         """Write what is unwritten, or raise StorageError. A thread that is not stored yet stays so."""

@@ -1,7 +1,9 @@
 """What a list shows of a thread."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from appserver.protocol.durable import WaitingRequest
 from appserver.protocol.history import ReadState
 from appserver.protocol.items import prompt_text
 from appserver.protocol.threads import WireThread
@@ -23,6 +25,8 @@ class Summary(NamedTuple):
     updated_at: int
     recency_at: int
     snippet: str | None = None  # Where a search found its term.
+    runnable: bool = False  # It is durable, and has work that waits for no answer.
+    requests: Sequence[WaitingRequest] = []  # Those of a durable thread that wait for one.
 
     @classmethod
     def unpack(cls, data: bytes) -> "Summary":
@@ -70,7 +74,14 @@ def summarize(rollout: Rollout) -> Summary:
         "turns": [],
     }
     listed = bool(prompt or objective) or (fold.history.had_prompt and not own_offset)
-    return Summary(thread, fold.read_state, listed, list(fold.spending), created, updated, recency)
+    summary = Summary(thread, fold.read_state, listed, list(fold.spending), created, updated, recency)
+    if header.labels:
+        thread["labels"] = header.labels
+    if not header.durable:
+        return summary
+    thread["durable"] = True
+    turn = fold.unfinished.turn
+    return summary._replace(runnable=fold.has_work, requests=turn.waiting(header.id) if turn else [])
 
 
 def _times(rollout: Rollout) -> tuple[int, int, int]:

@@ -29,22 +29,28 @@ def shown_items(rollout: Rollout, turn: StoredTurn, ids: Iterable[str]) -> Itera
 
 
 def shown_turn(rollout: Rollout, turn: StoredTurn, view: ItemsView, with_usage: bool = False) -> WireTurn:
-    """A turn that has no end and is not running was cut off. Without its usage, it is as the reference shows it."""
+    """A turn that has no end and is not running was cut off, unless it is a durable thread's and will go on."""
     ids = [] if view == "notLoaded" else list(turn.items)
     if view == "summary":
         ids = turn.ids_of("userMessage")[:1] + turn.ids_of("agentMessage")[-1:]
     ended = "interrupted" if turn.status == "inProgress" else turn.status
+    left = rollout.fold.unfinished.to_continue if rollout.header.durable else None
+    goes_on = turn.id in (rollout.running, left and left.id)
     shown: WireTurn = {
         "id": turn.id,
         "rootTurnId": turn.root_id,
         "items": list(shown_items(rollout, turn, ids)),
         "itemsView": view,
-        "status": "inProgress" if turn.id == rollout.running else ended,
+        "status": "inProgress" if goes_on else ended,
         "error": turn.error,
         "startedAt": turn.started_at,
         "completedAt": turn.completed_at,
         "durationMs": turn.duration_ms,
     }
+    # A turn that its user stopped in the ordinary way reads the same here as on the reference.
+    ordinary = turn.status == "interrupted" and turn.cause == "user" and not (rollout.header.durable or with_usage)
+    if shown["status"] == "interrupted" and (turn.cause or turn.status == "inProgress") and not ordinary:
+        shown["cause"] = turn.cause or "crash"
     if with_usage and turn.usage_at and (usage := load_usage(rollout.payload_at(turn.usage_at).get("usage"))):
         shown["usage"] = usage
     return shown

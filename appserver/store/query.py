@@ -1,7 +1,7 @@
 """Which threads a list wants, and in what order."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 from appserver.rollout.summary import Summary
@@ -35,6 +35,9 @@ class Query:
     title_part: str | None = None  # Of the name or the first prompt, in the same case.
     parent_id: str | None = None
     ancestor_id: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)  # All of these.
+    waiting: bool = False  # Only durable threads that wait for an answer.
+    runnable: bool = False  # Only durable threads that have work.
     said: str | None = None  # A term for `rollout/message_search.py` to find. Each summary then has a snippet.
 
     def position(self, summary: Summary) -> Position:
@@ -59,6 +62,9 @@ class Query:
             and (not title or title in thread["preview"] or title in (thread["name"] or ""))
             and (not self.providers or thread["modelProvider"] in self.providers)
             and (not self.source_kinds or any(kind in self.source_kinds for kind in source_kinds(thread["source"])))
+            and self.labels.items() <= thread.get("labels", {}).items()
+            and (not self.waiting or bool(summary.requests))
+            and (not self.runnable or summary.runnable)
             and (not self.parent_id or thread["parentThreadId"] == self.parent_id)
         )
 

@@ -1,6 +1,6 @@
 """What every store does. tests/store/test_contract.py holds each of them to it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Protocol
 
 from appserver.protocol.errors import ThreadRefusal
@@ -8,6 +8,8 @@ from appserver.rollout.format.header import Header
 from appserver.rollout.rollout import Rollout
 from appserver.rollout.summary import Summary
 from appserver.store.query import Query
+
+LETTER_SECONDS = 5  # After that a letter is not delivered, as its sender may have given up.
 
 
 class NotStored(ThreadRefusal):
@@ -29,8 +31,27 @@ class Archived(ThreadRefusal):
 class Busy(ThreadRefusal):
     """Another server is writing to the thread."""
 
-    def __init__(self, thread_id: str) -> None:
+    def __init__(self, thread_id: str, retry_seconds: float = 1) -> None:
+        """`retry_seconds` is what is left of the writer's lease, where it has one."""
         super().__init__("threadBusy", f"thread {thread_id} already has an active writer")
+        self.data = {"reason": "threadBusy", "retryAfterMs": max(1, round(retry_seconds * 1000))}
+
+
+class Mailbox(Protocol):
+    """Carries a request to the server that is writing a thread, and the reply back."""
+
+    async def post(self, thread_id: str, letter_id: str, request: bytes) -> None: ...
+
+    async def take(self, thread_ids: Collection[str]) -> list[tuple[str, bytes]]:
+        """For the writer: the id and request of each letter for these threads, oldest first, and each only once."""
+
+    async def reply(self, letter_id: str, reply: bytes) -> None: ...
+
+    async def collect(self, letter_id: str) -> bytes | None:
+        """The reply, if it has come."""
+
+    async def withdraw(self, letter_id: str) -> bool:
+        """False if the writer has taken it."""
 
 
 class Store(Protocol):
@@ -39,6 +60,9 @@ class Store(Protocol):
     A refusal is an RpcError, and a store that cannot be reached or written raises OSError. A writer stays one until it
     closes its rollout's log.
     """
+
+    @property
+    def mailbox(self) -> Mailbox: ...
 
     async def create(self, header: Header, lines: Iterable[bytes] | None = None) -> Rollout:
         """A new thread, as its writer: a durable copy of `lines`, or else empty and stored by its first append."""
@@ -57,6 +81,9 @@ class Store(Protocol):
 
     async def select(self, query: Query) -> list[Summary]:
         """The stored threads that the query admits, in its order."""
+
+    async def claim(self, count: int, but: Collection[str]) -> list[str]:
+        """Up to so many durable threads that have work and no live writer. No other server is given them just now."""
 
     async def descendants(self, thread_id: str) -> list[str]:
         """The sub-agents that a thread spawned, and theirs, each after its parent."""

@@ -22,6 +22,7 @@ from appserver.threads.setup import Setup, complete_setup
 from appserver.threads.state import inputs
 from appserver.threads.thread import LoadedThread
 from appserver.threads.turn.turn import Options, Turn
+from appserver.tools.call import Configured
 from appserver.tools.host import Child
 
 NICKNAMES = ("Alder", "Birch", "Cedar", "Elm", "Fir", "Hazel", "Larch", "Maple", "Oak", "Rowan", "Willow", "Yew")
@@ -80,6 +81,9 @@ class SubAgents:
             async with anyio.create_task_group() as watchers:
                 for turn in filter(None, (self._find(thread_id).turn for thread_id in thread_ids)):
                     watchers.start_soon(watch, turn)
+                if not all(self._find(thread_id).turn for thread_id in thread_ids):  # One is about to be continued.
+                    watchers.cancel_scope.deadline = anyio.current_time() + 0.1
+                    await anyio.sleep_forever()
 
     async def close(self, thread_id: str) -> None:
         child = self._find(thread_id)
@@ -94,7 +98,7 @@ class SubAgents:
         async with self._manager.order(f"agents of {self._header.session_id}"), self._manager.order(thread_id):
             if thread_id not in self._manager.loaded:
                 self._require_room()
-                await reopen_child(self._manager, self._turn, thread_id)
+                await reopen_child(self._manager, self._manager.get(self._header.id), self._turn, thread_id)
 
     def open(self) -> list[Child]:
         headers = (thread.rollout.header for thread in self._manager.below(self._header.id))
@@ -133,8 +137,10 @@ class SubAgents:
 
 def agent_state(thread: LoadedThread) -> AgentState:
     turns = thread.rollout.fold.history.turns
-    if thread.turn or not turns:
-        return {"status": "running" if thread.turn else "pendingInit", "message": None}
+    if thread.turn or (thread.rollout.header.durable and thread.rollout.fold.unfinished.to_continue):
+        return {"status": "running", "message": None}
+    if not turns:
+        return {"status": "pendingInit", "message": None}
     last = shown_turn(thread.rollout, turns[-1], "summary")
     if last["error"]:
         return {"status": "errored", "message": last["error"]["message"]}
@@ -171,23 +177,22 @@ async def spawn_thread(manager: Manager, turn: Turn, child: ChildSetup, origin: 
         unanswered = {item.get("call_id") for item in items if item.get("output") == UNANSWERED} - {None}
         records += [response_item(item) for item in items if item.get("call_id") not in unanswered]
         records.append(Record("appserver_briefing", fold.context.briefing))
-    setup = await in_worker(_inherited, turn, child.config, settings)
+    setup = await in_worker(_inherited, parent, turn, child.config, settings)
     rollout = await new_rollout(manager.store, header, parent.rollout.ephemeral)
     return await manager.load(rollout, setup, parent.family, "startup", records or None)
 
 
-async def reopen_child(manager: Manager, turn: Turn, thread_id: str) -> LoadedThread:
+async def reopen_child(manager: Manager, parent: LoadedThread, given: Configured, thread_id: str) -> LoadedThread:
     """It keeps its model and its role's limits, and takes the rest from its parent as that is now."""
-    family = manager.get(turn.state.id).family
     rollout = await manager.open(thread_id)
     async with closed_on_failure(manager, rollout):
-        stored = rollout.fold.settings if rollout.fold.settings.get("provider") == turn.settings.provider else {}
-        settings = replace(turn.settings, **{key: stored[key] for key in ("model", "effort") if key in stored})
-        config, settings = await in_worker(within_limits, turn.config, settings, rollout.header.role_limits)
-        setup = await in_worker(_inherited, turn, config, settings)
-    return await manager.load(rollout, setup, family, "resume", None)
+        stored = rollout.fold.settings if rollout.fold.settings.get("provider") == given.settings.provider else {}
+        settings = replace(given.settings, **{key: stored[key] for key in ("model", "effort") if key in stored})
+        config, settings = await in_worker(within_limits, given.config, settings, rollout.header.role_limits)
+        setup = await in_worker(_inherited, parent, given, config, settings)
+    return await manager.load(rollout, setup, parent.family, "resume", None)
 
 
-def _inherited(turn: Turn, config: Config, settings: Settings) -> Setup:
+def _inherited(parent: LoadedThread, given: Configured, config: Config, settings: Settings) -> Setup:
     own = replace(settings, mode="default", mode_instructions=None) if settings.mode != "plan" else settings
-    return complete_setup(config, own, turn.provider, turn.state.hooks.declared)
+    return complete_setup(config, own, given.provider, parent.state.hooks.declared)

@@ -7,8 +7,9 @@ from appserver.protocol.errors import RpcError
 from appserver.protocol.responses import message
 from appserver.rollout.log import TakenOver
 from appserver.rollout.rollout import Rollout
+from appserver.store.query import Query
 from appserver.support.jsons import to_text
-from appserver.threads.agents import SubAgents, agent_state
+from appserver.threads.agents import SubAgents, agent_state, reopen_child
 from appserver.threads.manager import Manager
 from appserver.threads.next_turn import go_on
 from appserver.threads.state.account import Account
@@ -17,6 +18,8 @@ from appserver.threads.state.recorder import FileRecorder
 from appserver.threads.state.state import ThreadState
 from appserver.threads.thread import LoadedThread
 from appserver.threads.turn.turn import Turn
+
+MAX_CHILDREN = 1000  # Of one thread, the newest that are looked at for work left.
 
 
 class Relations:
@@ -40,6 +43,19 @@ class Relations:
         running = filter(None, (thread.turn for thread in self._manager.loaded.values()))
         return next((turn.account for turn in running if turn.id == turn_id), None)
 
+    async def reopen_unfinished(self, thread: LoadedThread) -> None:
+        manager = self._manager
+        if not thread.rollout.stored:
+            return
+        for summary in await manager.store.select(Query(MAX_CHILDREN, unlisted_too=True, parent_id=thread.id)):
+            if (summary.runnable or summary.requests) and (child_id := summary.thread["id"]) not in manager.loaded:
+                async with manager.order(child_id):
+                    with contextlib.suppress(RpcError):  # Another server has it. The model hears so if it asks.
+                        child = manager.loaded.get(child_id) or await reopen_child(
+                            manager, thread, thread.state, child_id
+                        )
+                        manager.tasks.start_soon(_go_on_after, thread, child)
+
     def check_open(self, state: ThreadState) -> None:
         parent = self._manager.loaded.get(state.rollout.header.parent_id or "")
         if self._manager.draining and not (parent and parent.turn):  # A running turn may still need its sub-agents.
@@ -51,6 +67,10 @@ class Relations:
     def turn_ended(self, turn: Turn) -> None:
         thread = self._manager.get(turn.state.id)
         thread.state.store_command_news()
+        if turn.is_durable and thread.rollout.fold.unfinished.to_continue:
+            if turn.fault:  # The store may be back soon.
+                go_on(thread)
+            return
         self._report_to_parent(thread)
         self._manager.reconsider(self._manager.get(turn.state.audience.lineage[-1].thread_id))
         go_on(thread, with_goal=not (turn.state.failed or turn.scope.cancel_called), waiting=not turn.progress.called)
@@ -65,3 +85,9 @@ class Relations:
             news = to_text({"agent_path": child.id, "status": agent_status(state)})
             with contextlib.suppress(RpcError):  # Without room to store it, the parent can still ask.
                 parent.tell(Input([message("user", f"<subagent_notification>\n{news}\n</subagent_notification>")]))
+
+
+async def _go_on_after(parent: LoadedThread, child: LoadedThread) -> None:
+    """The parent's turn is continued first, so that the child's is charged to it."""
+    async with parent.lock:
+        go_on(child)

@@ -64,6 +64,7 @@ class Manager:
         self.passable = Counter[anyio.Lock]()
         self._children: defaultdict[str, set[str]] = defaultdict(set)  # The loaded ones, by parent.
         self._countdowns: dict[str, asyncio.TimerHandle] = {}
+        self._durable_loaded = anyio.Event()
         self._uncollected = 0
         self._collecting: asyncio.TimerHandle | None = None
         self._locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
@@ -98,6 +99,11 @@ class Manager:
         for parent_id in found:
             found += [child for child in sorted(self._children.get(parent_id, ())) if child not in found]
         return (self.loaded[child] for child in found[1:])
+
+    async def until_durable_is_loaded(self) -> None:
+        while not any(thread.rollout.header.durable for thread in self.loaded.values()):
+            self._durable_loaded = anyio.Event()
+            await self._durable_loaded.wait()
 
     def at_work(self, thread: LoadedThread) -> list[LoadedThread]:
         """Those that are running a turn, of this thread and the sub-agents that will report to it."""
@@ -167,6 +173,7 @@ class Manager:
         self, rollout: Rollout, setup: Setup, family: Family, start_source: str, records: list[Record] | None
     ) -> LoadedThread:
         """Take over a rollout that is open for writing. Unless `records` is None, commit them with the settings."""
+        rollout.close_cut_off_calls()
         state = ThreadState(rollout, setup, self.clients, start_source)
         thread = LoadedThread(state, family, self.order(state.id))
         with anyio.CancelScope(shield=True):
@@ -236,7 +243,7 @@ class Manager:
         for thread in self.loaded.values():
             thread.state.closing = True
             if thread.turn:
-                thread.turn.interrupt()
+                thread.turn.interrupt(cause="shutdown")
 
     async def close(self) -> None:
         self.interrupt_all()
@@ -247,6 +254,8 @@ class Manager:
     async def _keep(self, thread: LoadedThread, task_status: TaskStatus[None]) -> None:
         parent_id = thread.rollout.header.parent_id
         self.loaded[thread.id] = thread
+        if thread.rollout.header.durable:
+            self._durable_loaded.set()
         self.clients.audiences[thread.id] = thread.state.audience
         if parent_id:
             self._children[parent_id].add(thread.id)

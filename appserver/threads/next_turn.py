@@ -1,4 +1,4 @@
-"""The turns that start with no `turn/start`: those of the queue, and those of the goal."""
+"""The turns that start with no `turn/start`: one that was cut off, and those of the queue and the goal."""
 
 import contextlib
 
@@ -57,7 +57,7 @@ def go_on(thread: LoadedThread, with_goal: bool = True, waiting: bool = False) -
     """
     if thread.state.closing or not thread.family.starts_turns_unasked():
         return
-    if thread.rollout.fold.queue.entries or (with_goal and thread.goals.goes_on):
+    if thread.rollout.header.durable or thread.rollout.fold.queue.entries or (with_goal and thread.goals.goes_on):
         running = any(one.call and not one.exited.is_set() for one in thread.state.tool_state.sessions.values())
         if waiting and running and not thread.rollout.fold.queue.entries:
             thread.state.tasks.start_soon(_after_a_command, thread, thread.state.command_ends)
@@ -90,6 +90,7 @@ async def _keep_trying(thread: LoadedThread, with_goal: bool) -> None:
 
 
 async def _start_next(thread: LoadedThread, with_goal: bool) -> None:
+    await thread.pick_up()
     while not thread.turn and (waiting := thread.rollout.fold.queue).entries and not waiting.held:
         await start_queued(thread, None)
     if with_goal and (goal := thread.goals.current) and thread.goals.goes_on and not (thread.goals.held or thread.turn):

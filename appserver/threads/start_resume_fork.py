@@ -8,7 +8,8 @@ import anyio
 
 from appserver.config.agents_md import base_instructions
 from appserver.config.git import git_info
-from appserver.config.layers import expand
+from appserver.config.layers import expand, merged
+from appserver.config.secrets import inline_secret
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import OpenParams, ThreadForkParams, ThreadResumeParams, ThreadStartParams
 from appserver.rollout.format.header import Header
@@ -34,6 +35,8 @@ _NEVER_IGNORED = ("provider", "permissions", "approval_policy", "reviewer", "res
 async def start_thread(
     manager: Manager, params: ThreadStartParams, originator: str, claim: Claim, context: Iterable[Json] = ()
 ) -> LoadedThread:
+    if params.durable and params.ephemeral:
+        raise RpcError("a thread cannot be both `durable` and `ephemeral`")
     await claim(thread_id := new_id())
 
     def prepare() -> tuple[Setup, Header]:
@@ -53,12 +56,15 @@ async def start_thread(
             git=git_info(config.folders[0]),
             base_instructions=base_instructions(config) if base is None else base,
             developer_instructions=config.values.developer_instructions if developer is None else developer,
+            labels=params.labels or {},
+            durable=params.durable,
             dynamic_tools=checked(params.dynamic_tools or []),
         )
 
     setup, header = await in_worker(prepare)
+    stored_config = _config_records(header, {}, params)
     rollout = await new_rollout(manager.store, header, params.ephemeral)
-    records = list(map(response_item, context)) or ([] if params.store_at_once else None)
+    records = [*stored_config, *map(response_item, context)] or ([] if params.store_at_once else None)
     return await manager.load(rollout, setup, Relations(manager), params.session_start_source, records)
 
 
@@ -74,9 +80,9 @@ async def resume_thread(manager: Manager, thread_id: str, params: ThreadResumePa
         await thread.close(farewell=False)
     rollout = await manager.open(thread_id)
     async with closed_on_failure(manager, rollout):
-        stored = _stored_settings(rollout)
+        stored, records = _stored_settings(rollout), _amendments(rollout, params)
+        guards = merged([rollout.fold.config, guards])
         setup = await in_worker(set_up_stored, manager.source, params, stored, rollout.header.role_limits, guards)
-    records = _amendments(rollout, params)
     to_commit = records if records or _overrides_anything(params) else None
     return await manager.load(rollout, setup, Relations(manager), "resume", to_commit), True
 
@@ -111,6 +117,7 @@ async def fork_thread(
         thread_source=params.thread_source,
         forked_from=source_id,
         parent_id=None,
+        durable=False,
         git=source.fold.git,
         developer_instructions=source.fold.opening_instructions,
         history_base=None,
@@ -211,9 +218,24 @@ def _amendments(rollout: Rollout, params: ThreadResumeParams | ThreadForkParams)
     if developer and not current.startswith(developer):
         changes["developer"] = developer
     records = [Record("appserver_instructions", changes)] if changes else []
+    records += _config_records(rollout.header, rollout.fold.config, params)
     if params.persist_extended_history and not rollout.fold.extended:
         records.append(Record("appserver_extended", {}))
     return records
+
+
+def _config_records(header: Header, stored: Json, params: OpenParams) -> list[Record]:
+    """A durable thread keeps all of its `config`, so that any server can go on with it."""
+    if not (header.durable and params.config):
+        return []
+    given = expand(params.config.items())
+    if key := inline_secret(given):
+        raise RpcError(
+            f"`{key}` in `config` looks like a secret, and a durable thread's config is stored. Name a variable that "
+            "holds it instead, as `env_key`, `env_http_headers`, `env_vars` and `bearer_token_env_var` do."
+        )
+    config = merged([stored, given])
+    return [Record("appserver_config", {"config": config})] if config != stored else []
 
 
 def _turns_to_copy(source: Rollout, params: ThreadForkParams) -> int:

@@ -11,6 +11,7 @@ from appserver.config.layers import Config, ConfigError, ConfigSource
 from appserver.config.settings import Settings
 from appserver.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError
 from appserver.protocol.turns import WireTurn
+from appserver.rollout.fold.unfinished import turn_record
 from appserver.rollout.format.records import Record, response_item
 from appserver.rollout.rollout import CommitError, StorageError
 from appserver.rollout.wire_turns import shown_turn
@@ -23,13 +24,16 @@ from appserver.threads.state.inputs import Input
 from appserver.threads.state.recorder import FileRecorder
 from appserver.threads.state.servers import Servers
 from appserver.threads.state.state import ThreadState
-from appserver.threads.turn import run
+from appserver.threads.turn import cut_off, run
 from appserver.threads.turn.loop import RegularTurn
 from appserver.threads.turn.turn import Options, OtherThreads, Parts, Turn
 
 
 class Family(OtherThreads, Protocol):
     """All that a thread may ask of other threads, and of the server that holds them."""
+
+    async def reopen_unfinished(self, thread: "LoadedThread") -> None:
+        """Load the sub-agents of a durable thread that have work left, and set them going."""
 
     def check_open(self, state: ThreadState) -> None:
         """Raise RpcError if the thread may start no turn, as while the server drains."""
@@ -63,6 +67,7 @@ class LoadedThread:
         self.lock = lock
         self._outlasting: dict[anyio.CancelScope, str] = {}  # Work that may outlast its turn, and that turn's id.
         self._farewell_due = not state.rollout.header.parent_id
+        self.newly_loaded = True  # Its sub-agents may have work left from its last server.
         self._gone = anyio.Event()
 
     @property
@@ -144,6 +149,7 @@ class LoadedThread:
 
     async def submit(self, given: Input, options: Options | None = None, settings: Settings | None = None) -> Turn:
         """Steer the running turn, or else start one. Either way the input is durable when this returns."""
+        await self.pick_up()
         if not ((turn := self.turn) and turn.accepting):
             return await self.begin(RegularTurn(self.parts, options, settings), given, settings)
         await self._steer(turn, given, settings, INTERNAL_ERROR)
@@ -152,6 +158,29 @@ class LoadedThread:
         if options:
             turn.tighten(options)
         return turn
+
+    async def continue_turn(self) -> Turn:
+        """Go on with the last turn, which was cut off."""
+        await self.rollout.settled()
+        return await self.begin(cut_off.rebuilt(self.parts))
+
+    async def pick_up(self) -> None:
+        """Go on with whatever a durable thread was doing when it was cut off."""
+        if not self.rollout.header.durable or self.turn:
+            return
+        if self.newly_loaded:
+            self.newly_loaded = False
+            await self.family.reopen_unfinished(self)
+        if problem := cut_off.why_not_continue(self.rollout):
+            await self.end_cut_off(problem)
+        elif self.rollout.fold.unfinished.to_continue:
+            await self.continue_turn()
+
+    async def end_cut_off(self, error: str | None = None) -> None:
+        await self.commit(*cut_off.end_records(self.rollout, error))
+        ended = shown_turn(self.rollout, self.rollout.fold.history.turns[-1], "notLoaded", with_usage=True)
+        self.goals.held = True
+        self.state.audience.notify("turn/completed", {"turn": ended})
 
     async def steer(self, turn_id: str, given: Input) -> None:
         if not (turn := self.turn) or not turn.accepting:
@@ -193,7 +222,8 @@ class LoadedThread:
         # No turn follows by itself, even if this one is too far gone to stop, or the next has not begun.
         self.goals.held = True
         with contextlib.suppress(StorageError):
-            self.rollout.append_or_keep(*queue.holding(self.rollout))
+            stopped = [turn_record(turn.id, stopped=True)] if turn and turn.accepting else []
+            self.rollout.append_or_keep(*queue.holding(self.rollout), *stopped)
         if turn:
             turn.interrupt()
 

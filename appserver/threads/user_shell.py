@@ -33,6 +33,8 @@ async def run_for_user(thread: LoadedThread, script: str, milliseconds: int) -> 
 class ShellTurn(RegularTurn):
     """A turn that is the user's command, and goes on to the model only if a prompt joins it meanwhile."""
 
+    resumable = False
+
     def __init__(self, parts: Parts, script: str, milliseconds: int) -> None:
         super().__init__(parts, progress=Progress(worked=True))
         self._script = script

@@ -99,6 +99,7 @@ class Plan(NamedTuple):
     item: ThreadItem | None = None
     approval: ApprovalRequest | None = None
     drop: Callable[[Refused], Report | None] = lambda refusal: None  # It may give an output in the refusal's place.
+    only_waits: bool = False  # For a client or a sub-agent. A durable turn that is cut off meanwhile waits again.
     writes: Writes | None = Writes()  # None if it changes no file.
     so_far: Callable[[], Awaitable[str]] | None = None  # What it has printed, if it is interrupted.
 

@@ -60,6 +60,7 @@ class Tool(Arguments):
     view: ClassVar[HookView | None] = None
     hooked: ClassVar[bool] = True  # Whether PreToolUse hooks are asked about its calls.
     polls: ClassVar[bool] = False  # Whether calling it again and again is how it is used.
+    only_waits: ClassVar[bool] = False  # See `Plan`.
     short: ClassVar[str | None] = None  # What a small model reads in place of the docstring.
 
     @classmethod
@@ -99,7 +100,7 @@ class Tool(Arguments):
 
     async def make_plan(self, host: Host, call: ToolCall) -> Plan:
         """A tool that may need approval, or that changes files, overrides this. The others override `run`."""
-        return Plan(partial(self.run, host, call), writes=None)
+        return Plan(partial(self.run, host, call), only_waits=self.only_waits, writes=None)
 
     async def run(self, host: Host, call: ToolCall) -> Output | Report:
         raise NotImplementedError

@@ -73,7 +73,7 @@ def everything_in(rollout):
     plain = {
         name: value
         for name, value in vars(fold).items()
-        if name not in ("history", "context", "queue", "snapshots", "_unsettled")
+        if name not in ("history", "context", "queue", "snapshots", "unfinished", "_unsettled")
     }
     turns = [shown_turn(rollout, turn, "full") for turn in fold.history.turns]
     return (

@@ -17,6 +17,7 @@ from appserver.threads.audience.audience import Clients
 from appserver.threads.setup import set_up
 from appserver.threads.state import inputs
 from appserver.threads.state.goals import Goals
+from appserver.threads.state.recorder import FileRecorder
 from appserver.threads.state.servers import Servers
 from appserver.threads.state.state import ThreadState
 from appserver.threads.turn import run
@@ -36,6 +37,9 @@ class NoOtherThreads:
         return None
 
     root_rollout = account_of = agents
+
+    def recorder(self, state):
+        return FileRecorder(state)
 
 
 def scripted_thread(folder, monkeypatch, rollout, **params):
@@ -66,11 +70,11 @@ async def test_a_turn_that_waits_for_an_approval_can_be_rebuilt_from_its_data_an
     first = RegularTurn(scripted_thread(tmp_path, monkeypatch, empty_rollout(), approvalPolicy="untrusted"))
     asked = anyio.Event()
 
-    async def never_answer(method, params):
+    async def never_answer(*_):
         asked.set()
         await anyio.sleep_forever()
 
-    async def accept(method, params):
+    async def accept(*_):
         return {"decision": "accept"}
 
     first.state.audience.ask = never_answer
@@ -103,7 +107,7 @@ async def test_a_turn_calls_a_tool_and_answers(tmp_path, monkeypatch):
     assert (shown["status"], (tmp_path / "made").read_text()) == ("completed", "hello")
 
 
-@pytest.mark.parametrize("step", ["changes.TurnChanges.closing_records", "loop.RegularTurn.conclude"])
+@pytest.mark.parametrize("step", ["changes.TurnChanges.close", "loop.RegularTurn.conclude"])
 async def test_a_bug_at_the_end_of_a_turn_fails_only_that_turn(tmp_path, monkeypatch, step):
     monkeypatch.setattr(f"appserver.threads.turn.{step}", None)
     shown = await run_a_turn(tmp_path, monkeypatch)

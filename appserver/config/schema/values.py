@@ -194,6 +194,8 @@ class ConfigValues(Table):
     shutdown_drain_secs: Annotated[float, Field(ge=0)] = 0
     store: Annotated[str, AfterValidator(_postgres_only)] | None = Field(default=None, repr=False)
     store_lease_secs: Seconds = 15
+    recover_turns: Count = 0
+    durable_wait_secs: Annotated[float, Field(ge=0)] = 60
     profile: Annotated[str, AfterValidator(_no_profiles)] | None = None
 
     def feature(self, name: str) -> bool:

@@ -18,6 +18,7 @@ from appserver.rollout.fold.recovery import Unsettled
 from appserver.rollout.fold.snapshots import Snapshots
 from appserver.rollout.fold.spending import Spent, add_spent
 from appserver.rollout.fold.turns import StoredTurn
+from appserver.rollout.fold.unfinished import Unfinished
 from appserver.rollout.format import legacy_items, tags
 from appserver.rollout.format.header import Header
 from appserver.rollout.format.records import MALFORMED, Place, Record, event, is_own_fault
@@ -34,7 +35,7 @@ TURN_ENDS = ("task_complete", "turn_complete", "turn_aborted")
 # The members of a fold that are JSON as they are.
 _PLAIN = (
     "base_instructions", "opening_instructions", "later_instructions",
-    "usage", "goal", "goal_allowance", "read_state", "name", "git", "extended",
+    "usage", "goal", "goal_allowance", "read_state", "name", "git", "extended", "config",
     "updated_ms", "recency_ms", "damaged", "_offset", "_explicit_turns",
 )  # fmt: skip
 
@@ -55,6 +56,8 @@ class Fold:
         self.name: str | None = None
         self.git = header.git
         self.queue = Queue()
+        self.unfinished = Unfinished()
+        self.config: Json = {}  # What requests have laid over a durable thread's config.
         self.snapshots = Snapshots()
         self.spending: list[Spent] = []
         self.base_instructions = header.base_instructions
@@ -88,6 +91,18 @@ class Fold:
             return False
         return True
 
+    @property
+    def has_work(self) -> bool:
+        """Whether a server that loaded this thread, if it is durable, would have something to do."""
+        if turn := self.unfinished.to_continue:
+            return not turn.waits
+        if self.queue.entries:
+            return not self.queue.held
+        stalled = self.history.turns and self.history.turns[-1].status != "completed"
+        return bool(
+            self.goal and self.goal["status"] == "active" and not stalled and self.settings.get("mode") != "plan"
+        )
+
     def unsettled(self) -> list[Record]:
         """The ordinary records that a crash kept from being written."""
         return self._unsettled.records(self.item_records)
@@ -114,6 +129,7 @@ class Fold:
             "unsettled": self._unsettled.state(),
             "snapshots": self.snapshots.state(),
             "queue": self.queue.state(),
+            "unfinished": self.unfinished.state(),
             "spending": list(map(list, self.spending)),
         }
 
@@ -128,6 +144,7 @@ class Fold:
         fold.history.restore(state["history"])
         fold._unsettled.restore(state["unsettled"])
         fold.snapshots.restore(state["snapshots"])
+        fold.unfinished.restore(state["unfinished"])
         fold.queue = Queue(*state["queue"])
         fold.spending = [Spent(*spent) for spent in state["spending"]]
         return fold
@@ -138,6 +155,7 @@ class Fold:
                 if self.context.empty:
                     self._find_instructions(without_foreign_prompts(payload))
                 self.context.add(place, payload, self.settings.get("provider", ""))
+                self.unfinished.note_context(payload)
             case "compacted":
                 self.context.compact(place, payload, self.settings.get("provider", ""))
             case "turn_context":
@@ -166,6 +184,15 @@ class Fold:
                 self.queue.apply(payload)
             case "appserver_snapshot" | "appserver_restore":
                 self.snapshots.apply(kind, payload, self._offset)
+            case "appserver_turn" if turn := self._turn(payload):
+                self.history.note_progress(turn, payload, place)
+                self.unfinished.note_turn(payload, self._offset)
+            case "appserver_call":
+                self.unfinished.note_call(payload)
+            case "appserver_request":
+                self.unfinished.note_request(payload)
+            case "appserver_config":
+                self.config = dict(payload["config"])
             case "appserver_git":
                 self.git = payload["git"] and conforming(GitInfo, payload["git"])
 
@@ -174,6 +201,7 @@ class Fold:
             case "item_completed":
                 if turn := self._turn(payload):
                     self.history.add_item(turn, payload["item"], place)
+                    self.unfinished.note_item(turn.id, payload["item"]["id"])
             case _ if kind in TURN_STARTS:
                 self._explicit_turns |= bool(payload.get("turn_id"))
                 self._turn(payload)
@@ -181,6 +209,7 @@ class Fold:
             case _ if kind in TURN_ENDS:
                 if turn := self._turn(payload):
                     self.history.close(turn, payload, place)
+                self.unfinished.note_end(payload)
                 self._touch(timestamp, starts=False)
             case "token_count" if info := payload.get("info"):
                 self._count(info, payload.get("request") or {}, timestamp)
@@ -189,6 +218,7 @@ class Fold:
                     self._open_implicit_turn(timestamp)
                 if turn := self._turn(payload):
                     self.history.add_legacy_item(turn, payload, place)
+                    self.unfinished.note_item(turn.id, payload.get("call_id"))
             case "error":
                 if turn := self._turn(payload):
                     turn.error = load_error(payload)
@@ -229,6 +259,7 @@ class Fold:
             turn = turns.editable(position)
         else:
             self._settle()
+            self.unfinished.turn = None
             turn = self.history.open(turn_id, self._offset, self.context.mark())
         self.history.describe(turn, payload)
         return turn
@@ -264,6 +295,7 @@ class Fold:
             position = max(0, len(self.history.turns) - payload["num_turns"])
         if position is not None and position < len(self.history.turns):
             first = self.history.drop_from(position)
+            self.unfinished.forget(self.history.reverted)
             self.context.rewind(first.mark)
             if self.usage:  # What was spent stays spent, but the context has shrunk.
                 self.usage = {**self.usage, "last": load_counts({"total_tokens": self.context.used})}

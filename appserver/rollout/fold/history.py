@@ -47,11 +47,19 @@ class History:
         turn.started_at = turn.started_at or number_or_none(payload.get("started_at"))
 
     def close(self, turn: StoredTurn, payload: Json, place: Place) -> None:
-        turn.usage_at = place if "usage" in payload else None
+        turn.usage_at = place if "usage" in payload else turn.usage_at
+        turn.cause = payload["cause"] if payload.get("cause") in ("user", "shutdown") else None
         turn.error = load_error(payload["error"]) if payload.get("error") else turn.error
         turn.status = "interrupted" if payload["type"] == "turn_aborted" else "failed" if turn.error else "completed"
         turn.completed_at = number_or_none(payload.get("completed_at"))
         turn.duration_ms = number_or_none(payload.get("duration_ms"))
+
+    def note_progress(self, turn: StoredTurn, payload: Json, place: Place) -> None:
+        turn.usage_at = place if "usage" in payload else turn.usage_at
+        if payload.get("stopped"):
+            turn.cause = "user"
+        elif payload.get("continued"):
+            turn.status, turn.cause, turn.completed_at, turn.duration_ms = "inProgress", None, None, None
 
     def add_item(self, turn: StoredTurn, item: Json, place: Place) -> None:
         if (kind := _WIRE_TYPES.get(item["type"])) and text_or_none(item["id"]):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from appserver.protocol.turns import TurnError, TurnStatus
+from appserver.protocol.turns import Cause, TurnError, TurnStatus
 from appserver.rollout.fold.context import ContextMark
 from appserver.rollout.format.records import Place
 from appserver.support import jsons
@@ -32,8 +32,9 @@ class StoredTurn:
     started_at: int | None = None
     completed_at: int | None = None
     duration_ms: int | None = None
-    usage_at: Place | None = None  # Its closing record, if that says what it spent.
+    usage_at: Place | None = None  # Its last record that says what it spent.
     items: dict[str, StoredItem] = field(default_factory=dict)
+    cause: Cause | None = None
 
     def ids_of(self, kind: str) -> list[str]:
         return [item_id for item_id, item in self.items.items() if item.type == kind]

@@ -36,6 +36,8 @@ class Header:
     developer_instructions: str | None = None
     dynamic_tools: list[DynamicTool] = field(default_factory=list)
     role_limits: list[Json] = field(default_factory=list)  # Config by which a sub-agent's roles narrow it, for good.
+    labels: dict[str, str] = field(default_factory=dict)
+    durable: bool = False
     history_base: tuple[str, int] | None = None  # The rollout that comes before this one, and how many bytes of it.
     ours: bool = True  # Unless the reference wrote it.
     format: int = FORMAT
@@ -59,7 +61,7 @@ class Header:
 
     def to_record(self) -> Record:
         own: Json = {"format": FORMAT, "extended": self.extended, "developer_instructions": self.developer_instructions}
-        own["role_limits"] = self.role_limits or None
+        own |= {"role_limits": self.role_limits or None, "labels": self.labels or None, "durable": self.durable or None}
         git = self.git and {"commit_hash": self.git["sha"], "branch": self.git["branch"]}
         payload = {
             "id": self.id,
@@ -116,6 +118,8 @@ class Header:
             developer_instructions=get("developer_instructions", str, own),
             dynamic_tools=[tool for tool in get("dynamic_tools", list) or () if _is_tool(tool)],
             role_limits=[table for table in get("role_limits", list, own) or () if isinstance(table, dict)],
+            labels={name: text for name, text in (get("labels", dict, own) or {}).items() if isinstance(text, str)},
+            durable=own.get("durable") is True,
             history_base=(str(base["thread_id"]), max(0, int(base["end_byte_offset"]))) if base else None,
             ours=bool(own),
             format=get("format", int, own) or FORMAT,

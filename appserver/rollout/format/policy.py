@@ -16,7 +16,7 @@ class Level(IntEnum):
 
 
 # The lowest level that keeps each kind of record. To append a kind that is not listed is a bug, and raises.
-# No record is made of deltas, begin events, requests to clients, warnings, retries, hook runs, diffs or plan updates.
+# No record is made of deltas, begin events, warnings, retries, hook runs, diffs or plan updates.
 KEPT = {
     Level.LIMITED: (
         "session_meta", "turn_context", "compacted", "thread_settings_applied", "thread_name_updated",
@@ -27,6 +27,7 @@ KEPT = {
         "EnteredReviewMode", "ExitedReviewMode", "Plan", "FunctionCallOutput", "HookPrompt",
         "appserver_waiting", "appserver_text", "appserver_briefing", "appserver_instructions",
         "appserver_goal", "appserver_read_state", "appserver_extended", "appserver_queue", "appserver_git",
+        "appserver_turn", "appserver_call", "appserver_request", "appserver_config",
         "appserver_snapshot", "appserver_restore",
     ),
     Level.EXTENDED: (

@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -19,6 +20,7 @@ from appserver.store.files.file_rollout import FileRollout
 from appserver.store.files.layout import ARCHIVED, RolloutFile, current_files, displaced, find_files, new_path
 from appserver.store.files.locks import WriterLock, writing_since
 from appserver.store.files.log import FileLog, open_to_append
+from appserver.store.files.mailbox import FileMailbox
 from appserver.store.files.names import Names
 from appserver.store.query import Query
 from appserver.store.store import Archived, NotStored
@@ -41,6 +43,8 @@ class FileStore:
 
     def __init__(self, home: Path) -> None:
         self._home = home
+        self.mailbox = FileMailbox(home)
+        self._unclaimed: list[str] | None = None
         self._names = Names(home)
         self._writing: dict[str, Rollout] = {}
         self._summaries: dict[str, tuple[object, Summary]] = {}  # Of those, each with the state that it describes.
@@ -82,6 +86,14 @@ class FileStore:
                 await anyio.lowlevel.checkpoint()
         workers = self._searching if query.said else self._listing
         return await _among(workers, lambda: self._caches.select(query, live, self._names.all()))
+
+    async def claim(self, count: int, but: Collection[str]) -> list[str]:
+        """Of those that had work when it was first asked. Opening one shows whether it has a writer."""
+        if self._unclaimed is None:
+            query = Query(sys.maxsize, descending=False, unlisted_too=True, runnable=True)
+            self._unclaimed = [summary.thread["id"] for summary in await self.select(query)]
+        claimed, self._unclaimed = self._unclaimed[:count], self._unclaimed[count:]
+        return claimed
 
     async def descendants(self, thread_id: str) -> list[str]:
         return await _among(self._listing, lambda: self._caches.index.descendants(thread_id))
@@ -187,7 +199,8 @@ class FileStore:
         turns = view.fold.history.turns
         unended = turns[-1] if turns and turns[-1].status == "inProgress" else None
         since = writing_since(self._home, thread_id) if unended else None
-        view.running = unended.id if unended and since is not None and unended.offset >= since else None
+        opened = view.fold.unfinished.turn or unended  # The first knows where a later writer continued it.
+        view.seen_as_running(opened.id if opened and since is not None and opened.offset >= since else None)
         return view
 
     def _set_archived(self, thread_id: str, archived: bool) -> None:

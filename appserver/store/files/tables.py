@@ -33,16 +33,20 @@ drop table if exists folders_1;
 drop table if exists rollouts_1;
 drop table if exists folders_2;
 drop table if exists rollouts_2;
+drop table if exists folders_3;
+drop table if exists rollouts_3;
 create table if not exists folders_3 (folder text primary key, stamp int);
 create table if not exists rollouts_3 (
     folder text, name text, stamp text, id text, parent_id text, newness text, archived int,
-    created_at int, updated_at int, recency_at int, bases text, summary blob, primary key (folder, name)
+    created_at int, updated_at int, recency_at int, bases text, summary blob, durable int,
+    primary key (folder, name)
 );
 create index if not exists rollouts_3_id on rollouts_3 (id, newness);
 create index if not exists rollouts_3_parent_id on rollouts_3 (parent_id);
 create index if not exists rollouts_3_created_at on rollouts_3 (archived, created_at, id);
 create index if not exists rollouts_3_updated_at on rollouts_3 (archived, updated_at, id);
 create index if not exists rollouts_3_recency_at on rollouts_3 (archived, recency_at, id);
+create index if not exists rollouts_3_durable on rollouts_3 (archived, created_at, id) where durable;
 """
 
 
@@ -83,6 +87,7 @@ class Tables:
             select folder, name, stamp, id, summary from rollouts_3 as this {"indexed by rollouts_3_id" if few else ""}
             where archived = ? {f"and ({query.key}, id) {compare} (?, ?)" if query.start else ""}
             {f"and id in ({', '.join('?' * len(few))})" if few else ""}
+            {"and durable" if query.waiting or query.runnable else ""}
             and not exists (
                 select 1 from rollouts_3 where id = this.id and (newness, folder) > (this.newness, this.folder)
             )
@@ -156,10 +161,11 @@ class Tables:
         data = packed(summary)
         folder, name = os.path.split(file.path.removeprefix(f"{self._home}/"))
         bases = " ".join(rollout.base_ids if isinstance(rollout, FileRollout) else ())
+        durable = rollout.header.durable
         times = summary.created_at, summary.updated_at, summary.recency_at
         row = folder, name, stamp, file.thread_id, rollout.header.parent_id, file.newness, file.archived, *times
         self._changes.append(
-            ("replace into rollouts_3 values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*row, bases, data))
+            ("replace into rollouts_3 values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*row, bases, data, durable))
         )
         return summary
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from appserver.rollout.summary import Summary, summarize
 from appserver.store.postgres import grams
 from appserver.store.postgres.database import key, raw
 from appserver.store.query import source_kinds
-from appserver.support.jsons import Json, packed
+from appserver.support.jsons import Json, packed, to_text
 
 PIECE_BYTES = 2 << 20
 
@@ -30,6 +30,9 @@ class SummaryRow(NamedTuple):
     updated_at: int
     recency_at: int
     summary: bytes
+    labels: list[bytes]
+    waiting: bool | None  # These two are None unless the thread is durable.
+    runnable: bool | None
 
 
 class Shown(NamedTuple):
@@ -92,6 +95,10 @@ def digest(text: str) -> bytes:
     return hashlib.blake2b(raw(text), digest_size=16).digest()
 
 
+def label_digests(labels: Mapping[str, str]) -> list[bytes]:
+    return [digest(to_text(label)) for label in labels.items()]
+
+
 def _shown(rollout: Rollout) -> Shown:
     summary = _summary_after_a_crash(rollout)
     thread = summary.thread
@@ -109,6 +116,9 @@ def _shown(rollout: Rollout) -> Shown:
         updated_at=summary.updated_at,
         recency_at=summary.recency_at,
         summary=packed(summary),
+        labels=label_digests(rollout.header.labels),
+        waiting=bool(summary.requests) if rollout.header.durable else None,
+        runnable=summary.runnable if rollout.header.durable else None,
     )
     return Shown(listing, preview)
 

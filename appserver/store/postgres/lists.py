@@ -5,7 +5,7 @@ from psycopg import AsyncConnection
 from appserver.rollout.message_search import caseless, first_snippet
 from appserver.rollout.summary import Summary
 from appserver.store.postgres import grams
-from appserver.store.postgres.changes import digest
+from appserver.store.postgres.changes import digest, label_digests
 from appserver.store.postgres.database import Database, Row, key, raw, rows, transaction
 from appserver.store.query import Query
 from appserver.support.jsons import Json
@@ -97,6 +97,9 @@ def _filters(query: Query) -> tuple[list[str], Json]:
         "kinds": ("source_kind = any(%(kinds)s)", list(map(key, kinds))),
         "included_ids": ("id = any(%(included_ids)s)", list(map(key, query.included_ids))),
         "excluded_ids": ("id != all(%(excluded_ids)s)", list(map(key, query.excluded_ids))),
+        "labels": ("labels != '{}' and labels @> %(labels)b", label_digests(query.labels)),
+        "waiting": ("waiting", query.waiting),
+        "runnable": ("runnable", query.runnable),
         "id_part": ("strpos(id, %(id_part)s) > 0", key(query.id_part or "")),
         "parent_id": ("parent_id = %(parent_id)s", key(query.parent_id or "")),
         "ancestor_id": (f"id = any(array({DESCENDANTS}))", key(query.ancestor_id or "")),

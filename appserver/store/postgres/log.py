@@ -8,7 +8,7 @@ from anyio.abc import TaskGroup
 
 from appserver.rollout.format.header import Header
 from appserver.rollout.format.records import Record
-from appserver.rollout.log import TakenOver
+from appserver.rollout.log import InDoubt, TakenOver
 from appserver.rollout.rollout import Folded, Rollout
 from appserver.store.postgres.changes import RolloutChange
 from appserver.store.postgres.writer import Writer
@@ -87,8 +87,11 @@ class PostgresLog:
     async def commit(self) -> None:
         end = self.size
         async with self._sending:
-            if self.writer.size < end:
-                await self._send()
+            try:
+                if self.writer.size < end:
+                    await self._send()
+            except OSError as error:
+                raise InDoubt(str(error)) if self.writer.unanswered else error from None
             if self.writer.size < end:
                 await self.writer.settle()
         if self.writer.size < end:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from psycopg import AsyncConnection
 
-VERSION = 1
+VERSION = 2
 MIGRATIONS = Path(__file__).with_name("migrations")
 LOCK = int.from_bytes(b"appservr")
 

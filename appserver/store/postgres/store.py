@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable
 from typing import Literal
 
 from anyio.abc import TaskGroup
@@ -19,6 +19,7 @@ from appserver.store.postgres.copies import Copies, Copy
 from appserver.store.postgres.database import Database, Row, key, raw, rows
 from appserver.store.postgres.leases import renew_leases
 from appserver.store.postgres.log import PostgresLog, PostgresRollout
+from appserver.store.postgres.mailbox import PostgresMailbox
 from appserver.store.postgres.spool import SpooledLog
 from appserver.store.postgres.writer import Writer
 from appserver.store.query import Query
@@ -30,6 +31,23 @@ Purpose = Literal["write", "import", "archive", "unarchive", "delete"]
 TAKE = "select * from appserver.take(%s, %s, %s)"
 # It changes nothing, and is refused by a standby, by a database that is read-only, and to a role that may not write.
 TRIAL_WRITE = "update appserver.threads set serial = serial where false"
+LEASE_LEFT = """
+select extract(epoch from leased_until - clock_timestamp())::float8 from appserver.threads
+where id = %s and leased_until > clock_timestamp()
+"""
+# A thread that a turn has just left is passed over for a second, as its own server may be about to start the next.
+CLAIM = """
+update appserver.summaries set claimed_until = clock_timestamp() + interval '2 seconds'
+where id = any(array(
+    select id from appserver.summaries as summary
+    where runnable and not archived and id != all(%s::text[])
+        and coalesce(claimed_until < clock_timestamp(), true)
+        and abs(updated_at - extract(epoch from clock_timestamp()) * 1000) > 1000
+        and (select coalesce(leased_until < clock_timestamp(), true) from appserver.threads where id = summary.id)
+    order by updated_at limit %s for no key update skip locked
+))
+returning id
+"""
 RENAME = """
 insert into appserver.titles
 select id, 'name', %s, %s from appserver.threads, appserver.check_deadline(%s) where id = %s for key share of threads
@@ -55,6 +73,7 @@ class PostgresStore:
         self._lease_seconds = lease_seconds
         self._copies = Copies(self.database)
         self._logs: dict[str, PostgresLog] = {}  # Those that are open, or closed with something left to send.
+        self.mailbox = PostgresMailbox(self.database, self._logs)
         tasks.start_soon(self._live)
 
     async def create(self, header: Header, lines: Iterable[bytes] | None = None) -> Rollout:
@@ -98,8 +117,9 @@ class PostgresStore:
         async with self._copies.current(thread_id) as (copy, facts):
             header, folded = await in_worker(_read, copy, thread_id)
             view = Rollout(header, SpooledLog(copy.spool), folded)
-        view.name, view.archived, view.running = facts
+        view.name, view.archived = facts.name, facts.archived
         view.recover()
+        view.seen_as_running(facts.running)
         return view
 
     async def name(self, thread_id: str) -> str | None:
@@ -113,6 +133,9 @@ class PostgresStore:
 
     async def select(self, query: Query) -> list[Summary]:
         return await lists.select(self.database, query)
+
+    async def claim(self, count: int, but: Collection[str]) -> list[str]:
+        return [found for (found,) in await self.database.read(CLAIM, [list(but), count], "writes")]
 
     async def descendants(self, thread_id: str) -> list[str]:
         return [found for (found,) in await self.database.read(lists.DESCENDANTS, {"ancestor_id": key(thread_id)})]
@@ -222,8 +245,10 @@ class PostgresStore:
         if (log := self._logs.get(thread_id)) and not log.writer.taken:
             raise Busy(thread_id)  # This very server is its writer.
         [(outcome, epoch)] = await self.database.run(work, "writes")
+        if outcome == "busy":
+            raise Busy(thread_id, sum(seconds for (seconds,) in await self.database.read(LEASE_LEFT, [key(thread_id)])))
         if outcome != "taken":
-            raise {"missing": NotStored, "archived": Archived, "busy": Busy}[outcome](thread_id)
+            raise {"missing": NotStored, "archived": Archived}[outcome](thread_id)
         return int(epoch)
 
 

@@ -17,14 +17,14 @@ QUICK_TO_INDEX = 32 << 10
 SLOWEST_BYTES_A_SECOND = 100_000  # Of the link and the database together.
 
 WRITE = """
-select appserver.write(
+select case when appserver.write(
     %(id)s, %(epoch)s, %(serial)s, %(start)s, %(data)s, %(running)s, %(lease_seconds)s, %(deadline)s,
     row(
         %(summary_id)s, %(archived)s, %(listed)s, %(parent_id)s, %(source_kind)s, %(cwd_digest)s, %(provider_digest)s,
-        %(created_at)s, %(updated_at)s, %(recency_at)s, %(summary)s
+        %(created_at)s, %(updated_at)s, %(recency_at)s, %(summary)s, %(labels)b, false, false, null
     )::appserver.summaries,
     %(preview)s, %(preview_grams)s, %(reverted)b, %(turn_ids)b, %(texts)b, %(caseless)b, %(grams)b
-)
+) then %(waiting)s::boolean is null or appserver.note_work(%(id)s, %(serial)s, %(waiting)s, %(runnable)s) else false end
 """
 LAST_STORED = """
 select start + length(data), epoch, serial from appserver.pieces
@@ -55,6 +55,7 @@ class Writer:
         self.copy = copy
         self.running: str | None = None  # The turn that it has taken the lease for.
         self.in_doubt = False  # The last change got no answer, so the store may hold more than `size` says.
+        self.unanswered = False  # Besides, it had been given a connection to go by.
         self.taken = False  # Another server has the thread.
         self._database = database
         self._lease_seconds = lease_seconds
@@ -78,9 +79,10 @@ class Writer:
             to_send += pieces.spool.size
         first_serial = self._serial + 1
         self._serial += len(pieces)
-        self.in_doubt, self._shown = True, Shown()
+        self.in_doubt, self.unanswered, self._shown = True, False, Shown()
 
         async def send(connection: AsyncConnection, deadline: float) -> bool:
+            self.unanswered = True
             async with transaction(connection) if len(pieces) > 1 else contextlib.nullcontext():
                 for serial, (span, values) in enumerate(pieces, first_serial):
                     [(stored,)] = await rows(connection, WRITE, self._values(serial, span, deadline, values))

@@ -28,6 +28,14 @@ class Asking(NamedTuple):
     method: str
     params: Json
     asked: set[Connection]
+    stored_id: str | None = None  # Its id in a durable thread's rollout.
+
+
+class Parked(NamedTuple):
+    """What is kept of a durable thread that was unloaded to wait for answers, while its clients stay connected."""
+
+    subscribers: set[Connection]
+    questions: dict[int, str]  # The stored id of each request that they were sent.
 
 
 class Clients:
@@ -37,23 +45,53 @@ class Clients:
         self.connections: set[Connection] = set()
         self.audiences: dict[str, Audience] = {}  # Of each loaded thread.
         self.questions = PendingRequests[Asking]()
+        self.parked: dict[str, Parked] = {}
+        self.parked_questions: dict[object, str] = {}  # The thread of each.
 
     def broadcast(self, method: str, params: Json) -> None:
         message = notification(method, params)
         for connection in self.connections:
             connection.forward(method, message)
 
-    def hear(self, connection: Connection, response: Response) -> None:
-        """The first answer counts, and only from a client that was asked."""
+    def hear(self, connection: Connection, response: Response) -> Json | None:
+        """The first answer counts, and only from a client that was asked.
+
+        For an answer to a parked thread, it returns the params of the `thread/requests/answer` that is to deliver it.
+        """
         if (question := self.questions.get(response.id)) and connection in question.about.asked:
-            self.questions.resolve(response)
+            about = question.about
+            if about.stored_id and not response.error and (fault := _fault_in(about.method, response.result)):
+                text = f"The answer to request {question.id} was refused, and the request still waits: {fault}"
+                connection.notify("warning", {"threadId": about.audience.thread_id, "message": text})
+            else:
+                self.questions.resolve(response)
+        elif (thread_id := self.parked_questions.get(response.id)) and not response.error:
+            subscribers, questions = self.parked[thread_id]
+            if connection in subscribers and isinstance(response.id, int):
+                return {"threadId": thread_id, "id": questions[response.id], "result": response.result}
+        return None
+
+    def leave_parked(self, connection: Connection, thread_id: str) -> None:
+        if parked := self.parked.get(thread_id):
+            parked.subscribers.discard(connection)
+            if not parked.subscribers:
+                self.unpark(thread_id)
+
+    def unpark(self, thread_id: str) -> set[Connection]:
+        """Returns the thread's subscribers. A question that is still open is about to be put to them again."""
+        subscribers, questions = self.parked.pop(thread_id, Parked(set(), {}))
+        for request_id in questions:
+            del self.parked_questions[request_id]
+            for connection in subscribers:
+                connection.notify("serverRequest/resolved", {"threadId": thread_id, "requestId": request_id})
+        return subscribers
 
 
 class Audience:
     """Those who watch one thread: its subscribers, and those of the threads that spawned it."""
 
     def __init__(self, clients: Clients, thread_id: str, parent_id: str | None, on_flags: Callable[[], None]) -> None:
-        self.subscribers: set[Connection] = set()
+        self.subscribers = clients.unpark(thread_id)
         self.replay: ReplayBuffer | None = None  # While a turn runs.
         self._clients = clients
         self.thread_id = thread_id
@@ -121,9 +159,26 @@ class Audience:
         for connection in list(self.listeners):
             await connection.room()
 
-    async def ask(self, method: str, params: Json) -> Any:
+    def answer(self, stored_id: str, result: object) -> None:
+        """A question has been answered by another way than a response."""
+        for question in self._clients.questions:
+            if question.about.stored_id == stored_id:
+                self._clients.questions.resolve(Response(question.id, result, None))
+
+    def park(self) -> None:
+        """The thread is about to be unloaded. Its subscribers keep their questions open, and may still answer."""
+        own = [question for question in self._clients.questions if question.about.audience is self]
+        if self.subscribers:
+            questions = {question.id: question.about.stored_id for question in own if question.about.stored_id}
+            self._clients.parked[self.thread_id] = Parked(set(self.subscribers), questions)
+            self._clients.parked_questions |= dict.fromkeys(questions, self.thread_id)
+        for question in own:
+            question.about.asked.clear()
+
+    async def ask(self, method: str, params: Json, stored_id: str | None = None) -> Any:
         """The result, or None after an error. With nobody listening, the question waits for whoever resumes."""
-        question = self._clients.questions.add(Asking(self, method, {"threadId": self.thread_id, **params}, set()))
+        asking = Asking(self, method, {"threadId": self.thread_id, **params}, set(), stored_id)
+        question = self._clients.questions.add(asking)
         if flag := FLAGS.get(method):
             self._flags.append(flag)
             self._on_flags()
@@ -141,6 +196,12 @@ class Audience:
                     connection.notify("serverRequest/resolved", {"threadId": self.thread_id, "requestId": question.id})
                 self._flags.remove(flag)
                 self._on_flags()
+
+
+def _fault_in(method: str, result: object) -> str | None:
+    from appserver.protocol.requests import fault_in_answer  # It brings every type of the protocol with it.
+
+    return fault_in_answer(method, result)
 
 
 def _put(question: Pending[Asking], connection: Connection) -> None:

@@ -51,6 +51,17 @@ class Account:
             left[noun] = max(0, min(most - spent, left.get(noun, most)))
         return left
 
+    @property
+    def limits(self) -> dict[str, int]:
+        """The most `requests` and `tokens` that it may spend in all, by its own limits and its payers'."""
+        rows = self._rows.values()
+        spent = {"requests": sum(row["requests"] for row in rows), "tokens": sum(row["totalTokens"] for row in rows)}
+        return {noun: left + spent[noun] for noun, left in self.allowance.items()}
+
+    def restore(self, usage: list[ModelUsage]) -> None:
+        """What it spent before it was cut off."""
+        self._rows = {(row["provider"], row["model"]): row for row in usage}
+
     def tighten(self, max_requests: int | None, max_tokens: int | None, payer: "Account | None") -> None:
         """The turn has been steered by someone with limits of their own."""
         if payer and payer not in self._payers:

@@ -57,7 +57,7 @@ async def approve(turn: Turn, approval: ApprovalRequest) -> None:
         if not verdict.allow:
             raise Refused(f"This was denied: {verdict.reason}\nDo not try to reach the same end another way.")
         return
-    result = await turn.stage.ask(approval.method, **params)
+    result = await turn.stage.ask_about(approval.call.id, approval.method, params)
     match _elicited(result) if approval.action["type"] == "mcpToolCall" else _decided(result):
         case "accept":
             return

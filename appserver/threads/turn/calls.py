@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 
 import anyio
 from anyio.abc import TaskGroup
+from anyio.lowlevel import checkpoint_if_cancelled
 
 from appserver.protocol.items import ThreadItem
-from appserver.protocol.responses import OUTPUT_OF, UNANSWERED, message, output_for, text_of
+from appserver.protocol.responses import OUTPUT_OF, message, output_for, text_of
+from appserver.rollout.fold.unfinished import BEGAN, began_record
 from appserver.rollout.rollout import StorageError
 from appserver.support.clock import time_of
 from appserver.support.jsons import Json
@@ -35,6 +37,7 @@ class Running:
 
     item: Json
     exclusive: bool = False
+    began: bool = False
     output: Output = ABORTED
     context: list[str] = field(default_factory=list)  # From hooks.
     done: anyio.Event = field(default_factory=anyio.Event)
@@ -84,10 +87,15 @@ class Calls:
         """Store the outputs, as they stand, of the first so many calls."""
         for running in self.made[self._answered : upto]:
             self._answered += 1
+            if self._turn.will_go_on and not running.done.is_set():
+                if not running.began:
+                    continue
+                running.output = BEGAN if running.output == ABORTED else running.output
             notes = (message("developer", text) for text in running.context)
             self._turn.remember(*notes, output_for(running.item, running.output))
 
     async def _run(self, running: Running, offer: Offer, call: ToolCall, action: Action, ahead: list[Running]) -> None:
+        self._turn.unfinished_calls += 1
         try:
             for event in (self._released, *(earlier.done for earlier in ahead)):
                 await event.wait()
@@ -96,11 +104,16 @@ class Calls:
                 traced.output = running.output
         except ToolError as error:
             self._reject(running, error)
-        except StorageError:
+        except StorageError as error:
+            if self._turn.is_durable:  # The other calls must know that they will be planned again.
+                self._turn.interrupt(error)
             raise
         except Exception as error:  # A fault in one tool must not cost the turn.
             log("error", "a tool failed", tool=call.name, exc_info=True)
             running.output = encodable(f"{call.name} failed: {error}")
+        finally:
+            self._turn.unfinished_calls -= 1
+            self._turn.acting_calls -= running.began
         self._finish(running, offer.polls)
 
     async def _between_hooks(self, running: Running, offer: Offer, call: ToolCall, action: Action) -> None:
@@ -143,7 +156,7 @@ class Calls:
                 if plan.approval:
                     await approve(turn, plan.approval)
                 await stack.enter_async_context(turn.changes.acting(plan.writes))
-                await turn.state.rollout.confirm()  # Whoever takes over the thread must know that it may have run.
+                await self._note_beginning(running, plan)
             except Refused as refusal:
                 if instead := plan.drop(refusal):
                     return instead
@@ -160,6 +173,18 @@ class Calls:
                             running.output = f"{ABORTED}. Its output so far:\n{printed}"
                 raise
 
+    async def _note_beginning(self, running: Running, plan: Plan) -> None:
+        """Whoever takes over the thread must know that the call may have had an effect, so as never to repeat it."""
+        turn, rollout = self._turn, self._turn.state.rollout
+        if plan.only_waits and turn.is_durable:
+            return
+        await checkpoint_if_cancelled()
+        turn.acting_calls += not running.began
+        running.began = True
+        rollout.append(began_record(running.item["call_id"]))
+        await (rollout.commit() if turn.is_durable else rollout.confirm())
+        await checkpoint_if_cancelled()
+
     def _reject(self, running: Running, error: ToolError) -> None:
         """Where no item shows the call, the user would otherwise see only a turn that goes on."""
         running.output = encodable(str(error))
@@ -175,16 +200,20 @@ class Calls:
 
 
 async def finish_unanswered(turn: Turn) -> None:
-    """Run the stored calls that have no output."""
-    items = [item.decode() for item in await turn.context.context(turn.settings.provider)]
-    unanswered = {item.get("call_id") for item in items if item.get("output") == UNANSWERED}
+    """Run the stored calls of a continued turn that had not begun."""
+    left = turn.context.fold.unfinished.turn
+    if not (due := left.calls.keys() - left.begun if left else None):
+        return
+    items = (item.decode() for item in await turn.context.context(turn.settings.provider))
+    # A model may have used the same id in an earlier turn.
+    newest = {item["call_id"]: item for item in items if item["type"] in OUTPUT_OF and item["call_id"] in due}
     tasks = anyio.create_task_group()
     calls = Calls(turn, tasks)
     try:
         async with task_group(tasks):
-            for item in items:
-                if item["type"] in OUTPUT_OF and item["call_id"] in unanswered:
-                    calls.start(item, stored=True)
+            for call_id in [call_id for call_id in left.calls if call_id in newest] if left else ():
+                calls.start(newest[call_id], stored=True)
             await calls.finish()
     finally:
         calls.answer()
+    await turn.changes.after_tools()

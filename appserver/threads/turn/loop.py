@@ -2,6 +2,8 @@
 
 import contextlib
 
+from anyio.lowlevel import checkpoint
+
 from appserver.protocol.items import HookPrompt, HookPromptFragment, prompt_text
 from appserver.protocol.responses import message
 from appserver.protocol.turns import WireTurn
@@ -26,6 +28,7 @@ class RegularTurn(Turn):
     """A turn in the thread's own conversation. It alone can be steered, and works on the thread's goal."""
 
     kind = "regular"
+    resumable = True
     _briefed = False
     _assumed_window = 0  # When the prompt was put in its place.
 
@@ -33,6 +36,9 @@ class RegularTurn(Turn):
         progress = self.progress
         model_is_due = await (self._go_on() if progress.opened else self._open())
         while model_is_due:
+            if self.leaving:
+                self.interrupt(cause="shutdown")
+                await checkpoint()
             if news := self.state.command_news():
                 self.remember(*news)
             model_is_due = await step(self)
@@ -59,7 +65,8 @@ class RegularTurn(Turn):
 
     def conclude(self, ended: WireTurn) -> list[Record]:
         self.goals.conclude(ended, self.progress.worked)
-        return [response_item(message("user", prompts.ABORTED))] if ended["status"] == "interrupted" else []
+        stopped = ended["status"] == "interrupted" and not self.will_go_on
+        return [response_item(message("user", prompts.ABORTED))] if stopped else []
 
     @property
     def screen(self) -> Screen:
@@ -88,9 +95,19 @@ class RegularTurn(Turn):
 
     async def _go_on(self) -> bool:
         """For a turn that was cut off: the calls that have no output come before the next request."""
+        await checkpoint()
         await self.provider.learn(self.settings.model)
         await self.servers.wait_briefly()
+        if self.progress.answer:  # The model had finished.
+            return await self._admit() or await self._wind_down()
         await finish_unanswered(self)
+        context = await self.context.context(self.settings.provider)
+        if context and context[-1].decode().get("role") == "assistant":
+            self.brief([prompts.CUT_OFF])
+        if usage.is_full(self):
+            await compact(self, "auto")
+        self.context.append(*briefing.news(self))
+        await self._admit()
         return True
 
     async def _admit(self) -> bool:

@@ -17,6 +17,8 @@ from appserver.providers.events import (
     SummaryPartAdded,
     Usage,
 )
+from appserver.rollout.fold.unfinished import turn_record
+from appserver.rollout.format.stored_turns import store_usage
 from appserver.rollout.rollout import StorageError
 from appserver.rpc.messages import too_deep
 from appserver.support.casing import camel
@@ -77,6 +79,7 @@ class ReplyReader:
                 case Completed():
                     self.completed = event
                     self.spend(event.usage)
+                    self._note_progress(done=event.end_turn and not self._calls.made)
                 case Abandoned():
                     self.spend(event.usage)
                 case Notice():
@@ -95,6 +98,10 @@ class ReplyReader:
             self._cut_reasoning(keep)
         finally:
             self._cut_message(keep)
+
+    def _note_progress(self, done: bool) -> None:
+        turn = self._turn
+        turn.state.rollout.append(turn_record(turn.id, usage=store_usage(turn.account.usage), done=done))
 
     def _save(self) -> None:
         self._saving = asyncio.get_running_loop().call_later(SAVE_SECONDS, self._save)

@@ -9,6 +9,7 @@ from appserver.protocol.errors import RpcError
 from appserver.protocol.history import ReadState
 from appserver.protocol.turns import TurnError, WireTurn
 from appserver.providers.events import ModelError
+from appserver.rollout.fold.unfinished import turn_record
 from appserver.rollout.format.records import Record, event
 from appserver.rollout.format.stored_settings import turn_context_record
 from appserver.rollout.format.stored_turns import store_error, store_usage
@@ -28,12 +29,20 @@ SCREENING_SECONDS = 1
 
 async def begin(turn: Turn, given: Input | None, settings: Settings, also: list[Record]) -> None:
     """Commit the turn's opening, the thread's settings and the input in one write, or raise StorageError."""
+    unfinished = turn.state.rollout.fold.unfinished
+    if turn.continued:
+        turn.state.rollout.close_cut_off_calls()
+        await turn.state.rollout.commit(*turn.state.unsaved_settings(settings), turn_record(turn.id, continued=True))
+        return
     lineage = {"turn_id": turn.id, "root_turn_id": turn.root_id}
     origin = without_nulls({"parent_turn_id": turn.options.parent_id, "turn_trigger": turn.options.trigger})
     records = [
+        *(unfinished.failed_items(unfinished.turn.id) if unfinished.turn else ()),
+        *unfinished.outputs(),
         event("task_started", **lineage, started_at=turn.started_ms // 1000, turn_attribution=lineage | origin),
         *turn.state.unsaved_settings(settings),
         turn_context_record(turn.id, turn.root_id, settings),
+        *([turn.options_record(prompted=bool(given and given.message))] if turn.resumable else ()),
         *also,
     ]
     opening = turn.opening()
@@ -61,7 +70,7 @@ async def _run(turn: Turn) -> WireTurn:
             error = await _attempt(turn)
         turn.stop_accepting()
         interrupted = turn.scope.cancel_called
-        if interrupted and not turn.fault:
+        if interrupted and not turn.fault and not _is_left(turn):
             with anyio.move_on_after(SCREENING_SECONDS), contextlib.suppress(RpcError):
                 await turn.inbox.admit()  # What was accepted is kept, if its hooks are quick to let it in.
             await turn.hook("Interrupt")
@@ -70,7 +79,8 @@ async def _run(turn: Turn) -> WireTurn:
     finally:
         turn.stop_accepting()
         with anyio.CancelScope(shield=True):
-            _announce_end(turn, ended := await _store_end(turn, error, interrupted))
+            ended = await _store_end(turn, error, interrupted)
+            _announce_end(turn, ended)
     return ended
 
 
@@ -82,6 +92,8 @@ async def _attempt(turn: Turn) -> TurnError | None:
             await turn.inbox.admit()  # What was accepted still goes through its hooks, and into the thread.
             raise
     except (ModelError, RpcError) as error:
+        if isinstance(error, StorageError) and turn.is_durable:
+            turn.interrupt(error)
         return _error(error.message, error.info if isinstance(error, ModelError) else "other")
     except Exception as error:
         return _own_fault(error)
@@ -95,6 +107,10 @@ async def _store_end(turn: Turn, error: TurnError | None, interrupted: bool) -> 
         await turn.changes.close()
         await turn.inbox.close()
         await rollout.settled()  # The goal, the queue and the read state are about to be built upon.
+        if _is_left(turn) and (interrupted or turn.fault):
+            rollout.running = None  # So that this commit gives up the lease.
+            await rollout.commit(turn_record(turn.id, left=not turn.fault))
+            return turn.to_wire()
         ended = _as_ended(turn, error, interrupted)
         records = _closing_records(turn, ended)
         if read_state := _read_state(turn, ended):
@@ -108,6 +124,8 @@ async def _store_end(turn: Turn, error: TurnError | None, interrupted: bool) -> 
         while turn.inbox.waiting:
             with contextlib.suppress(StorageError):
                 await turn.inbox.close()
+        if _is_left(turn):
+            return turn.to_wire()
         ended = _as_ended(turn, error, interrupted)
         with contextlib.suppress(StorageError):
             rollout.append_or_keep(*_end_records(turn, ended))
@@ -119,6 +137,11 @@ async def _store_end(turn: Turn, error: TurnError | None, interrupted: bool) -> 
     return ended
 
 
+def _is_left(turn: Turn) -> bool:
+    """A durable turn that its server or its store cuts off has no end: it stays in progress, and is continued."""
+    return turn.is_durable and turn.will_go_on
+
+
 def _announce_end(turn: Turn, ended: WireTurn) -> None:
     state = turn.state
     log("info", "turn ended", status=ended["status"])
@@ -128,7 +151,8 @@ def _announce_end(turn: Turn, ended: WireTurn) -> None:
     state.announce_status()
     if ended["error"]:
         state.audience.notify("error", {"turnId": turn.id, "error": ended["error"], "willRetry": False})
-    state.audience.notify("turn/completed", {"turn": ended})
+    if ended["status"] != "inProgress":
+        state.audience.notify("turn/completed", {"turn": ended})
 
 
 def _as_ended(turn: Turn, error: TurnError | None, interrupted: bool) -> WireTurn:
@@ -138,6 +162,8 @@ def _as_ended(turn: Turn, error: TurnError | None, interrupted: bool) -> WireTur
     ended["startedAt"] = turn.started_ms // 1000
     ended["completedAt"] = now // 1000
     ended["durationMs"] = max(0, now - turn.started_ms)
+    if ended["status"] == "interrupted":
+        ended["cause"] = turn.cause or "shutdown"
     if usage := turn.account.usage:
         ended["usage"] = usage
     if ended["status"] == "completed" and turn.progress.answer:
@@ -148,7 +174,8 @@ def _as_ended(turn: Turn, error: TurnError | None, interrupted: bool) -> WireTur
 
 def _closing_records(turn: Turn, ended: WireTurn) -> list[Record]:
     held = holding(turn.state.rollout) if _holds_queue(turn, ended) else []
-    return [*turn.conclude(ended), *held, *_end_records(turn, ended)]
+    unanswered = [] if turn.will_go_on else turn.state.rollout.fold.unfinished.outputs()
+    return [*unanswered, *turn.conclude(ended), *held, *_end_records(turn, ended)]
 
 
 def _holds_queue(turn: Turn, ended: WireTurn) -> bool:
@@ -166,7 +193,7 @@ def _end_records(turn: Turn, ended: WireTurn) -> list[Record]:
     if "usage" in ended:
         fields["usage"] = store_usage(ended["usage"])
     if ended["status"] == "interrupted":
-        return [event("turn_aborted", reason="interrupted", **fields)]
+        return [event("turn_aborted", reason="interrupted", cause=ended["cause"], **fields)]
     if ended["error"]:
         stored = store_error(ended["error"])
         return [event("error", **stored), event("task_complete", last_agent_message=None, error=stored, **fields)]

@@ -1,15 +1,23 @@
 """Where a turn's items are stored and then shown."""
 
+import contextlib
 from typing import Any
+
+import anyio
 
 from appserver.protocol.items import ThreadItem
 from appserver.rollout.fold.recovery import settling
+from appserver.rollout.fold.unfinished import answer_record, open_item_record
 from appserver.rollout.format.records import Record
-from appserver.rollout.rollout import Rollout
+from appserver.rollout.rollout import Rollout, StorageError
 from appserver.rpc.deltas import Stream
 from appserver.support.clock import new_id, now_ms
-from appserver.support.text import encodable
+from appserver.support.jsons import Json, to_text
+from appserver.support.text import encodable, fingerprint
 from appserver.threads.audience.audience import Audience
+
+CALL_ITEMS = ("commandExecution", "fileChange", "mcpToolCall", "dynamicToolCall", "collabAgentToolCall")
+_DIFFER_EACH_TIME = ("startedAtMs", "approvalId")
 
 
 class TurnStage:
@@ -20,6 +28,8 @@ class TurnStage:
         self.rollout = rollout
         self.audience = audience
         self.started: set[str] = set()  # The ids of the items that clients have been shown.
+        self.asked_at = 0.0  # When the client was last asked, by the event loop's clock.
+        self.withheld: set[str] = set()  # Items that are not to complete, as their calls will be planned again.
         self._taken: set[str] = set()
 
     def claim(self, item_id: object) -> str:
@@ -40,10 +50,14 @@ class TurnStage:
     def start(self, item: ThreadItem) -> None:
         self.started.add(item["id"])
         item["startedAtMs"] = item.get("startedAtMs") or now_ms()
+        if item["type"] in CALL_ITEMS and self.rollout.stored:
+            self._store_in_case_of_a_crash(item)
         self.notify("item/started", item=item | {"completedAtMs": None}, startedAtMs=item["startedAtMs"])
 
     def complete(self, item: ThreadItem, *also: Record, settles: str | None = None) -> None:
         """If there is no room to store it, it still completes, and StorageError fails the turn."""
+        if item["id"] in self.withheld:
+            return
         item["completedAtMs"] = now_ms()
         records = [*self.rollout.fold.item_records(self.ids["turnId"], item), *also]
         try:
@@ -64,4 +78,41 @@ class TurnStage:
         await self.audience.room()
 
     async def ask(self, method: str, **params: object) -> Any:
-        return await self.audience.ask(method, self.ids | params)
+        """For a tool whose work is to ask."""
+        result = await self.ask_about(str(params.get("callId") or params["itemId"]), method, params)
+        if self.rollout.header.durable:
+            await self.rollout.confirm()
+        return result
+
+    async def ask_about(self, call_id: str, method: str, params: Json) -> Any:
+        """The client's result, or None after an error. The caller confirms the log before it acts on that."""
+        params = self.ids | params
+        if not (self.rollout.header.durable and self.rollout.fold.unfinished.turn):
+            return await self.audience.ask(method, params)
+        # An answer holds only for the very question that it was given to.
+        asked = fingerprint(to_text([call_id, method, {k: v for k, v in params.items() if k not in _DIFFER_EACH_TIME}]))
+        await self.rollout.settled()
+        if not (request := self._stored_request(asked)):
+            request = {"id": new_id(), "call_id": call_id, "asked": asked, "method": method, "params": params}
+            self.rollout.append(Record("appserver_request", request))
+            await self.rollout.confirm()
+        if "result" not in (self._stored_request(asked) or request):
+            self.asked_at = anyio.current_time()
+            result = await self.audience.ask(method, request["params"], request["id"])
+            await self.rollout.settled()
+            if "result" not in (self._stored_request(asked) or request):  # The first answer counts.
+                self.rollout.append(answer_record(request["id"], result))
+        return (self._stored_request(asked) or request).get("result")
+
+    def _stored_request(self, asked: str) -> Json | None:
+        turn = self.rollout.fold.unfinished.turn
+        return next((one for one in turn.requests.values() if one.get("asked") == asked), None) if turn else None
+
+    def _store_in_case_of_a_crash(self, item: ThreadItem) -> None:
+        failed: Any = {**item, "status": "failed", "completedAtMs": item["startedAtMs"]}
+        if item["type"] == "fileChange":  # A diff may be long, and the call itself is stored.
+            failed["changes"] = [{**change, "diff": ""} for change in item["changes"]]
+        records = self.rollout.fold.item_records(self.ids["turnId"], failed)
+        if self.rollout.keeps(records[0]):
+            with contextlib.suppress(StorageError):  # The turn's next write fails it.
+                self.rollout.append(open_item_record(self.ids["turnId"], item["id"], records))

@@ -14,11 +14,12 @@ from appserver.config.settings import Settings
 from appserver.hooks.runner import Verdict
 from appserver.protocol.items import AgentMessage
 from appserver.protocol.responses import message
-from appserver.protocol.turns import WireTurn
+from appserver.protocol.turns import Cause, WireTurn
+from appserver.rollout.fold.unfinished import turn_record
 from appserver.rollout.format.records import Record, response_item
 from appserver.rollout.rollout import Rollout, StorageError
 from appserver.support.clock import new_id, now_ms
-from appserver.support.jsons import Json
+from appserver.support.jsons import Json, without_nulls
 from appserver.threads.state.account import Account
 from appserver.threads.state.goals import Goals
 from appserver.threads.state.recorder import FileRecorder, TurnOf
@@ -98,6 +99,7 @@ class Turn(ABC):
     """One prompt and everything that the agent does about it, until it stops. `run.py` begins and ends it."""
 
     kind: ClassVar[Literal["regular", "compact", "review"]]
+    resumable: ClassVar[bool] = False  # Whether it can be continued after it is cut off.
 
     def __init__(
         self,
@@ -117,6 +119,7 @@ class Turn(ABC):
         self.root_id = options.root_id or self.id
         self.started_ms = started_ms or now_ms()
         self.progress = progress or Progress()
+        self.continued = self.progress.opened
         # If the thread's config, settings or provider change, that holds from the next turn.
         self.config = config or self.state.config
         self.settings = settings or self.state.settings
@@ -145,6 +148,10 @@ class Turn(ABC):
         self.newly_restricted = False  # The model has yet to be told.
         self.accepting = True  # It can still be steered or interrupted.
         self.replaced = False  # It was stopped to make way for another turn, not by the user.
+        self.cause: Cause | None = None  # Of its interrupt.
+        self.leaving = False  # It is to be handed over at its next step.
+        self.unfinished_calls = 0
+        self.acting_calls = 0  # Those of them that cannot be cut off without harm.
         self.fault: StorageError | None = None  # What stopped it from outside, if that was no interrupt.
         self.scope = anyio.CancelScope()
         self.ended = anyio.Event()
@@ -197,13 +204,44 @@ class Turn(ABC):
     def tighten(self, options: Options) -> None:
         """It has been steered by someone with limits of their own."""
         self.account.tighten(options.max_requests, options.max_tokens, self._payer(options))
+        if self.resumable and (options.max_requests or options.max_tokens or options.payer_id):
+            self.state.rollout.append_or_keep(self.options_record())
 
-    def interrupt(self, fault: StorageError | None = None, replacing: bool = False) -> None:
-        """With a fault, the turn fails."""
+    def interrupt(self, fault: StorageError | None = None, replacing: bool = False, cause: Cause = "user") -> None:
+        """With a fault, the turn fails, or if it is durable it is left to be continued."""
         self.fault = self.fault or fault
         if self.accepting:
-            self.accepting, self.replaced = False, replacing
+            self.accepting, self.replaced, self.cause = False, replacing, None if fault else cause
+            if self.is_durable and self.will_go_on and (left := self.state.rollout.fold.unfinished.turn):
+                self.stage.withheld = left.calls.keys() - left.begun
             self.scope.cancel()
+
+    def hand_over(self) -> None:
+        """Leave a durable turn to another server, as soon as no work is lost by that."""
+        self.leaving = self.is_durable
+        if self.leaving and self.only_waits:
+            self.interrupt(cause="shutdown")
+
+    @property
+    def is_durable(self) -> bool:
+        return self.resumable and self.state.rollout.header.durable
+
+    @property
+    def only_waits(self) -> bool:
+        return self.unfinished_calls > 0 and not (self.acting_calls or self._streaming)
+
+    @property
+    def will_go_on(self) -> bool:
+        """It has been stopped in such a way that it may be continued, so the calls that have not begun are kept."""
+        return self.resumable and (
+            self.cause == "shutdown" or (self.is_durable and bool(self.fault) and not self.cause)
+        )
+
+    def options_record(self, **more: object) -> Record:
+        """What a server needs to continue it."""
+        limits = {f"max_{noun}": most for noun, most in self.account.limits.items()}
+        options = vars(self.options) | {"metadata": self.options.metadata or None} | limits | more
+        return turn_record(self.id, options=without_nulls(options))
 
     def stop_accepting(self) -> None:
         self.accepting = False

@@ -127,6 +127,7 @@ class WaitAgent(AgentTool):
     """Wait until one of these sub-agents has finished, and get its last message. Do your own work first."""
 
     name: ClassVar[str] = "wait_agent"
+    only_waits: ClassVar[bool] = True
     polls: ClassVar[bool] = True
 
     targets: list[str] = Field(min_length=1, description="Agent ids.")

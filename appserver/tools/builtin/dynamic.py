@@ -58,7 +58,7 @@ class AskClient:
     exclusive = False
 
     async def make_plan(self, host: Host, call: ToolCall) -> Plan:
-        return Plan(partial(self._ask, host, call))
+        return Plan(partial(self._ask, host, call), only_waits=True)
 
     async def _ask(self, host: Host, call: ToolCall) -> Output:
         item: DynamicToolCall = {

@@ -35,6 +35,7 @@ class RequestUserInput(Tool):
     the project cannot settle."""
 
     name: ClassVar[str] = names.ASKING
+    only_waits: ClassVar[bool] = True
 
     questions: list[AskedQuestion] = Field(min_length=1)
 
