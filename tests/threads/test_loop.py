@@ -39,7 +39,7 @@ class NoOtherThreads:
     root_rollout = account_of = agents
 
     def recorder(self, state):
-        return FileRecorder(state)
+        return FileRecorder()
 
 
 def scripted_thread(folder, monkeypatch, rollout, **params):
