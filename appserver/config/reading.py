@@ -29,8 +29,3 @@ def decoded(data: bytes) -> str:
     # With so small a sample, the first encoding that fits wins. Judging by looks would garble some valid UTF-8.
     encodings = ["utf_8", "utf_16", "cp1252", "latin_1"]
     return str(from_bytes(data, 1, 1, threshold=100, cp_isolation=encodings, preemptive_behaviour=False).best())
-
-
-def legible(text: object) -> str:
-    """As text that JSON can carry. A file name that is not UTF-8 cannot be, as it is."""
-    return str(text).encode(errors="replace").decode()

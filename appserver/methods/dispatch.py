@@ -29,7 +29,7 @@ from appserver.rpc.messages import RpcRequest
 from appserver.store.store import Busy
 from appserver.support.jsons import Json
 from appserver.support.log import bind, log
-from appserver.support.text import encodable
+from appserver.support.text import legible
 from appserver.threads.manager import Manager
 from appserver.threads.recovery import load
 
@@ -44,11 +44,11 @@ async def answer(call: Call, request: RpcRequest) -> None:
     try:
         connection.respond(request.id, await _handle(call, request))
     except RpcError as error:
-        connection.respond(request.id, RpcError(encodable(error.message), error.code, error.data))
+        connection.respond(request.id, RpcError(legible(error.message), error.code, error.data))
     except Exception as error:
         if not isinstance(error, OSError):
             log("error", "a request failed", method=request.method, exc_info=True)
-        cause = encodable(str(error))
+        cause = legible(error)
         connection.respond(request.id, RpcError(f"{request.method} failed: {cause}", INTERNAL_ERROR))
     except BaseException:
         connection.respond(request.id, RpcError(f"{request.method} was cut off: the connection ended", INTERNAL_ERROR))
@@ -122,7 +122,7 @@ def _warn_of(call: Call, method: str, unknown: list[str], thread_id: str | None)
         if key not in warned and len(warned) < MAX_UNKNOWN and not is_ignored(key):
             warned.add(key)
             text = f"`{name[:80]}` is not a param of {method} that this server knows, so it has no effect."
-            call.connection.notify("warning", {"threadId": thread_id, "message": encodable(text)})
+            call.connection.notify("warning", {"threadId": thread_id, "message": legible(text)})
 
 
 async def _unpark(manager: Manager, thread_id: str) -> None:

@@ -19,7 +19,7 @@ from appserver.protocol.threads import (
     UnsubscribeResponse,
 )
 from appserver.protocol.turns import WireTurn
-from appserver.support.text import encodable
+from appserver.support.text import legible
 from appserver.threads import start_resume_fork
 from appserver.threads.manager import check_id
 from appserver.threads.next_turn import go_on
@@ -108,7 +108,7 @@ def _opened(call: Call, thread: LoadedThread, turns: list[WireTurn], replay: boo
         "serviceTier": settings.service_tier,
         "cwd": settings.cwd,
         "runtimeWorkspaceRoots": settings.workspace_roots,
-        "instructionSources": [encodable(str(path)) for path in sources],
+        "instructionSources": [legible(path) for path in sources],
         "approvalPolicy": settings.approval_policy,
         "approvalsReviewer": settings.reviewer,
         "sandbox": settings.sandbox_policy,
@@ -124,7 +124,7 @@ def _announce(call: Call, thread: LoadedThread) -> None:
 def _warn(call: Call, thread: LoadedThread) -> None:
     state = thread.state
     for summary in state.config_warnings:
-        call.connection.notify("configWarning", {"summary": encodable(summary), "details": None})
+        call.connection.notify("configWarning", {"summary": legible(summary), "details": None})
     bypass = TRUST_BYPASSED if state.config.values.bypass_hook_trust else None
     gone = None if os.path.isdir(cwd := state.settings.cwd) else f"The thread's folder {cwd} is not there."
     for text in filter(None, (*state.hooks.declared.notices, bypass, gone, thread.rollout.warning)):

@@ -5,7 +5,7 @@ import contextlib
 from appserver.config.settings import Settings
 from appserver.methods.call import Call
 from appserver.protocol.base import Empty, ThreadParams
-from appserver.protocol.errors import RpcError
+from appserver.protocol.errors import RpcError, ThreadRefusal
 from appserver.protocol.turns import (
     InputParams,
     ReviewStartParams,
@@ -91,7 +91,8 @@ async def _stop_unattended(call: Call, params: TurnInterruptParams) -> bool:
         return bool(rollout.header.durable and left and params.turn_id in ("", left.id))
 
     manager = call.manager
-    if not is_meant(await manager.view(params.thread_id, RpcError(f"thread not found: {params.thread_id}"))):
+    missing = ThreadRefusal("threadNotFound", f"thread not found: {params.thread_id}")
+    if not is_meant(await manager.view(params.thread_id, missing)):
         return False
     async with manager.writing(params.thread_id) as (rollout, commit, loaded):
         if not is_meant(rollout):

@@ -18,9 +18,9 @@ from appserver.snapshots.repository import SnapshotStore
 from appserver.snapshots.scanner import Limits
 from appserver.snapshots.stretches import EVERYTHING, reaches
 from appserver.snapshots.tracker import Tracker
-from appserver.support.disk import legible
 from appserver.support.jsons import Json
 from appserver.support.log import log
+from appserver.support.text import legible
 
 MOST_STORED = 1000  # Paths of one kind. With more than this, the whole folder is in doubt.
 _MOST_REMEMBERED = 500  # Stretches whose times are kept.

@@ -26,9 +26,9 @@ from appserver.snapshots.scanner import Limits
 from appserver.snapshots.stretches import Stretch
 from appserver.snapshots.tracker import Tracker, tracker_of
 from appserver.snapshots.workspace import HalfDone, Workspace
-from appserver.support.disk import legible
 from appserver.support.ignore_rules import IgnoreFiles
 from appserver.support.jsons import Json
+from appserver.support.text import legible
 
 __all__ = [
     "Allowance",

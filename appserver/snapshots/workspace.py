@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 
 from appserver.snapshots.entries import Difference, Move, PathEntry, Stage, alike, has_bytes, is_folder
 from appserver.snapshots.git import SnapshotError
-from appserver.support.disk import State, legible, opened_folder, read_state, write_state
+from appserver.support.disk import State, opened_folder, read_state, write_state
+from appserver.support.text import legible
 
 MAX_REPLACED = 256 << 20  # What a restore replaces it must keep, for a redo.
 

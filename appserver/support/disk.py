@@ -74,11 +74,6 @@ def opened_folder(real_path: str, on_made: Callable[[str], object] | None = None
         os.close(fd)
 
 
-def legible(path: str) -> str:
-    """A file's name may be any bytes, and JSON takes only text."""
-    return os.fsencode(path).decode(errors="replace")
-
-
 def _is_file(name: str, folder: int) -> bool:
     try:
         return stat.S_ISREG(os.lstat(name, dir_fd=folder).st_mode)

@@ -9,7 +9,7 @@ from anyio.abc import TaskStatus
 
 from appserver.config.layers import Config, ConfigError, ConfigSource
 from appserver.config.settings import Settings
-from appserver.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError
+from appserver.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError, ThreadRefusal
 from appserver.protocol.turns import WireTurn
 from appserver.rollout.fold.unfinished import turn_record
 from appserver.rollout.format.records import Record, response_item
@@ -198,7 +198,7 @@ class LoadedThread:
         if self.state.skills:  # Their list is sized to the model's window, and stored with the opening.
             await turn.provider.learn(turn.settings.model)
         if self.state.closing:
-            raise RpcError(f"thread not found: {self.id}")
+            raise ThreadRefusal("threadNotFound", f"thread not found: {self.id}")
         self.turn, self.rollout.running = turn, turn.id
         try:
             await run.begin(turn, given, settings or self.state.settings, list(also))

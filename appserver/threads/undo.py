@@ -25,7 +25,7 @@ from appserver.snapshots.service import HalfDone, OnConflict, Planned, SnapshotE
 from appserver.support.clock import new_id
 from appserver.support.jsons import Json
 from appserver.support.tasks import in_worker
-from appserver.support.text import encodable
+from appserver.support.text import legible
 from appserver.threads.state.recorder import allowance_of, snapshots_of
 
 MOST_NAMED = 50  # Files, in a note to the model or in an error.
@@ -241,4 +241,4 @@ def _refused(what: str) -> Iterator[None]:
     try:
         yield
     except SnapshotError as error:
-        raise RpcError(encodable(f"{what}: {error}")) from None
+        raise RpcError(legible(f"{what}: {error}")) from None

@@ -22,7 +22,7 @@ from appserver.support.clock import new_id
 from appserver.support.jsons import Json
 from appserver.support.log import log
 from appserver.support.tasks import in_worker
-from appserver.support.text import encodable
+from appserver.support.text import legible
 
 if TYPE_CHECKING:  # A turn that is quick and calls no tool does not import it.
     from appserver.snapshots.service import Allowance, Claim, Recorded, Snapshots
@@ -174,7 +174,7 @@ class FileRecorder:
             if root not in self._warned:
                 work = next((work for work in (*beginning.values(), *ending.values()) if root in work.roots), None)
                 if work:
-                    work.warn(encodable(f"Changes to {root} cannot be undone, as it has no snapshot: {fault}."))
+                    work.warn(legible(f"Changes to {root} cannot be undone, as it has no snapshot: {fault}."))
             self._warned.add(root)
         for (name, root), opening in recorded.openings.items():
             if not opening["before"]:
@@ -193,7 +193,7 @@ def store_fault(turns: Sequence[TurnOf], opening: Json, fault: str) -> None:
     """That tools ran without a snapshot is stored once for each turn and folder."""
     for rollout, turn_id in turns:
         if (span_id := f"{turn_id} {opening['cwd']}") not in rollout.fold.snapshots.spans:
-            _append(rollout, [opening_record(turn_id, span_id, opening | {"fault": encodable(fault)})])
+            _append(rollout, [opening_record(turn_id, span_id, opening | {"fault": legible(fault)})])
 
 
 def _claim(name: str, work: Work) -> "Claim":

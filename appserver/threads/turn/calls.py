@@ -15,7 +15,7 @@ from appserver.support.clock import time_of
 from appserver.support.jsons import Json
 from appserver.support.log import log
 from appserver.support.tasks import task_group
-from appserver.support.text import cut_middle, encodable
+from appserver.support.text import cut_middle, legible
 from appserver.threads.turn.approvals import approve
 from appserver.threads.turn.briefing import brief_on_subfolders
 from appserver.threads.turn.tracing import tool_span
@@ -110,7 +110,7 @@ class Calls:
             raise
         except Exception as error:  # A fault in one tool must not cost the turn.
             log("error", "a tool failed", tool=call.name, exc_info=True)
-            running.output = encodable(f"{call.name} failed: {error}")
+            running.output = legible(f"{call.name} failed: {error}")
         finally:
             self._turn.unfinished_calls -= 1
             self._turn.acting_calls -= running.began
@@ -187,7 +187,7 @@ class Calls:
 
     def _reject(self, running: Running, error: ToolError) -> None:
         """Where no item shows the call, the user would otherwise see only a turn that goes on."""
-        running.output = encodable(str(error))
+        running.output = legible(error)
         if running.item["call_id"] not in self._turn.stage.started:
             name = str(running.item.get("name") or running.item["type"])[:80]
             text = f"The model's call of {name} failed: {cut_middle(running.output, SHOWN_REASON, '…')}"

@@ -17,7 +17,7 @@ from appserver.rollout.rollout import StorageError
 from appserver.support.clock import new_id, now_ms
 from appserver.support.jsons import Json, without_nulls
 from appserver.support.log import bind, log
-from appserver.support.text import encodable
+from appserver.support.text import legible
 from appserver.threads.audience.replay import ReplayBuffer
 from appserver.threads.state.inputs import Input
 from appserver.threads.state.queue import holding
@@ -215,4 +215,4 @@ def _own_fault(error: Exception) -> TurnError:
 
 
 def _error(text: str, info: str | Json = "other") -> TurnError:
-    return {"message": encodable(text), "codexErrorInfo": info, "additionalDetails": None}
+    return {"message": legible(text), "codexErrorInfo": info, "additionalDetails": None}

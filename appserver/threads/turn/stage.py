@@ -13,7 +13,7 @@ from appserver.rollout.rollout import Rollout, StorageError
 from appserver.rpc.deltas import Stream
 from appserver.support.clock import new_id, now_ms
 from appserver.support.jsons import Json, to_text
-from appserver.support.text import encodable, fingerprint
+from appserver.support.text import fingerprint, legible
 from appserver.threads.audience.audience import Audience
 
 CALL_ITEMS = ("commandExecution", "fileChange", "mcpToolCall", "dynamicToolCall", "collabAgentToolCall")
@@ -42,7 +42,7 @@ class TurnStage:
         self.audience.notify(method, self.ids | params)
 
     def warn(self, text: str) -> None:
-        self.audience.notify("warning", {"message": encodable(text)})
+        self.audience.notify("warning", {"message": legible(text)})
 
     def stream(self, method: str, item_id: str, **params: object) -> Stream:
         return Stream(method, {**self.ids, "itemId": item_id, **params})

@@ -7,7 +7,7 @@ import anyio.to_thread
 from appserver.protocol.items import ImageView
 from appserver.support.images import LONGEST_SIDE, as_url
 from appserver.support.jsons import Json
-from appserver.support.text import encodable
+from appserver.support.text import legible
 from appserver.tools.call import ToolCall, ToolError
 from appserver.tools.fit import is_short
 from appserver.tools.host import Host
@@ -38,7 +38,7 @@ class ViewImage(Tool):
 
     async def run(self, host: Host, call: ToolCall) -> list[Json]:
         [file] = await host.environment.read([self.path], host.settings.permissions, host.settings.cwd)
-        path = encodable(file.path)
+        path = legible(file.path)
         try:
             if file.problem or not file.target.state:
                 raise ValueError(file.problem or "there is no such file")
