@@ -50,7 +50,7 @@ async def start(call: Call, params: TurnStartParams) -> TurnStartResponse:
         given = await _prompt(thread, settings, params)
     call.let_interrupts_pass()  # A turn has the input before anything else waits, and only its sync is slow.
     turn = await thread.submit(inputs.with_additional(given, thread.told, params.additional_context), options, settings)
-    _announce_settings(call, thread, before)
+    _spread_settings(call, thread, before)
     return {"turn": turn.to_wire()}
 
 
@@ -124,7 +124,7 @@ async def update_settings(call: Call, params: SettingsUpdateParams) -> Empty:
     thread = call.manager.get(params.thread_id)
     before = thread.state.settings
     await thread.update_settings(before.updated(params, thread.config))
-    _announce_settings(call, thread, before)
+    _spread_settings(call, thread, before)
     return {}
 
 
@@ -132,6 +132,11 @@ async def _prompt(thread: LoadedThread, settings: Settings, params: InputParams)
     return await inputs.prompt(thread.state, settings.cwd, params.input, params.client_user_message_id)
 
 
-def _announce_settings(call: Call, thread: LoadedThread, before: Settings) -> None:
+def _spread_settings(call: Call, thread: LoadedThread, before: Settings) -> None:
     if (settings := thread.state.settings) != before:
         call.then_broadcast("thread/settings/updated", threadId=thread.id, threadSettings=settings.to_wire())
+        for turn in filter(None, (child.turn for child in call.manager.below(thread.id))):
+            from appserver.threads.agent_config import within_parent
+
+            # An idle sub-agent is narrowed when it is next sent work.
+            turn.restrict(within_parent(turn.config, turn.settings, settings))

@@ -45,8 +45,8 @@ class SubAgents:
     async def spawn(
         self, prompt: list[UserInput], fork: bool, role: str | None, model: str | None, effort: str | None
     ) -> Child:
-        turn = self._turn
-        chosen = await in_worker(for_child, turn.config, turn.settings, role, model, effort)
+        turn, settings = self._turn, self._turn.settings
+        chosen = await in_worker(for_child, turn.config, settings, role, model, effort)
         given = await inputs.prompt(turn.state, turn.settings.cwd, prompt)
         async with self._manager.order(f"agents of {self._header.session_id}"):
             taken = {thread.rollout.header.spawn.get("agent_nickname") for thread in self._require_room()}
@@ -61,6 +61,9 @@ class SubAgents:
             with anyio.CancelScope(shield=True):  # A child that the model never hears of could not be closed.
                 child = await spawn_thread(self._manager, turn, chosen, origin, fork)
                 async with child.lock:
+                    if turn.settings is not settings:  # The restriction came too early to reach this child.
+                        await child.close()
+                        raise RpcError("Your permissions have just changed. Spawn the agent again.")
                     await self._submit(child, given)
         return Child(child.id, nickname)
 

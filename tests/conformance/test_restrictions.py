@@ -11,7 +11,7 @@ from tests.harness.delegating import agent, first_child, play, spawn, wait
 from tests.harness.hooking import hook
 from tests.harness.rig import message, response, say
 from tests.harness.setups import warnings
-from tests.harness.steps import fork, function, offered, refusal, restart, shell, talk
+from tests.harness.steps import fork, function, hold, offered, refusal, restart, shell, talk
 from tests.harness.tools import perform, with_env
 
 pytestmark = pytest.mark.beyond
@@ -139,14 +139,34 @@ def test_a_parent_that_lost_its_shell_cannot_use_its_childs(rig, client):
     assert not (rig.workspace / "made").exists()
 
 
-@pytest.mark.parametrize("config", [{"sandbox_mode": "read-only"}, GUARDED], ids=["sandbox", "guard"])
-def test_a_restriction_reaches_a_child_in_the_middle_of_its_turn(rig, client, config):
+@pytest.mark.parametrize(
+    ("method", "params"),
+    [
+        ("thread/resume", {"config": NO_SHELL}),
+        ("thread/resume", {"config": {"sandbox_mode": "read-only"}}),
+        ("thread/resume", {"config": GUARDED}),
+        ("thread/settings/update", {"sandboxPolicy": {"type": "readOnly"}}),
+    ],
+    ids=["tool", "sandbox", "guard", "settings"],
+)
+def test_a_restriction_reaches_a_child_in_the_middle_of_its_turn(rig, client, method, params):
     gate = threading.Event()
     slow = response(*message("Well,", gate), function("exec_command", {"cmd": "touch forbidden"}))
     play(rig, delegate=[spawn("work"), wait], work=[slow, say("done")])
     turn = client.begin(parent := client.thread(), "delegate")
     client.expect("item/agentMessage/delta")
-    client.ask("thread/resume", threadId=parent, config=config)
+    client.ask(method, threadId=parent, **params)
     gate.set()
     assert client.finish(turn["id"])["status"] == "completed"
     assert not (rig.workspace / "forbidden").exists()
+
+
+@pytest.mark.parametrize("config", [{"agents.enabled": False}, {"features.multi_agent": False}])
+def test_a_restriction_binds_the_turn_that_is_running(rig, client, config):
+    turn, gate = hold(rig, client, thread := client.thread())
+    client.ask("thread/resume", threadId=thread, config=config)
+    assert client.begin(thread, "and this")["id"] == turn
+    gate.set()
+    client.finish(turn)
+    first, last = (json.dumps(rig.model.requests[index]["tools"]) for index in (0, -1))
+    assert "spawn_agent" in first and "spawn_agent" not in last

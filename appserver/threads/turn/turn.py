@@ -3,13 +3,14 @@
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple, Protocol
 
 import anyio
 
 from appserver.config.layers import Config
+from appserver.config.restrictions import restricted
 from appserver.config.settings import Settings
 from appserver.hooks.runner import Verdict
 from appserver.protocol.items import AgentMessage
@@ -134,16 +135,7 @@ class Turn(ABC):
         root = TurnOf(rollout, self.root_id) if (rollout := self.others.root_rollout(self.state)) else None
         self.changes = TurnChanges(self.state, self.settings, self.stage, self.others.recorder(self.state), root)
         self.repeats = Repeats()
-        self.host = Host(
-            config=self.config,
-            settings=self.settings,
-            provider=self.provider,
-            stage=self.stage,
-            tool_state=self.state.tool_state,
-            goals=self.goals if self.goals.available and values.feature("goals") else None,
-            agents=self.others.agents(self) if values.feature("multi_agent") else None,
-            patched=self.changes.patched,
-        )
+        self.host = self._new_host()
 
         self.newly_restricted = False  # The model has yet to be told.
         self.accepting = True  # It can still be steered or interrupted.
@@ -197,9 +189,15 @@ class Turn(ABC):
         """From now on, do nothing that these settings rule out. Their other changes wait for the next turn."""
         from appserver.environment.sandbox.narrowing import within
 
-        if (settings := within(self.settings, limit)) != self.settings:
-            self.settings, self.newly_restricted = settings, True
-            self.host, self._toolbox = self.host._replace(settings=settings), None
+        settings = replace(within(self.settings, limit), restrictions=limit.restrictions)
+        if settings == self.settings:
+            return
+        if settings.restrictions != self.settings.restrictions:
+            # A sub-agent that it spawns from now on reloads its config from the thread's present overrides.
+            self.config = replace(restricted(self.config, settings), overrides=self.state.config.overrides)
+            self.account.tighten(self.config.values.max_turn_requests, self.config.values.max_turn_tokens, None)
+        self.settings, self.newly_restricted = settings, True
+        self.host, self._toolbox = self._new_host(), None
 
     def tighten(self, options: Options) -> None:
         """It has been steered by someone with limits of their own."""
@@ -281,6 +279,19 @@ class Turn(ABC):
 
     async def hook(self, event: str, call_id: str | None = None, /, **fields: object) -> Verdict:
         return await self.state.hook(event, self.settings, {"turn_id": self.id, **fields}, call_id)
+
+    def _new_host(self) -> Host:
+        values = self.config.values
+        return Host(
+            config=self.config,
+            settings=self.settings,
+            provider=self.provider,
+            stage=self.stage,
+            tool_state=self.state.tool_state,
+            goals=self.goals if self.goals.available and values.feature("goals") else None,
+            agents=self.others.agents(self) if values.feature("multi_agent") else None,
+            patched=self.changes.patched,
+        )
 
     def _payer(self, options: Options) -> Account | None:
         if not options.payer_id:
