@@ -96,6 +96,9 @@ class Environment(Protocol):
     def shell(self) -> str:
         """The user's."""
 
+    def system_shell(self, name: str) -> str | None:
+        """The path of the shell of that name, if the system itself has one."""
+
     def start(
         self,
         argv: Sequence[str],

@@ -1,6 +1,7 @@
 """This machine, as an `Environment`."""
 
 import os
+import shutil
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
@@ -16,7 +17,7 @@ from appserver.environment.sandbox.launch import ThreadSandbox
 from appserver.environment.shell_snapshot import ShellSnapshots
 from appserver.environment.thread_folder import ThreadFolder
 from appserver.support.placeholders import clear_placeholder, first_missing
-from appserver.support.process import user_shell
+from appserver.support.process import SYSTEM_PATH, user_shell
 
 
 class LocalEnvironment:
@@ -30,6 +31,9 @@ class LocalEnvironment:
     @property
     def shell(self) -> str:
         return user_shell()
+
+    def system_shell(self, name: str) -> str | None:
+        return shutil.which(name, path=SYSTEM_PATH)
 
     def start(
         self,

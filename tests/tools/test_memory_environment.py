@@ -53,9 +53,9 @@ async def plan_on(environment, tool, **arguments):
     parts = {
         "config": SimpleNamespace(values=values, rule_folders=()),
         "settings": SimpleNamespace(
-            has_environment=True, cwd=PROJECT, permissions=permissions, approval_policy="on-request"
+            model="scripted", has_environment=True, cwd=PROJECT, permissions=permissions, approval_policy="on-request"
         ),
-        "provider": SimpleNamespace(without_key=str),
+        "provider": SimpleNamespace(without_key=str, abilities=lambda model: SimpleNamespace(window=100_000)),
         "stage": SimpleNamespace(start=list, complete=list),
         "tool_state": SimpleNamespace(environment=environment, seen=Seen()),
         "patched": patched,

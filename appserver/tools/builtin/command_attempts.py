@@ -2,17 +2,16 @@
 
 import dataclasses
 import os
-import shutil
 from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
 from typing import Any, Literal, Protocol
 
 from appserver.config.permissions import Permissions, lifted
+from appserver.environment.environment import Environment
 from appserver.environment.sandbox.launch import failure_advice
 from appserver.protocol.items import CommandExecution
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
-from appserver.support.process import SYSTEM_PATH
 from appserver.tools.budget import output_budget
 from appserver.tools.call import ApprovalRequest, Plan, Refused, Report, ToolCall, ToolError, Writes, may_ask
 from appserver.tools.host import Host
@@ -134,16 +133,16 @@ class CommandAttempts:
         return report
 
     def _argv(self, host: Host, script: str) -> list[str]:
-        return shell_argv(host.config, self._shell(host.environment.shell), script, self._asked.login)
+        return shell_argv(host.config, self._shell(host.environment), script, self._asked.login)
 
-    def _shell(self, usual: str) -> str:
+    def _shell(self, environment: Environment) -> str:
         """Only a system's shell: approvals and rules judge the script, so what reads it must be what it seems."""
-        if not self._asked.shell or self._asked.shell == usual:
-            return usual
+        if not self._asked.shell or self._asked.shell == environment.shell:
+            return environment.shell
         name = os.path.basename(self._asked.shell)
         if name not in SHELLS:
             raise ToolError(f"`shell` must be one of {', '.join(sorted(SHELLS))}. Leave it out to use the user's.")
-        return shutil.which(name, path=SYSTEM_PATH) or usual
+        return environment.system_shell(name) or environment.shell
 
     async def _judge(self, host: Host, script: Script) -> Ruling:
         try:

@@ -13,8 +13,9 @@ from appserver.environment.environment import FileFacts
 from appserver.protocol.items import CommandAction, CommandExecution
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
-from appserver.support.text import BYTES_PER_TOKEN, legible
+from appserver.support.text import legible
 from appserver.tools import fit, names
+from appserver.tools.budget import output_budget
 from appserver.tools.builtin.edit_file import FilePath
 from appserver.tools.builtin.exec_command import ExecCommand
 from appserver.tools.call import HookView, Plan, Refused, ToolCall, ToolError
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from appserver.tools.shell.script import Script
 
 MOST_LINES = 2000
-MOST_BYTES = 50_000
 
 
 def _for_hooks(arguments: Json) -> Json:
@@ -93,7 +93,7 @@ class ReadFile(Tool):
         try:
             [file] = await host.environment.read([self.path], host.settings.permissions, host.settings.cwd)
             item["commandActions"] = [self._action(file.path)]
-            paging = partial(self._page, file, _room(host), host.provider.without_key)
+            paging = partial(self._page, file, output_budget(host).size, host.provider.without_key)
             text, failed = await anyio.to_thread.run_sync(paging, abandon_on_cancel=True), False
         except ToolError as error:
             text = legible(error)
@@ -147,10 +147,3 @@ async def _asks(host: Host, argv: list[str], script: "Script") -> bool:
 def _drop(host: Host, item: CommandExecution, refusal: Refused) -> None:
     item["status"] = refusal.status
     host.stage.complete(item)
-
-
-def _room(host: Host) -> int:
-    """In bytes. No one page may take much of the window."""
-    limit = host.config.values.tool_output_token_limit
-    tokens = host.provider.abilities(host.settings.model).window // 6 if limit is None else limit
-    return min(MOST_BYTES, BYTES_PER_TOKEN * tokens)
