@@ -132,5 +132,8 @@ class Environment(Protocol):
     async def read(self, paths: Sequence[str], permissions: Permissions, cwd: str) -> list[FileFacts]:
         """A path may be relative to `cwd`, or start with `~/`."""
 
+    async def save_unsaved(self, paths: Sequence[str]) -> None:
+        """Save any text that `read` took from an editor's buffer, so that snapshots have it as the user's."""
+
     async def write(self, edits: Sequence[Edit]) -> None:
         """All or none, and only over what each expects. Raises OSError, with a whole sentence for the model."""

@@ -12,6 +12,7 @@ import anyio.to_thread
 from appserver.config.permissions import PROTECTED, Permissions
 from appserver.environment import files
 from appserver.environment.access import project_above
+from appserver.environment.buffers import Buffers, EditorFiles
 from appserver.environment.environment import Confinement, Edit, FileFacts, Process, ShellSnapshot
 from appserver.environment.sandbox.launch import ThreadSandbox
 from appserver.environment.shell_snapshot import ShellSnapshots
@@ -23,8 +24,9 @@ from appserver.support.process import SYSTEM_PATH, user_shell
 class LocalEnvironment:
     """Each thread has its own. Hooks and MCP servers start through one too, wherever the thread's tools run."""
 
-    def __init__(self, folder: ThreadFolder | None = None) -> None:
+    def __init__(self, folder: ThreadFolder | None = None, editor: EditorFiles | None = None) -> None:
         self._folder = folder
+        self._buffers = Buffers(editor) if editor else None
         self._sandbox = ThreadSandbox(folder)
         self._shell_snapshots = ShellSnapshots()
 
@@ -73,7 +75,12 @@ class LocalEnvironment:
     async def read(self, paths: Sequence[str], permissions: Permissions, cwd: str) -> list[FileFacts]:
         if self._folder and permissions.sandboxed:
             permissions = replace(permissions, paths=(*permissions.paths, *self._folder.rules().items()))
-        return await anyio.to_thread.run_sync(files.read, paths, permissions, cwd, abandon_on_cancel=True)
+        found = await anyio.to_thread.run_sync(files.read, paths, permissions, cwd, abandon_on_cancel=True)
+        return await self._buffers.laid_over(found, (cwd, *permissions.workspace(cwd))) if self._buffers else found
+
+    async def save_unsaved(self, paths: Sequence[str]) -> None:
+        if self._buffers:
+            await self._buffers.save(paths)
 
     async def write(self, edits: Sequence[Edit]) -> None:
-        await anyio.to_thread.run_sync(files.write, edits)
+        await (self._buffers.write(edits) if self._buffers else anyio.to_thread.run_sync(files.write, edits))

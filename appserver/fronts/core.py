@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -20,6 +21,9 @@ from appserver.support.jsons import Json
 from appserver.support.tasks import task_group
 from appserver.threads.manager import Manager
 
+if TYPE_CHECKING:
+    from appserver.environment.buffers import EditorFiles
+
 
 class InProcess:
     """A `Carrier` whose server runs in this event loop. Signals are left to the caller."""
@@ -30,15 +34,18 @@ class InProcess:
         origin: str = "vscode",
         room: Callable[[], Awaitable[None]] | None = None,
         one_shot: bool = False,
+        editor_files: Callable[[str], "EditorFiles | None"] = lambda session_id: None,
     ) -> None:
         """`origin` is the `source` of new threads. While `room` waits, the server is not read, and so slows down.
 
         A `one_shot` server is closed after its client's turn, so it starts none for a thread's queue or goal.
+        `editor_files` gives the editor through which a thread reads and writes text, if any.
         """
         self._source = source
         self._origin = origin
         self._room = room
         self._one_shot = one_shot
+        self._editor_files = editor_files
         self._unsent = Outbox()
         self._near, self._far = MemoryTransport.pair()
         self._connection = Connection(self._far)
@@ -87,6 +94,7 @@ class InProcess:
             writer.start_soon(self._connection.write)
             async with server.running(self._source, self._origin) as manager:
                 manager.one_shot = self._one_shot
+                manager.editor_files = self._editor_files
                 await server.serve(manager, self._connection)
                 self._manager = manager
                 server.hurry(manager, min(self._deadline, self._connection.ended_at + server.AFTER_EOF))

@@ -12,6 +12,7 @@ import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
 from appserver.config.layers import ConfigSource
+from appserver.environment.buffers import EditorFiles
 from appserver.protocol.errors import RpcError, ThreadRefusal
 from appserver.protocol.threads import WireThread
 from appserver.rollout.format.header import Header
@@ -58,6 +59,7 @@ class Manager:
         self.origin = origin  # The `source` of new threads.
         self.clients = Clients()
         self.loaded: dict[str, LoadedThread] = {}
+        self.editor_files: Callable[[str], EditorFiles | None] = lambda session_id: None  # Set by the ACP front.
         self.one_shot = False  # The process ends with its client's turn, so queues and goals wait for another.
         self.draining = False  # Running turns may end, but no other starts.
         # For each lock of `order`, how many of the requests that hold it or wait for it let an interrupt go ahead.
@@ -174,7 +176,7 @@ class Manager:
     ) -> LoadedThread:
         """Take over a rollout that is open for writing. Unless `records` is None, commit them with the settings."""
         rollout.close_cut_off_calls()
-        state = ThreadState(rollout, setup, self.clients, start_source)
+        state = ThreadState(rollout, setup, self.clients, start_source, self.editor_files(rollout.header.session_id))
         thread = LoadedThread(state, family, self.order(state.id))
         with anyio.CancelScope(shield=True):
             await self.tasks.start(self._keep, thread)

@@ -225,6 +225,20 @@ def test_an_mcp_servers_form_is_filled_in(rig, terminal):
     assert "teal" in told(rig)
 
 
+def test_the_models_question_is_answered_by_its_number(rig, terminal):
+    options = [{"label": label, "description": "A colour."} for label in ("Red", "Teal")]
+    rig.model.will(
+        call(
+            "request_user_input", questions=[{"id": "c", "header": "Colour", "question": "Which?", "options": options}]
+        )
+    )
+    screen = terminal("--enable", "default_mode_request_user_input", "Go.")
+    screen.shows("[2] Teal")
+    screen.type("2")
+    screen.shows("\nok\n")
+    assert "Teal" in told(rig)
+
+
 def test_a_retry_and_a_failure_are_shown_and_the_conversation_goes_on(rig, terminal):
     rig.model.will(message("The ans")[:-1], message("Again")[:-1], say("BACK"))
     screen = terminal("-c", "model_providers.scripted.stream_max_retries=1", "Go.")

@@ -18,6 +18,8 @@ SENT = {
     "session/update": schema.SessionNotification,
     PERMISSION: schema.RequestPermissionRequest,
     "elicitation/create": schema.CreateFormSessionElicitationRequest,
+    "fs/read_text_file": schema.ReadTextFileRequest,
+    "fs/write_text_file": schema.WriteTextFileRequest,
     "$/cancel_request": schema.CancelRequestNotification,
 }
 RESULTS = {

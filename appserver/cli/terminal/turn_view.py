@@ -85,9 +85,7 @@ class TurnView:
         self.paragraph((f"tokens used: {token_summary(counts)}{took}", "dim"))
 
     def patch(self, item_id: str, changes: list[Json], limit: int | None = None) -> None:
-        """Its diffs, of at most `limit` lines each. A patch that was shown for approval is not shown again."""
-        if item_id in self._shown_patches:
-            return
+        """Its diffs, of at most `limit` lines each."""
         self._shown_patches.add(item_id)
         for change in changes:
             if len(changes) > 1:
@@ -147,13 +145,15 @@ class TurnView:
             self.paragraph(("\n".join(item["summary"]).replace("**", ""), "dim italic"))
         elif item["type"] not in UNANNOUNCED:
             self._result(item)
+            self._shown_patches.discard(item["id"])  # Some models use the same ids again.
 
     def _result(self, item: Json) -> None:
         problem = setback(item)
         title = "".join(title_of(item))
         under_title = self._last_announced == item["id"]  # Calls may run side by side.
         if self.with_output and item["type"] == "fileChange" and not problem:
-            self.patch(item["id"], item["changes"], DIFF_LINES if self._screen.interactive else None)
+            if item["id"] not in self._shown_patches:  # As it was, if it needed approval.
+                self.patch(item["id"], item["changes"], DIFF_LINES if self._screen.interactive else None)
         elif self.with_output and item["type"] != "fileChange" and (output := outcome(item).rstrip()):
             if not under_title:
                 self.paragraph((f"Output of {title}", "dim"))

@@ -20,6 +20,8 @@ class EditorAbilities(NamedTuple):
     terminal_login: bool = False
     notices: bool = False
     forms: bool = False
+    reads_files: bool = False
+    writes_files: bool = False
 
     @classmethod
     def parse(cls, params: object) -> "EditorAbilities":
@@ -34,6 +36,8 @@ class EditorAbilities(NamedTuple):
             terminal_login=has("auth", "terminal"),
             notices=has("session", "notices"),
             forms=has("elicitation", "form"),
+            reads_files=has("fs", "readTextFile"),
+            writes_files=has("fs", "writeTextFile"),
         )
 
 

@@ -50,7 +50,7 @@ async def serve(source: ConfigSource, handover: Handover, abilities: EditorAbili
     stdio = EditorStdio(handover)
     connection = Connection(stdio, hung_up=stdio.hung_up)
     editor = Editor(connection, abilities)
-    core = InProcess(source, room=connection.room)
+    core = InProcess(source, room=connection.room, editor_files=editor.files)
     with stdio.non_blocking():
         async with WindDown(core, connection.stop_reading).listening(), task_group() as writer:
             writer.start_soon(connection.write)
@@ -68,7 +68,7 @@ async def _converse(editor: Editor, stdio: EditorStdio, core: InProcess, source:
         agent = AcpAgent(editor, backend, router, tasks)
         tasks.start_soon(backend.link.run)
         tasks.start_soon(router.run, agent.refresh_skills)
-        tasks.start_soon(_cancel_at_end, stdio, agent, core)
+        tasks.start_soon(_cancel_at_end, editor, stdio, agent, core)
         backend.link.call("initialize", HELLO)
         try:
             await editor.connection.read(partial(_answer, agent, editor), editor.hear, partial(_heed, agent))
@@ -77,11 +77,12 @@ async def _converse(editor: Editor, stdio: EditorStdio, core: InProcess, source:
             core.close()
 
 
-async def _cancel_at_end(stdio: EditorStdio, agent: AcpAgent, core: InProcess) -> None:
+async def _cancel_at_end(editor: Editor, stdio: EditorStdio, agent: AcpAgent, core: InProcess) -> None:
     """Other requests get time to finish after the end of stdin, but no turn goes on without its editor."""
     await stdio.ended.wait()
     core.stop_waiting_for_room()
     agent.cancel_all()
+    editor.note_gone()
 
 
 async def _answer(agent: AcpAgent, editor: Editor, request: RpcRequest) -> None:

@@ -7,6 +7,7 @@ import anyio
 
 from appserver.config.settings import Settings
 from appserver.config.skills import find_skills
+from appserver.environment.buffers import EditorFiles
 from appserver.environment.local import LocalEnvironment
 from appserver.environment.thread_folder import ThreadFolder
 from appserver.hooks.runner import Hooks, Verdict
@@ -30,13 +31,15 @@ if TYPE_CHECKING:
 class ThreadState:
     """One thread's rollout, set-up, hooks, tools and audience."""
 
-    def __init__(self, rollout: Rollout, setup: Setup, clients: Clients, start_source: str) -> None:
+    def __init__(
+        self, rollout: Rollout, setup: Setup, clients: Clients, start_source: str, editor: EditorFiles | None = None
+    ) -> None:
         header = rollout.header
         self.id = header.id
         self.rollout = rollout
         self.tasks = anyio.create_task_group()  # Everything that the thread starts ends with it.
         self.audience = Audience(clients, self.id, header.parent_id, self.announce_status)
-        environment = LocalEnvironment(ThreadFolder(setup.config.home, self.id))
+        environment = LocalEnvironment(ThreadFolder(setup.config.home, self.id), editor)
         environment.tidy(setup.settings.permissions, setup.settings.cwd)
         self.tool_state = ToolState(
             header.session_id, self.tasks, header.dynamic_tools, environment, self._command_ended

@@ -77,6 +77,8 @@ class TurnChanges:
         patch_count = self._patch_count
         if self._stored and not self._is_watched:
             self._state.rollout.append(watched_record(self._turn_id))
+        if writes and writes.paths:
+            await self._state.tool_state.environment.save_unsaved(writes.paths)
         if writes and self._stored and (work := await self._work(writes)):
             async with self._recorder.at_work(work, self._state.tasks, writes.lingering):
                 yield
