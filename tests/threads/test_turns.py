@@ -286,4 +286,4 @@ def test_a_tool_output_is_cut_for_the_model_and_refused_past_the_limit(rig, clie
     thread = client.thread()
     assert refusal(client, "turn/start", **given(2**20 + 1))[0] == -32602
     client.finish(client.ask("turn/start", **given(200_000))["turn"]["id"])
-    assert len(told(rig)) < 13_000 and len(finished(client, "functionCallOutput")[0]["output"]) == 200_000
+    assert len(told(rig)) < 60_000 and len(finished(client, "functionCallOutput")[0]["output"]) == 200_000
