@@ -8,7 +8,7 @@ import anyio
 
 from appserver.config.layers import Config
 from appserver.config.settings import absolute_cwd
-from appserver.protocol.commands import ExecParams
+from appserver.protocol.commands import ExecParams, SpawnParams
 from appserver.rollout.message_search import Searchable
 from appserver.rpc.connection import Connection
 from appserver.rpc.messages import RequestId
@@ -28,11 +28,12 @@ class SearchSession:
 
 @dataclass
 class Command:
-    """A command that a client can address by its `processId`, from the moment that its request is read."""
+    """A command that a client can address by its id or handle, from the moment that its request is read."""
 
-    params: ExecParams
+    params: ExecParams | SpawnParams
     process: Process | None = None
     settled: anyio.Event = field(default_factory=anyio.Event)  # It has started, or it never will.
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)  # Ends one that no request is waiting on.
 
 
 @dataclass
@@ -40,6 +41,7 @@ class Owned:
     """What a connection has started, and what ends with it."""
 
     commands: dict[str, Command] = field(default_factory=dict)
+    processes: dict[str, Command] = field(default_factory=dict)  # Of `process/spawn`, which outlive their requests.
     searches: dict[str, SearchSession] = field(default_factory=dict)
     search_tokens: dict[str, anyio.CancelScope] = field(default_factory=dict)
     watches: dict[str, anyio.CancelScope] = field(default_factory=dict)

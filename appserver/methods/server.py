@@ -172,7 +172,8 @@ async def serve(manager: Manager, connection: Connection) -> None:
         )
     finally:
         manager.clients.connections.remove(connection)
-        for scope in (*owned.watches.values(), *owned.logins.values()):
+        spawned = (command.scope for command in owned.processes.values())
+        for scope in (*owned.watches.values(), *owned.logins.values(), *spawned):
             scope.cancel()
         for thread_id in list(manager.clients.parked):
             manager.clients.leave_parked(connection, thread_id)

@@ -55,12 +55,17 @@ METHODS = {
     "turn/continue": "durable.continue_turn",
     "thread/requests/list": "durable.list_requests",
     "thread/requests/answer": "durable.answer_request",
+    "turn/settings/update": "turns.update_turn_settings",
     "turn/interrupt": "turns.interrupt",
     "review/start": "turns.start_review",
     "command/exec": "commands.execute",
     "command/exec/write": "commands.write",
     "command/exec/resize": "commands.resize",
     "command/exec/terminate": "commands.terminate",
+    "process/spawn": "commands.spawn",
+    "process/writeStdin": "commands.write_spawned",
+    "process/resizePty": "commands.resize_spawned",
+    "process/kill": "commands.kill_spawned",
     "config/read": "config.read",
     "config/value/write": "config.write_value",
     "config/batchWrite": "config.write_batch",
@@ -107,10 +112,12 @@ METHODS = {
 # Methods that start with one of these need the `experimentalApi` capability.
 EXPERIMENTAL = (
     "thread/settings/update",
+    "turn/settings/update",
     "thread/readState/update",
     "thread/items/read",
     "thread/backgroundTerminals/",
     "collaborationMode/list",
+    "process/",
     "fuzzyFileSearch/",
 )
 
@@ -127,6 +134,7 @@ SET_PERMISSIONS = (
     "turn/settings/update",
     "review/start",
     "command/exec",
+    "process/spawn",
 )
 
 # These read and write files of the home, so they take effect in the order sent, as those of one thread do.

@@ -12,6 +12,8 @@ from appserver.protocol.turns import (
     ReviewStartResponse,
     SettingsUpdateParams,
     TurnInterruptParams,
+    TurnSettingsParams,
+    TurnSettingsResponse,
     TurnStartParams,
     TurnStartResponse,
     TurnSteerParams,
@@ -126,6 +128,24 @@ async def update_settings(call: Call, params: SettingsUpdateParams) -> Empty:
     await thread.update_settings(before.updated(params, thread.config))
     _spread_settings(call, thread, before)
     return {}
+
+
+async def update_turn_settings(call: Call, params: TurnSettingsParams) -> TurnSettingsResponse:
+    turn = call.manager.get(params.thread_id).turn
+    if not (turn and turn.accepting and turn.id == params.turn_id):
+        return {"status": "targetUnavailable"}
+    given = SettingsUpdateParams.parse(params.model_dump(by_alias=True, exclude_unset=True, exclude={"turn_id"}))
+    before = turn.next_settings
+    wanted = before.updated(given, turn.config)
+    # Its snapshots are of the folder that it began in.
+    if (wanted.cwd, wanted.permissions) != (before.cwd, before.permissions):
+        raise RpcError("a running turn cannot move to other folders; give `environments` to the next turn")
+    if wanted.has_environment and not before.has_environment:
+        raise RpcError("a running turn cannot gain an environment; give `environments` to the next turn")
+    turn.change_settings(
+        wanted, (params.service_tier or "default") if "service_tier" in given.model_fields_set else None
+    )
+    return {"status": "applied"}
 
 
 async def _prompt(thread: LoadedThread, settings: Settings, params: InputParams) -> inputs.Input:

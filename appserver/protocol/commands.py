@@ -6,7 +6,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from appserver.protocol.base import Count, PageParams, Params, ThreadParams
-from appserver.protocol.policies import SandboxPolicy
+from appserver.protocol.policies import AbsolutePath, SandboxPolicy
 
 
 class ShellCommandParams(ThreadParams):
@@ -67,6 +67,39 @@ class ExecWriteParams(ProcessParams):
 
 class ExecResizeParams(ProcessParams):
     """The params of `command/exec/resize`."""
+
+    size: TerminalSize
+
+
+class HandleParams(Params):
+    """Names a process of `process/spawn`."""
+
+    process_handle: str
+
+
+class SpawnParams(HandleParams):
+    """The params of `process/spawn`. A limit that is left out has its default, and one that is null is off."""
+
+    command: list[str]
+    cwd: AbsolutePath
+    env: dict[str, str | None] | None = None
+    timeout_ms: int | None = None
+    output_bytes_cap: Count | None = None
+    stream_stdin: bool = False
+    stream_stdout_stderr: bool = False
+    tty: bool = False
+    size: TerminalSize | None = None
+
+
+class SpawnWriteParams(HandleParams):
+    """The params of `process/writeStdin`."""
+
+    delta_base64: str | None = None
+    close_stdin: bool = False
+
+
+class SpawnResizeParams(HandleParams):
+    """The params of `process/resizePty`."""
 
     size: TerminalSize
 

@@ -34,6 +34,7 @@ OF_THREAD: Members = {"threadId": str}
 OF_TURN: Members = OF_THREAD | {"turnId": str}
 OF_ITEM: Members = OF_TURN | {"itemId": str}
 DELTA: Members = OF_ITEM | {"delta": str}
+OUTPUT: Members = {"stream": Literal["stdout", "stderr"], "deltaBase64": str, "capReached": bool}
 HOOK: Members = OF_THREAD | {"turnId": str | None, "run": HookRun}
 REVIEW: Members = OF_TURN | {
     "reviewId": str,
@@ -91,11 +92,15 @@ NOTIFICATIONS: dict[str, Members] = {
         "error": str | None,
     },
     "fs/changed": {"watchId": str, "changedPaths": list[str]},
-    "command/exec/outputDelta": {
-        "processId": str,
-        "stream": Literal["stdout", "stderr"],
-        "deltaBase64": str,
-        "capReached": bool,
+    "command/exec/outputDelta": {"processId": str} | OUTPUT,
+    "process/outputDelta": {"processHandle": str} | OUTPUT,
+    "process/exited": {
+        "processHandle": str,
+        "exitCode": int,
+        "stdout": str,
+        "stdoutCapReached": bool,
+        "stderr": str,
+        "stderrCapReached": bool,
     },
     "fuzzyFileSearch/sessionUpdated": {"sessionId": str, "query": str, "files": list[FileMatch]},
     "fuzzyFileSearch/sessionCompleted": {"sessionId": str},

@@ -121,6 +121,24 @@ class SettingsUpdateParams(ThreadParams):
     environments: list[EnvironmentParams] | None = None
 
 
+class TurnSettingsParams(ThreadParams, extra="forbid"):
+    """The params of `turn/settings/update`: changes for the rest of one running turn, and for no other."""
+
+    turn_id: str
+    model: str | None = None
+    effort: str | None = None
+    summary: ReasoningSummary | None = None
+    service_tier: str | None = None
+    approvals_reviewer: ApprovalsReviewer | None = None
+    environments: list[EnvironmentParams] | None = None
+
+
+class TurnSettingsResponse(TypedDict):
+    """Whether that turn was still running."""
+
+    status: Literal["applied", "targetUnavailable"]
+
+
 class InputParams(ThreadParams):
     """The input that starting and steering a turn both take."""
 

@@ -111,6 +111,7 @@ class Provider:
         target = self._target(request.model)
         answer = await self._endpoint.fetch("/responses/compact", compaction_request(Mender(target, request).fitted()))
         history, usage = compaction_output(answer)
+        usage = usage if usage.total else target.estimated(request, usage, 0)
         target.price(usage)
         return history, usage
 

@@ -101,3 +101,4 @@ def test_managed_requirements_are_reported_and_bind_threads_and_commands(rig):
     wide = {"type": "dangerFullAccess"}
     assert "managed" in refusal(client, "turn/start", threadId=opened["thread"]["id"], input=[], sandboxPolicy=wide)[1]
     assert "managed" in refusal(client, "command/exec", command=["true"], sandboxPolicy=wide)[1]
+    assert "managed" in refusal(client, "process/spawn", command=["true"], cwd="/", processHandle="h")[1]

@@ -5,6 +5,8 @@ import json
 import pytest
 
 from appserver.client.usage import TurnUsage
+from appserver.providers.events import Usage
+from appserver.threads.state.account import Account
 from tests.harness.rig import message, say
 from tests.harness.steps import hold, shell
 from tests.harness.vendors import launch
@@ -103,3 +105,15 @@ def test_an_answer_that_is_interrupted_or_breaks_off_is_estimated_and_a_refusal_
     assert refused["totalTokens"] == denied["totalTokens"] == 0
     stored = client.ask("thread/turns/list", threadId=thread, sortDirection="asc", includeUsage=True)["data"]
     assert stored[0]["usage"] == [interrupted]
+
+
+@pytest.mark.parametrize("sizes", [(1000, 400_000), (400_000, 1000), (400_000, 400_000)])
+def test_a_continued_turn_keeps_the_sizes_of_its_earlier_requests(sizes):
+    whole, continued = Account("whole", None, None), Account("continued", None, None)
+    for size in sizes:
+        continued.restore(whole.usage)
+        for account in whole, continued:
+            account.begin_request("openai", "gpt-5.5")
+            account.charge("openai", "gpt-5.5", Usage(input=size, total=size))
+        earlier, continued = continued, Account("continued", None, None)
+    assert earlier.usage == whole.usage and "rates" in whole.usage[0]

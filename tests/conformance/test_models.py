@@ -1,12 +1,23 @@
 """The catalogue of models and providers, and choosing a model for one request or one turn."""
 
 import json
+import threading
 
 import pytest
 
 from tests.harness.rig import say
-from tests.harness.steps import hold, prompts, refusal, talk
+from tests.harness.steps import hold, prompts, refusal, resumed, shell, soon, talk
 from tests.harness.vendors import launch
+
+
+def running_turn(rig, client, *later, **params):
+    """The ids of a turn whose first request the model has, and the gate that lets it answer with a command."""
+    gate = threading.Event()
+    rig.model.will([gate, *shell("touch first", login=False)], *later)
+    thread = client.thread(**params)
+    ids = {"threadId": thread, "turnId": client.begin(thread, "go")["id"]}
+    assert soon(lambda: rig.model.requests, rig.timeout)
+    return ids, gate
 
 
 @pytest.mark.beyond
@@ -54,6 +65,61 @@ def test_providers_are_listed_without_their_secrets(rig):
         {"type": "openai"},
         {"mode": "none"},
     )
+
+
+def test_a_turns_settings_change_from_its_next_request_and_for_it_alone(rig):
+    rig.configure(features="step_model_switching = true")
+    client = rig.start()
+    ids, gate = running_turn(rig, client, model="gpt-5.5")
+    for changes in {"model": "gpt-5.6-sol"}, {"effort": "high", "serviceTier": "priority"}:
+        assert client.ask("turn/settings/update", **ids, **changes) == {"status": "applied"}
+    assert client.ask("turn/settings/update", **ids | {"turnId": "other"}) == {"status": "targetUnavailable"}
+    assert "approvalPolicy" in refusal(client, "turn/settings/update", **ids, approvalPolicy="untrusted")[1]
+    gate.set()
+    client.finish(ids["turnId"])
+    assert client.ask("turn/settings/update", **ids, effort="low") == {"status": "targetUnavailable"}
+    client.turn(ids["threadId"], "next")
+    sent = [(one["model"], one["reasoning"]["effort"], one.get("service_tier")) for one in rig.model.requests]
+    assert sent == [("gpt-5.5", "medium", None), ("gpt-5.6-sol", "high", "priority"), ("gpt-5.5", "medium", None)]
+
+
+@pytest.mark.beyond
+def test_each_request_counts_for_the_model_that_answered_it(rig, client):
+    ids, gate = running_turn(rig, client, say("done", tokens=70))
+    client.ask("turn/settings/update", **ids, model="other")
+    gate.set()
+    usage = client.finish(ids["turnId"])["usage"]
+    assert [(row["model"], row["requests"], row["totalTokens"]) for row in usage] == [
+        ("scripted", 1, 10),
+        ("other", 1, 70),
+    ]
+
+
+@pytest.mark.beyond
+def test_a_turn_can_lose_its_environment_but_not_move_or_regain_it(rig, client):
+    ids, gate = running_turn(rig, client, shell("touch second", login=False))
+    here, there = ([{"environmentId": "local", "cwd": str(cwd)}] for cwd in (rig.workspace, rig.root))
+    assert client.ask("turn/settings/update", **ids, environments=here) == {"status": "applied"}
+    assert "cannot move" in refusal(client, "turn/settings/update", **ids, environments=there)[1]
+    client.ask("turn/settings/update", **ids, environments=[])
+    assert "cannot gain" in refusal(client, "turn/settings/update", **ids, environments=here)[1]
+    gate.set()
+    client.finish(ids["turnId"])
+    rig.model.will(shell("touch third", login=False))
+    client.turn(ids["threadId"], "next")
+    assert [path.name for path in rig.workspace.iterdir()] == ["third"]
+
+
+@pytest.mark.beyond
+def test_a_turns_settings_hold_when_another_server_continues_it(rig, client):
+    ids, gate = running_turn(rig, client, shell("touch second", login=False))
+    client.ask("turn/settings/update", **ids, model="other", environments=[])
+    client.kill()
+    gate.set()
+    second = resumed(rig, ids["threadId"])
+    second.ask("turn/continue", threadId=ids["threadId"])
+    second.finish(ids["turnId"])
+    assert rig.model.requests[-1]["model"] == "other" and not list(rig.workspace.iterdir())
 
 
 @pytest.mark.beyond

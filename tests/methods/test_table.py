@@ -37,6 +37,7 @@ def test_odd_params_never_cause_an_internal_fault(rig, client):
         "beforeTurnId": "t",
     }
     usual |= {"expectedTurnId": "t", "type": "apiKey", "keyPath": "x", "value": 1, "mergeStrategy": "replace"}
+    usual |= {"processHandle": "h", "cwd": "/", "itemIds": ["i"]}
     thread = client.thread()
     client.turn(thread, "hi")
     for method in sorted(set(METHODS) - {"thread/archive", "thread/delete"}):

@@ -24,6 +24,7 @@ from appserver.hooks.discovery import Declared
 from appserver.protocol.errors import RpcError
 from appserver.protocol.responses import ContextItem, message, text_of
 from appserver.protocol.threads import OpenParams
+from appserver.protocol.turns import USAGE_LIMITS
 from appserver.providers.events import Event, ItemDone, ModelError, Notice, Request
 from appserver.providers.models.abilities import SMALL_WINDOW, Abilities
 from appserver.providers.provider import Provider
@@ -236,7 +237,7 @@ async def _ask(provider: Provider, model: str) -> list[Finding]:
     except TimeoutError:
         return [Finding("model", "fault", f"no answer came in {WAIT_SECONDS} s", _SEE_MORE)]
     except ModelError as error:
-        about_key = error.status in (401, 403) or error.info == "usageLimitExceeded" or provider.credential_problem()
+        about_key = error.status in (401, 403) or error.info in USAGE_LIMITS or provider.credential_problem()
         return [Finding("key" if about_key else "model", "fault", error.message, _SEE_MORE)]
 
     accepted = "accepted the key" if provider.own_keys else "accepted the request"

@@ -6,6 +6,7 @@ from typing import cast
 
 from appserver.protocol.turns import ModelUsage, RateUsage, TokenCounts
 from appserver.providers.events import ModelError, Usage
+from appserver.support.jsons import Json
 from appserver.support.prices import size_band
 
 
@@ -61,6 +62,12 @@ class Account:
     def restore(self, usage: list[ModelUsage]) -> None:
         """What it spent before it was cut off."""
         self._rows = {(row["provider"], row["model"]): row for row in usage}
+        for key, row in self._rows.items():
+            counts = cast(TokenCounts, {name: cast(Json, row)[name] for name in TokenCounts.__annotations__})
+            short: RateUsage = {"serviceTier": None, "requests": row["requests"], **counts}
+            for rate in row.pop("rates", [short] if row["totalTokens"] else []):
+                band = size_band(rate["inputTokens"] / max(rate["requests"], 1))
+                self._rates[key][rate["serviceTier"] or "", band] = rate
 
     def tighten(self, max_requests: int | None, max_tokens: int | None, payer: "Account | None") -> None:
         """The turn has been steered by someone with limits of their own."""

@@ -158,6 +158,7 @@ async def step(turn: Turn) -> bool:
     """One response and its tools, with a compaction first if the provider says that the context is full."""
     if not await turn.may_ask_model():
         return False
+    turn.take_up_changes()
     try:
         return advance(turn, await sample(turn))
     except ModelError as refusal:

@@ -73,6 +73,7 @@ class Options:
     metadata: dict[str, str] = field(default_factory=dict)
     max_requests: int | None = None
     max_tokens: int | None = None
+    changes: Json | None = None  # Members of `Settings` that a client has changed for this turn alone.
     payer_id: str | None = None  # The turn that set a sub-agent to work, or that made the goal. Its limits hold too.
 
 
@@ -123,7 +124,7 @@ class Turn(ABC):
         self.continued = self.progress.opened
         # If the thread's config, settings or provider change, that holds from the next turn.
         self.config = config or self.state.config
-        self.settings = settings or self.state.settings
+        self.settings = replace(settings or self.state.settings, **options.changes or {})
         self.provider = self.state.provider
 
         values = self.config.values
@@ -196,8 +197,36 @@ class Turn(ABC):
             # A sub-agent that it spawns from now on reloads its config from the thread's present overrides.
             self.config = replace(restricted(self.config, settings), overrides=self.state.config.overrides)
             self.account.tighten(self.config.values.max_turn_requests, self.config.values.max_turn_tokens, None)
-        self.settings, self.newly_restricted = settings, True
-        self.host, self._toolbox = self._new_host(), None
+        self.newly_restricted = True
+        self._use(settings)
+
+    def change_settings(self, wanted: Settings, service_tier: str | None) -> None:
+        """For the rest of this turn. A request that is under way is left to end as it began."""
+        changes = {name: getattr(wanted, name) for name in ("model", "effort", "summary")}
+        # Only what restricts it is stored: what is stored would overrule a restriction that its thread gets later.
+        changes |= {"reviewer": "user"} if wanted.reviewer == "user" else {}
+        changes |= {} if wanted.has_environment else {"has_environment": False}
+        self.options = replace(self.options, changes=changes, service_tier=service_tier or self.options.service_tier)
+        self.restrict(wanted)
+        self._use(replace(self.settings, reviewer=wanted.reviewer))
+        if self.resumable:
+            self.state.rollout.append_or_keep(self.options_record())
+
+    @property
+    def next_settings(self) -> Settings:
+        return replace(self.settings, **self.options.changes) if self.options.changes else self.settings
+
+    def take_up_changes(self) -> None:
+        """Between two requests."""
+        if (settings := self.next_settings) != self.settings:
+            if self.kind == "regular":  # They depend on the model. A review has its own.
+                vars(self).pop("instructions", None)
+            self._use(settings)
+
+    def _use(self, settings: Settings) -> None:
+        if settings != self.settings:
+            self.settings = settings
+            self.host, self._toolbox = self._new_host(), None
 
     def tighten(self, options: Options) -> None:
         """It has been steered by someone with limits of their own."""
