@@ -16,6 +16,7 @@ import anyio.to_thread
 
 from appserver.environment import files
 from appserver.environment.environment import Edit, FileFacts, State
+from appserver.support.clock import now_ms
 from appserver.support.text import encodable
 
 LARGEST = 4 << 20  # Bytes. A larger file is left to the disk.
@@ -43,6 +44,7 @@ class Buffers:
         self._names: dict[str, str] = {}  # Each real path in the workspace that was read, as the editor spells it.
         self._given: dict[str, str] = {}  # A hash of the text that the editor last gave for it.
         self._saved: dict[str, str] = {}  # A hash of the buffer's last text that is known to have reached the disk.
+        self._unsaved: dict[str, tuple[int, int]] = {}  # A hash of its unsaved text, and when that was first met.
 
     async def laid_over(self, found: list[FileFacts], roots: Sequence[str]) -> list[FileFacts]:
         """With the unsaved text of each file in place of its bytes. An editor knows only what is under its `roots`."""
@@ -91,6 +93,11 @@ class Buffers:
             target = file.target._replace(state=await self._current(path, on_disk))
         except OSError as error:
             return file._replace(problem=str(error))
+        if target.state and target.state is not on_disk:  # An editor does not say when its user typed.
+            version = hash(target.state.data)
+            if path not in self._unsaved or self._unsaved[path][0] != version:
+                self._unsaved[path] = version, now_ms()
+            file = file._replace(changed_ms=self._unsaved[path][1])
         return file._replace(target=target, entry=target if file.entry.path == path else file.entry)
 
     async def _current(self, path: str, on_disk: State | None) -> State | None:

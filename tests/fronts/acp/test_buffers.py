@@ -76,6 +76,15 @@ def test_unsaved_text_is_read_and_edited_and_outlives_an_undo(rig, launch, main,
     assert main.read_text() == "debug = True\nport = 80\nmine = 1\n"
 
 
+def test_a_whole_write_over_unsaved_text_is_refused_until_the_model_has_read_it(rig, launch, main):
+    user = Buffered(rig, launch)
+    user.buffers["main.py"] = "debug = True\nmine = 1\n"
+    user.does(call("write_file", path="main.py", content="debug = False\n"))
+    assert "not seen" in told(rig) and not user.written
+    user.does(call("read_file", path="main.py"), call("write_file", path="main.py", content="mine = 1\n"))
+    assert main.read_text() == "mine = 1\n"
+
+
 @pytest.mark.parametrize("saves", [True, False])
 def test_the_disk_gets_the_exact_bytes_and_mode_whatever_the_editor_does(rig, launch, main, saves):
     main.write_bytes(b"\xef\xbb\xbfone\r\ntwo\r\n")
