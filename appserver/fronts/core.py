@@ -95,10 +95,14 @@ class InProcess:
             async with server.running(self._source, self._origin) as manager:
                 manager.one_shot = self._one_shot
                 manager.editor_files = self._editor_files
+                self._connection.on_end = lambda: self._begin_closing(manager)
                 await server.serve(manager, self._connection)
-                self._manager = manager
-                server.hurry(manager, min(self._deadline, self._connection.ended_at + server.AFTER_EOF))
             self._connection.finish(server.AFTER_SIGNAL / 4)
+
+    def _begin_closing(self, manager: Manager) -> None:
+        """As soon as the input ends, since a request that is still running may be waiting for a silent store."""
+        self._manager = manager
+        server.hurry(manager, min(self._deadline, self._connection.ended_at + server.AFTER_EOF))
 
     async def _send(self) -> None:
         with contextlib.suppress(anyio.BrokenResourceError):

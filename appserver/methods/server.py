@@ -23,7 +23,7 @@ from appserver.support import telemetry
 from appserver.support.jsons import Json
 from appserver.support.log import log, unblocked_stderr
 from appserver.support.tasks import in_worker, task_group
-from appserver.support.text import encodable
+from appserver.support.text import legible
 from appserver.threads.manager import Manager
 from appserver.threads.recovery import claim_work, tend
 
@@ -155,7 +155,7 @@ async def serve(manager: Manager, connection: Connection) -> None:
         try:
             await handle_unconnected(manager, "thread/requests/answer", late_answer, may_forward=True)
         except (RpcError, OSError) as error:
-            text = encodable(f"The answer was not taken: {error}")
+            text = legible(f"The answer was not taken: {error}")
             connection.notify("warning", {"threadId": late_answer["threadId"], "message": text})
 
     def hear(response: Response) -> None:
