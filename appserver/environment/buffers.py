@@ -17,7 +17,7 @@ import anyio.to_thread
 from appserver.environment import files
 from appserver.environment.environment import Edit, FileFacts, State
 from appserver.support.clock import now_ms
-from appserver.support.text import encodable
+from appserver.support.text import legible
 
 LARGEST = 4 << 20  # Bytes. A larger file is left to the disk.
 PATIENCE = 20  # Seconds for each answer. An editor may run a formatter as it saves.
@@ -72,7 +72,7 @@ class Buffers:
         with anyio.CancelScope(shield=True):
             for path, before, _ in known:
                 if _data(await self._current(path, await _on_disk(path))) != _data(before):
-                    raise OSError(f"Nothing was changed: {encodable(path)} has changed since it was read.")
+                    raise OSError(f"Nothing was changed: {legible(path)} has changed since it was read.")
             done: list[Edit] = []
             try:
                 for edit in texts:
@@ -86,7 +86,7 @@ class Buffers:
     async def _with_buffer(self, file: FileFacts, roots: dict[str, str]) -> FileFacts:
         path, on_disk = file.target.path, file.target.state
         root = next((root for root in roots if path.startswith(root.rstrip("/") + "/")), None)
-        if root is None or encodable(path) != path:
+        if root is None or legible(path) != path:
             return file
         self._names[path] = os.path.join(roots[root], os.path.relpath(path, root))
         try:
@@ -133,7 +133,7 @@ class Buffers:
                     await self._editor.write_text(self._names[path], text)
             except OSError as error:
                 cause = str(error) or "it did not answer"
-                raise OSError(f"Nothing was changed: the editor did not write {encodable(path)}: {cause}") from None
+                raise OSError(f"Nothing was changed: the editor did not write {legible(path)}: {cause}") from None
         now = await _on_disk(path)
         is_exact = now and now.data == after.data and after.mode in (None, now.mode)
         if not is_exact and (_data(now) == _data(before) or _essence(_text(now) or "") == _essence(text)):
@@ -159,7 +159,7 @@ async def _on_disk(path: str) -> State | None:
     """Raises OSError if a link has been put in its way, which an editor would follow."""
     [file] = await anyio.to_thread.run_sync(files.read, [path], None, "/")
     if file.problem or file.target.path != path:
-        raise OSError(f"Nothing was changed: {encodable(path)} has changed since it was read.")
+        raise OSError(f"Nothing was changed: {legible(path)} has changed since it was read.")
     return file.target.state
 
 

@@ -62,11 +62,6 @@ def printable(text: str) -> str:
     return re.sub(_CONTROLS, lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
-def encodable(text: str) -> str:
-    """A file name that is not UTF-8 comes from the system as half a surrogate pair, which no JSON can carry."""
-    return text.encode(errors="backslashreplace").decode()
-
-
 def legible(name: object) -> str:
     """A file's name, or text that may hold one, with U+FFFD for what is not UTF-8, which no JSON can carry."""
     if (text := str(name)).isascii():
