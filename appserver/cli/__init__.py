@@ -21,13 +21,13 @@ def main() -> NoReturn:
 
 
 def _run(args: argparse.Namespace) -> int:
-    from appserver.config.home import load_env_file
+    from appserver.config.home import find_home, with_env_file
     from appserver.protocol.errors import RpcError
     from appserver.support.text import printable
 
     try:
         try:
-            load_env_file()
+            os.environ.update(with_env_file(find_home(), os.environ))
             return int(args.run(args))
         finally:
             for stream in filter(None, (sys.stdout, sys.stderr)):

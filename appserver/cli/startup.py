@@ -3,7 +3,6 @@
 import argparse
 import gc
 import importlib
-import os
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -67,7 +66,7 @@ def with_local_provider(args: argparse.Namespace, source: "ConfigSource") -> "Co
 
 def with_key_variable(source: "ConfigSource") -> "ConfigSource":
     """If `CODEX_API_KEY` is set, a provider that would use OpenAI's stored key uses that one instead."""
-    if not os.environ.get(KEY_VARIABLE, "").strip():
+    if not source.caller.variable(KEY_VARIABLE):
         return source
     from dataclasses import replace
 
@@ -75,7 +74,7 @@ def with_key_variable(source: "ConfigSource") -> "ConfigSource":
     from appserver.config.providers import find_provider
 
     values = source.load("/").values  # No project can choose the provider.
-    provider = find_provider(values, values.model_provider)
+    provider = find_provider(values, values.model_provider, source.caller.variables)
     if not provider or not provider.requires_openai_auth or provider.env_key:
         return source
     table = provider.model_dump(exclude_unset=True) | {"env_key": KEY_VARIABLE}

@@ -1,8 +1,8 @@
 """The OpenAI API key: in `auth.json`, or else in the environment."""
 
-import os
 from pathlib import Path
 
+from appserver.config.caller import Caller
 from appserver.protocol.errors import INTERNAL_ERROR, RpcError
 from appserver.support.files import read_text, replacing
 from appserver.support.jsons import dumps, loads
@@ -26,8 +26,8 @@ def stored_key(home: Path) -> str | None:
     return key.strip() if isinstance(key, str) and key.strip() else None
 
 
-def key_in_environment() -> str | None:
-    return os.environ.get("OPENAI_API_KEY", "").strip() or None
+def key_in_environment(caller: Caller) -> str | None:
+    return caller.variable("OPENAI_API_KEY") or None
 
 
 def refuse_if_forbidden(forced_login_method: str | None) -> None:

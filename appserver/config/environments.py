@@ -3,12 +3,11 @@
 The only environment that we serve is this machine. If they ask for another, nothing runs here in its place.
 """
 
-import os
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from appserver.config.layers import ConfigSource
 from appserver.config.schema.table import Table
 from appserver.config.tables import ConfigError, read_table
 from appserver.protocol.base import explain
@@ -35,10 +34,10 @@ class Environments(NamedTuple):
     said_by: str = ""
 
     @classmethod
-    def read(cls, home: Path) -> "Environments":
-        if url := os.environ.get(VARIABLE, "").strip():
+    def read(cls, source: ConfigSource) -> "Environments":
+        if url := source.caller.variable(VARIABLE):
             return cls(NONE if url.lower() == NONE else "remote", False, VARIABLE)
-        if not (table := read_table(path := home / "environments.toml")):
+        if not (table := read_table(path := source.home / "environments.toml")):
             return cls()
         try:
             file = EnvironmentsFile.model_validate(table)

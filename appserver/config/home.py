@@ -3,6 +3,7 @@
 import io
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from appserver.protocol.errors import RpcError
@@ -16,11 +17,11 @@ def find_home() -> Path:
     return Path(os.path.realpath(os.path.expanduser(given)) if given else os.path.expanduser("~/.codex"))
 
 
-def load_env_file() -> None:
-    """Lay the home's `.env` over this process's environment. As in the reference, it cannot set `CODEX_*`."""
-    path = find_home() / ".env"
+def with_env_file(home: Path, given: Mapping[str, str]) -> dict[str, str]:
+    """These variables, with the home's `.env` laid over them. As in the reference, it cannot set `CODEX_*`."""
+    path, variables = home / ".env", dict(given)
     if not os.path.isfile(path):
-        return
+        return variables
     from dotenv.parser import parse_stream
 
     from appserver.config.reading import read_prose
@@ -32,10 +33,11 @@ def load_env_file() -> None:
                 log("warning", "a line is not NAME=value, and is skipped", file=str(path), line=entry.original.line)
             elif entry.key and entry.value is not None and not entry.key.upper().startswith("CODEX_"):
                 single_quoted = entry.original.string.partition("=")[2].lstrip().startswith("'")
-                value = entry.value if single_quoted else _expanded(entry.value)
-                os.environ[entry.key] = value.replace(_ESCAPED_DOLLAR, "\\$" if single_quoted else "$")
+                value = entry.value if single_quoted else _expanded(entry.value, variables)
+                variables[entry.key] = value.replace(_ESCAPED_DOLLAR, "\\$" if single_quoted else "$")
     except (OSError, ValueError) as error:
         raise RpcError(f"{path}: {error}") from None
+    return variables
 
 
 def _with_dollars_marked(text: str) -> str:
@@ -43,6 +45,6 @@ def _with_dollars_marked(text: str) -> str:
     return re.sub(r"\\.", lambda escape: _ESCAPED_DOLLAR if escape[0] == "\\$" else escape[0], text)
 
 
-def _expanded(value: str) -> str:
+def _expanded(value: str, variables: Mapping[str, str]) -> str:
     """The library would leave `$NAME` alone, and so ruin a line such as `PATH=$HOME/bin:$PATH`."""
-    return re.sub(r"\$(?:\{(\w+)\}|([A-Za-z_]\w*))", lambda found: os.environ.get(found[1] or found[2], ""), value)
+    return re.sub(r"\$(?:\{(\w+)\}|([A-Za-z_]\w*))", lambda found: variables.get(found[1] or found[2], ""), value)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from appserver.config.caller import Caller
 from appserver.config.projects import is_there, project_folders, trust_level
 from appserver.config.reading import read_prose
 from appserver.config.schema.keys import find_unknown, known_keys
@@ -23,6 +24,7 @@ from appserver.config.tables import (
     split_key,
     validate,
 )
+from appserver.support.commons import Commons
 from appserver.support.jsons import Json
 from appserver.support.text import legible
 
@@ -55,6 +57,7 @@ USER_ONLY = (
 class Config:
     """What the layers said for one folder, at the moment when they were read."""
 
+    source: "ConfigSource"  # Whoever has this config loads it again from there.
     home: Path
     cwd: Path
     folders: list[Path]  # From the project's root down to cwd.
@@ -67,6 +70,10 @@ class Config:
     requirements: "Requirements | None" = None
     skill_roots: list[Path] = field(default_factory=list)  # The very list of its source, so it is always current.
     role_limits: tuple[Json, ...] = ()  # What the roles of a sub-agent and of its ancestors took away.
+
+    @property
+    def caller(self) -> Caller:
+        return self.source.caller
 
     @property
     def system_folder(self) -> Path:
@@ -126,7 +133,7 @@ class Config:
 
 @dataclass(frozen=True)
 class ConfigSource:
-    """What is fixed when the server starts. The files are read afresh at every load."""
+    """What is fixed for one connection. The files are read afresh at every load."""
 
     home: Path
     flags: Json = field(default_factory=dict)
@@ -136,6 +143,8 @@ class ConfigSource:
     system: Path = SYSTEM
     device_profile: Path = DEVICE_PROFILE
     skill_roots: list[Path] = field(default_factory=list)  # What `skills/extraRoots/set` last said.
+    caller: Caller = field(default_factory=Caller.of_this_process)
+    commons: Commons = field(default_factory=Commons)  # Those of the server that the caller is connected to.
 
     @property
     def user_file(self) -> Path:
@@ -159,7 +168,7 @@ class ConfigSource:
             above.append(managed)
         values = validate(below + above)
 
-        folder = Path(os.path.abspath(cwd) if cwd else server_folder())
+        folder = Path(os.path.normpath(os.path.join(self.caller.folder, cwd or ".")))
         folders = project_folders(folder, values.project_root_markers)
         projects = [
             _project_layer(dot, trust_level(folders[:depth], values), warnings)
@@ -180,6 +189,7 @@ class ConfigSource:
             values = within_requirements(requirements, layers, values, trust, warnings)
         values, remarks = without_foreign_models(values, {layer.path: layer.table for layer in layers}, self.own_file)
         return Config(
+            source=self,
             home=self.home,
             cwd=folder,
             folders=folders,
@@ -216,14 +226,6 @@ class ConfigSource:
                 raise ConfigError(f"unknown profile `{self.profile}`: there is no such file as {path}")
             layers.append(_file_layer("user", path))
         return layers
-
-
-def server_folder() -> str:
-    """The server's working folder, or the root once that has been deleted."""
-    try:
-        return os.getcwd()
-    except FileNotFoundError:
-        return "/"
 
 
 def _file_layer(kind: Literal["system", "user"], path: Path) -> Layer:

@@ -80,7 +80,7 @@ class Permissions:
 
 def tmpdir() -> tuple[str, ...]:
     """`$TMPDIR`, if it is usable."""
-    folder = os.environ.get("TMPDIR", "")
+    folder = os.environ.get("TMPDIR", "")  # noqa: TID251  Like `~`, it is the same for all callers of a server.
     return (folder,) if os.path.isabs(folder) else ()
 
 

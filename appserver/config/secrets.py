@@ -4,10 +4,11 @@ import contextlib
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
+from appserver.config.caller import STORE
 from appserver.config.providers import BUILT_IN, find_provider
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.values import ConfigValues
@@ -17,7 +18,6 @@ MASK = "***"
 _PLACES = (r"(?i)password=([^&]*)", r"(?s)^(?:[\w+]+://)?+[^:]*:(.*)@")
 
 _NAME_A_VARIABLE = ("env_key", "env_key_instructions", "env_http_headers", "env_vars", "bearer_token_env_var")
-STORE = "APPSERVER_STORE"
 _SECRET_NAME = (
     r"(?i)KEY|SECRET|TOKEN|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK|_PWD$"
     r"|(^|[_-])(PASS|PAT|DSN|AUTH|AUTHORIZATION)($|[_-])"
@@ -36,14 +36,14 @@ _ASSIGNMENT = (
 )
 
 
-def all_providers(values: ConfigValues) -> dict[str, ProviderConfig]:
-    found = {name: find_provider(values, name) for name in (*BUILT_IN, *values.model_providers)}
+def all_providers(values: ConfigValues, variables: Mapping[str, str]) -> dict[str, ProviderConfig]:
+    found = {name: find_provider(values, name, variables) for name in (*BUILT_IN, *values.model_providers)}
     return {name: provider for name, provider in found.items() if provider}
 
 
 def own_credentials(values: ConfigValues, variables: Iterable[str]) -> set[str]:
     """The names of the variables that hold any provider's key, or the store's password."""
-    providers = [*(make() for make in BUILT_IN.values()), *values.model_providers.values()]
+    providers = [*(make({}) for make in BUILT_IN.values()), *values.model_providers.values()]
     names = {"OPENAI_API_KEY", "CODEX_API_KEY", STORE, *(one.env_key for one in providers if one.env_key)}
     headers = [header for one in providers for header in one.env_http_headers.items()]
     names |= {variable for header, variable in headers if looks_secret(header) or looks_secret(variable)}

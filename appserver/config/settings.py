@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from appserver.config import permissions
+from appserver.config.caller import Caller
 from appserver.config.environments import LOCAL, Environments
 from appserver.config.layers import Config, expand
 from appserver.config.permission_profiles import configured, from_profile, with_limits
@@ -108,7 +109,7 @@ class Settings:
         }
 
     def updated(self, params: SettingsUpdateParams, config: Config) -> "Settings":
-        cwd = absolute_cwd(requested_cwd(params) or self.cwd)
+        cwd = absolute_cwd(requested_cwd(params) or self.cwd, config.caller)
         changes = _common(params, config) | without_nulls({"effort": params.effort, "summary": params.summary})
         chosen = _updated_permissions(self.permissions, self.cwd, params, config, cwd)
         if (cwd, chosen) != (self.cwd, self.permissions):
@@ -131,10 +132,10 @@ def opening_settings(config: Config, params: OpenParams, stored: Json) -> Settin
     provider = params.model_provider or chosen.get("provider") or values.model_provider
     if provider != stored.get("provider", provider) and (usual := usual_model(provider, config)):
         chosen["model"] = values.model if "model" in given else usual  # The stored one means nothing there.
-    cwd = absolute_cwd(requested_cwd(params) or str(config.cwd))
+    cwd = absolute_cwd(requested_cwd(params) or str(config.cwd), config.caller)
     chosen |= _common(params, config) | {"provider": provider, "cwd": cwd}
     if _environments(params) is None and chosen.get("has_environment") is not False:
-        allowed = Environments.read(config.home)
+        allowed = Environments.read(config.source)
         # Only a loaded thread says that it has one, which a request may have chosen against the default.
         chosen["has_environment"] = allowed.has_local if "has_environment" in chosen else allowed.local_by_default()
     chosen["permissions"] = _opening_permissions(config, params, given, stored, cwd)
@@ -157,13 +158,12 @@ def requested_cwd(params: OpenParams | SettingsUpdateParams) -> str | None:
     return environment["cwd"] if environment else params.cwd
 
 
-def absolute_cwd(cwd: str) -> str:
+def absolute_cwd(cwd: str, caller: Caller) -> str:
     if "\0" in cwd:
         raise RpcError("Invalid request: `cwd` holds a NUL character")
-    try:
-        cwd = os.path.abspath(cwd)
-    except FileNotFoundError:
-        raise RpcError("the server's working folder no longer exists; give an absolute `cwd`") from None
+    if not (os.path.isabs(cwd) or os.path.isdir(caller.cwd)):
+        raise RpcError("the server's working folder no longer exists; give an absolute `cwd`")
+    cwd = os.path.normpath(os.path.join(caller.cwd, cwd))
     if legible(cwd) != cwd:
         raise RpcError("the name of the working folder is not UTF-8; give another `cwd`")
     return cwd
@@ -274,7 +274,7 @@ def _common(params: OpenParams | SettingsUpdateParams, config: Config) -> Json:
     if (environments := _environments(params)) is not None:
         changes["has_environment"] = bool(environments)
     if environments:
-        Environments.read(config.home).require_local()
+        Environments.read(config.source).require_local()
     return changes
 
 

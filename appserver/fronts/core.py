@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import anyio
@@ -34,17 +35,18 @@ class InProcess:
         origin: str = "vscode",
         room: Callable[[], Awaitable[None]] | None = None,
         one_shot: bool = False,
+        manager: Manager | None = None,
         editor_files: Callable[[str], "EditorFiles | None"] = lambda session_id: None,
     ) -> None:
         """`origin` is the `source` of new threads. While `room` waits, the server is not read, and so slows down.
 
         A `one_shot` server is closed after its client's turn, so it starts none for a thread's queue or goal.
+        With a `manager`, it is one more caller of a core that is running, and that goes on afterwards.
         `editor_files` gives the editor through which a thread reads and writes text, if any.
         """
-        self._source = source
-        self._origin = origin
+        self._source = replace(source, caller=replace(source.caller, origin=origin, one_shot=one_shot))
+        self._shared = manager
         self._room = room
-        self._one_shot = one_shot
         self._editor_files = editor_files
         self._unsent = Outbox()
         self._near, self._far = MemoryTransport.pair()
@@ -92,17 +94,22 @@ class InProcess:
     async def _serve(self) -> None:
         async with task_group() as writer:
             writer.start_soon(self._connection.write)
-            async with server.running(self._source, self._origin) as manager:
-                manager.one_shot = self._one_shot
-                manager.editor_files = self._editor_files
-                self._connection.on_end = lambda: self._begin_closing(manager)
-                await server.serve(manager, self._connection)
+            if self._shared:
+                await server.serve(self._shared, self._connection, self._source)
+            else:
+                await self._serve_alone()
             self._connection.finish(server.AFTER_SIGNAL / 4)
 
     def _begin_closing(self, manager: Manager) -> None:
         """As soon as the input ends, since a request that is still running may be waiting for a silent store."""
         self._manager = manager
         server.hurry(manager, min(self._deadline, self._connection.ended_at + server.AFTER_EOF))
+
+    async def _serve_alone(self) -> None:
+        async with server.running(self._source) as manager:
+            manager.editor_files[self._source.caller] = self._editor_files
+            self._connection.on_end = lambda: self._begin_closing(manager)
+            await server.serve(manager, self._connection, self._source)
 
     async def _send(self) -> None:
         with contextlib.suppress(anyio.BrokenResourceError):

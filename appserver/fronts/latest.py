@@ -3,6 +3,7 @@
 import os
 
 from appserver.client.pages import Ask
+from appserver.config.caller import Caller
 from appserver.support.jsons import Json
 
 TOP_LEVEL_SOURCES = ["cli", "vscode", "exec", "appServer", "unknown"]  # Every kind of thread but a sub-agent's.
@@ -30,7 +31,9 @@ async def recent_threads(ask: Ask, folder: str | None, count: int = RECENT) -> l
     real = os.path.realpath(folder)
     found = {thread["id"]: thread for thread in await newest(RECENT) if _leads_to(thread["cwd"], real)}
     if len(found) < count:
-        spellings = [path for path in (folder, real, os.environ.get("PWD")) if path and _leads_to(path, real)]
+        spellings = [
+            path for path in (folder, real, Caller.of_this_process().variable("PWD")) if path and _leads_to(path, real)
+        ]
         found |= {thread["id"]: thread for thread in await newest(count, spellings)}
     return list(found.values())[:count]
 

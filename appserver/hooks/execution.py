@@ -1,7 +1,6 @@
 """Running one handler."""
 
 import contextlib
-import os
 import re
 import signal
 from collections.abc import Awaitable, Callable
@@ -24,12 +23,12 @@ _PLACEHOLDER = r"\$\{([^{}]*)\}"
 McpCaller = Callable[[str, str, Json], Awaitable[Json]]
 
 
-async def execute(hook: Hook, payload: Json, call_mcp: McpCaller) -> HookOutcome:
+async def execute(hook: Hook, payload: Json, call_mcp: McpCaller, variables: dict[str, str]) -> HookOutcome:
     """Whatever goes wrong is the outcome of this run, and of nothing else."""
     try:
         with anyio.fail_after(hook.timeout):
             if hook.handler.type == "command":
-                return read_outcome(hook.event, *await _run_command(hook.handler.command, payload))
+                return read_outcome(hook.event, *await _run_command(hook.handler.command, payload, variables))
             result = await call_mcp(hook.handler.server, hook.handler.tool, _filled(hook.handler.input, payload))
             text = text_of(result["content"])
             return read_outcome(hook.event, *((1, "", text) if result.get("isError") else (0, text, "")))
@@ -39,7 +38,7 @@ async def execute(hook: Hook, payload: Json, call_mcp: McpCaller) -> HookOutcome
         return HookOutcome("failed", f"hook failed: {error}")
 
 
-async def _run_command(command: str, payload: Json) -> tuple[int, str, str]:
+async def _run_command(command: str, payload: Json, variables: dict[str, str]) -> tuple[int, str, str]:
     output = {"stdout": bytearray(), "stderr": bytearray()}
 
     async def collect(name: StreamName, data: bytes) -> None:
@@ -53,7 +52,7 @@ async def _run_command(command: str, payload: Json) -> tuple[int, str, str]:
         process.close_stdin()
 
     local = LocalEnvironment()
-    starting = local.start([local.shell, "-c", command], payload["cwd"], dict(os.environ), stdin=True)
+    starting = local.start([local.shell, "-c", command], payload["cwd"], variables, stdin=True)
     async with starting as process, task_group() as tasks:
         tasks.start_soon(feed)
         code = await process.run(collect)

@@ -30,7 +30,13 @@ def start_notify(
     quiet = subprocess.DEVNULL
     try:
         program = subprocess.Popen(
-            [*command, to_text(event)], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
+            [*command, to_text(event)],
+            stdin=quiet,
+            stdout=quiet,
+            stderr=quiet,
+            start_new_session=True,
+            cwd=config.caller.folder,
+            env=config.caller.for_its_programs,
         )
     except (OSError, ValueError) as error:
         return f"The `notify` program could not start: {error}"

@@ -137,7 +137,7 @@ class Hooks:
     async def _execute(self, hook: Hook, payload: Json) -> HookOutcome:
         from appserver.hooks.execution import execute
 
-        outcome = await execute(hook, payload, self._call_mcp)
+        outcome = await execute(hook, payload, self._call_mcp, self.declared.config.caller.for_its_programs)
         for name in ("reason", "feedback", "warning", "context"):  # A hook has all of the server's variables.
             if text := getattr(outcome, name):
                 setattr(outcome, name, await in_worker(self._redact, text))

@@ -22,7 +22,7 @@ async def read(call: Call, params: Params) -> AccountResponse:
     config = call.config()
     provider = open_provider(config, config.values.model_provider)
     needed = provider.config.requires_openai_auth
-    known = needed and (stored_key(config.home) or (provider.id == "openai" and key_in_environment()))
+    known = needed and (stored_key(config.home) or (provider.id == "openai" and key_in_environment(config.caller)))
     return {"account": {"type": "apiKey"} if known else None, "requiresOpenaiAuth": needed}
 
 
@@ -46,7 +46,7 @@ async def cancel_login(call: Call, params: CancelLoginParams) -> CancelLoginResp
 
 
 async def logout(call: Call, params: Params) -> Empty:
-    forget_key(call.manager.source.home)
+    forget_key(call.source.home)
     call.then_broadcast("account/updated", authMode=None, planType=None)
     return {}
 

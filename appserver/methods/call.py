@@ -6,7 +6,7 @@ from functools import partial
 
 import anyio
 
-from appserver.config.layers import Config
+from appserver.config.layers import Config, ConfigSource
 from appserver.config.settings import absolute_cwd
 from appserver.protocol.commands import ExecParams, SpawnParams
 from appserver.rollout.message_search import Searchable
@@ -38,8 +38,9 @@ class Command:
 
 @dataclass
 class Owned:
-    """What a connection has started, and what ends with it."""
+    """What a connection has set up and started, and what ends with it."""
 
+    source: ConfigSource
     commands: dict[str, Command] = field(default_factory=dict)
     processes: dict[str, Command] = field(default_factory=dict)  # Of `process/spawn`, which outlive their requests.
     searches: dict[str, SearchSession] = field(default_factory=dict)
@@ -60,12 +61,16 @@ class Call:
         self.manager = manager
         self.connection = connection
         self.owned = owned
+        self.source = owned.source
         self.afterwards: list[Callable[[], object]] = []
         self._held: anyio.Lock | None = None
         self._passable_at: anyio.Lock | None = None
 
     def config(self, cwd: str | None = None) -> Config:
-        return self.manager.source.load(cwd and absolute_cwd(cwd))
+        return self.source.load(cwd and self.absolute(cwd))
+
+    def absolute(self, cwd: str) -> str:
+        return absolute_cwd(cwd, self.source.caller)
 
     async def queue(self, key: str, passable: bool = False) -> None:
         """Wait for earlier requests about the same thing. With `passable`, an interrupt need not wait for this one."""

@@ -1,9 +1,8 @@
 """Lists of what a thread can be given: features, profiles, modes and hooks."""
 
-from appserver.config.layers import ConfigError, server_folder
+from appserver.config.layers import ConfigError
 from appserver.config.permissions import BUILT_IN
 from appserver.config.schema.values import FEATURES
-from appserver.config.settings import absolute_cwd
 from appserver.hooks.discovery import Declared
 from appserver.methods.call import Call
 from appserver.methods.paging import by_offset
@@ -72,7 +71,7 @@ async def hooks(call: Call, params: HooksListParams) -> HooksListResponse:
         raise RpcError("`threadId` cannot be combined with `cwds`")
     if params.thread_id:
         return {"data": [call.manager.get(params.thread_id).state.hooks.declared.to_wire()]}
-    return {"data": [entry(absolute_cwd(cwd)) for cwd in params.cwds or [server_folder()]]}
+    return {"data": [entry(call.absolute(cwd)) for cwd in params.cwds or [call.source.caller.folder]]}
 
 
 async def apps(call: Call, params: Params) -> AppListResponse:

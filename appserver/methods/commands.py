@@ -89,7 +89,8 @@ async def spawn(call: Call, params: SpawnParams) -> Empty:
     config = call.config()
     permissions.check_required(permissions.from_mode("danger-full-access"), config)
     # `shell_environment_policy` is for the agent's commands, and this one is the client's.
-    env = os.environ | dict.fromkeys(own_credentials(config.values, os.environ)) | (params.env or {})
+    own = dict(config.caller.variables)
+    env = own | dict.fromkeys(own_credentials(config.values, own)) | (params.env or {})
     variables = {name: value for name, value in env.items() if value is not None}
     timeout_ms = params.timeout_ms if "timeout_ms" in given else TIMEOUT_MS
     output = _Output(call, params, params.output_bytes_cap if "output_bytes_cap" in given else OUTPUT_CAP)

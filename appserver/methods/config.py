@@ -72,7 +72,7 @@ async def write_batch(call: Call, params: BatchWriteParams) -> ConfigWriteRespon
 
 async def reload(call: Call, params: Params) -> Empty:
     for thread in list(call.manager.loaded.values()):
-        await thread.reload(call.manager.source)
+        await thread.reload()
     return {}
 
 
@@ -92,7 +92,7 @@ async def read_requirements(call: Call, params: Params) -> RequirementsResponse:
 async def _write(call: Call, params: WriteParams, edits: Sequence[ConfigEdit]) -> ConfigWriteResponse:
     from appserver.config.edits import deciding_file, edit_config, refusal
 
-    source = call.manager.source
+    source = call.source
     writable = {os.path.realpath(path): path for path in (source.own_file, source.user_file)}
     named = None
     if params.file_path and (

@@ -66,7 +66,7 @@ async def answer(call: Call, request: RpcRequest) -> None:
 async def handle_unconnected(manager: Manager, method: str, params: Json, may_forward: bool = False) -> object:
     """For a request that reaches this server by another way than a connection. Raises RpcError or OSError."""
     nobody = Connection(MemoryTransport.pair()[0], Peer.parse(UNCONNECTED))
-    call = Call(manager, nobody, Owned(), 0)
+    call = Call(manager, nobody, Owned(manager.source), 0)
     try:
         result = await _handle(call, RpcRequest(0, method, params), may_forward)
         for action in call.afterwards:
@@ -90,7 +90,7 @@ async def _handle(call: Call, request: RpcRequest, may_forward: bool = True) -> 
     if not peer.experimental and (gated := _experimental_use(request, params)):
         raise RpcError(f"{gated} requires experimentalApi capability")
     if name.startswith(ON_THIS_MACHINE):
-        Environments.read(call.manager.source.home).require_local()
+        Environments.read(call.source).require_local()
     if name in SET_PERMISSIONS and (unknown := params.unknown_among(request.params)):
         call.then(lambda: _warn_of(call, name, unknown, getattr(params, "thread_id", None)))
     if thread_id := getattr(params, "thread_id", None):
@@ -135,7 +135,7 @@ def _initialize(call: Call, peer: Peer) -> object:
     if call.connection.peer:
         raise RpcError("Already initialized")
     call.connection.peer = peer
-    return greeting(call.manager.source.home)
+    return greeting(call.source.home)
 
 
 def _experimental_use(request: RpcRequest, params: Params) -> str | None:

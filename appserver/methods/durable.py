@@ -61,7 +61,7 @@ async def answer_request(call: Call, params: RequestAnswerParams) -> Empty:
     if thread := writer.loaded:
         call.then(lambda: thread.state.audience.answer(params.id, params.result))
         call.then(lambda: go_on(thread, with_goal=False))
-    elif not manager.one_shot:
+    elif not call.source.caller.one_shot:
         call.then(lambda: manager.tasks.start_soon(wake_quietly, manager, params.thread_id))
     return {}
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from appserver.config.settings import absolute_cwd
 from appserver.methods.call import Call
 from appserver.methods.paging import bad_cursor, make_cursor, page_size, read_cursor
 from appserver.protocol.base import PageParams
@@ -58,7 +57,7 @@ async def stored(call: Call, params: ThreadListParams) -> ThreadListResponse:
     of_a_parent = params.parent_thread_id or params.ancestor_thread_id
     query = replace(
         _query(params),
-        cwds={absolute_cwd(cwd) for cwd in ([params.cwd] if isinstance(params.cwd, str) else params.cwd or ())},
+        cwds={call.absolute(cwd) for cwd in ([params.cwd] if isinstance(params.cwd, str) else params.cwd or ())},
         providers=params.model_providers or (),
         source_kinds=params.source_kinds or (() if of_a_parent else INTERACTIVE),
         included_ids=set(params.included_thread_ids or ()),

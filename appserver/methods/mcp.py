@@ -130,7 +130,7 @@ async def _status(config: Config, name: str, server: McpServer | None, params: S
         for key, method in zip(listed, ("resources/list", "resources/templates/list"), strict=True):
             with contextlib.suppress(RpcError):
                 listed[key] = await server.listing(method, key)
-    auth = await auth_status(server.login if server else McpLogin(config.home, name, config.values.mcp_servers[name]))
+    auth = await auth_status(server.login if server else McpLogin(config.source, name, config.values.mcp_servers[name]))
     return {
         "name": name,
         "serverInfo": server.session.info if server else None,

@@ -4,6 +4,7 @@ import contextlib
 import signal
 import socket
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from functools import partial
 
 import anyio
@@ -43,7 +44,7 @@ async def serve_stdio(source: ConfigSource, handover: Handover) -> None:
             manager.tasks.start_soon(connection.write)
             connection.on_end = lambda: hurry(manager, connection.ended_at + AFTER_EOF)
             with serving:
-                await serve(manager, connection)
+                await serve(manager, connection, source)
             connection.finish(AFTER_EOF)
 
 
@@ -58,7 +59,7 @@ async def serve_sockets(source: ConfigSource, listening: socket.socket, token: b
         async with anyio.create_task_group() as writer:
             writer.start_soon(write, connection)
             try:
-                await serve(manager, connection)
+                await serve(manager, connection, source)
             finally:
                 connection.finish(FOR_LAST_WORDS if serving.cancel_called else AFTER_SIGNAL)
 
@@ -69,10 +70,16 @@ async def serve_sockets(source: ConfigSource, listening: socket.socket, token: b
 
 
 @contextlib.asynccontextmanager
-async def running(source: ConfigSource, origin: str = "vscode") -> AsyncIterator[Manager]:
-    """The core. `origin` is the `source` of the threads that it starts. Afterwards every thread is closed."""
-    async with telemetry.exporting(), choosing_store(source) as store, task_group() as tasks, task_group() as chores:
-        manager = Manager(source, store, tasks, origin)
+async def running(source: ConfigSource) -> AsyncIterator[Manager]:
+    """The core. Afterwards every thread is closed."""
+    async with (
+        telemetry.exporting(),
+        source.commons.open(),
+        choosing_store(source) as store,
+        task_group() as tasks,
+        task_group() as chores,
+    ):
+        manager = Manager(source, store, tasks)
         chores.start_soon(watch_skills, manager)
         chores.start_soon(tend, manager, partial(read_letters, manager, partial(handle_unconnected, manager)))
         try:
@@ -150,7 +157,7 @@ def hurry(manager: Manager, deadline: float) -> None:
         store.hurry(deadline - FOR_LAST_WORDS)
 
 
-async def serve(manager: Manager, connection: Connection) -> None:
+async def serve(manager: Manager, connection: Connection, source: ConfigSource) -> None:
     async def deliver(late_answer: Json) -> None:
         try:
             await handle_unconnected(manager, "thread/requests/answer", late_answer, may_forward=True)
@@ -162,7 +169,7 @@ async def serve(manager: Manager, connection: Connection) -> None:
         if late_answer := manager.clients.hear(connection, response):
             manager.tasks.start_soon(deliver, late_answer)
 
-    owned = Owned()
+    owned = Owned(replace(source, commons=manager.source.commons, skill_roots=[]))
     manager.clients.connections.add(connection)
     try:
         await connection.read(

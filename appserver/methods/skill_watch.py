@@ -32,7 +32,7 @@ async def _take_up_changes(manager: Manager) -> bool:
     found: dict[str, list[Skill]] = {}  # Most threads share their folder and switches, and so one search.
     for thread in list(manager.loaded.values()):
         config = thread.config
-        key = repr((config.folders, config.values.skills, config.values.features))
+        key = repr((config.folders, config.skill_roots, config.values.skills, config.values.features))
         if key not in found:
             try:
                 found[key] = (await anyio.to_thread.run_sync(find_skills, config, abandon_on_cancel=True))["skills"]

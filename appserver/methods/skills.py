@@ -6,8 +6,7 @@ from pathlib import Path
 import anyio
 import anyio.to_thread
 
-from appserver.config.layers import ConfigError, server_folder
-from appserver.config.settings import absolute_cwd
+from appserver.config.layers import ConfigError
 from appserver.config.skills import find_skills
 from appserver.methods.call import Call
 from appserver.methods.config import reload
@@ -33,12 +32,12 @@ async def list_skills(call: Call, params: CwdsParams) -> SkillsListResponse:
             return {"cwd": legible(cwd), "skills": [], "errors": [{"path": legible(cwd), "message": error.message}]}
 
     _forget_skills(call.manager)  # What a client is shown, it must be able to use.
-    cwds = [absolute_cwd(cwd) for cwd in params.cwds or [server_folder()]]
+    cwds = [call.absolute(cwd) for cwd in params.cwds or [call.source.caller.folder]]
     return {"data": [await anyio.to_thread.run_sync(entry, cwd, abandon_on_cancel=True) for cwd in cwds]}
 
 
 async def set_extra_roots(call: Call, params: ExtraRootsParams) -> Empty:
-    call.manager.source.skill_roots[:] = [_absolute(root, "extraRoots") for root in params.extra_roots]
+    call.source.skill_roots[:] = [_absolute(root, "extraRoots") for root in params.extra_roots]
     _forget_skills(call.manager)
     call.then_broadcast("skills/changed")
     return {}
@@ -51,7 +50,7 @@ async def write_switch(call: Call, params: SkillSwitchParams) -> SkillSwitchResp
     if bool(name) == (params.path is not None):
         raise RpcError("skills/config/write requires exactly one of path or name", INVALID_PARAMS)
     selector = {"name": name} if name else {"path": str(_absolute(params.path or "", "path"))}
-    await anyio.to_thread.run_sync(switch_skill, call.manager.source, selector, params.enabled)
+    await anyio.to_thread.run_sync(switch_skill, call.source, selector, params.enabled)
     await reload(call, params)
     return {"effectiveEnabled": params.enabled}
 

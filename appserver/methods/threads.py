@@ -28,7 +28,7 @@ from appserver.threads.thread import LoadedThread
 
 
 async def start(call: Call, params: ThreadStartParams) -> ThreadStartResponse:
-    thread = await start_resume_fork.start_thread(call.manager, params, _originator(call), call.requeue)
+    thread = await start_resume_fork.start_thread(call.manager, call.source, params, _originator(call), call.requeue)
     _announce(call, thread)
     return _opened(call, thread, [])
 
@@ -58,7 +58,7 @@ async def resume(call: Call, params: ThreadResumeParams) -> ThreadResumeResponse
 
 async def fork(call: Call, params: ThreadForkParams) -> ThreadStartResponse:
     thread, source = await start_resume_fork.fork_thread(
-        call.manager, await _named_id(call, params), params, call.requeue
+        call.manager, call.source, await _named_id(call, params), params, call.requeue
     )
     shown = [] if params.exclude_turns else await all_turns(thread.rollout)
     _announce(call, thread)
@@ -81,8 +81,10 @@ async def _resumed(call: Call, params: ThreadResumeParams) -> tuple[LoadedThread
         given = params.model_dump(by_alias=True, exclude_unset=True, include=set(OpenParams.model_fields))
         context = checked_items("history", params.history)
         fresh = ThreadStartParams.parse(given)
-        return await start_resume_fork.start_thread(call.manager, fresh, _originator(call), call.requeue, context), True
-    return await start_resume_fork.resume_thread(call.manager, await _named_id(call, params), params)
+        return await start_resume_fork.start_thread(
+            call.manager, call.source, fresh, _originator(call), call.requeue, context
+        ), True
+    return await start_resume_fork.resume_thread(call.manager, call.source, await _named_id(call, params), params)
 
 
 async def _named_id(call: Call, params: ThreadResumeParams | ThreadForkParams) -> str:

@@ -1,7 +1,6 @@
 """Requests to a provider over HTTP: silent retries, time-outs, and errors that hold no key."""
 
 import contextlib
-import os
 import random
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from pathlib import Path
@@ -18,7 +17,6 @@ from appserver.providers.hosts import is_local
 from appserver.providers.keys import Keys, redact, secrets_among
 from appserver.providers.sse import EventSplitter
 from appserver.providers.traffic import Attempt
-from appserver.support.http.client import client
 from appserver.support.http.messages import BadHeader, HttpError, HttpRequest, HttpResponse, NeverConnected, ReadTimeout
 from appserver.support.http.url import Url
 from appserver.support.jsons import loads
@@ -44,10 +42,10 @@ class Endpoint:
         keys: Keys,
         api: type[Adapter],
         dump_to: Path | None,
-        send: Callable[[HttpRequest], Awaitable[HttpResponse]] | None = None,
+        send: Callable[[HttpRequest], Awaitable[HttpResponse]],
     ) -> None:
         """`send` takes the place of the network, for the scripted provider."""
-        self._send_instead = send
+        self._transmit = send
         self._config = config
         self._keys = keys
         self._api = api
@@ -157,7 +155,7 @@ class Endpoint:
         attempt = Attempt(request, self._dump_to, self._redact)
         await attempt.begin()
         try:
-            response = attempt.response = await (self._send_instead or client().send)(request)
+            response = attempt.response = await self._transmit(request)
         except HttpError as error:
             await attempt.end(_cause(error))
             if isinstance(error, ReadTimeout):
@@ -186,7 +184,7 @@ class Endpoint:
 
     async def _headers(self, own: dict[str, str]) -> dict[str, str]:
         config = self._config
-        from_env = {name: os.environ.get(variable, "").strip() for name, variable in config.env_http_headers.items()}
+        from_env = {name: self._keys.caller.variable(variable) for name, variable in config.env_http_headers.items()}
         headers = {"user-agent": f"appserver/{__version__}", "content-type": "application/json"}
         for layer in own, self._api.authorize(await self._keys.current()), config.http_headers, from_env:
             headers |= {name.lower(): value.strip() for name, value in layer.items() if value}

@@ -4,17 +4,19 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 
 import anyio
 
+from appserver.config.caller import STORE, Caller
 from appserver.config.credentials import key_in_environment, stored_key
+from appserver.config.layers import ConfigSource
 from appserver.config.schema.providers import AuthCommand, ProviderConfig
 from appserver.config.schema.values import ConfigValues
-from appserver.config.secrets import STORE, all_providers, own_credentials, secret_values, start_up_variables
+from appserver.config.secrets import all_providers, own_credentials, secret_values, start_up_variables
 from appserver.protocol.errors import RpcError
 from appserver.providers.events import ModelError
 
@@ -29,17 +31,18 @@ _PASTED_KEY = r"sk-|([a-z]+_)?[A-Za-z0-9]{24}"  # How keys start. The name of a 
 class Keys:
     """The sources of one provider's key, strongest first. Each request reads them, as a login may come between."""
 
-    def __init__(self, provider_id: str, config: ProviderConfig, home: Path) -> None:
+    def __init__(self, provider_id: str, config: ProviderConfig, source: ConfigSource) -> None:
         self._id = provider_id
         self._config = config
-        self._home = home
+        self.caller = source.caller
+        self._home = source.home
         self._seen: dict[str, None] = {}  # The keys used so far, oldest first.
 
     async def current(self) -> str | None:
         """The key, or None if the provider takes none. Raises ModelError, saying what to set, if it is missing."""
         config = self._config
         if config.auth and not (config.env_key or config.experimental_bearer_token):
-            return self._noted(await _printed_by(config.auth))
+            return self._noted(await _printed_by(config.auth, self.caller))
         return self._noted(self.at_hand())
 
     def secrets(self) -> list[str]:
@@ -65,15 +68,15 @@ class Keys:
             named += parse_qsl(url.query)
             found.append(unquote(url.password or ""))
         for header, variable in config.env_http_headers.items():
-            named.append((header, os.environ.get(variable, "")))
-            found.append(os.environ.get(variable, ""))
+            named.append((header, self.caller.variable(variable)))
+            found.append(self.caller.variable(variable))
         return [secret.strip() for secret in found + secrets_among(named) if secret.strip()]
 
     def at_hand(self) -> str | None:
         """`current`, short of running a command."""
         config = self._config
         if config.env_key:
-            if key := os.environ.get(config.env_key, "").strip():
+            if key := self.caller.variable(config.env_key):
                 return key
             if re.match(_PASTED_KEY, config.env_key):
                 raise ModelError(
@@ -92,7 +95,7 @@ class Keys:
             raise ModelError(error.message) from None
         if stored or self._id != "openai":
             return stored
-        if found := key_in_environment():
+        if found := key_in_environment(self.caller):
             return found
         raise ModelError("No OpenAI API key. Set `OPENAI_API_KEY`, log in with a key, or set another `model_provider`.")
 
@@ -112,12 +115,13 @@ class Keys:
         return f"if it needs a key, set `env_key` in [model_providers.{self._id}]"
 
 
-def known_secrets(values: ConfigValues, home: Path, variables: Mapping[str, str]) -> set[str]:
+def known_secrets(values: ConfigValues, source: ConfigSource) -> set[str]:
     """Every secret that the server was given: any provider's key, and those in variables and in MCP servers' tables."""
+    variables = source.caller.variables
     own = own_credentials(values, variables) - {STORE, "PGPASSWORD"}
     keys = [variables.get(name, "").strip() for name in own]
-    for provider_id, config in all_providers(values).items():
-        keys += Keys(provider_id, config, home).secrets()
+    for provider_id, config in all_providers(values, variables).items():
+        keys += Keys(provider_id, config, source).secrets()
     named = [(name, value) for name, value in variables.items() if name not in own]
     named += [(STORE, values.store or ""), *start_up_variables(Path(variables.get("HOME") or "/"))]
     for server in values.mcp_servers.values():
@@ -154,13 +158,20 @@ def spellings(secret: str) -> list[str]:
     return list(dict.fromkeys((secret, quote(data, safe=""), quote_plus(data), escaped, escaped.replace("/", "\\/"))))
 
 
-async def _printed_by(auth: AuthCommand) -> str:
+async def _printed_by(auth: AuthCommand, caller: Caller) -> str:
     from subprocess import DEVNULL
 
     failure = f"The provider's `auth` command `{auth.command}`"
     try:
         with anyio.fail_after(_COMMAND_SECONDS):
-            done = await anyio.run_process([auth.command, *auth.args], stdin=DEVNULL, stderr=DEVNULL, check=False)
+            done = await anyio.run_process(
+                [auth.command, *auth.args],
+                stdin=DEVNULL,
+                stderr=DEVNULL,
+                check=False,
+                cwd=caller.folder,
+                env=caller.for_its_programs,
+            )
     except TimeoutError:
         raise ModelError(f"{failure} did not finish in {_COMMAND_SECONDS} s.") from None
     except (OSError, ValueError) as error:

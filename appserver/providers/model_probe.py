@@ -1,11 +1,12 @@
-"""Asking a server what one of its models can do. The answer is kept for the life of the process."""
+"""Asking a server what one of its models can do. The answer is kept for the life of the server."""
 
-import asyncio
 import contextlib
 import os
 import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
+
+import anyio
 
 from appserver.config.schema.providers import ProviderConfig
 from appserver.providers.events import ModelError
@@ -15,7 +16,9 @@ from appserver.providers.listing import FETCH_SECONDS, is_final
 from appserver.providers.models import descriptions
 from appserver.providers.models.abilities import UNKNOWN, Facts
 from appserver.providers.models.catalog import ModelInfo, find_model, listed_models
+from appserver.support.commons import Commons
 from appserver.support.jsons import dumps
+from appserver.support.tasks import gather
 
 if TYPE_CHECKING:
     from appserver.providers.endpoint import Endpoint
@@ -32,7 +35,7 @@ class Study:
         self._native_refused = False  # The server looked like Ollama, and had no `/api/chat`.
         self._ask_at: float | None = 0  # None once there is nothing more to learn.
         self._wait_until = 0.0
-        self._asking: asyncio.Task[None] | None = None
+        self._asking: anyio.Event | None = None
 
     @property
     def settled(self) -> bool:
@@ -46,26 +49,28 @@ class Study:
         self.note(native_window=None)
         self._ask_at = 0
 
-    async def pursue(self, inquiry: "Inquiry", seconds: float) -> None:
+    async def pursue(self, commons: Commons, inquiry: "Inquiry", seconds: float) -> None:
         """An answer that takes longer than `seconds` is there for later requests."""
         now = time.monotonic()
-        if (not self._asking or self._asking.done()) and self._ask_at is not None and self._ask_at <= now:
-            # As for a Listing, the event loop cancels it when the process stops.
-            self._asking = asyncio.create_task(self._ask(inquiry))
+        if not self._asking and self._ask_at is not None and self._ask_at <= now:
+            self._asking = anyio.Event()
+            commons.start_soon(self._ask, inquiry, self._asking)
             self._wait_until = now + seconds
-        if self._asking and not self._asking.done() and now < self._wait_until:
-            await asyncio.wait([self._asking], timeout=self._wait_until - now)
+        if self._asking and now < self._wait_until:
+            with anyio.move_on_after(self._wait_until - now):
+                await self._asking.wait()
 
-    async def _ask(self, inquiry: "Inquiry") -> None:
+    async def _ask(self, inquiry: "Inquiry", done: anyio.Event) -> None:
         began = time.monotonic()
         inquiry.native &= not self._native_refused
         try:
-            async with asyncio.timeout(FETCH_SECONDS):
+            with anyio.move_on_after(FETCH_SECONDS) as timer:
                 await inquiry.run(self._add)
-        except TimeoutError:
-            inquiry.open = True
-        ended = time.monotonic()
-        self._ask_at = ended + (ended - began) * _PAUSE_FACTOR if inquiry.open else None
+            ended = time.monotonic()
+            self._ask_at = ended + (ended - began) * _PAUSE_FACTOR if inquiry.open or timer.cancelled_caught else None
+        finally:
+            self._asking = None
+            done.set()
 
     def _add(self, found: Facts) -> None:
         self.facts = self.facts.with_news(found)
@@ -103,7 +108,7 @@ class Inquiry:
         tell(listed or UNKNOWN)
         # A server that speaks Responses and lists no models is none of the kinds that have pages of their own.
         if self._local and not self.open and (listed or self._chat):
-            for found in await asyncio.gather(*map(self._own_pages, _PAGES)):
+            for found in await gather(self._own_pages, list(_PAGES)):
                 tell(found)
 
     async def _listed(self) -> Facts | None:

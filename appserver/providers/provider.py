@@ -2,16 +2,14 @@
 
 import contextlib
 import importlib
-import os
 import re
-from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
 
+from appserver.config.layers import ConfigSource
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.values import ConfigValues
 from appserver.providers.events import Listener, ModelError, Request, Usage
@@ -29,6 +27,8 @@ from appserver.support.jsons import Json
 
 if TYPE_CHECKING:
     from appserver.providers.endpoint import Endpoint
+    from appserver.support.http.client import HttpClient
+    from appserver.support.http.messages import HttpRequest, HttpResponse
 
 DUMP_FOLDER = "appserver/requests"  # In the home.
 
@@ -37,21 +37,18 @@ _LEARN_SECONDS = 2.0
 _LEARN_LOCAL_SECONDS = 5.0  # For a kind of server whose answer decides how it is spoken to.
 _MODELS_STUDIED = 32
 
-_listings: defaultdict[str, Listing] = defaultdict(Listing)  # By provider and key.
-_studies: defaultdict[tuple[object, ...], Study] = defaultdict(Study)  # By address, API and model.
-
 
 class Provider:
     """One configured provider, as a thread uses it."""
 
     scripted = False
 
-    def __init__(self, provider_id: str, config: ProviderConfig, values: ConfigValues, home: Path) -> None:
+    def __init__(self, provider_id: str, config: ProviderConfig, values: ConfigValues, source: ConfigSource) -> None:
         self.id = provider_id
         self.config = config
         self._values = values
-        self._home = home
-        self._keys = Keys(provider_id, config, home)
+        self._source = source
+        self._keys = Keys(provider_id, config, source)
         self._key_sought = False
         self._hidden: set[str] = set()
         self._listed_default = ""
@@ -71,13 +68,15 @@ class Provider:
         return target.guided or target.quirks.grammar
 
     async def learn(self, model: str) -> None:
-        """Ask the server about the model, once in a process and briefly. Never raises."""
+        """Ask the server about the model, once in a server and briefly. Never raises."""
         with contextlib.suppress(ModelError):  # The request that follows will report it.
             model = await self.model_or_default(model)
             study = self._target(model).study
             if not study.settled and self._may_tell_of(model):
                 inquiry = Inquiry(self._endpoint, self.config, model, self._server, self._whole_list)
-                await study.pursue(inquiry, _LEARN_LOCAL_SECONDS if self._server else _LEARN_SECONDS)
+                await study.pursue(
+                    self._source.commons, inquiry, _LEARN_LOCAL_SECONDS if self._server else _LEARN_SECONDS
+                )
 
     def load(self) -> None:
         """Do the slow part of a first request that needs no network. It blocks, so call it in a worker."""
@@ -87,10 +86,9 @@ class Provider:
         adapter_for(self.config.wire_api)
         if (self.config.base_url or "").startswith("https:"):
             from appserver.support.http.messages import HttpError
-            from appserver.support.http.network import certificates
 
             with contextlib.suppress(HttpError):  # The request that follows will report it.
-                certificates()
+                self._http.certificates()
 
     async def stream(self, request: Request, listener: Listener) -> None:
         """One attempt, with its silent retries. Returns after delivering `Completed`, or raises ModelError."""
@@ -189,7 +187,7 @@ class Provider:
 
     @cached_property
     def _known_secrets(self) -> set[str]:
-        return known_secrets(self._values, self._home, os.environ)
+        return known_secrets(self._values, self._source)
 
     async def learn_key(self) -> None:
         """Before any request, `secrets` lacks a key that only an `auth` command knows."""
@@ -204,7 +202,7 @@ class Provider:
     def _target(self, model: str) -> Target:
         if model not in self._targets:
             config = self.config
-            study = _studies[config.base_url, config.wire_api, speaks_native(config), model]
+            study = self._source.commons.get(Study, (config.base_url, config.wire_api, speaks_native(config), model))
             self._targets[model] = Target(self.id, self._names, config, self._values, model, study)
         return self._targets[model]
 
@@ -220,7 +218,7 @@ class Provider:
         return config.wire_api == "chat" and is_local(config.base_url)  # It may be Ollama under another name.
 
     def _listing(self) -> Listing:
-        return _listings[repr((self.config, self._keys.at_hand()))]
+        return self._source.commons.get(Listing, repr((self.config, self._keys.at_hand())), self._source.commons)
 
     async def _whole_list(self) -> list[ModelInfo] | None:
         with contextlib.suppress(ModelError):
@@ -250,5 +248,14 @@ class Provider:
     def _endpoint(self) -> "Endpoint":
         from appserver.providers.endpoint import Endpoint
 
-        dump_to = self._home / DUMP_FOLDER if self._values.dump_model_requests else None
-        return Endpoint(self.id, self.config, self._keys, adapter_for(self.config.wire_api), dump_to)
+        dump_to = self._source.home / DUMP_FOLDER if self._values.dump_model_requests else None
+        return Endpoint(self.id, self.config, self._keys, adapter_for(self.config.wire_api), dump_to, self._send)
+
+    @property
+    def _http(self) -> "HttpClient":
+        from appserver.support.http.client import client_for
+
+        return client_for(self._source.commons, self._source.caller.variables)
+
+    async def _send(self, request: "HttpRequest") -> "HttpResponse":
+        return await self._http.send(request)

@@ -126,8 +126,8 @@ class ScriptedProvider(Provider):
         player = _Player(script, _Place.of(request.context, script.lines), request, listener)
         limits = ("request_max_retries", "stream_max_retries", "stream_idle_timeout_ms")
         service = ProviderConfig(base_url=BASE_URL, **{key: getattr(self.config, key) for key in limits})
-        dump_to = self._home / DUMP_FOLDER if self._values.dump_model_requests else None
-        endpoint = Endpoint(self.id, service, Keys(self.id, service, self._home), Responses, dump_to, player.respond)
+        dump_to = self._source.home / DUMP_FOLDER if self._values.dump_model_requests else None
+        endpoint = Endpoint(self.id, service, Keys(self.id, service, self._source), Responses, dump_to, player.respond)
         target = replace(self._target(request.model), config=service)
         sent = replace(request, context=[item for item in request.context if not _is_marker(item)])
         adapter = target.adapter(sent, target.quirks)
@@ -156,7 +156,7 @@ class ScriptedProvider(Provider):
     def _script(self) -> "_Script":
         if not self.config.script:
             raise ModelError(f"Set `script` in [model_providers.{self.id}] to the file of replies to play.")
-        return _Script.read(self._home / Path(self.config.script).expanduser())
+        return _Script.read(self._source.home / Path(self.config.script).expanduser())
 
     def _bookmark(self, request: Request) -> Json:
         """A compaction item that remembers the thread's place in the script, and nothing else."""

@@ -31,7 +31,7 @@ _MOST_SLIPS = 2
 
 @dataclass
 class Target:
-    """`study` is shared by the whole process. The fields after it hold what one thread has found out."""
+    """`study` is shared by the whole server. The fields after it hold what one thread has found out."""
 
     provider_id: str
     names: str  # What the rows of `VENDORS` are matched against.

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
+from appserver.config.layers import ConfigSource
 from appserver.environment.thread_folder import ThreadFolder
 from appserver.protocol.errors import RpcError, ThreadRefusal
 from appserver.providers.provider import DUMP_FOLDER
@@ -62,7 +63,7 @@ async def delete(manager: Manager, thread_id: str) -> None:
         if not thread or thread.rollout.stored:
             await manager.store.delete(thread_id)
     await in_worker(_remove_copies, manager.source.home, thread_id)
-    await free_snapshots(manager.source.home, thread_id)
+    await free_snapshots(manager.source, thread_id)
 
 
 async def with_sub_agents(manager: Manager, action: Action, thread_id: str) -> list[str]:
@@ -97,14 +98,14 @@ async def _closed(manager: Manager, thread: LoadedThread | None) -> AsyncIterato
         raise
 
 
-async def share_snapshots(home: Path, source_id: str, fork: Rollout) -> None:
+async def share_snapshots(source: ConfigSource, source_id: str, fork: Rollout) -> None:
     """So that the fork can still undo its inherited turns once the source is deleted."""
     if fork.fold.snapshots.turns and not fork.ephemeral:
-        await in_worker(snapshots_of(home).share, source_id, fork.header.id)
+        await in_worker(snapshots_of(source).share, source_id, fork.header.id)
 
 
-async def free_snapshots(home: Path, thread_id: str) -> None:
-    await in_worker(snapshots_of(home).free, thread_id)
+async def free_snapshots(source: ConfigSource, thread_id: str) -> None:
+    await in_worker(snapshots_of(source).free, thread_id)
 
 
 def _remove_copies(home: Path, thread_id: str) -> None:

@@ -61,9 +61,6 @@ class Relations:
         if self._manager.draining and not (parent and parent.turn):  # A running turn may still need its sub-agents.
             raise RpcError("the server is shutting down, and starts no new turn")
 
-    def starts_turns_unasked(self) -> bool:
-        return not self._manager.one_shot
-
     def turn_ended(self, turn: Turn) -> None:
         thread = self._manager.get(turn.state.id)
         thread.state.store_command_news()

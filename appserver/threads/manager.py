@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
+from appserver.config.caller import Caller
 from appserver.config.layers import ConfigSource
 from appserver.environment.buffers import EditorFiles
 from appserver.protocol.errors import RpcError, ThreadRefusal
@@ -52,15 +53,14 @@ class ThreadWriter(NamedTuple):
 class Manager:
     """Loads threads, orders the requests for each, and unloads those that nobody wants."""
 
-    def __init__(self, source: ConfigSource, store: ChosenStore, tasks: TaskGroup, origin: str) -> None:
-        self.source = source
+    def __init__(self, source: ConfigSource, store: ChosenStore, tasks: TaskGroup) -> None:
+        self.source = source  # The server's own, for work that no client asked for.
         self.chosen_store = store
         self.tasks = tasks
-        self.origin = origin  # The `source` of new threads.
         self.clients = Clients()
         self.loaded: dict[str, LoadedThread] = {}
-        self.editor_files: Callable[[str], EditorFiles | None] = lambda session_id: None  # Set by the ACP front.
-        self.one_shot = False  # The process ends with its client's turn, so queues and goals wait for another.
+        # For each caller that is an editor with files of its own to offer: those of a session.
+        self.editor_files: dict[Caller, Callable[[str], EditorFiles | None]] = {}
         self.draining = False  # Running turns may end, but no other starts.
         # For each lock of `order`, how many of the requests that hold it or wait for it let an interrupt go ahead.
         self.passable = Counter[anyio.Lock]()
@@ -176,7 +176,10 @@ class Manager:
     ) -> LoadedThread:
         """Take over a rollout that is open for writing. Unless `records` is None, commit them with the settings."""
         rollout.close_cut_off_calls()
-        state = ThreadState(rollout, setup, self.clients, start_source, self.editor_files(rollout.header.session_id))
+        files_of = self.editor_files.get(setup.config.caller)
+        state = ThreadState(
+            rollout, setup, self.clients, start_source, files_of(rollout.header.session_id) if files_of else None
+        )
         thread = LoadedThread(state, family, self.order(state.id))
         with anyio.CancelScope(shield=True):
             await self.tasks.start(self._keep, thread)

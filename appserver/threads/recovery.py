@@ -43,7 +43,7 @@ async def load(manager: Manager, thread_id: str, parent: LoadedThread | None = N
     """The caller holds the thread's lock."""
     if parent:
         return await reopen_child(manager, parent, parent.state, thread_id)
-    thread, _ = await resume_thread(manager, thread_id, ThreadResumeParams(thread_id=thread_id))
+    thread, _ = await resume_thread(manager, manager.source, thread_id, ThreadResumeParams(thread_id=thread_id))
     return thread
 
 

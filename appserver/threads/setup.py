@@ -52,7 +52,7 @@ def set_up(
 
     `in_force` are overrides that it keeps from its time in memory. The request's `config` is laid over them.
     """
-    cwd = absolute_cwd(requested_cwd(params) or stored.get("cwd") or ".")
+    cwd = absolute_cwd(requested_cwd(params) or stored.get("cwd") or ".", source.caller)
     given = expand((params.config or {}).items())
     overrides = merged([without_settings(in_force or {}), given])
     if before := stored.get("restrictions"):
@@ -65,7 +65,9 @@ def set_up(
         after = amended(before or {}, given, {*missing, *hooks.requested_guards()})
         settings = replace(settings, restrictions=after if after or before is not None else None)
     config, settings = _narrowed(config, settings, role_limits)
-    if settings.provider == stored.get("provider") and not find_provider(config.values, settings.provider):
+    if settings.provider == stored.get("provider") and not find_provider(
+        config.values, settings.provider, source.caller.variables
+    ):
         raise RpcError(
             f"This chat uses model provider “{settings.provider}”, which is no longer configured. "
             "Add it to config.toml, or resume with another `modelProvider`."
@@ -93,9 +95,9 @@ def guards_in(hooks: Declared) -> Json:
     return {key: value for key, value in (overrides or {}).items() if key in ("hooks", "bypass_hook_trust")}
 
 
-def reloaded(source: ConfigSource, config: Config, settings: Settings, provider: Provider, hooks: Declared) -> Setup:
+def reloaded(config: Config, settings: Settings, provider: Provider, hooks: Declared) -> Setup:
     """What the config files now say of hooks, servers, tools and skills. The settings and the provider stay."""
-    fresh, _ = _narrowed(source.load(str(config.cwd), config.overrides), settings, config.role_limits)
+    fresh, _ = _narrowed(config.source.load(str(config.cwd), config.overrides), settings, config.role_limits)
     return complete_setup(fresh, settings, provider, Declared(fresh, hooks.missing))
 
 
@@ -106,9 +108,9 @@ def complete_setup(config: Config, settings: Settings, provider: Provider, hooks
 
 
 def open_provider(config: Config, provider_id: str) -> Provider:
-    if not (found := find_provider(config.values, provider_id)):
+    if not (found := find_provider(config.values, provider_id, config.caller.variables)):
         raise ConfigError(f"Model provider `{provider_id}` not found")
-    return make_provider(provider_id, found, config.values, config.home)
+    return make_provider(provider_id, found, config.values, config.source)
 
 
 def without_settings(overrides: Json) -> Json:
@@ -148,9 +150,9 @@ def _flagged(settings: Settings, config: Config, flags: Json) -> Permissions:
     return with_table(own, config, flags.get("sandbox_workspace_write") or {})
 
 
-def make_provider(provider_id: str, config: ProviderConfig, values: ConfigValues, home: Path) -> Provider:
+def make_provider(provider_id: str, config: ProviderConfig, values: ConfigValues, source: ConfigSource) -> Provider:
     if config.wire_api != "scripted":
-        return Provider(provider_id, config, values, home)
+        return Provider(provider_id, config, values, source)
     from appserver.providers.scripted import ScriptedProvider
 
-    return ScriptedProvider(provider_id, config, values, home)
+    return ScriptedProvider(provider_id, config, values, source)

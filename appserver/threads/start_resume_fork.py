@@ -8,7 +8,7 @@ import anyio
 
 from appserver.config.agents_md import base_instructions
 from appserver.config.git import git_info
-from appserver.config.layers import expand, merged
+from appserver.config.layers import ConfigSource, expand, merged
 from appserver.config.secrets import inline_secret
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import OpenParams, ThreadForkParams, ThreadResumeParams, ThreadStartParams
@@ -33,14 +33,19 @@ _NEVER_IGNORED = ("provider", "permissions", "approval_policy", "reviewer", "res
 
 
 async def start_thread(
-    manager: Manager, params: ThreadStartParams, originator: str, claim: Claim, context: Iterable[Json] = ()
+    manager: Manager,
+    asker: ConfigSource,
+    params: ThreadStartParams,
+    originator: str,
+    claim: Claim,
+    context: Iterable[Json] = (),
 ) -> LoadedThread:
     if params.durable and params.ephemeral:
         raise RpcError("a thread cannot be both `durable` and `ephemeral`")
     await claim(thread_id := new_id())
 
     def prepare() -> tuple[Setup, Header]:
-        setup = set_up(manager.source, params, {})
+        setup = set_up(asker, params, {})
         config, base, developer = setup.config, params.base_instructions, params.developer_instructions
         return setup, Header(
             id=thread_id,
@@ -51,7 +56,7 @@ async def start_thread(
             originator=originator,
             mode=params.history_mode,
             extended=params.persist_extended_history,
-            source=manager.origin,
+            source=asker.caller.origin,
             thread_source=params.thread_source,
             git=git_info(config.folders[0]),
             base_instructions=base_instructions(config) if base is None else base,
@@ -68,7 +73,9 @@ async def start_thread(
     return await manager.load(rollout, setup, Relations(manager), params.session_start_source, records)
 
 
-async def resume_thread(manager: Manager, thread_id: str, params: ThreadResumeParams) -> tuple[LoadedThread, bool]:
+async def resume_thread(
+    manager: Manager, asker: ConfigSource, thread_id: str, params: ThreadResumeParams
+) -> tuple[LoadedThread, bool]:
     """The thread, and whether it was loaded for this request."""
     guards: Json = {}
     if thread := manager.loaded.get(thread_id):
@@ -82,13 +89,13 @@ async def resume_thread(manager: Manager, thread_id: str, params: ThreadResumePa
     async with closed_on_failure(manager, rollout):
         stored, records = _stored_settings(rollout), _amendments(rollout, params)
         guards = merged([rollout.fold.config, guards])
-        setup = await in_worker(set_up_stored, manager.source, params, stored, rollout.header.role_limits, guards)
+        setup = await in_worker(set_up_stored, asker, params, stored, rollout.header.role_limits, guards)
     to_commit = records if records or _overrides_anything(params) else None
     return await manager.load(rollout, setup, Relations(manager), "resume", to_commit), True
 
 
 async def fork_thread(
-    manager: Manager, source_id: str, params: ThreadForkParams, claim: Claim
+    manager: Manager, asker: ConfigSource, source_id: str, params: ThreadForkParams, claim: Claim
 ) -> tuple[LoadedThread, Rollout]:
     """The fork, and its source. `claim` is called once the copy is fixed, and the source may change again."""
     from appserver.rollout.forks import Cut
@@ -104,7 +111,7 @@ async def fork_thread(
     inherited = vars(loaded.state.settings) if loaded else _stored_settings(source)
     guards = guards_in(loaded.state.hooks.declared) if loaded else {}
     setup = await in_worker(
-        set_up if loaded else set_up_stored, manager.source, params, inherited, source.header.role_limits, guards
+        set_up if loaded else set_up_stored, asker, params, inherited, source.header.role_limits, guards
     )
     thread_id = new_id()
     header = replace(
@@ -113,7 +120,7 @@ async def fork_thread(
         created_ms=now_ms(),
         session_id=thread_id,
         cwd=setup.settings.cwd,
-        source=manager.origin,
+        source=asker.caller.origin,
         thread_source=params.thread_source,
         forked_from=source_id,
         parent_id=None,
@@ -133,12 +140,12 @@ async def fork_thread(
             if (name := source.name or source.fold.name) and not params.ephemeral:
                 await manager.store.rename(thread_id, name)
                 rollout.name = name
-            await share_snapshots(manager.source.home, source.header.id, rollout)
+            await share_snapshots(asker, source.header.id, rollout)
         return await manager.load(rollout, setup, Relations(manager), "fork", _amendments(rollout, params)), source
     except BaseException:
         with anyio.CancelScope(shield=True), contextlib.suppress(RpcError, OSError):
             await manager.store.delete(thread_id)  # The client is told that there is no fork.
-            await free_snapshots(manager.source.home, thread_id)
+            await free_snapshots(asker, thread_id)
         raise
 
 
@@ -151,7 +158,7 @@ async def _rejoin(manager: Manager, thread: LoadedThread, params: ThreadResumePa
         # This comes first, so that overrides that are refused do not unload it.
         limits = thread.rollout.header.role_limits
         in_force = None if manager.is_abandoned(thread) and thread.rollout.stored else state.config.overrides
-        setup = await in_worker(set_up, manager.source, params, vars(state.settings), limits, in_force)
+        setup = await in_worker(set_up, state.config.source, params, vars(state.settings), limits, in_force)
         if manager.is_abandoned(thread) and thread.rollout.stored:  # Asked again, as that may have changed meanwhile.
             return False
         if _must_apply(params, setup, thread):
@@ -175,7 +182,7 @@ async def _pass_down(manager: Manager, parent: LoadedThread, config: Json | None
 
     def narrowed(state: ThreadState) -> Setup:
         config = state.config
-        setup = set_up(manager.source, params, vars(state.settings), config.role_limits, config.overrides)
+        setup = set_up(config.source, params, vars(state.settings), config.role_limits, config.overrides)
         return setup._replace(settings=within_parent(setup.config, setup.settings, parent.state.settings))
 
     reached = set()

@@ -7,7 +7,7 @@ from typing import Protocol
 import anyio
 from anyio.abc import TaskStatus
 
-from appserver.config.layers import Config, ConfigError, ConfigSource
+from appserver.config.layers import Config, ConfigError
 from appserver.config.settings import Settings
 from appserver.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError, ThreadRefusal
 from appserver.protocol.turns import WireTurn
@@ -37,9 +37,6 @@ class Family(OtherThreads, Protocol):
 
     def check_open(self, state: ThreadState) -> None:
         """Raise RpcError if the thread may start no turn, as while the server drains."""
-
-    def starts_turns_unasked(self) -> bool:
-        """Whether a queue or a goal may start a turn."""
 
     def turn_ended(self, turn: Turn) -> None:
         """Set going whatever follows from it."""
@@ -131,12 +128,12 @@ class LoadedThread:
             self.turn.restrict(setup.settings)
         self.state.broadcast("thread/settings/updated", threadSettings=setup.settings.to_wire())
 
-    async def reload(self, source: ConfigSource) -> None:
+    async def reload(self) -> None:
         """Take up what the config files now say. It needs no lock, as the settings stay."""
         state = self.state
         config, provider = state.config, state.provider
         try:
-            setup = await in_worker(reloaded, source, config, state.settings, provider, state.hooks.declared)
+            setup = await in_worker(reloaded, config, state.settings, provider, state.hooks.declared)
         except ConfigError as error:
             state.warn(error.message)
             return
@@ -145,7 +142,7 @@ class LoadedThread:
         if state.provider is provider:
             self.take_up(setup._replace(settings=state.settings))
         else:  # A resume has changed it meanwhile.
-            await self.reload(source)
+            await self.reload()
 
     async def submit(self, given: Input, options: Options | None = None, settings: Settings | None = None) -> Turn:
         """Steer the running turn, or else start one. Either way the input is durable when this returns."""

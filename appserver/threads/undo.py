@@ -50,7 +50,7 @@ class Undo:
     def __init__(self, config: Config, rollout: Rollout, cwd: str) -> None:
         if rollout.ephemeral:
             raise RpcError("there is no snapshot: an ephemeral thread keeps none")
-        self._snapshots = snapshots_of(config.home)
+        self._snapshots = snapshots_of(config.source)
         self._allowance = allowance_of(config)
         self._rollout = rollout
         self._id = rollout.header.id

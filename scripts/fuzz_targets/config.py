@@ -2,18 +2,16 @@
 
 import contextlib
 import json
-import os
 import re
 import tempfile
 import tomllib
 from pathlib import Path
-from unittest import mock
 
 import atheris
 import orjson
 
 from appserver.config import managed, permission_profiles, skill_files  # noqa: F401
-from appserver.config.home import load_env_file
+from appserver.config.home import with_env_file
 from appserver.config.layers import ConfigSource, parse_flags
 from appserver.config.settings import opening_settings
 from appserver.hooks.events import EVENTS
@@ -81,10 +79,8 @@ def _open(loaded):
 @target("\ufeffexport A=\"a\\n${B}\" # c\r\nB='$A'\nCODEX_HOME=x\nC")
 def dotenv(data):
     (HOME / ".env").write_bytes(data)
-    with mock.patch.dict(os.environ, CODEX_HOME=str(HOME)):
-        with contextlib.suppress(RpcError):
-            load_env_file()
-        assert os.environ["CODEX_HOME"] == str(HOME)
+    with contextlib.suppress(RpcError):
+        assert with_env_file(HOME, {"CODEX_HOME": str(HOME)})["CODEX_HOME"] == str(HOME)
 
 
 @target(

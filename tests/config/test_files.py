@@ -8,7 +8,7 @@ from hypothesis import given, settings, strategies
 
 from appserver.config.agents_md import base_instructions, home_instructions, project_instructions
 from appserver.config.credentials import forget_key, store_key, stored_key
-from appserver.config.home import load_env_file
+from appserver.config.home import with_env_file
 from appserver.config.layers import ConfigError, ConfigSource
 from appserver.config.notices import opening_warnings
 from appserver.config.reading import decoded
@@ -129,22 +129,18 @@ def test_a_profile_lies_over_the_users_config_which_can_be_ignored(configured):
             configured({}, profile=name)
 
 
-def test_the_env_file_beats_the_environment_but_cannot_move_the_home(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "environ", {"CODEX_HOME": str(tmp_path), "KEY": "old"})
+def test_the_env_file_beats_the_environment_but_cannot_move_the_home(tmp_path):
+    given = {"CODEX_HOME": str(tmp_path), "KEY": "old"}
     write(tmp_path, {".env": '\ufeffKEY=new\r\n\r\nexport OTHER="$KEY ${KEY}"\r\nCODEX_HOME=/\r\nBARE\r\n'})
-    load_env_file()
-    assert os.environ == {"CODEX_HOME": str(tmp_path), "KEY": "new", "OTHER": "new new"}
+    assert with_env_file(tmp_path, given) == {"CODEX_HOME": str(tmp_path), "KEY": "new", "OTHER": "new new"}
     write(tmp_path, {".env": "KEY='pa$KEY'"})
-    load_env_file()
-    assert os.environ["KEY"] == "pa$KEY"
+    assert with_env_file(tmp_path, given)["KEY"] == "pa$KEY"
     for encoding in ("utf-8", "utf-16", "cp1252"):
         write(tmp_path, {".env": f"# Clé\r\nKEY=café {encoding}\r\n".encode(encoding)})
-        load_env_file()
-        assert os.environ["KEY"] == f"café {encoding}"
+        assert with_env_file(tmp_path, given)["KEY"] == f"café {encoding}"
     for written, meant in {r"a\$X": "a$X", r'"a\${X}"': "a${X}", r'"a\\$X"': "a\\x", r"'a\$X'": r"a\$X"}.items():
         write(tmp_path, {".env": f"X=x\nKEY={written}"})
-        load_env_file()
-        assert os.environ["KEY"] == meant
+        assert with_env_file(tmp_path, given)["KEY"] == meant
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)

@@ -138,7 +138,7 @@ def test_a_macs_exceptions_match_whatever_the_port(rig):
     script = """
 from appserver.support.http.network import proxy_for
 from appserver.support.http.url import Url
-print([bool(proxy_for(Url.parse(f"http://{host}:8000/v1"))) for host in ("gpu.corp.test", "elsewhere.test")])
+print([bool(proxy_for(Url.parse(f"http://{host}:8000/v1"), {})) for host in ("gpu.corp.test", "elsewhere.test")])
 """
     env = rig.env | on_a_mac(rig, "http://proxy.test", ["*.corp.test"])
     assert subprocess.check_output([sys.executable, "-c", script], env=env, text=True).strip() == "[False, True]"

@@ -109,6 +109,7 @@ class Model:
         self.default = default
         self.keep_requests = True
         self.requests: list[Json] = []
+        self.keyed: list[tuple[str | None, bytes]] = []  # The `authorization` of each request, with its body.
         self.compacted: Json | None = None  # The answer to POST /responses/compact.
         self._replies: queue.SimpleQueue[Reply] = queue.SimpleQueue()
         model = self
@@ -129,6 +130,7 @@ class Model:
 
             def do_POST(self) -> None:
                 body = self.rfile.read(int(self.headers["content-length"]))
+                model.keyed.append((self.headers["authorization"], body))
                 if self.path.endswith("/responses/compact") and model.compacted:
                     model.requests.append(json.loads(body))
                     answer = json.dumps(model.compacted).encode()

@@ -33,7 +33,7 @@ def test_lists_and_searches_that_wait_for_an_index_leave_workers_for_turns(rig, 
 
 async def reload(manager, thread_id):
     await start_resume_fork.resume_thread(
-        manager, thread_id, ThreadResumeParams.parse({"threadId": thread_id, "model": "other"})
+        manager, manager.source, thread_id, ThreadResumeParams.parse({"threadId": thread_id, "model": "other"})
     )
 
 
@@ -44,7 +44,7 @@ async def test_a_rollout_is_let_go_however_its_thread_is_closed(rig, monkeypatch
     monkeypatch.setattr("appserver.threads.manager.WORTH_COLLECTING", 1)
     async with running(ConfigSource(rig.home, {})) as manager:
         params = ThreadStartParams.parse({"cwd": str(rig.workspace)})
-        thread = await start_resume_fork.start_thread(manager, params, "test", lambda _: anyio.sleep(0))
+        thread = await start_resume_fork.start_thread(manager, manager.source, params, "test", lambda _: anyio.sleep(0))
         await thread.commit()
         thread_id, rollout = thread.id, weakref.ref(thread.rollout)
         del thread

@@ -2,11 +2,10 @@ import os
 
 import pytest
 
+from appserver.config.caller import Caller
+from appserver.config.layers import ConfigSource
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.values import ConfigValues
-from appserver.providers import provider
-from appserver.support.http.client import client
-from appserver.support.http.network import certificates
 from appserver.threads.setup import make_provider
 from tests.harness.apis import APIS
 from tests.harness.service import Service
@@ -46,15 +45,12 @@ async def connect(service, tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.upper().endswith(("_PROXY", "_API_KEY")) or name.startswith(("CODEX_", "OPENAI_")):
             monkeypatch.delenv(name)
-    provider._listings.clear()
-    provider._studies.clear()
+    source = ConfigSource(tmp_path, caller=Caller(os.environ, str(tmp_path)))  # Tests set variables as they go.
 
     def connect(wire_api="responses", values=None, provider_id="test", **keys):
         config = ProviderConfig(**{"base_url": service.url, "wire_api": wire_api, "request_max_retries": 0} | keys)
-        return make_provider(provider_id, config, ConfigValues(**values or {}), tmp_path)
+        return make_provider(provider_id, config, ConfigValues(**values or {}), source)
 
-    yield connect
-    # Connections belong to the event loop that made them, and each test has its own.
-    await client().aclose()
-    client.cache_clear()
-    certificates.cache_clear()
+    connect.source = source
+    async with source.commons.open():
+        yield connect

@@ -1,5 +1,6 @@
 """The providers that need no table, each sent to a loopback service in place of its own."""
 
+import os
 import re
 import threading
 import tomllib
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from appserver.config.credentials import store_key
+from appserver.config.layers import ConfigSource
 from appserver.config.providers import default_model, find_provider
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.values import ConfigValues
@@ -32,8 +34,8 @@ BUILT_IN = {
 @pytest.fixture
 def built_in(connect, service, tmp_path):
     def built_in(provider_id):
-        config = find_provider(ConfigValues(), provider_id).model_copy(update={"base_url": service.url})
-        return Provider(provider_id, config, ConfigValues(), tmp_path)
+        config = find_provider(ConfigValues(), provider_id, os.environ).model_copy(update={"base_url": service.url})
+        return Provider(provider_id, config, ConfigValues(), connect.source)
 
     return built_in
 
@@ -41,7 +43,7 @@ def built_in(connect, service, tmp_path):
 @pytest.mark.parametrize("provider_id", BUILT_IN)
 async def test_a_built_in_provider_needs_only_its_usual_variable(built_in, service, monkeypatch, provider_id):
     url, wire_api, variable = BUILT_IN[provider_id]
-    assert find_provider(ConfigValues(), provider_id).base_url == url
+    assert find_provider(ConfigValues(), provider_id, os.environ).base_url == url
     provider = built_in(provider_id)
     if variable:
         assert variable in (await ask(provider)).error.message and variable in provider.credential_problem()
@@ -86,10 +88,10 @@ def test_a_table_or_a_setting_overrides_a_built_in_provider(monkeypatch):
     values = ConfigValues(model_providers={"anthropic": own}, openai_base_url="http://127.0.0.1:2/v1")
     monkeypatch.delenv("CODEX_OSS_BASE_URL", raising=False)
     monkeypatch.setenv("CODEX_OSS_PORT", "3")
-    assert find_provider(values, "anthropic") == own
-    assert find_provider(values, "openai").base_url == "http://127.0.0.1:2/v1"
-    assert find_provider(values, "ollama").base_url == "http://localhost:3/v1"
-    assert find_provider(values, "unknown") is None
+    assert find_provider(values, "anthropic", os.environ) == own
+    assert find_provider(values, "openai", os.environ).base_url == "http://127.0.0.1:2/v1"
+    assert find_provider(values, "ollama", os.environ).base_url == "http://localhost:3/v1"
+    assert find_provider(values, "unknown", os.environ) is None
 
 
 @pytest.mark.parametrize(
@@ -105,7 +107,7 @@ def test_a_table_or_a_setting_overrides_a_built_in_provider(monkeypatch):
     ],
 )
 def test_what_a_provider_can_do(tmp_path, keys, remote, search):
-    provider = Provider("test", ProviderConfig(**keys), ConfigValues(), tmp_path)
+    provider = Provider("test", ProviderConfig(**keys), ConfigValues(), ConfigSource(tmp_path))
     assert (provider.remote_compaction, provider.hosts_web_search) == (remote, search)
 
 

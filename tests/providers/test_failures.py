@@ -281,7 +281,7 @@ async def test_a_stream_left_open_after_its_end_does_not_hold_the_turn(connect, 
 
 
 async def test_plain_http_loads_no_certificates(connect, monkeypatch):
-    monkeypatch.setattr(httpcore2, "default_ssl_context", lambda: pytest.fail("certificates were loaded"))
+    monkeypatch.setattr(httpcore2, "default_ssl_context", lambda **_: pytest.fail("certificates were loaded"))
     monkeypatch.setenv("SSL_CERT_FILE", "/no/such/file")
     assert (await ask(connect())).completed
 

@@ -14,7 +14,6 @@ from anyio.streams.tls import TLSStream
 
 from appserver.support.http.client import HttpClient
 from appserver.support.http.messages import BadHeader, HttpError, HttpRequest, NeverConnected, ReadTimeout
-from appserver.support.http.network import certificates
 from appserver.support.http.url import Url
 
 pytestmark = pytest.mark.anyio
@@ -26,9 +25,8 @@ CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n2\r\nok\r\n"
 async def http(monkeypatch):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
-    async with contextlib.aclosing(HttpClient()) as made:
+    async with contextlib.aclosing(HttpClient(os.environ)) as made:
         yield made
-    certificates.cache_clear()
 
 
 @contextlib.asynccontextmanager

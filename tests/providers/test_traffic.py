@@ -32,9 +32,9 @@ async def test_temperature_and_extra_fields_are_sent_on_every_api(connect, servi
 def test_a_table_without_a_base_url_adds_to_a_built_in_provider():
     tables = {"openrouter": {"extra_body": {"top_k": 3}}, "anthropic": {"experimental_bearer_token": "made-up"}}
     values = ConfigValues.model_validate({"model_providers": tables})
-    routed = find_provider(values, "openrouter")
+    routed = find_provider(values, "openrouter", {})
     assert (routed.wire_api, routed.env_key, routed.extra_body) == ("chat", "OPENROUTER_API_KEY", {"top_k": 3})
-    assert find_provider(values, "anthropic").env_key is None
+    assert find_provider(values, "anthropic", {}).env_key is None
 
 
 async def test_the_cost_is_the_reported_one_or_else_comes_from_the_prices(connect, service):

@@ -6,6 +6,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
+from appserver.config.layers import ConfigSource
 from appserver.config.schema.mcp import McpServerConfig
 from appserver.tools.mcp.logins import McpLogin
 from tests.harness.oauth_mcp import browse, protected_server
@@ -129,6 +130,6 @@ def test_a_login_that_is_refused_declined_or_left_says_so(rig, authority):
 
 @pytest.mark.anyio
 async def test_the_advice_names_missing_scopes_and_is_safe_to_paste(tmp_path):
-    login = McpLogin(tmp_path, "my vault", McpServerConfig())
+    login = McpLogin(ConfigSource(tmp_path), "my vault", McpServerConfig())
     advice = await login.advice('Bearer error="insufficient_scope", scope="a $b"')
     assert "`appserver mcp login 'my vault' --scopes 'a,$b'`" in advice

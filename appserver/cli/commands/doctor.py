@@ -151,7 +151,7 @@ def _credentials(setup: Setup, online: bool) -> Iterator[Finding]:
 def _model(setup: Setup) -> list[Finding]:
 
     with progress("Asking the model"):
-        return check(setup.provider, setup.settings.model or "")
+        return check(setup.config.source, setup.provider, setup.settings.model or "")
 
 
 def _mcp_servers(config: Config) -> Iterator[Finding]:
@@ -215,11 +215,16 @@ def _files(home: Path) -> Iterator[Finding]:
     yield from (Finding("threads", "warning", *leftover) for leftover in leftovers(home))
 
 
-def check(provider: Provider, model: str) -> list[Finding]:
+def check(source: ConfigSource, provider: Provider, model: str) -> list[Finding]:
     """`model` is empty for the provider's default."""
     if provider.scripted:
         return [Finding("model", "ok", f"the provider `{provider.id}` plays a script, so there is nothing to ask")]
-    return anyio.run(_ask, provider, model)
+
+    async def ask() -> list[Finding]:
+        async with source.commons.open():
+            return await _ask(provider, model)
+
+    return anyio.run(ask)
 
 
 async def _ask(provider: Provider, model: str) -> list[Finding]:

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from appserver.cli.startup import config_source
+from appserver.config.caller import Caller
 from appserver.config.credentials import (
     MAX_KEY,
     forget_key,
@@ -37,7 +38,7 @@ def login_command(args: argparse.Namespace) -> int:
 
 
 def _status(home: Path) -> int:
-    if not (stored_key(home) or key_in_environment()):
+    if not (stored_key(home) or key_in_environment(Caller.of_this_process())):
         print("Not logged in", file=sys.stderr)
         return 1
     source = "auth.json" if stored_key(home) else "OPENAI_API_KEY"
@@ -60,5 +61,8 @@ def add_logout_arguments(parser: argparse.ArgumentParser) -> None:
 
 def logout_command(args: argparse.Namespace) -> int:
     forget_key(find_home())
-    print("Logged out, but OPENAI_API_KEY is still set" if key_in_environment() else "Logged out", file=sys.stderr)
+    print(
+        "Logged out, but OPENAI_API_KEY is still set" if key_in_environment(Caller.of_this_process()) else "Logged out",
+        file=sys.stderr,
+    )
     return 0

@@ -99,7 +99,7 @@ def _add(source: ConfigSource, args: argparse.Namespace) -> None:
     if args.oauth_client_id:
         say(f"OAuth callback URL: {FIXED_CALLBACK}")
     config = source.load()
-    login = McpLogin(config.home, args.name, config.values.mcp_servers[args.name])
+    login = McpLogin(config.source, args.name, config.values.mcp_servers[args.name])
     status = anyio.run(auth_status, login)
     if status == "notLoggedIn" and sys.stdin.isatty():  # A script must not be left waiting for a browser.
         anyio.run(log_in, config, args.name, None, args.oauth_client_registration, True)
@@ -153,7 +153,7 @@ def _write(source: ConfigSource, name: str, table: Json | None) -> None:
 
 def _list(source: ConfigSource, as_json: bool) -> None:
     config = source.load()
-    logins = [McpLogin(config.home, name, server) for name, server in sorted(config.values.mcp_servers.items())]
+    logins = [McpLogin(config.source, name, server) for name, server in sorted(config.values.mcp_servers.items())]
     found = list(zip(logins, anyio.run(gather, auth_status, logins), strict=True))
     if as_json:
         say_json([_described(one.name, one.config) | {"auth_status": AUTH_NAMES[auth][0]} for one, auth in found])

@@ -106,7 +106,7 @@ async def _fault_of(backend: SandboxBackend) -> str | None:
                 plan = plan._replace(loopback=await backend.open_loopback(held))
             except OSError as error:
                 return str(error)
-            async with backend.start(plan, argv, inside, {"PATH": os.environ.get("PATH", os.defpath)}) as process:
+            async with backend.start(plan, argv, inside, {"PATH": os.pathsep.join(os.get_exec_path())}) as process:
                 code = await process.run(hear)
         if not os.path.exists(os.path.join(inside, "finished")):
             cause = said.decode(errors="replace").strip()[:500] or f"it exits with code {code}"

@@ -1,6 +1,5 @@
 """Running a job on a core of its own, until its turn ends or a signal comes."""
 
-import os
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
@@ -9,6 +8,7 @@ from appserver import __version__
 from appserver.client.client import linked
 from appserver.client.connection.events import Event
 from appserver.client.open_threads import OpenThreads
+from appserver.config.caller import Caller
 from appserver.fronts.core import InProcess, follow_turn, interrupt
 from appserver.fronts.exec.job import Job, open_thread, turn_request
 from appserver.fronts.notices import error_text
@@ -61,7 +61,7 @@ class JobRunner:
 
     async def run(self) -> JobResult:
         """When this returns, the turn is stored and no command is left. Raises RpcError if the job is refused."""
-        async with self._wind_down.listening(), linked(self._core, _hello()) as threads:
+        async with self._wind_down.listening(), linked(self._core, _hello(self._job.config.caller)) as threads:
             threads.link.watchers.append(self._note_early)
             self._opened = await open_thread(threads.link, self._job)
             if request := turn_request(self._job):
@@ -104,8 +104,8 @@ class JobRunner:
                 self._result.last_message = text
 
 
-def _hello() -> Json:
-    name = os.environ.get("CODEX_INTERNAL_ORIGINATOR_OVERRIDE") or "codex_exec"
+def _hello(caller: Caller) -> Json:
+    name = caller.variable("CODEX_INTERNAL_ORIGINATOR_OVERRIDE") or "codex_exec"
     return {
         "clientInfo": {"name": name, "version": __version__},
         "capabilities": {"experimentalApi": True, "optOutNotificationMethods": UNHEARD},

@@ -33,8 +33,6 @@ drop table if exists folders_1;
 drop table if exists rollouts_1;
 drop table if exists folders_2;
 drop table if exists rollouts_2;
-drop table if exists folders_3;
-drop table if exists rollouts_3;
 create table if not exists folders_3 (folder text primary key, stamp int);
 create table if not exists rollouts_3 (
     folder text, name text, stamp text, id text, parent_id text, newness text, archived int,

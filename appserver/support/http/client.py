@@ -2,13 +2,14 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import AsyncIterator
-from functools import cache
+from collections.abc import AsyncIterator, Mapping
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
+from appserver.support.commons import Commons
 from appserver.support.http.direct import DirectConnection
 from appserver.support.http.messages import HttpRequest, HttpResponse
-from appserver.support.http.network import proxy_for
+from appserver.support.http.network import load_certificates, network_variables, proxy_for
 
 if TYPE_CHECKING:
     from appserver.support.http.proxied import Proxy
@@ -17,9 +18,11 @@ _IDLE_PER_ORIGIN = 64
 
 
 class HttpClient:
-    """Keeps a stack of idle connections for each origin."""
+    """Keeps a stack of idle connections for each origin. The variables choose its proxies and certificates."""
 
-    def __init__(self) -> None:
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self.certificates = cache(partial(load_certificates, variables))
+        self._variables = variables
         self._idle: defaultdict[str, list[DirectConnection]] = defaultdict(list)
         self._proxies: dict[str, Proxy] = {}
 
@@ -37,11 +40,11 @@ class HttpClient:
                 return await connection.send(request, keep)
             await connection.aclose()
         request.header_lines()  # A bad header is a better thing to report than a server that is down.
-        if proxy := proxy_for(request.url):
+        if proxy := proxy_for(request.url, self._variables):
             from appserver.support.http.proxied import Proxy
 
-            return await self._proxies.setdefault(proxy, Proxy(proxy)).send(request)
-        connection = await DirectConnection.open(request)
+            return await self._proxies.setdefault(proxy, Proxy(proxy, self.certificates)).send(request)
+        connection = await DirectConnection.open(request, self.certificates)
         return await connection.send(request, keep)
 
     @contextlib.asynccontextmanager
@@ -57,7 +60,6 @@ class HttpClient:
                 await idle.pop().aclose()
 
 
-@cache
-def client() -> HttpClient:
-    """The process's one client."""
-    return HttpClient()
+def client_for(commons: Commons, variables: Mapping[str, str]) -> HttpClient:
+    own = network_variables(variables)
+    return commons.get(HttpClient, frozenset(own.items()), own)

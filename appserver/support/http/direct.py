@@ -4,6 +4,7 @@ import contextlib
 import select
 import time
 from collections.abc import Awaitable, Callable
+from ssl import SSLContext
 from typing import Self
 
 import anyio
@@ -11,7 +12,6 @@ import h11
 from anyio.abc import ByteStream, SocketAttribute
 
 from appserver.support.http.messages import HttpError, HttpRequest, HttpResponse, NeverConnected, ReadTimeout
-from appserver.support.http.network import certificates
 from appserver.support.tasks import in_worker
 
 KEEP_SECONDS = 60  # Long enough to outlast most tool calls.
@@ -31,7 +31,7 @@ class DirectConnection:
         self._damage: HttpError | None = None  # It lies after bytes that are still to be handed on.
 
     @classmethod
-    async def open(cls, request: HttpRequest) -> Self:
+    async def open(cls, request: HttpRequest, certificates: Callable[[], SSLContext]) -> Self:
         url = request.url
         context = await in_worker(certificates) if url.scheme == "https" else None
         try:

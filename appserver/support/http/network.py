@@ -1,24 +1,36 @@
-"""What the environment says of the way to a server: which certificates to trust, and which proxy to use."""
+"""What a caller's variables say of the way to a server: which certificates to trust, and which proxy to use."""
 
 import contextlib
 import ipaddress
-import os
 import ssl
 import sys
-from functools import cache
+from collections.abc import Mapping
+from typing import Any
 
 from appserver.support.http.messages import NeverConnected
 from appserver.support.http.url import Url
 
+CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "CODEX_CA_CERTIFICATE")
 
-@cache
-def certificates() -> ssl.SSLContext:
-    """Slow at first, so call it in a worker."""
+
+def network_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    """Callers who agree on these can share connections."""
+    return {
+        name: text for name, text in variables.items() if name in CERTIFICATE_VARIABLES or name[-6:].lower() == "_proxy"
+    }
+
+
+def load_certificates(variables: Mapping[str, str]) -> ssl.SSLContext:
+    """It is slow, so call it in a worker."""
     import httpcore2
 
+    file, folder, extra = (variables.get(name) or None for name in CERTIFICATE_VARIABLES)
     try:
-        context = httpcore2.default_ssl_context()
-        if extra := os.environ.get("CODEX_CA_CERTIFICATE"):
+        if file or folder:
+            context = ssl.create_default_context(cafile=file, capath=None if file else folder)
+        else:
+            context = httpcore2.default_ssl_context(_trust_env=False)
+        if extra:
             context.load_verify_locations(extra)
     except OSError as error:
         advice = "check CODEX_CA_CERTIFICATE and SSL_CERT_FILE"
@@ -26,22 +38,27 @@ def certificates() -> ssl.SSLContext:
     return context
 
 
-def proxy_for(url: Url) -> str | None:
-    named = {name.lower() for name in os.environ} & {f"{url.scheme}_proxy", "all_proxy"}
+def proxy_for(url: Url, variables: Mapping[str, str]) -> str | None:
+    # The standard library reads only this process's variables. As there, a name in lower case wins.
+    given = {name.lower()[:-6]: text for name, text in sorted(variables.items()) if name[-6:].lower() == "_proxy"}
+    named = given.keys() & {url.scheme, "all"}
     if not named and sys.platform != "darwin":  # A Mac also has proxies in its system settings.
         return None
     import urllib.request
 
-    proxies = urllib.request.getproxies()
+    library: Any = urllib.request  # Its stubs lack the functions for each source of settings.
+    proxies = given if named else library.getproxies_macosx_sysconf()
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if not proxy:
         return None
     if named:
-        exempt = urllib.request.proxy_bypass(f"{url.host}:{url.port}") or _in_ranges(url, proxies.get("no", ""))
+        exempt = library.proxy_bypass_environment(f"{url.host}:{url.port}", given) or _in_ranges(
+            url, proxies.get("no", "")
+        )
     else:
         # A Mac's own programs never send loopback to its proxy. Its exceptions are names, which match with no port.
         loopback = url.host.rpartition(".")[2] == "localhost" or _in_ranges(url, "127.0.0.0/8,::1")
-        exempt = loopback or urllib.request.proxy_bypass(url.host)
+        exempt = loopback or library.proxy_bypass_macosx_sysconf(url.host)
     if exempt:
         return None
     return proxy if "://" in proxy else f"http://{proxy}"

@@ -1,14 +1,14 @@
 """Requests through a proxy. Importing this module is slow, so do it on first use."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from ssl import SSLContext
 from urllib.parse import unquote, urlsplit
 
 import httpcore2
 
 from appserver.support.http.direct import KEEP_SECONDS
 from appserver.support.http.messages import HttpError, HttpRequest, HttpResponse, NeverConnected, ReadTimeout
-from appserver.support.http.network import certificates
 from appserver.support.tasks import in_worker
 
 _PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
@@ -19,7 +19,8 @@ _UNUSABLE = "HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not a usable proxy URL (SOC
 class Proxy:
     """The connections through one proxy."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, certificates: Callable[[], SSLContext]) -> None:
+        self._certificates = certificates
         self._url = url
         self._pools: dict[str, httpcore2.AsyncConnectionPool] = {}  # By scheme, as plain HTTP needs no certificates.
 
@@ -49,7 +50,7 @@ class Proxy:
             await pool.aclose()
 
     async def _pool(self, scheme: str) -> httpcore2.AsyncConnectionPool:
-        context = await in_worker(certificates) if scheme == "https" else None
+        context = await in_worker(self._certificates) if scheme == "https" else None
         if scheme not in self._pools:
             self._pools[scheme] = httpcore2.AsyncConnectionPool(
                 context, _described(self._url), max_connections=None, keepalive_expiry=KEEP_SECONDS

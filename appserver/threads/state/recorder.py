@@ -5,16 +5,14 @@ recorder, so that their stretches follow one another and never overlap in part.
 """
 
 import contextlib
-import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
 from anyio.abc import TaskGroup
 
-from appserver.config.layers import Config
+from appserver.config.layers import Config, ConfigSource
 from appserver.rollout.fold.snapshots import closing_record, opening_record
 from appserver.rollout.format.records import Record
 from appserver.rollout.rollout import Rollout, StorageError
@@ -50,11 +48,11 @@ class Work:
     background: bool = False
 
 
-def snapshots_of(home: Path) -> "Snapshots":
+def snapshots_of(source: ConfigSource) -> "Snapshots":
     """The threads' one way to the snapshots of their files."""
     from appserver.snapshots.service import Snapshots
 
-    return Snapshots(home, os.environ)
+    return Snapshots(source.home, source.caller.variables)
 
 
 def allowance_of(config: Config) -> "Allowance":
@@ -120,8 +118,8 @@ class FileRecorder:
             tasks.start_soon(turn_over)
             await done.wait()
 
-    def snapshots(self, home: Path) -> "Snapshots":
-        self._snapshots = self._snapshots or snapshots_of(home)
+    def snapshots(self, source: ConfigSource) -> "Snapshots":
+        self._snapshots = self._snapshots or snapshots_of(source)
         return self._snapshots
 
     def goes_on_for(self, turn_id: str) -> bool:
@@ -151,7 +149,7 @@ class FileRecorder:
             if not (works or ending) or (works == set(ending.values()) and not even_if_same):
                 return
             config = next(iter(works or ending.values())).config
-            snapshots = self.snapshots(config.home)
+            snapshots = self.snapshots(config.source)
             # A call's stretch comes last, and so is taken back first.
             beginning = {new_id(): work for work in sorted(works, key=lambda work: not work.background)}
             self._open = {}  # If this is cancelled, they stay open in the rollouts, as after a kill.

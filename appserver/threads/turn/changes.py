@@ -135,7 +135,7 @@ class TurnChanges:
             if not self._recorder.goes_on_for(self._turn_id) and _first_in_a_while(self._roots):
                 config = self._config
                 await in_worker(
-                    lambda: snapshots_of(config.home).prepare(self._roots, self._state.id, allowance_of(config))
+                    lambda: snapshots_of(config.source).prepare(self._roots, self._state.id, allowance_of(config))
                 )
         except Exception:  # It runs in the thread's task group, and must not end the thread.
             log("error", "preparing a snapshot failed", exc_info=True)
@@ -162,7 +162,7 @@ class TurnChanges:
     def _diff(self, stretches: list[Json]) -> str:
         from appserver.snapshots.service import SnapshotError, blob_id
 
-        snapshots, patches = self._recorder.snapshots(self._config.home), self._patches
+        snapshots, patches = self._recorder.snapshots(self._config.source), self._patches
         edits = patches.edits() if patches else []
         patched = {path: [side and blob_id(side.data) for side in sides] for path, *sides in edits}
         try:

@@ -55,13 +55,13 @@ def base_instructions(turn: Configured) -> str:
     if is_short(turn):
         return SHORT
     editing = names.PATCHING if uses_patches(turn) else f"{names.EDITING} or {names.WRITING}"
-    return FULL.format(editing=editing, searching=_search_program())
+    return FULL.format(editing=editing, searching=_search_program(turn.config.caller.variable("PATH")))
 
 
 @cache
-def _search_program() -> str:
+def _search_program(path: str) -> str:
     """Looked for once, since instructions that changed in the middle of a thread would lose the provider's cache."""
-    return "rg" if shutil.which("rg") else "grep"
+    return "rg" if shutil.which("rg", path=path) else "grep"
 
 
 def fitted_request(turn: Configured, request: Request) -> Request:

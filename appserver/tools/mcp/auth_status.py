@@ -3,7 +3,7 @@
 import anyio
 
 from appserver.protocol.mcp import AuthStatus
-from appserver.support.http.client import client
+from appserver.support.http.client import HttpClient, client_for
 from appserver.support.http.messages import HttpError, HttpRequest
 from appserver.support.http.url import Url
 from appserver.tools.mcp.headers import fixed_headers
@@ -16,7 +16,7 @@ async def auth_status(login: McpLogin) -> AuthStatus:
     config = login.config
     if not config.url or config.obstacle:
         return "unsupported"
-    headers = fixed_headers(config)
+    headers = fixed_headers(config, login.source.caller)
     if config.bearer_token_env_var or "authorization" in headers:
         return "bearerToken"
     try:
@@ -25,20 +25,21 @@ async def auth_status(login: McpLogin) -> AuthStatus:
             return "oAuth" if usable else "notLoggedIn"
         if not config.enabled or config.http_headers_helper:
             return "unknown"  # The first must not be contacted, and the second may get a token from its helper.
+        http = client_for(login.source.commons, login.source.caller.variables)
         with anyio.fail_after(PROBE_SECONDS):
-            return "notLoggedIn" if await _offers_oauth(Url.parse(config.url), headers) else "unsupported"
+            return "notLoggedIn" if await _offers_oauth(http, Url.parse(config.url), headers) else "unsupported"
     except (OSError, ValueError, HttpError):
         return "unknown"
 
 
-async def _offers_oauth(url: Url, headers: dict[str, str]) -> bool:
+async def _offers_oauth(http: HttpClient, url: Url, headers: dict[str, str]) -> bool:
     """Whether it publishes OAuth metadata, in a well-known place or in its challenge. No body is read."""
     path = url.path.rstrip("/")
     documents = [f"oauth-protected-resource{path}", "oauth-protected-resource", "oauth-authorization-server"]
     for document in dict.fromkeys(documents):
         place = url.at(f"/.well-known/{document}")._replace(query="")
-        async with client().exchange(HttpRequest("GET", place, headers)) as response:
+        async with http.exchange(HttpRequest("GET", place, headers)) as response:
             if response.is_success and "json" in response.headers.get("content-type", ""):
                 return True
-    async with client().exchange(HttpRequest("GET", url, headers)) as response:
+    async with http.exchange(HttpRequest("GET", url, headers)) as response:
         return "resource_metadata" in response.headers.get("www-authenticate", "")

@@ -1,10 +1,9 @@
 """The HTTP headers that a server's configuration asks for. They may hold secrets, so no error quotes them."""
 
-import os
-
 import anyio
 
 from appserver import USER_AGENT
+from appserver.config.caller import Caller
 from appserver.config.schema.mcp import McpServerConfig
 from appserver.environment.environment import StreamName
 from appserver.environment.local import LocalEnvironment
@@ -15,23 +14,23 @@ HELPER_SECONDS = 10
 MAX_HELPER_OUTPUT = 64 << 10
 
 
-def fixed_headers(config: McpServerConfig) -> dict[str, str]:
+def fixed_headers(config: McpServerConfig, caller: Caller) -> dict[str, str]:
     """Those that need no command to be run. A variable that is unset or blank gives no header."""
     headers = {"user-agent": USER_AGENT}
     headers |= {name.lower(): value for name, value in config.http_headers.items()}
     for name, variable in config.env_http_headers.items():
-        if value := os.environ.get(variable, "").strip():
+        if value := caller.variable(variable):
             headers[name.lower()] = value
     return headers
 
 
-async def configured_headers(config: McpServerConfig, cwd: str) -> dict[str, str]:
+async def configured_headers(config: McpServerConfig, caller: Caller, cwd: str) -> dict[str, str]:
     """Raises OSError."""
-    headers = fixed_headers(config)
+    headers = fixed_headers(config, caller)
     if config.http_headers_helper:
-        headers |= await _from_helper(config.http_headers_helper, cwd, environment(config))
+        headers |= await _from_helper(config.http_headers_helper, cwd, environment(config, caller))
     if variable := config.bearer_token_env_var:
-        if not (token := os.environ.get(variable, "").strip()):
+        if not (token := caller.variable(variable)):
             raise OSError(f"the variable {variable}, which `bearer_token_env_var` names, is not set")
         headers["authorization"] = f"Bearer {token}"
     return headers

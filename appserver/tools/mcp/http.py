@@ -11,7 +11,7 @@ from anyio.abc import TaskGroup
 from appserver.config.schema.mcp import McpServerConfig
 from appserver.providers.sse import ResumableEvents
 from appserver.rpc.messages import too_deep
-from appserver.support.http.client import client
+from appserver.support.http.client import client_for
 from appserver.support.http.messages import BadHeader, HttpError, HttpRequest, HttpResponse
 from appserver.support.http.url import Url
 from appserver.support.jsons import Json, dumps, loads
@@ -72,6 +72,7 @@ class McpEndpoint:
         self._cwd = cwd
         self._receive = receive
         self._login = login
+        self._http = client_for(login.source.commons, login.source.caller.variables)
         self._tasks = tasks
         self._url = config.url or ""
         self._moved: Url | None = None
@@ -80,7 +81,7 @@ class McpEndpoint:
         self._listening = anyio.CancelScope()
 
     async def load_headers(self) -> None:
-        self._configured = FORMATS | await configured_headers(self._config, self._cwd)
+        self._configured = FORMATS | await configured_headers(self._config, self._login.source.caller, self._cwd)
 
     async def send(self, message: Json, headers: dict[str, str], unanswered: Callable[[], bool]) -> None:
         """A server may end a stream before its answer, and a proxy may cut one. If its events have ids, it goes on."""
@@ -152,7 +153,7 @@ class McpEndpoint:
     async def _response(self, method: str, message: Json, headers: dict[str, str]) -> AsyncIterator[HttpResponse]:
         body = dumps(message) if message else None
         try:
-            async with client().exchange(
+            async with self._http.exchange(
                 HttpRequest(method, self._moved or Url.parse(self._url), headers, body)
             ) as response:
                 yield response

@@ -83,7 +83,7 @@ def login_for(config: Config, name: str) -> McpLogin:
         raise RpcError(f"No MCP server named '{name}' found.")
     if not server.url:
         raise RpcError(f"MCP server `{name}` has no `url`, and OAuth is only for servers on streamable HTTP")
-    return McpLogin(config.home, name, server)
+    return McpLogin(config.source, name, server)
 
 
 @contextlib.asynccontextmanager

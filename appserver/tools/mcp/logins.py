@@ -4,11 +4,11 @@ import hashlib
 import importlib
 import re
 import shlex
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio.to_thread
 
+from appserver.config.layers import ConfigSource
 from appserver.config.schema.mcp import McpServerConfig
 from appserver.support.files import read_text, replacing
 from appserver.tools.mcp.transport import LoginRequired
@@ -23,11 +23,12 @@ class McpLogin:
     The library keeps all tokens in one file. Beside it, each login has a small file that names its issuer.
     """
 
-    def __init__(self, home: Path, name: str, config: McpServerConfig) -> None:
+    def __init__(self, source: ConfigSource, name: str, config: McpServerConfig) -> None:
+        self.source = source  # Its variables and its connections are the way to the server.
         self.name = name
         self.config = config
         self._rejected_version: int | None = None
-        self._folder = home / "appserver" / "mcp-logins"
+        self._folder = source.home / "appserver" / "mcp-logins"
         self._marker = self._folder / hashlib.sha256(f"{name}\0{config.url}".encode()).hexdigest()
 
     def exists(self) -> bool:
@@ -46,7 +47,9 @@ class McpLogin:
         await anyio.to_thread.run_sync(importlib.import_module, "appserver.tools.mcp.oauth", abandon_on_cancel=True)
         from appserver.tools.mcp.oauth import OAuthClient
 
-        return OAuthClient(self._folder, self.name, self.config, read_text(self._marker) if self.exists() else None)
+        return OAuthClient(
+            self._folder, self.name, self.config, self.source.caller, read_text(self._marker) if self.exists() else None
+        )
 
     async def token(self, rejected_token: str | None = None) -> str | None:
         """An access token, refreshed if need be, or None if the user has not logged in. Raises OSError."""

@@ -22,6 +22,7 @@ from mcp.client.oauth import (
     UserAuth,
 )
 
+from appserver.config.caller import Caller
 from appserver.config.schema.mcp import McpServerConfig
 from appserver.tools.mcp.headers import fixed_headers
 from appserver.tools.mcp.transport import LoginRequired
@@ -35,11 +36,12 @@ logging.getLogger("mcp").addHandler(logging.NullHandler())  # Its errors reach t
 class OAuthClient:
     """Gets and refreshes the tokens of one server. Every method raises OSError."""
 
-    def __init__(self, folder: Path, name: str, config: McpServerConfig, issuer: str | None) -> None:
+    def __init__(self, folder: Path, name: str, config: McpServerConfig, caller: Caller, issuer: str | None) -> None:
         self.issuer = config.oauth.authorization_server_issuer or issuer
         self._store = FileOAuthStore(folder, encryption_key=None)
         self._name = name
         self._config = config
+        self._caller = caller
         self._url = config.url or ""
         self._session_id = secrets.token_hex(16)
         self._scopes = config.scopes
@@ -102,7 +104,7 @@ class OAuthClient:
         async def add_headers(request: httpx2.Request) -> None:
             server = httpx2.URL(self._url)
             if (request.url.scheme, request.url.netloc) == (server.scheme, server.netloc):
-                for name, value in fixed_headers(self._config).items():
+                for name, value in fixed_headers(self._config, self._caller).items():
                     if name != "authorization":
                         request.headers.setdefault(name, value)
 

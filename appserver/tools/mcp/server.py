@@ -40,7 +40,7 @@ class McpServer:
         self.error: str | None = None
         self.failure_reason: Literal["reauthenticationRequired"] | None = None
         self.tools: dict[str, Json] = {}  # They stay while it is started again, so that the model's list does too.
-        self.login = McpLogin(whole.home, name, self.config)
+        self.login = McpLogin(whole.source, name, self.config)
         self.session = McpSession(self.config, partial(elicit, name), self._note_new_tools)
         self.startup_over = anyio.Event()  # There is a new one for each start.
         self.launched = anyio.Event()  # What comes before its own start, such as reading the shell's files, is over.
@@ -161,10 +161,10 @@ class McpServer:
             return http.connect(self.config, self._cwd, self.session.exchange.receive, self.login)
         from appserver.tools.mcp import stdio
 
-        Environments.read(self._whole.home).require_local()
+        Environments.read(self._whole.source).require_local()
         path = await stdio.commands_path(self._whole, self._permissions, self._cwd)
         self.launched.set()
-        return stdio.connect(self.config, self._cwd, path, self.session.exchange.receive)
+        return stdio.connect(self.config, self._whole.caller, self._cwd, path, self.session.exchange.receive)
 
     async def _list_tools(self) -> None:
         try:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import anyio
 
+from appserver.config.caller import Caller
 from appserver.config.layers import Config
 from appserver.config.permissions import Permissions
 from appserver.config.schema.mcp import McpServerConfig
@@ -47,7 +48,9 @@ class McpPipe(NamedTuple):
 
 
 @contextlib.asynccontextmanager
-async def connect(config: McpServerConfig, cwd: str, path: str, receive: Receive) -> AsyncIterator[McpTransport]:
+async def connect(
+    config: McpServerConfig, caller: Caller, cwd: str, path: str, receive: Receive
+) -> AsyncIterator[McpTransport]:
     """The block ends with an OSError when the server does."""
     lines, complaints = LineSplitter(), bytearray()
 
@@ -66,7 +69,7 @@ async def connect(config: McpServerConfig, cwd: str, path: str, receive: Receive
     argv = [config.command or "", *config.args]
     folder = os.path.join(cwd, config.cwd or "")
     starting = LocalEnvironment().start(
-        argv, folder, environment(config) | {"PATH": config.env.get("PATH", path)}, stdin=True
+        argv, folder, environment(config, caller) | {"PATH": config.env.get("PATH", path)}, stdin=True
     )
     async with starting as process, task_group() as tasks:
         tasks.start_soon(watch)
@@ -118,5 +121,5 @@ def _unwritable(folders: list[str], own: list[str], confinement: Confinement | N
     return [folder for folder in folders if folder in own or (os.path.isabs(folder) and is_safe(folder))]
 
 
-def environment(config: McpServerConfig) -> dict[str, str]:
-    return only(dict(os.environ), (*CORE, "TERM", *CERTIFICATES, *config.passed_variables)) | config.env
+def environment(config: McpServerConfig, caller: Caller) -> dict[str, str]:
+    return only(caller.for_its_programs, (*CORE, "TERM", *CERTIFICATES, *config.passed_variables)) | config.env

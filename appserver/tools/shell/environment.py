@@ -44,17 +44,21 @@ def command_environment(
 
 def start_up_environment(config: Config) -> dict[str, str]:
     """For reading the start-up files. They get no excluded secret, which they could copy under another name."""
-    core = {name: os.environ[name] for name in (*CORE, "ZDOTDIR") if name in os.environ}
+    core = {name: value for name, value in config.caller.variables.items() if name in (*CORE, "ZDOTDIR")}
     return core | inherited(config) | UNATTENDED
 
 
 def inherited(config: Config, variables: dict[str, str] | None = None) -> dict[str, str]:
-    """What the policy lets through of these variables, which are the server's own by default."""
+    """What the policy lets through of these variables, which are the caller's by default."""
     policy = config.values.shell_environment_policy
     included = [*policy.include_only, *_filters(policy, "include")] if policy else []
-    withheld = own_credentials(config.values, os.environ) - set(included)  # Only its exact name passes one on.
+    withheld = own_credentials(config.values, config.caller.variables) - set(
+        included
+    )  # Only its exact name passes one on.
     env = {
-        name: value for name, value in (os.environ if variables is None else variables).items() if name not in withheld
+        name: value
+        for name, value in (config.caller.variables if variables is None else variables).items()
+        if name not in withheld
     }
     if policy is None:
         return env

@@ -136,7 +136,8 @@ def _rule_files(folders: Sequence[Path]) -> list[Path]:
 @lru_cache(64)
 def _evaluated(text: str) -> RuleSet | str:
     """An error is returned as text, so that it is cached too."""
-    env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))}
+    # It is this very interpreter, which may need the variables that it was started with.
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))}  # noqa: TID251
     argv = [sys.executable, "-SP", str(_EVALUATOR)]
     done = subprocess.run(argv, input=text.encode(), capture_output=True, cwd="/", env=env, timeout=_WAIT_SECONDS)
     if done.returncode < 0 or b"MemoryError" in done.stderr:
