@@ -121,8 +121,9 @@ def requirements(theirs):
 def flags(theirs):
     found = list(_command_line(theirs, parser.build(parser.COMMANDS, parser.COMMANDS), ()))
     assert len(found) > 100, "the reference's help has another layout"
-    missing = (".".join(words) for words, ours in found if not ours)
-    return [name for name in missing if not any(fnmatchcase(name, entry) for entry in NOT_OFFERED["command_line"])]
+    listed = NOT_OFFERED["command_line"]
+    missing = [name for name, ours in found if not (ours or any(fnmatchcase(name, entry) for entry in listed))]
+    return missing + [f"{name} (is taken, so take it off the list)" for name, ours in found if ours and name in listed]
 
 
 def models(theirs):
@@ -174,12 +175,12 @@ def _command_line(theirs, ours, above):
     shown = _printed(theirs, *above, "--help")
     taken = {name for action in ours._actions for name in action.option_strings}
     for flag in re.findall(r"(?m)^ {2,6}(?:-\w, )?(--[\w-]+)", shown):
-        yield (*above, flag), flag in taken
+        yield ".".join((*above, flag)), flag in taken
     below = next((action.choices for action in ours._actions if isinstance(action, argparse._SubParsersAction)), {})
     # `exec resume` and `login status` are words of one parser here.
     below = below | dict.fromkeys({("exec",): exec_arguments.ACTIONS, ("login",): ["status"]}.get(above, ()), ours)
     for name in re.findall(r"(?m)^  (?!help\b)(\S+)", shown.partition("Commands:\n")[2].partition("\n\n")[0]):
-        yield (*above, name), name in below
+        yield ".".join((*above, name)), name in below
         if name in below:
             yield from _command_line(theirs, below[name], (*above, name))
 

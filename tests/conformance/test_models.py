@@ -152,6 +152,15 @@ def test_a_side_question_goes_to_the_model_that_it_names(rig, client):
     assert [request["model"] for request in rig.model.requests] == ["scripted", "cheaper", "scripted"]
 
 
+@pytest.mark.beyond
+def test_a_side_question_to_another_model_leaves_the_threads_window(rig, client):
+    thread, [turn] = talk(client, "go")
+    client.ask("thread/sample", threadId=thread, expectedTurnId=turn, prompt="A title?", model="gpt-6.2-sol")
+    client.forget()
+    client.ask("thread/resume", threadId=thread)
+    assert client.expect("thread/tokenUsage/updated")["params"]["tokenUsage"]["modelContextWindow"] == 258_400
+
+
 def test_a_side_question_may_be_asked_while_the_turn_runs(rig, client):
     thread = client.thread()
     turn, gate = hold(rig, client, thread, "RUNNING")

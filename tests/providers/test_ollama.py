@@ -120,7 +120,7 @@ async def test_a_tools_schema_is_written_out_in_the_keywords_that_ollama_keeps(o
     text = {"type": "string"}
     issue = {"type": "object", "properties": {"title": text}, "required": ["title"]}
     tree = {"type": "object", "properties": {"below": {"type": "array", "items": ref("Tree")}}}
-    doubling = {f"D{n}": {"type": "object", "properties": dict.fromkeys("ab", ref(f"D{n + 1}"))} for n in range(40)}
+    doubling = {f"D{n}": {"type": "object", "properties": dict.fromkeys("ab", ref(f"D{n + 1}"))} for n in range(400)}
     properties = {
         "issue": ref("Issue") | {"description": "To file."},
         "either": {"oneOf": [ref("Issue"), text]},

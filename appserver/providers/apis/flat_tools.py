@@ -15,6 +15,7 @@ _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "re
 
 _MAX_NAME = 64
 _MOST_INLINED = 200  # References in one schema. Each may name others, so their copies could multiply without end.
+_DEEPEST_INLINED = 10  # A longer chain of them could nest deeper than JSON can be written.
 _ILLEGAL = re.compile(r"[^a-zA-Z0-9_.-]")
 
 
@@ -102,7 +103,8 @@ class _Inliner:
                     self._left -= 1
                     target = self._target(value)
                     bare: Json = {key: target[key] for key in ("type", "description", "enum") if key in target}
-                    parts.append(bare if value in within or self._left < 0 else self.inlined(target, (*within, value)))
+                    stop = value in within or self._left < 0 or len(within) > _DEEPEST_INLINED
+                    parts.append(bare if stop else self.inlined(target, (*within, value)))
                 case "allOf", list():
                     parts += [self.inlined(part, within) for part in value]
                 case "anyOf" | "oneOf", list():

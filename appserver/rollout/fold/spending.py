@@ -15,28 +15,16 @@ class Spent(NamedTuple):
 
     since: int  # Seconds since 1970.
     provider: str
-    # The model, its tier and whether the tokens are estimated, between tabs. They share a member, because this is
-    # stored as a list, and other releases on the same database take it only at this length.
-    label: str
+    model: str
     requests: int
     input_tokens: int  # The cached ones, read and written, included.
     cached_input_tokens: int
     cache_write_input_tokens: int
     output_tokens: int
     cost_usd: float | None  # None unless each request's was known when it was made.
-
-    @property
-    def model(self) -> str:
-        return self.label.partition("\t")[0]
-
-    @property
-    def tier(self) -> str:
-        """Empty for the standard one."""
-        return f"{self.label}\t".split("\t")[1]
-
-    @property
-    def estimated(self) -> bool:
-        return self.label.endswith("\testimated")
+    # A summary that the last release stored lacks these.
+    tier: str = ""  # Empty for the standard one.
+    estimated: bool = False  # The provider did not report the tokens.
 
 
 def add_spent(
@@ -48,19 +36,19 @@ def add_spent(
     """
     if after["totalTokens"] <= before["totalTokens"]:
         return
-    model = text_or_none(request.get("model")) or settings.get("model", "")
-    tier = priced_tier(text_or_none(request.get("tier", settings.get("service_tier"))))
     price = float(cost) if isinstance(cost := request.get("cost"), int | float) else None
     new = Spent(
         since=ms // 1000 // PERIOD * PERIOD,
         provider=settings.get("provider", ""),
-        label=f"{model}\t{tier}\t{'estimated' if request.get('estimated') else ''}".rstrip("\t"),
+        model=text_or_none(request.get("model")) or settings.get("model", ""),
         requests=1,
         input_tokens=max(0, after["inputTokens"] - before["inputTokens"]),
         cached_input_tokens=max(0, after["cachedInputTokens"] - before["cachedInputTokens"]),
         cache_write_input_tokens=max(0, after["cacheWriteInputTokens"] - before["cacheWriteInputTokens"]),
         output_tokens=max(0, after["outputTokens"] - before["outputTokens"]),
         cost_usd=price,
+        tier=priced_tier(text_or_none(request.get("tier", settings.get("service_tier")))),
+        estimated=request.get("estimated") is True,
     )
     for position in reversed(range(len(spending))):
         like = spending[position]
@@ -80,4 +68,5 @@ def add_spent(
 
 
 def _terms(spent: Spent) -> tuple[object, ...]:
-    return spent.provider, spent.label, size_band(spent.input_tokens / spent.requests), spent.cost_usd is None
+    band = size_band(spent.input_tokens / spent.requests)
+    return spent.provider, spent.model, spent.tier, band, spent.estimated, spent.cost_usd is None

@@ -74,7 +74,10 @@ def _record(turn: Turn, spent: Usage, last: TokenCounts) -> None:
         return
     earlier = cast(dict[str, int], stored.fold.usage["total"] if stored.fold.usage else {})
     total = {key: cast(int, value) + earlier.get(key, 0) for key, value in wire_counts(spent).items()}
-    info = {"total_token_usage": store_counts(cast(TokenCounts, total)), "model_context_window": usable_window(turn)}
+    # A side question may have gone to another model, whose window is not the thread's.
+    kept = stored.fold.usage["modelContextWindow"] if stored.fold.usage and turn.id != stored.running else None
+    window = kept or usable_window(turn)
+    info = {"total_token_usage": store_counts(cast(TokenCounts, total)), "model_context_window": window}
     other_model = turn.settings.model if turn.settings.model != stored.fold.settings.get("model") else None
     other_tier = spent.tier if spent.tier != priced_tier(stored.fold.settings.get("service_tier")) else None
     known = {"model": other_model, "tier": other_tier, "cost": spent.cost, "estimated": spent.estimated or None}
