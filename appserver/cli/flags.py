@@ -27,6 +27,9 @@ def add_overrides(parser: argparse.ArgumentParser, depth: str) -> None:
         (["--disable"], "FEATURE", FeatureSwitch.off, "turn a feature off"),
     ):
         parser.add_argument(*names, dest=depth, action="append", default=[], type=read, metavar=metavar, help=summary)
+    parser.add_argument(
+        "--no-daemon", action="store_true", default=argparse.SUPPRESS, help="do not use a running daemon"
+    )
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:

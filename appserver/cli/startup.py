@@ -38,9 +38,13 @@ def start_serving(args: argparse.Namespace) -> "ConfigSource":
 
 def config_source(args: argparse.Namespace) -> "ConfigSource":
     """The home's config, under this command's flags."""
+    from dataclasses import replace
+
+    from appserver.config.caller import Caller
     from appserver.config.layers import ConfigSource, parse_flags
 
-    return ConfigSource(find_home(), parse_flags(args.overrides))
+    caller = replace(Caller.of_this_process(), may_use_daemon="no_daemon" not in args)
+    return ConfigSource(find_home(), parse_flags(args.overrides), caller=caller)
 
 
 def chosen_by_flags(args: argparse.Namespace, source: "ConfigSource") -> dict[str, Any]:

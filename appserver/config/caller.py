@@ -18,6 +18,8 @@ class Caller:
     origin: str = "vscode"  # The `source` of the threads that it starts.
     one_shot: bool = False  # It leaves after its own turn, so it starts none for a thread's queue or goal.
 
+    may_use_daemon: bool = False
+
     @classmethod
     def of_this_process(cls) -> Self:
         variables = {name: value for name, value in os.environ.items() if name != NO_PLUGINS}

@@ -14,6 +14,7 @@ from appserver.client.open_threads import OpenThread, OpenThreads
 from appserver.client.results import TurnResult
 from appserver.client.turn_follower import EventHandler, Follower
 from appserver.config.layers import ConfigSource
+from appserver.fronts.daemon_link import DaemonLink
 from appserver.methods import server
 from appserver.rpc.connection import Connection
 from appserver.rpc.memory import MemoryTransport
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class InProcess:
-    """A `Carrier` whose server runs in this event loop. Signals are left to the caller."""
+    """A `Carrier` whose server runs in this event loop, or in the home's daemon. Signals are left to the caller."""
 
     def __init__(
         self,
@@ -49,7 +50,8 @@ class InProcess:
         self._room = room
         self._editor_files = editor_files
         self._unsent = Outbox()
-        self._near, self._far = MemoryTransport.pair()
+        near, self._far = MemoryTransport.pair()
+        self._near: MemoryTransport | DaemonLink = near
         self._connection = Connection(self._far)
         self._deadline = math.inf  # For hooks and unread output, once it has been hurried.
         self._manager: Manager | None = None
@@ -73,29 +75,39 @@ class InProcess:
         self._deadline = min(self._deadline, anyio.current_time() + server.AFTER_SIGNAL)
         if self._manager:  # It is closing already.
             server.hurry(self._manager, self._deadline)
+        if isinstance(self._near, DaemonLink):
+            self._near.hurry()
         self._connection.stop_reading()
         self.close()
 
     async def run(self, on_line: Callable[[bytes], None]) -> ServerExited:
         # Shielded, so that a caller who is being cancelled can still interrupt its turn and have it stored.
+        status = 0
         with anyio.CancelScope(shield=True):
+            if self._source.caller.may_use_daemon and not self._shared and (link := DaemonLink.open(self._source)):
+                self._near.close()
+                self._near = link
             async with task_group() as tasks:
                 tasks.start_soon(self._send)
                 tasks.start_soon(self._deliver, on_line)
                 try:
-                    await self._serve()
+                    if isinstance(self._near, DaemonLink):
+                        status = await self._near.ended()
+                    else:
+                        await self._serve()
                 finally:
                     self._far.close()
                     self.close()
                     tasks.cancel_scope.deadline = anyio.current_time() + server.AFTER_SIGNAL / 4
         self._near.close()
-        return ServerExited(0, "")
+        return ServerExited(status, "")
 
     async def _serve(self) -> None:
         async with task_group() as writer:
             writer.start_soon(self._connection.write)
             if self._shared:
-                await server.serve(self._shared, self._connection, self._source)
+                self._shared.editor_files[self._source.caller] = self._editor_files
+                await server.serve_guest(self._shared, self._connection, self._source)
             else:
                 await self._serve_alone()
             self._connection.finish(server.AFTER_SIGNAL / 4)

@@ -25,14 +25,16 @@ class WindDown:
         self.received: int | None = None
 
     @contextlib.asynccontextmanager
-    async def listening(self) -> AsyncIterator[None]:
-        """A core that is hurried drops the requests in hand. That ends the block, with no error."""
+    async def listening(self, passed_on: AsyncIterator[signal.Signals] | None = None) -> AsyncIterator[None]:
+        """A core that is hurried drops the requests in hand. That ends the block, with no error.
+
+        With `passed_on`, it heeds the signals of another process, and leaves those of this one alone.
+        """
         ignored = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN  # As under nohup.
-        with anyio.open_signal_receiver(
-            signal.SIGINT, signal.SIGTERM, *([] if ignored else [signal.SIGHUP])
-        ) as signals:
+        heeded = signal.SIGINT, signal.SIGTERM, *([] if ignored else [signal.SIGHUP])
+        with contextlib.nullcontext(passed_on) if passed_on else anyio.open_signal_receiver(*heeded) as signals:
             async with task_group() as tasks:
-                tasks.start_soon(self._wait, signals)
+                tasks.start_soon(self._wait, signals, not passed_on)
                 try:
                     yield
                 except (ServerExited, RpcError):
@@ -40,9 +42,10 @@ class WindDown:
                         raise
                 tasks.cancel_scope.cancel()
 
-    async def _wait(self, signals: AsyncIterator[signal.Signals]) -> None:
+    async def _wait(self, signals: AsyncIterator[signal.Signals], are_ours: bool) -> None:
         self.received = await anext(signals)
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A further Ctrl-C does not wait.
+        if are_ours:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # A further Ctrl-C does not wait.
         self._on_signal()
         self._core.stop_waiting_for_room()
         if self.interrupt:

@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -23,10 +23,11 @@ from appserver.store.choice import choosing_store
 from appserver.support import telemetry
 from appserver.support.jsons import Json
 from appserver.support.log import log, unblocked_stderr
-from appserver.support.tasks import in_worker, task_group
+from appserver.support.tasks import gather, in_worker, task_group
 from appserver.support.text import legible
 from appserver.threads.manager import Manager
 from appserver.threads.recovery import claim_work, tend
+from appserver.threads.thread import LoadedThread
 
 # Seconds for hooks and for unread output, once told to stop. Turns are stored however long that takes.
 AFTER_EOF = 4.0
@@ -39,7 +40,7 @@ READY_SECONDS = 2
 async def serve_stdio(source: ConfigSource, handover: Handover) -> None:
     transport = Stdio(handover)
     connection = Connection(transport, handover.peer, hung_up=transport.hung_up)
-    with transport.non_blocking():
+    with transport.non_blocking(), unblocked_stderr():
         async with _until_signalled(source) as (manager, serving):
             manager.tasks.start_soon(connection.write)
             connection.on_end = lambda: hurry(manager, connection.ended_at + AFTER_EOF)
@@ -48,7 +49,14 @@ async def serve_stdio(source: ConfigSource, handover: Handover) -> None:
             connection.finish(AFTER_EOF)
 
 
-async def serve_sockets(source: ConfigSource, listening: socket.socket, token: bytes | None) -> None:
+async def serve_sockets(
+    source: ConfigSource,
+    listening: socket.socket,
+    token: bytes | None,
+    admits: Callable[[socket.socket], bool] = lambda peer: True,
+    also: Callable[[Manager], Coroutine[None, None, None]] | None = None,
+) -> None:
+    """`also` runs beside the listener, and is cancelled with it."""
     from appserver.rpc.sockets import accept
 
     async def write(connection: Connection) -> None:
@@ -66,7 +74,10 @@ async def serve_sockets(source: ConfigSource, listening: socket.socket, token: b
     with unblocked_stderr():
         async with _until_signalled(source) as (manager, serving):
             with serving:
-                await accept(listening, token, serve_client, partial(_is_ready, manager))
+                async with task_group() as others:
+                    if also:
+                        others.start_soon(also, manager)
+                    await accept(listening, token, serve_client, partial(_is_ready, manager), admits)
 
 
 @contextlib.asynccontextmanager
@@ -106,7 +117,7 @@ async def _until_signalled(source: ConfigSource) -> AsyncIterator[tuple[Manager,
             await _drain(manager)
         manager.interrupt_all()
         hurry(manager, anyio.current_time() + AFTER_SIGNAL)
-        await _turns_end(manager, FOR_LAST_WORDS)
+        await _turns_end(manager.loaded.values, FOR_LAST_WORDS)
         serving.cancel()
 
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1) as signals:
@@ -131,15 +142,18 @@ async def _drain(manager: Manager) -> None:
     manager.draining = True
     for turn in filter(None, (thread.turn for thread in manager.loaded.values())):
         turn.hand_over()
-    seconds = 0.0
+    await _turns_end(manager.loaded.values, await _drain_seconds(manager.source))
+
+
+async def _drain_seconds(source: ConfigSource) -> float:
     with anyio.move_on_after(CONFIG_SECONDS), contextlib.suppress(ConfigError):
-        seconds = (await in_worker(manager.source.load, "/", urgent=True)).values.shutdown_drain_secs
-    await _turns_end(manager, seconds)
+        return (await in_worker(source.load, "/", urgent=True)).values.shutdown_drain_secs
+    return 0
 
 
-async def _turns_end(manager: Manager, seconds: float) -> None:
+async def _turns_end(threads: Callable[[], Iterable[LoadedThread]], seconds: float) -> None:
     with anyio.move_on_after(seconds):
-        while turn := next((thread.turn for thread in manager.loaded.values() if thread.turn), None):
+        while turn := next((thread.turn for thread in threads() if thread.turn), None):
             await turn.ended.wait()
 
 
@@ -157,7 +171,55 @@ def hurry(manager: Manager, deadline: float) -> None:
         store.hurry(deadline - FOR_LAST_WORDS)
 
 
-async def serve(manager: Manager, connection: Connection, source: ConfigSource) -> None:
+async def serve_guest(manager: Manager, connection: Connection, source: ConfigSource) -> None:
+    """For one of many callers of a core. When it goes, what only it had open ends, as if its own server had exited."""
+
+    async def close(thread: LoadedThread) -> None:
+        async with thread.lock:
+            if not (thread.state.closing or thread.state.audience.listeners or _goes_on_alone(manager, thread)):
+                family = [thread, *manager.below(thread.id)]
+                _interrupt(family)
+                await gather(LoadedThread.close, family)
+                thread.state.broadcast("thread/closed")
+
+    try:
+        left = await serve(manager, connection, source)
+    finally:
+        manager.editor_files.pop(source.caller, None)
+    with anyio.move_on_after(AFTER_EOF):
+        await gather(
+            close, [one for one in manager.loaded.values() if one in left or one.config.caller is source.caller]
+        )
+
+
+async def stop_guest(manager: Manager, connection: Connection, source: ConfigSource, may_drain: bool) -> None:
+    """One of many callers has had a signal. It hears how the turns end that nobody else is watching."""
+
+    def own() -> list[LoadedThread]:
+        alone = (thread for thread in manager.loaded.values() if thread.state.audience.listeners == {connection})
+        return [thread for thread in alone if not thread.rollout.header.durable]
+
+    if may_drain:
+        await _turns_end(own, await _drain_seconds(source))
+    _interrupt(own())
+    await _turns_end(own, FOR_LAST_WORDS)
+    connection.stop_reading()
+
+
+def _goes_on_alone(manager: Manager, thread: LoadedThread) -> bool:
+    return thread.rollout.header.durable and bool(manager.at_work(thread) or thread.rollout.fold.has_work)
+
+
+def _interrupt(threads: list[LoadedThread]) -> None:
+    for thread in threads:
+        thread.goals.held = True
+        if thread.turn:
+            thread.turn.interrupt(cause="shutdown")
+
+
+async def serve(manager: Manager, connection: Connection, source: ConfigSource) -> list[LoadedThread]:
+    """Until the client goes. Returns the threads that it was subscribed to."""
+
     async def deliver(late_answer: Json) -> None:
         try:
             await handle_unconnected(manager, "thread/requests/answer", late_answer, may_forward=True)
@@ -184,5 +246,5 @@ async def serve(manager: Manager, connection: Connection, source: ConfigSource) 
             scope.cancel()
         for thread_id in list(manager.clients.parked):
             manager.clients.leave_parked(connection, thread_id)
-        for thread in list(manager.loaded.values()):
-            manager.unsubscribe(connection, thread)
+        left = [thread for thread in list(manager.loaded.values()) if manager.unsubscribe(connection, thread)]
+    return left

@@ -40,14 +40,20 @@ def bound(address: str, authenticated: bool) -> Iterator[socket.socket]:
 
 
 async def accept(
-    listening: socket.socket, token: bytes | None, serve: Callable[[Connection], Awaitable[None]], is_ready: Probe
+    listening: socket.socket,
+    token: bytes | None,
+    serve: Callable[[Connection], Awaitable[None]],
+    is_ready: Probe,
+    admits: Callable[[socket.socket], bool],
 ) -> None:
-    """Serve every client until cancelled."""
+    """Serve every client until cancelled. `admits` judges those of a Unix socket."""
 
     async def greet(stream: SocketStream) -> None:
         try:
             async with stream:
-                if await (transport := WebSocket(stream)).accept(token, is_ready, partial(_is_own_account, stream)):
+                if await (transport := WebSocket(stream)).accept(
+                    token, is_ready, partial(_is_own_account, stream, admits)
+                ):
                     try:
                         await serve(Connection(transport, patience=STALL_SECONDS))
                     finally:
@@ -116,10 +122,10 @@ def _bind_tcp(address: str, authenticated: bool) -> socket.socket:
     return listening
 
 
-async def _is_own_account(stream: SocketStream) -> bool:
+async def _is_own_account(stream: SocketStream, admits: Callable[[socket.socket], bool]) -> bool:
     own = stream.extra(SocketAttribute.raw_socket)
     if own.family == socket.AF_UNIX:  # Its file's mode has seen to that.
-        return True
+        return admits(own)
     try:
         ends = own.getpeername()[:2], own.getsockname()[:2]
     except OSError:

@@ -11,7 +11,6 @@ from appserver.rpc.handover import Handover
 from appserver.rpc.trace import tap
 from appserver.support import pipes
 from appserver.support.lines import LineSplitter
-from appserver.support.log import unblocked_stderr
 
 
 class Stdio:
@@ -29,8 +28,7 @@ class Stdio:
         for fd in modes:
             os.set_blocking(fd, False)
         try:
-            with unblocked_stderr():
-                yield
+            yield
         finally:
             for fd, mode in modes.items():
                 os.set_blocking(fd, mode)

@@ -26,6 +26,10 @@ def add_app_server_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--analytics-default-enabled", action="store_true", help=argparse.SUPPRESS)  # We send none.
     tools = parser.add_subparsers(dest="tool", metavar="[TOOL]")
+    daemon = tools.add_parser("daemon", help="start or stop this home's resident server; `run` stays in the foreground")
+    daemon.add_argument("verb", choices=["start", "stop", "restart", "version", "run"])
+    proxy = tools.add_parser("proxy", help="relay stdio to the daemon's WebSocket")
+    proxy.add_argument("--sock", type=Path, metavar="PATH", help="another socket to relay to")
     for tool, what in ("generate-json-schema", "JSON Schemas"), ("generate-ts", "types as TypeScript"):
         generate = tools.add_parser(tool, help=f"write the protocol's {what}")
         generate.add_argument("-o", "--out", type=Path, required=True, metavar="DIR")
@@ -37,6 +41,10 @@ def add_app_server_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def app_server_command(args: argparse.Namespace) -> int:
+    if args.tool in ("daemon", "proxy"):
+        from appserver.cli.commands.daemon import daemon_command, proxy_command
+
+        return daemon_command(args) if args.tool == "daemon" else proxy_command(args)
     if args.tool:
         return _generate(args.tool, args.out, getattr(args, "prettier", None))
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # Until the server takes it over, there is nothing to lose.

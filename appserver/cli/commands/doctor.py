@@ -11,6 +11,8 @@ from typing import Literal, NamedTuple
 
 import anyio
 
+from appserver import __version__
+from appserver.cli.commands.daemon import running_daemon
 from appserver.cli.startup import config_source
 from appserver.cli.stored import with_store
 from appserver.cli.terminal.display import progress
@@ -115,6 +117,10 @@ def _examine(args: argparse.Namespace) -> Iterator[Finding]:
     if setup:  # Otherwise it is not known which store is meant.
         yield from _store(source)
     yield from _files(source.home)
+    if daemon := running_daemon(source.home):
+        message = f"a daemon of version {daemon['version']} is running, as process {daemon['pid']}"
+        remedy = None if daemon["version"] == __version__ else "Run `appserver app-server daemon restart`."
+        yield Finding("daemon", "warning" if remedy else "ok", message, remedy)
 
 
 def _config(config: Config, hooks: Declared) -> Iterator[Finding]:

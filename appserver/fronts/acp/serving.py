@@ -1,8 +1,10 @@
 """The life of `appserver acp`: the editor on stdio, the core in this process, and one response to each request."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import replace
 from functools import partial
+from signal import Signals
 from typing import Any
 
 from appserver import __version__
@@ -24,8 +26,9 @@ from appserver.rpc.connection import Connection
 from appserver.rpc.handover import Handover
 from appserver.rpc.messages import Notification, RpcRequest
 from appserver.support.jsons import Json
-from appserver.support.log import log
+from appserver.support.log import log, unblocked_stderr
 from appserver.support.tasks import task_group
+from appserver.threads.manager import Manager
 
 HELLO = {"clientInfo": {"name": "appserver_acp", "version": __version__}, "capabilities": {"experimentalApi": True}}
 
@@ -46,13 +49,22 @@ METHODS: dict[str, tuple[type[Params], Callable[[AcpAgent, Any], Awaitable[Json]
 }
 
 
-async def serve(source: ConfigSource, handover: Handover, abilities: EditorAbilities) -> None:
+async def serve(
+    source: ConfigSource,
+    handover: Handover,
+    abilities: EditorAbilities,
+    manager: Manager | None = None,
+    signals: AsyncIterator[Signals] | None = None,
+) -> None:
+    """In the daemon, `manager` is its core, and `signals` are those that the editor sends to its own process."""
     stdio = EditorStdio(handover)
     connection = Connection(stdio, hung_up=stdio.hung_up)
     editor = Editor(connection, abilities)
-    core = InProcess(source, room=connection.room, editor_files=editor.files)
-    with stdio.non_blocking():
-        async with WindDown(core, connection.stop_reading).listening(), task_group() as writer:
+    # The editor's files can be reached only from the process that has its stdio.
+    source = replace(source, caller=replace(source.caller, may_use_daemon=False))
+    core = InProcess(source, manager=manager, room=connection.room, editor_files=editor.files)
+    with stdio.non_blocking(), contextlib.nullcontext() if manager else unblocked_stderr():
+        async with WindDown(core, connection.stop_reading).listening(signals), task_group() as writer:
             writer.start_soon(connection.write)
             try:
                 await _converse(editor, stdio, core, source)
