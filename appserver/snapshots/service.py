@@ -92,6 +92,7 @@ class Snapshots:
     def __init__(self, home: Path, variables: Mapping[str, str]) -> None:
         self._store = SnapshotStore(home, {name: variables[name] for name in _VARIABLES if name in variables})
         self._trackers: dict[str, Tracker] = {}  # Held, so that a live diff asks the one that took the snapshots.
+        self._latest: dict[str, str] = {}  # Each root's snapshot when the store was last seen to.
         self._recording = Recording(self._store, self._tracker)
         self._lock = threading.Lock()  # A caller may have stopped waiting for an earlier `record`.
 
@@ -108,8 +109,10 @@ class Snapshots:
         """End the stretches that are open, and begin one for each claim and root. Faults are in the result."""
         with self._lock:
             recorded = self._recording.record(claims, allowance.of_one_folder)
-        for root in {root for _, root in recorded.closings}:
-            upkeep.tidy_if_due(self._store, self._tracker(root), allowance.size, allowance.days)
+        for (_, root), closing in recorded.closings.items():
+            if self._latest.get(root) != closing["after"]:  # Most calls add nothing to the store.
+                self._latest[root] = closing["after"]
+                upkeep.tidy_if_due(self._store, self._tracker(root), allowance.size, allowance.days)
         return recorded
 
     def close_late(self, root: str, owner: str, allowance: Allowance) -> Json:

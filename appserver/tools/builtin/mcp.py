@@ -16,7 +16,7 @@ from appserver.support.clock import now_ms
 from appserver.support.jsons import Json, to_text, without_nulls
 from appserver.support.tasks import gather
 from appserver.tools.budget import fitted, fitted_and_kept
-from appserver.tools.call import ApprovalRequest, Output, Plan, Report, ToolCall, ToolError, may_ask
+from appserver.tools.call import ApprovalRequest, Output, Plan, Report, ToolCall, ToolError, Writes, may_ask
 from appserver.tools.host import Host
 from appserver.tools.mcp.content import masked, resource_parts, tool_parts
 from appserver.tools.mcp.server import McpServer
@@ -60,12 +60,15 @@ class CallTool(NamedTuple):
         item = _item(call, self.server.name, self.tool, hints.get("readOnlyHint") is True or None)
         unguarded = host.settings.approval_policy == "never" and not host.settings.permissions.sandboxed
         perform = partial(self._call, host, call, item)
+        writes = None if item["readOnlyHint"] else Writes()
         # A mode other than the default is the user's own word that this tool must not run unasked.
         if (unguarded and self._mode == "auto") or not self._needs_approval(hints):
-            return Plan(perform, item)
+            return Plan(perform, item, writes=writes)
         if not may_ask(host.settings, "mcp_elicitations"):
-            return Plan(partial(_refuse, host, item), item)
-        return Plan(perform, item, self._approval(call), lambda refusal: _complete(host, item, str(refusal)))
+            return Plan(partial(_refuse, host, item), item, writes=None)
+        return Plan(
+            perform, item, self._approval(call), lambda refusal: _complete(host, item, str(refusal)), writes=writes
+        )
 
     async def _call(self, host: Host, call: ToolCall, item: McpToolCall) -> Report:
         with _completing(host, item):
