@@ -23,7 +23,7 @@ from appserver.config.home import find_home
 from scripts.evaluation import ollama
 from scripts.evaluation.jobs import GROUPS, Outcome
 
-MAX_REQUESTS = 12
+MAX_REQUESTS = 8
 HOME_FILES = ("config.toml", "appserver/config.toml", "auth.json", ".env")
 PRIVATE_NETWORK = ("bwrap", "--dev-bind", "/", "/", "--unshare-net", "--die-with-parent")
 ROW = "{:21}{:8}{:>9}{:>11}{:>12}{:>9}"

@@ -51,7 +51,8 @@ GUIDE = """\
 Work in steps. Each reply is one line of JSON, with a thought and then one action. In the thought, say in one sentence \
 exactly what must change or be found out.
 {actions}
-Never guess what a file holds or what a program prints. Keep every line that need not change."""
+Never guess what a file holds or what a program prints. To find some text, run grep -rn. \
+Keep every line that need not change."""
 EXAMPLE = """\
 An example. The task is "ruby bill.rb should print 30, fix it", and bill.rb holds \
 `def cost(n)\\n  n + 10\\nend\\nputs cost(3)`.
@@ -289,6 +290,8 @@ class Guide:
         # A small model copies the numbers of lines into its edits, and loses the cause in a long traceback.
         noise = _LINE_NUMBER if path else _LIBRARY_FRAME
         shown = [noise.sub("", part) if isinstance(part, str) else part for part in call.result]
+        if step["action"] == "read" and _LINE_NUMBER.match(result):  # Or the file would run on into the reminder.
+            shown = [f'{tags.SURVEYED_FILE}{path}">\n{self._texts[path]}\n</file>']
         return Round([_written({"thought": thought} | step)], [*shown, self.course.reminder()])
 
     def _heard(self, content: Content) -> Content:

@@ -6,6 +6,7 @@ A small model guesses at a file sooner than read it. Only what the sandbox would
 import contextlib
 import os
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import PurePath
@@ -33,6 +34,10 @@ ROOM = 5000  # Characters of all of them.
 
 _PATH = re.compile(r"[\w./-]*\w")
 _IDENTIFIER = re.compile(r"\b(?:\w+_\w+|[a-z]+[A-Z]\w*|\w{3,}(?=\())\b(?!\.\w)")
+_COMMON = {
+    *("about", "change", "code", "does", "file", "files", "find", "folder", "from", "have", "hello", "here", "make"),
+    *("please", "project", "should", "tell", "that", "then", "there", "this", "what", "where", "which", "with"),
+}
 
 
 async def survey(turn: Turn) -> None:
@@ -91,6 +96,7 @@ def _parts(cwd: str, prompt: str, may_read: Callable[[str], bool]) -> Iterator[t
                 return state.text or ""
         return ""
 
+    prompt = prompt[:LONGEST_SHOWN]  # A pasted log could hold thousands of names, and each is a search.
     identifiers = set(_IDENTIFIER.findall(prompt))
     room = ROOM
     for path in _relevant(paths, prompt, identifiers, read)[:MOST_SHOWN]:
@@ -112,9 +118,19 @@ def _relevant(paths: list[str], prompt: str, identifiers: set[str], read: Callab
     holding = [path for path in paths if any(name in read(path) for name in identifiers)]
     words = set(re.findall(r"\w{4,}", prompt.lower()))
     hinted = [path for path in paths if PurePath(path).stem.lower().removesuffix("file") in words]
-    first = [*named, *holding][:MOST_SHOWN] or hinted[:MOST_SHOWN]
+    first = ([*named, *holding] or hinted or _with_rare_words(paths, words - _COMMON, read))[:MOST_SHOWN]
     referred = [path for source in first for path in _named_in(read(source)[:LONGEST_SHOWN], paths, modules=True)]
     return [path for path in dict.fromkeys([*first, *referred, *hinted]) if read(path)]
+
+
+def _with_rare_words(paths: list[str], words: set[str], read: Callable[[str], str]) -> list[str]:
+    """For a prompt that names nothing: the two files with the most words of it that hardly any other file has."""
+    holders = defaultdict[str, list[str]](list)
+    for path in paths:
+        for word in words.intersection(re.findall(r"[a-z]{4,}", read(path).lower())):
+            holders[word].append(path)
+    counts = Counter(path for word in sorted(holders) if len(holders[word]) <= 2 for path in holders[word])
+    return [path for path, _ in counts.most_common(2)]
 
 
 def _named_in(text: str, paths: list[str], modules: bool = False) -> list[str]:
