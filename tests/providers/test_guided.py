@@ -96,6 +96,13 @@ def test_it_cannot_claim_success_after_a_failing_check(rig, serve):
     assert ["run" in actions(body) for body in server.bodies[:3]] == [True, True, False]  # It had repeated itself.
 
 
+@pytest.mark.parametrize(("prompt", "may_finish"), [("Create test.sh.", True), ("Create a.sh and run it.", False)])
+def test_a_change_must_be_run_only_if_the_task_asks_for_that(rig, serve, prompt, may_finish):
+    server, client, thread = guided(rig, serve, step("write", path="a.sh", content=""), step("run", command="sh a.sh"))
+    ok(client.turn(thread, prompt))
+    assert ["finish" in actions(body) for body in server.bodies] == [True, may_finish, True]
+
+
 def test_a_model_that_gets_nowhere_is_left_only_the_way_out(rig, serve):
     missing = step("edit", path="a.txt", old="x", new="y"), step("read", path="a.txt")
     server, client, thread = guided(rig, serve, *missing * 2)

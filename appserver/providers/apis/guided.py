@@ -74,15 +74,7 @@ _LONGEST_THOUGHT = 300  # Characters.
 _EXTRAS = (*_ESCALATION, "offset")  # Parameters that an action may leave out.
 _MOST_STALLS = 4
 _LONGEST_REMINDER = 600  # Bytes of the task.
-_NOTES = (
-    *tags.REFERENCE_NOTES,
-    "<agents_md ",
-    "<system>",
-    *tags.SURVEY_PARTS,
-    tags.SUMMARY,
-    "[Output of ",
-    "Continue.",
-)
+_NOTES = (*tags.REFERENCE_NOTES, *tags.SURVEY_PARTS, tags.SUMMARY, "<agents_md ", "<system>", "[Output of ")
 _LINE_NUMBER = re.compile(r"(?m)^\d+\t")
 _LIBRARY_FRAME = re.compile(r'(?m)^  File ".*/lib/python3.*\n(    .*\n)*|^ +at .*\bnode:.*\n|^ +[~^]+\n')
 _EXIT = re.compile(r"(?m)^Process exited with code (-?\d+)$")
@@ -90,7 +82,10 @@ _RUNNING = re.compile(r"(?m)^Process running with session ID (\d+)$")
 _LOOKS_OR_EDITS = re.compile(r"\s*(cat|ls|grep|rg|find|head|tail|wc|pwd|echo|sed|mv|cp|rm|mkdir|touch|chmod|git)\b")
 _ONLY_LOOKS = re.compile(r"\s*(cat|ls|grep|rg|find|head|tail|wc|pwd)\b[^>]*$")
 _EDITOR = re.compile(r"\s*(?:sudo +)?(?:nano|pico|vi|vim|nvim|emacs|gedit|code|less|more) +([\w./-]+)\s*")
-_WANTS_A_RUN = re.compile(r"(?i)\b(run|execute|tests?|fail\w*|pass(es)?|crash\w*|errors?|builds?|compiles?)\b")
+# A word in a file's name, as in "delete test.txt", says nothing of the task.
+_WANTS_A_RUN = re.compile(
+    r"(?i)(?<![./-])\b(run|execute|tests?|fail\w*|pass(es)?|crash\w*|errors?|builds?|compiles?)\b(?![./-]\w)"
+)
 _TELLS_OF_FAILURE = re.compile(r"(?i)\b(fail(s|ing)|crash(es|ing)|(an|this|the) (error|exception)(?! messages?))\b")
 _WANTS_A_LOSS = re.compile(r"(?i)\b(remove|delete|drop|rename|replace|rewrite|move|inline|refactor|clean|simplify)\b")
 _DEFINITION = re.compile(r"(?m)\b(?:def|function|class|fn|func|sub) +(\w+)|^(?:\w[\w *]* \*?)?(\w+) ?\([^()\n]*\) *\{")
@@ -308,7 +303,8 @@ class Guide:
                 self._unseen.discard(path)
                 self._texts[path] = text.partition("\n")[2].removesuffix("</file>")
             elif text and not text.startswith(_NOTES):
-                self.course = Course(text)
+                self.course = Course(self.course.task if text == "Continue." else text)
+                self._texts.clear()  # The user may have changed them.
                 if self.course.must_reproduce:
                     rest.append("First run it, to see the error.")
         return survey + rest
@@ -336,7 +332,7 @@ class StepReader:
         except ValueError:
             step = {}
         self._pass_on(step)
-        if step.get("action") in ENDINGS:
+        if as_text(step.get("action")) in ENDINGS:
             if failing := self._guide.course.failing:
                 self._reply.warn(f"The model stopped, and `{failing}` failed when it was last run.")
         elif "action" in step:
