@@ -177,8 +177,10 @@ def _command_line(theirs, ours, above):
     for flag in re.findall(r"(?m)^ {2,6}(?:-\w, )?(--[\w-]+)", shown):
         yield ".".join((*above, flag)), flag in taken
     below = next((action.choices for action in ours._actions if isinstance(action, argparse._SubParsersAction)), {})
-    # `exec resume` and `login status` are words of one parser here.
-    below = below | dict.fromkeys({("exec",): exec_arguments.ACTIONS, ("login",): ["status"]}.get(above, ()), ours)
+    # Some of its subcommands, such as `exec resume` and `daemon start`, are plain words of one parser here.
+    words = [word for action in ours._actions if not action.option_strings for word in action.choices or ()]
+    words += exec_arguments.ACTIONS if above == ("exec",) else ()
+    below = dict.fromkeys(words if ours.prog.endswith(" ".join(above)) else (), ours) | below
     for name in re.findall(r"(?m)^  (?!help\b)(\S+)", shown.partition("Commands:\n")[2].partition("\n\n")[0]):
         yield ".".join((*above, name)), name in below
         if name in below:
