@@ -1,8 +1,10 @@
 """What a command that runs the core does first. Importing this module loads no library."""
 
 import argparse
+import contextlib
 import gc
 import importlib
+import resource
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +19,8 @@ KEY_VARIABLE = "CODEX_API_KEY"
 WHILE_IMPORTING = 400_000
 WHILE_SERVING = 10_000
 
+OPEN_FILES = 10_240  # The most that every macOS grants. Commands inherit it, and some are slow under a far higher one.
+
 
 def delay_collection() -> None:
     """Imports make no garbage, only work for the collector, so its first run waits until they are over."""
@@ -25,7 +29,6 @@ def delay_collection() -> None:
 
 def start_serving(args: argparse.Namespace) -> "ConfigSource":
     """Import the core and tune the process for it. A command that can answer a client sooner does so before this."""
-    from appserver.support.limits import raise_open_file_limit
 
     source = config_source(args)
     importlib.import_module("appserver.methods.server")
@@ -83,3 +86,12 @@ def with_key_variable(source: "ConfigSource") -> "ConfigSource":
         return source
     table = provider.model_dump(exclude_unset=True) | {"env_key": KEY_VARIABLE}
     return replace(source, flags=merged([source.flags, {"model_providers": {values.model_provider: table}}]))
+
+
+def raise_open_file_limit() -> None:
+    """Each loaded thread holds two files open, and macOS starts a program with room for 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

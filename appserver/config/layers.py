@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from appserver.config.caller import Caller
-from appserver.config.projects import is_there, project_folders, trust_level
+from appserver.config.git import main_checkout
 from appserver.config.reading import read_prose
 from appserver.config.schema.keys import find_unknown, known_keys
 from appserver.config.schema.table import lookup
@@ -26,6 +26,7 @@ from appserver.config.tables import (
 )
 from appserver.support.commons import Commons
 from appserver.support.jsons import Json
+from appserver.support.placeholders import is_placeholder
 from appserver.support.text import legible
 
 if TYPE_CHECKING:  # Few machines have any.
@@ -245,3 +246,28 @@ def _project_layer(dot: Path, trust: str | None, warnings: list[str]) -> Layer:
         if isinstance(holder := lookup(table, parents), dict) and holder.pop(name, None) is not None:
             warnings.append(f"`{key}` in {path} is ignored: only your own config may set it")
     return Layer("project", path, table)
+
+
+def project_folders(cwd: Path, markers: list[str]) -> list[Path]:
+    """From the project's root down to cwd."""
+    upwards = [cwd, *cwd.parents]
+    for depth, folder in enumerate(upwards):
+        if any(is_there(folder / marker) for marker in markers):
+            return upwards[depth::-1]
+    return [cwd]
+
+
+def trust_level(folders: list[Path], values: ConfigValues) -> str | None:
+    """The word on the last folder, or else on the nearest above it, or on the repository of which it is a worktree."""
+    if not values.projects:
+        return None
+    levels = {os.path.normpath(path): entry.trust_level for path, entry in values.projects.items()}
+    for folder in (*reversed(folders), main_checkout(folders[0])):
+        if level := levels.get(str(folder)) or levels.get(str(folder.resolve())):
+            return level
+    return None
+
+
+def is_there(path: Path) -> bool:
+    """A folder that only holds a name's place for a running sandbox does not count."""
+    return os.path.exists(path) and not is_placeholder(str(path))

@@ -13,7 +13,7 @@ from appserver.config.layers import ConfigError, ConfigSource
 from appserver.methods.call import Call, Owned
 from appserver.methods.dispatch import answer, handle_unconnected
 from appserver.methods.forwarding import read_letters
-from appserver.methods.skill_watch import watch_skills
+from appserver.methods.skills import watch_skills
 from appserver.protocol.errors import RpcError
 from appserver.rpc.connection import Connection
 from appserver.rpc.handover import Handover

@@ -1,12 +1,14 @@
 """Loading threads, and subscribing to them."""
 
+import asyncio
+import contextlib
 import os
 from typing import cast
 
 from appserver.config.agents_md import home_instructions
 from appserver.methods.call import Call
 from appserver.methods.history_pages import all_turns, backwards_cursors, turns_page
-from appserver.methods.warm_up import warm_up_soon
+from appserver.methods.table import resolve
 from appserver.protocol.base import ThreadParams
 from appserver.protocol.responses import checked_items
 from appserver.protocol.threads import (
@@ -19,12 +21,15 @@ from appserver.protocol.threads import (
     UnsubscribeResponse,
 )
 from appserver.protocol.turns import WireTurn
+from appserver.support.tasks import in_worker
 from appserver.support.text import legible
 from appserver.threads import start_resume_fork
 from appserver.threads.manager import check_id
 from appserver.threads.next_turn import go_on
 from appserver.threads.setup import TRUST_BYPASSED
 from appserver.threads.thread import LoadedThread
+
+IDLE_SECONDS = 0.1  # A script has started its turn by then, and the turn does this work as it goes.
 
 
 async def start(call: Call, params: ThreadStartParams) -> ThreadStartResponse:
@@ -154,3 +159,23 @@ def _tell_usage(call: Call, thread: LoadedThread) -> None:
 def _originator(call: Call) -> str:
     assert call.connection.peer
     return call.connection.peer.name
+
+
+def warm_up_soon(thread: LoadedThread) -> None:
+    state = thread.state
+
+    def begin() -> None:
+        key = state.provider.config.base_url, state.settings.model
+        warmed: set[object] = state.config.source.commons.get(set, "warmed up")
+        if not (thread.turn or state.closing or key in warmed):
+            warmed.add(key)
+            state.tasks.start_soon(_warm_up, thread)
+
+    asyncio.get_running_loop().call_later(IDLE_SECONDS, begin)
+
+
+async def _warm_up(thread: LoadedThread) -> None:
+    with contextlib.suppress(OSError, ImportError):  # With no file left to open, the turn has to try again.
+        await in_worker(lambda: resolve("turn/start").params.model_rebuild())
+        await in_worker(thread.state.provider.load)
+        await thread.state.provider.learn(thread.state.settings.model)

@@ -6,6 +6,7 @@ from pydantic import Discriminator
 from typing_extensions import TypedDict
 
 from appserver.protocol.base import SNAKE_CASE
+from appserver.support.casing import snake
 from appserver.support.jsons import Json
 
 ImageDetail = Literal["auto", "low", "high", "original"]
@@ -292,3 +293,13 @@ ThreadItem = (
 
 def prompt_text(content: list[UserInput]) -> str:
     return "\n".join(part["text"] for part in content if part["type"] == "text")
+
+
+def is_final(state: AgentState) -> bool:
+    return state["status"] != "running"
+
+
+def agent_status(state: AgentState) -> str | Json:
+    """The form that rollouts and the model have."""
+    status = state["status"]
+    return {status: state["message"]} if status in ("completed", "errored") else snake(status)

@@ -1,5 +1,6 @@
 """Turns, and the requests that drive them."""
 
+import textwrap
 from typing import Annotated, ClassVar, Literal, NotRequired
 
 from pydantic import Discriminator, Field
@@ -274,3 +275,15 @@ class SampleCancelParams(Params):
     """Names the `thread/sample` request to cancel."""
 
     request_id: str | int
+
+
+def verdict_text(verdict: Json) -> str:
+    """Raises KeyError or TypeError if this is not a verdict."""
+    parts = [verdict["overall_explanation"].strip()]
+    if verdict["findings"]:
+        parts.append("Findings:")
+    for finding in verdict["findings"]:
+        place = finding["code_location"]
+        where = f"{place['absolute_file_path']}:{place['line_range']['start']}-{place['line_range']['end']}"
+        parts.append(f"- {finding['title']} — {where}\n{textwrap.indent(finding['body'], '  ')}")
+    return "\n\n".join(filter(None, parts))

@@ -21,7 +21,7 @@ from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.table import Table
 from appserver.protocol.base import Count
 from appserver.protocol.responses import ContextItem, text_of
-from appserver.providers.apis.item_ids import OWN_REASONING, assistant_message, fresh_id
+from appserver.providers.apis.adapter import OWN_REASONING, assistant_message, fresh_id
 from appserver.providers.apis.responses import Responses
 from appserver.providers.endpoint import Endpoint
 from appserver.providers.events import Completed, Event, ItemDone, Listener, ModelError, Request, Usage

@@ -7,9 +7,8 @@ import anyio
 from appserver.config.layers import Config
 from appserver.config.schema.values import AgentsConfig
 from appserver.config.settings import Settings
-from appserver.protocol.agents import is_final
 from appserver.protocol.errors import RpcError
-from appserver.protocol.items import AgentState, UserInput
+from appserver.protocol.items import AgentState, UserInput, is_final
 from appserver.protocol.responses import UNANSWERED
 from appserver.rollout.format.records import Record, response_item
 from appserver.rollout.wire_turns import shown_turn

@@ -2,8 +2,8 @@
 
 import contextlib
 
-from appserver.protocol.agents import agent_status
 from appserver.protocol.errors import RpcError
+from appserver.protocol.items import agent_status
 from appserver.protocol.responses import message
 from appserver.rollout.log import TakenOver
 from appserver.rollout.rollout import Rollout

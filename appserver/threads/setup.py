@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from appserver.config.agents_md import project_instructions
+from appserver.config.agents_md import instruction_warnings, project_instructions
 from appserver.config.layers import Config, ConfigError, ConfigSource, expand, merged
-from appserver.config.notices import opening_warnings
 from appserver.config.permission_profiles import configured
 from appserver.config.permissions import Permissions, with_table
 from appserver.config.providers import find_provider
 from appserver.config.restrictions import amended, as_overrides, missing_guards, restricted
+from appserver.config.roles import roles_of
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.values import ConfigValues
 from appserver.config.settings import KEYS, Settings, absolute_cwd, opening_settings, requested_cwd
@@ -22,11 +22,15 @@ from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import OpenParams
 from appserver.providers.provider import Provider
 from appserver.support.jsons import Json
+from appserver.support.text import legible
 
 if TYPE_CHECKING:
     from appserver.protocol.config import Skill
 
 TRUST_BYPASSED = "Hooks run without being trusted, as `bypass_hook_trust` is set."
+
+if TYPE_CHECKING:
+    from appserver.protocol.config import SkillsEntry
 
 
 class Setup(NamedTuple):
@@ -156,3 +160,15 @@ def make_provider(provider_id: str, config: ProviderConfig, values: ConfigValues
     from appserver.providers.scripted import ScriptedProvider
 
     return ScriptedProvider(provider_id, config, values, source)
+
+
+def opening_warnings(config: Config, skills: "SkillsEntry") -> list[str]:
+    """Each names a file and its fault. `skills` is what `find_skills` found for this config."""
+    warnings = [
+        *config.warnings,
+        *config.unknown_keys,
+        *instruction_warnings(config),
+        *roles_of(config).warnings,
+        *(f"{error['path']}: {error['message']}" for error in skills["errors"]),
+    ]
+    return list(dict.fromkeys(map(legible, warnings)))

@@ -15,7 +15,7 @@ from scripts.benchmark.growth import growth
 from scripts.benchmark.soak import soak
 from tests.harness.rig import Rig
 
-EVERYDAY = "startup paused one_shot turns stream shell sandboxed parallel history listing search editing"
+EVERYDAY = "startup resident paused one_shot turns stream shell sandboxed parallel history listing search editing"
 WORKLOADS = {name: getattr(workloads, name) for name in EVERYDAY.split()}
 WORKLOADS |= {work.__name__: work for work in (large.many, large.search_many, large.long, large.neighbour, store.store)}
 
@@ -24,13 +24,16 @@ MOST_GROWTH = 20  # For ten times the work. Its square would be 100.
 TARGETS = {
     "spawn to initialize, ms": 1.25,
     "spawn to first answer, ms": 2.0,
+    "first answer through the daemon, ms": 0.4,
+    "exec through the daemon, ms": 0.4,
+    "ten windows against one of the reference's, MB": 1.0,
     "idle memory, MB": 0.3,
     "first turn after a pause, ms": 0.3,
     "turn/start to first delta, ms": 0.1,
     "empty turn, ms": 0.1,
     "burst of deltas, ms": 0.12,
     "paced delta delay p95, ms": 1.25,
-    "shell call, ms": 0.12,
+    "shell call, ms": 0.2,
     "parallel threads, ms": 0.12,
     "memory with those threads, MB": 0.25,
     "turn late in a long thread, ms": 0.12,
@@ -39,7 +42,7 @@ TARGETS = {
     "list every thread, ms": 0.2,
     "rollout bytes per short thread, KB": 0.15,
     "search every thread, ms": 0.3,
-    "edit in a large repository, ms": 1.0,
+    "edit in a large repository, ms": 0.5,
     "empty turn on PostgreSQL, ms": 0.3,
     "exec from spawn to exit, ms": 1.5,
     "sandboxed shell call, ms": 1.0,

@@ -1,5 +1,6 @@
 """Everyday work. Every workload checks what came back, so a server cannot win by dropping any of it."""
 
+import json
 import statistics
 import subprocess
 import time
@@ -41,6 +42,33 @@ def startup(rig: Rig, scale: float) -> Figures:
     completed(client, client.thread(), "hi")
     answered = ms_since(start)
     return {"spawn to initialize, ms": ready, "spawn to first answer, ms": answered, "idle memory, MB": memory(client)}
+
+
+def resident(rig: Rig, scale: float) -> Figures:
+    """Ours has its daemon running. The reference starts as usual, since its `app-server` does not use one."""
+    ours = rig.binary != str(bundled_codex_path())
+
+    def daemon(verb: str) -> bytes:
+        return subprocess.check_output([rig.binary, "app-server", "daemon", verb], env=rig.env)
+
+    resident = [psutil.Process(json.loads(daemon("start"))["pid"])] if ours else []
+    try:
+        answered = startup(rig, scale)["spawn to first answer, ms"]
+        exited = one_shot(rig, scale)["exec from spawn to exit, ms"]
+        windows = [rig.clients[-1], *(rig.start() for _ in range(9 if ours else 0))]
+        for window in windows:
+            completed(window, window.thread(), "hi")
+        tops = [*resident, *(psutil.Process(window.process.pid) for window in windows)]
+        # Proportional set size, so that the pages which these processes share are counted once.
+        used = sum(one.memory_full_info().pss for top in tops for one in (top, *top.children(recursive=True))) / 1e6
+    finally:
+        if ours:
+            daemon("stop")
+    return {
+        "first answer through the daemon, ms": answered,
+        "exec through the daemon, ms": exited,
+        "ten windows against one of the reference's, MB": used,
+    }
 
 
 def paused(rig: Rig, scale: float) -> Figures:

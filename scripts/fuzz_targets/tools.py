@@ -10,7 +10,6 @@ from appserver.providers.apis.flat_tools import FlatTools
 from appserver.providers.fields import as_objects
 from appserver.support.jsons import dumps, loads
 from appserver.threads.turn.slips import is_call
-from appserver.tools.arguments import read_arguments
 from appserver.tools.call import ToolError
 from appserver.tools.mcp.content import resource_parts, tool_parts
 from appserver.tools.mcp.stateless import routing_headers
@@ -26,6 +25,7 @@ from appserver.tools.shell.evaluator import evaluate
 from appserver.tools.shell.output import Redactor
 from appserver.tools.shell.script import forces_removal, read_script
 from appserver.tools.shell.words import join_words
+from appserver.tools.tool import read_arguments
 from scripts.fuzz_targets.inputs import damaged, target, texts
 
 SECRET = "sk-01/2sk-0123"

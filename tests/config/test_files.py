@@ -10,13 +10,13 @@ from appserver.config.agents_md import base_instructions, home_instructions, pro
 from appserver.config.credentials import forget_key, store_key, stored_key
 from appserver.config.home import with_env_file
 from appserver.config.layers import ConfigError, ConfigSource
-from appserver.config.notices import opening_warnings
 from appserver.config.reading import decoded
 from appserver.config.secrets import without_password
 from appserver.config.skills import find_skills
 from appserver.hooks.discovery import Declared
 from appserver.protocol.errors import RpcError
 from appserver.support.jsons import dumps
+from appserver.threads.setup import opening_warnings
 from tests.harness.steps import refusal
 from tests.harness.tools import write
 

@@ -136,7 +136,7 @@ def test_a_local_model_is_not_reached_through_a_macs_proxy(rig, serve, exception
 def test_a_macs_exceptions_match_whatever_the_port(rig):
     """It only asks which way a request would go."""
     script = """
-from appserver.support.http.network import proxy_for
+from appserver.support.http.client import proxy_for
 from appserver.support.http.url import Url
 print([bool(proxy_for(Url.parse(f"http://{host}:8000/v1"), {})) for host in ("gpu.corp.test", "elsewhere.test")])
 """

@@ -10,7 +10,7 @@ from appserver.config.layers import ConfigSource
 from appserver.methods.server import running
 from appserver.protocol.threads import ThreadResumeParams, ThreadStartParams
 from appserver.store.files import tables
-from appserver.store.files.index import Index
+from appserver.store.files.caches import Index
 from appserver.threads import archive_delete, start_resume_fork
 from tests.harness.steps import talk
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.values import ConfigValues
 from appserver.protocol.responses import message, text_of
-from appserver.providers.apis.item_ids import OPENING_REASONING
+from appserver.providers.apis.adapter import OPENING_REASONING
 from appserver.providers.events import ItemAdded, ModelError, Usage
 from appserver.providers.model_probe import Study
 from appserver.providers.target import ADAPTERS, Target

@@ -131,7 +131,7 @@ def test_the_profile_says_what_our_own_tools_obey(tmp_path, monkeypatch):
 
 def test_the_limit_on_open_files_is_raised_as_far_as_allowed():
     code = (
-        "import resource as r; from appserver.support.limits import *; r.setrlimit(r.RLIMIT_NOFILE, (256, 900));"
+        "import resource as r; from appserver.cli.startup import *; r.setrlimit(r.RLIMIT_NOFILE, (256, 900));"
         "raise_open_file_limit(); print(r.getrlimit(r.RLIMIT_NOFILE))"
     )
     assert resource.getrlimit(resource.RLIMIT_NOFILE)[1] >= 900

@@ -25,7 +25,7 @@ CONTROL = "app-server-control/app-server-control.sock"  # In the home, where the
 FOLDER = "appserver/daemon"
 # What commands and first turns would otherwise import, beside the handlers.
 _WARM = """
-    cli.commands.acp cli.commands.exec cli.commands.exec_job cli.commands.exec_output cli.argv cli.stored
+    cli.commands.acp cli.commands.exec cli.commands.exec_job cli.commands.exec_output cli.stored
     cli.terminal.queued_output fronts.exec.runner providers.endpoint providers.apis.responses
     tools.builtin.command_attempts
 """

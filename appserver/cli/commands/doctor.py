@@ -18,7 +18,6 @@ from appserver.cli.stored import with_store
 from appserver.cli.terminal.display import progress
 from appserver.cli.terminal.screen import Screen, say_json
 from appserver.config.layers import Config, ConfigSource
-from appserver.config.notices import opening_warnings
 from appserver.config.skills import find_skills
 from appserver.environment.access import access_rules
 from appserver.environment.sandbox.self_test import NoSandbox, proven_backend
@@ -34,7 +33,7 @@ from appserver.store.choice import choose, hide_variable, need_driver
 from appserver.store.files.damage import check_rollouts, leftovers
 from appserver.support.jsons import Json
 from appserver.support.text import printable
-from appserver.threads.setup import Setup, set_up
+from appserver.threads.setup import Setup, opening_warnings, set_up
 from appserver.tools.mcp.temporary_server import start_failures
 from appserver.tools.shell.rules import load_rules
 

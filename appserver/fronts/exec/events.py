@@ -1,14 +1,16 @@
 """`exec --json`: a turn's notifications as the events that scripts and the TypeScript SDK read."""
 
 import itertools
+import re
 from collections.abc import Callable
 
 from appserver.client.connection.events import Event
-from appserver.fronts.exec import items
 from appserver.fronts.notices import error_text, warning_text
 from appserver.support.jsons import Json
 
 PLAN = ""  # Stands for the id of the turn's to-do list, which is no item in the protocol.
+
+SHOWN_WHEN_STARTED = ("commandExecution", "fileChange", "mcpToolCall", "webSearch", "collabAgentToolCall")
 
 
 class JsonEvents:
@@ -27,12 +29,12 @@ class JsonEvents:
         match event.method, event.params:
             case "turn/started", _:
                 self._emit({"type": "turn.started"})
-            case "item/started", {"item": item} if item["type"] in items.SHOWN_WHEN_STARTED:
-                self._update(item["id"], items.translated(item) or {})
-            case "item/completed", {"item": item} if fields := items.translated(item):
+            case "item/started", {"item": item} if item["type"] in SHOWN_WHEN_STARTED:
+                self._update(item["id"], translated(item) or {})
+            case "item/completed", {"item": item} if fields := translated(item):
                 self._complete(item["id"], fields)
             case "turn/plan/updated", {"plan": plan}:
-                self._update(PLAN, items.todo_list(plan))
+                self._update(PLAN, todo_list(plan))
             case "thread/tokenUsage/updated", {"tokenUsage": usage}:
                 self._total = usage["total"]
             case "error", {"willRetry": True, "error": error}:
@@ -49,7 +51,7 @@ class JsonEvents:
             item = self._open[key]
             self._complete(key, item | {"status": "failed"} if "status" in item else item)
         if error is None:
-            self._emit({"type": "turn.completed", "usage": items.usage(self._total)})
+            self._emit({"type": "turn.completed", "usage": usage(self._total)})
         else:
             self._emit({"type": "error", "message": error})
             self._emit({"type": "turn.failed", "error": {"message": error}})
@@ -65,3 +67,80 @@ class JsonEvents:
 
     def _numbered(self, fields: Json, earlier: Json | None) -> Json:
         return {"id": earlier["id"] if earlier else f"item_{next(self._numbers)}", **fields}
+
+
+def translated(item: Json) -> Json | None:
+    """All of its fields but the id. None if it is of a kind that is not shown, or has nothing to show."""
+    match item["type"]:
+        case "agentMessage" if item["text"]:
+            return {"type": "agent_message", "text": item["text"]}
+        case "reasoning" if any(item["summary"]):
+            return {"type": "reasoning", "text": "\n".join(item["summary"])}
+        case "commandExecution":
+            return {
+                "type": "command_execution",
+                "command": item["command"],
+                "aggregated_output": item["aggregatedOutput"] or "",
+                "exit_code": item["exitCode"],
+                "status": _status(item),
+            }
+        case "fileChange":
+            changes = [{"path": change["path"], "kind": change["kind"]["type"]} for change in item["changes"]]
+            return {"type": "file_change", "changes": changes, "status": _status(item)}
+        case "mcpToolCall":
+            return _mcp_tool_call(item)
+        case "webSearch":
+            action = item["action"] or {"type": "other"}
+            return {"type": "web_search", "query": item["query"], "action": action | {"type": _snake(action["type"])}}
+        case "collabAgentToolCall":
+            return _collab_tool_call(item)
+    return None
+
+
+def todo_list(plan: list[Json]) -> Json:
+    steps = [{"text": step["step"], "completed": step["status"] == "completed"} for step in plan]
+    return {"type": "todo_list", "items": steps}
+
+
+def usage(counts: Json) -> Json:
+    names = ("inputTokens", "cachedInputTokens", "cacheWriteInputTokens", "outputTokens", "reasoningOutputTokens")
+    return {_snake(name): counts.get(name, 0) for name in names}
+
+
+def _mcp_tool_call(item: Json) -> Json:
+    result, error = item["result"], item["error"]
+    if result is not None:
+        result = {"content": result.get("content") or [], "structured_content": result.get("structuredContent")}
+    return {
+        "type": "mcp_tool_call",
+        "server": item["server"],
+        "tool": item["tool"],
+        "arguments": item["arguments"],
+        "result": result,
+        "error": error and {"message": error["message"]},
+        "status": _status(item),
+    }
+
+
+def _collab_tool_call(item: Json) -> Json:
+    states = {
+        agent: {"status": _snake(state["status"]), "message": state["message"]}
+        for agent, state in item["agentsStates"].items()
+    }
+    return {
+        "type": "collab_tool_call",
+        "tool": _snake(item["tool"]),
+        "sender_thread_id": item["senderThreadId"],
+        "receiver_thread_ids": item["receiverThreadIds"],
+        "prompt": item["prompt"],
+        "agents_states": states,
+        "status": _status(item),
+    }
+
+
+def _status(item: Json) -> str:
+    return "failed" if item["status"] == "declined" or item.get("exitCode") else _snake(item["status"])
+
+
+def _snake(name: str) -> str:
+    return re.sub("(?=[A-Z])", "_", name).lower()

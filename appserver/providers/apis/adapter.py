@@ -1,8 +1,10 @@
 """What every API's adapter has in common. An adapter does no I/O."""
 
+import os
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
+from appserver.protocol.responses import message
 from appserver.providers import failures
 from appserver.providers.events import Completed, Event, Request, Usage
 from appserver.providers.fields import as_text
@@ -10,6 +12,11 @@ from appserver.providers.models.catalog import sent_effort
 from appserver.providers.sse import EventSplitter
 from appserver.providers.vendors import Quirks
 from appserver.support.jsons import Json, dumps, loads, without_nulls
+
+# Starts the id of a reasoning item that we built, which no Responses service could look up.
+OWN_REASONING = "rs_own"
+# Starts it instead if the item is the first of its reply. Nothing else in a context shows where a retry began.
+OPENING_REASONING = f"{OWN_REASONING}_opening"
 
 
 class Terms(NamedTuple):
@@ -131,3 +138,12 @@ def _merged(body: Json, extra: Json) -> Json:
         own = body.get(key)
         body = body | {key: _merged(own, value) if isinstance(own, dict) and isinstance(value, dict) else value}
     return body
+
+
+def fresh_id(prefix: str) -> str:
+    """Responses takes an item back only if its id starts as its own do: `msg` for a message, `rs` for reasoning."""
+    return f"{prefix}_{os.urandom(12).hex()}"
+
+
+def assistant_message(item_id: str, *texts: str) -> Json:
+    return message("assistant", *texts) | {"id": item_id}

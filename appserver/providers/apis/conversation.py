@@ -14,8 +14,8 @@ from typing import Any, Literal
 from orjson import Fragment
 
 from appserver.protocol.responses import UNANSWERED, UNTRUSTED, ContextItem
+from appserver.providers.apis.adapter import OPENING_REASONING
 from appserver.providers.apis.flat_tools import FlatTools
-from appserver.providers.apis.item_ids import OPENING_REASONING
 from appserver.providers.fields import as_object, as_objects, as_text
 from appserver.support.jsons import Json, loads, packed, to_text
 

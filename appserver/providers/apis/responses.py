@@ -5,8 +5,7 @@ from typing import Any
 
 from appserver.protocol.responses import UNTRUSTED, ContextItem, message
 from appserver.providers import failures
-from appserver.providers.apis.adapter import Adapter
-from appserver.providers.apis.item_ids import OWN_REASONING, fresh_id
+from appserver.providers.apis.adapter import OWN_REASONING, Adapter, fresh_id
 from appserver.providers.events import Delta, ItemAdded, ItemDone, ModelError, Request, SummaryPartAdded, Usage
 from appserver.providers.fields import as_count, as_object, as_objects, as_text, openai_usage
 from appserver.providers.models.catalog import OPENAI_MODELS

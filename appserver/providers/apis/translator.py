@@ -4,10 +4,16 @@ from abc import abstractmethod
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
-from appserver.providers.apis.adapter import Adapter, Terms
+from appserver.providers.apis.adapter import (
+    OPENING_REASONING,
+    OWN_REASONING,
+    Adapter,
+    Terms,
+    assistant_message,
+    fresh_id,
+)
 from appserver.providers.apis.conversation import CallIds, Conversation
 from appserver.providers.apis.flat_tools import FlatTools
-from appserver.providers.apis.item_ids import OPENING_REASONING, OWN_REASONING, assistant_message, fresh_id
 from appserver.providers.apis.reply_text import THINK, TextReader
 from appserver.providers.events import Delta, ItemAdded, ItemDone, Notice, Request, SummaryPartAdded
 from appserver.providers.failures import Endless

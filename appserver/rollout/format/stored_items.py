@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import cast, get_args
 from urllib.parse import unquote
 
-from appserver.protocol.agents import agent_status
-from appserver.protocol.items import MOVED, ThreadItem
-from appserver.protocol.reviews import verdict_text
+from appserver.protocol.items import MOVED, ThreadItem, agent_status
+from appserver.protocol.turns import verdict_text
 from appserver.rollout.format.shapes import conforming
 from appserver.support.casing import camel, camel_keys, snake, snake_keys
 from appserver.support.jsons import Json, to_text, without_nulls

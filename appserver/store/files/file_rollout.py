@@ -4,10 +4,12 @@ import bisect
 import contextlib
 import itertools
 import os
+import tempfile
 import time
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from appserver.protocol.errors import INTERNAL_ERROR, RpcError
 from appserver.rollout.format.header import Header
 from appserver.rollout.format.records import MALFORMED, decode
 from appserver.rollout.log import lines
@@ -17,6 +19,9 @@ from appserver.store.files.checkpoints import AT_OPENING, Checkpoint
 from appserver.store.files.layout import RolloutFile, find_files
 from appserver.store.files.log import FileLog, open_to_append
 from appserver.support.clock import iso
+from appserver.support.files import replacing
+
+CHUNK = 64 << 10
 
 
 class Bases(NamedTuple):
@@ -33,8 +38,6 @@ class FileRollout(Rollout):
     def __init__(self, home: Path, file: RolloutFile, writable: bool = False, cached: bool = True) -> None:
         """To write, hold the thread's writer lock. Unless `cached`, no checkpoint is read or written."""
         if writable and file.compressed:
-            from appserver.store.files.compressed import made_plain
-
             file = made_plain(file)
         self.file = file
         self.archived = file.archived
@@ -110,6 +113,38 @@ def _open_bases(home: Path, file: RolloutFile, header: Header) -> Bases:
 def _open(file: RolloutFile) -> IO[bytes]:
     if not file.compressed:
         return open(file.path, "rb", 0)
-    from appserver.store.files.compressed import plain_copy
 
     return plain_copy(file)
+
+
+def plain_copy(file: RolloutFile) -> IO[bytes]:
+    """A file without a name, for reading."""
+    _decompress(file, plain := tempfile.TemporaryFile())  # noqa: SIM115  It lives as long as its log.
+    return plain
+
+
+def made_plain(file: RolloutFile) -> RolloutFile:
+    """The file that takes its place, for writing."""
+    plain = file._replace(path=file.path.removesuffix(".zst"))
+    with replacing(Path(plain.path)) as target:
+        _decompress(file, target)
+    os.unlink(file.path)
+    return plain
+
+
+def _decompress(file: RolloutFile, target: IO[bytes]) -> None:
+    """Frame by frame, since zstandard's readers take a file that was cut short for a whole one."""
+    import zstandard
+
+    frame, unread = None, b""
+    try:
+        with open(file.path, "rb") as source:
+            while data := unread or source.read(CHUNK):
+                frame = frame or zstandard.ZstdDecompressor().decompressobj()
+                target.write(frame.decompress(data))
+                frame, unread = (None, frame.unused_data) if frame.eof else (frame, b"")
+        if frame:
+            raise zstandard.ZstdError("the file is cut short")
+    except zstandard.ZstdError as error:
+        raise RpcError(f"failed to read thread: {file.path}: {error}", INTERNAL_ERROR) from None
+    target.flush()

@@ -1,5 +1,7 @@
 """An index of what was said in each thread, for searching. It catches up when it is asked, so no turn waits for it."""
 
+import contextlib
+import os
 import sqlite3
 import time
 import zlib
@@ -14,10 +16,10 @@ from appserver.rollout.message_search import caseless, first_snippet, utterances
 from appserver.rollout.rollout import Rollout
 from appserver.store.files.database import SAVE_SECONDS, CacheDatabase
 from appserver.store.files.file_rollout import FileRollout
-from appserver.store.files.layout import RolloutFile
-from appserver.store.files.survey import Survey
+from appserver.store.files.layout import RolloutFile, current_files, file_stamp, find_folders
 from appserver.support.jsons import dumps, loads
 from appserver.support.log import log
+from appserver.support.watcher import Watcher
 
 T = TypeVar("T")
 CHUNK = 64 << 10  # Characters. Messages are indexed in chunks, so that a common term finds few rows.
@@ -41,6 +43,48 @@ create virtual table if not exists trigrams_1 using fts5 (
 # SQLite has had that tokenizer since 3.34. An older one keeps the texts alone, and reads them all at each search. It
 # has a file of its own, since a home may be shared with a newer one, whose trigrams it could not keep up.
 HAS_TRIGRAMS = sqlite3.sqlite_version_info >= (3, 34)
+
+
+class SurveyedFolder(NamedTuple):
+    """The rollouts of one folder, as they were last seen."""
+
+    stamps: dict[RolloutFile, str]
+    inode: int | None  # The folder's. None if a change might go unreported, so that it is listed each time.
+
+
+class Survey:
+    """The file that each thread goes on in, and its stamp. It blocks, and serves one caller at a time."""
+
+    def __init__(self, home: Path) -> None:
+        self.files: dict[str, RolloutFile] = {}
+        self.stamps: dict[str, str] = {}
+        self._home = home
+        self._watcher = Watcher()
+        self._listings: dict[str, SurveyedFolder] = {}
+
+    def refresh(self) -> None:
+        changed, before, listings = self._watcher.changed(), self._listings, {}
+        self._listings = {}  # The events are used up, so nothing is trusted after a failure.
+        for folder in find_folders(self._home):
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                status, known = os.stat(path := f"{self._home}/{folder}"), before.get(folder)
+                unchanged = changed is not None and folder not in changed and known and known.inode == status.st_ino
+                listings[folder] = before[folder] if unchanged else self._list(folder, path, status)
+        if listings != before or not before:
+            stamps = {file: stamp for listing in listings.values() for file, stamp in listing.stamps.items()}
+            self.files = current_files(stamps)
+            self.stamps = {thread_id: stamps[file] for thread_id, file in self.files.items()}
+        self._listings = listings
+
+    def _list(self, folder: str, path: str, status: os.stat_result) -> SurveyedFolder:
+        self._watcher.watch(os.path.realpath(path), status.st_dev, folder)
+        stamps, linked = {}, False
+        with os.scandir(path) as entries:
+            for entry in entries:
+                if file := RolloutFile.at(entry.path):
+                    stamps[file] = file_stamp(file.path)
+                    linked |= entry.is_symlink()  # A write to its target is reported to the target's folder.
+        return SurveyedFolder(stamps, None if linked else status.st_ino)
 
 
 class Indexed(NamedTuple):

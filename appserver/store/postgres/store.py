@@ -2,9 +2,10 @@
 
 import contextlib
 import time
-from collections.abc import AsyncIterator, Collection, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from typing import Literal
 
+import anyio
 from anyio.abc import TaskGroup
 from psycopg import AsyncConnection
 
@@ -17,13 +18,13 @@ from appserver.store.postgres.address import Address
 from appserver.store.postgres.changes import RolloutChange
 from appserver.store.postgres.copies import Copies, Copy
 from appserver.store.postgres.database import Database, Row, key, raw, rows
-from appserver.store.postgres.leases import renew_leases
 from appserver.store.postgres.log import PostgresLog, PostgresRollout
 from appserver.store.postgres.mailbox import PostgresMailbox
 from appserver.store.postgres.spool import SpooledLog
 from appserver.store.postgres.writer import Writer
 from appserver.store.query import Query
 from appserver.store.store import Archived, Busy, NotStored
+from appserver.support.log import log
 from appserver.support.tasks import in_worker, task_group
 
 Purpose = Literal["write", "import", "archive", "unarchive", "delete"]
@@ -53,6 +54,21 @@ insert into appserver.titles
 select id, 'name', %s, %s from appserver.threads, appserver.check_deadline(%s) where id = %s for key share of threads
 on conflict (thread_id, kind) do update set text = excluded.text, grams = excluded.grams
 returning true
+"""
+
+RENEWALS_A_LEASE = 4
+
+# It returns the threads that have been taken. A locked one is being written, which renews it too, or being taken.
+RENEW = """
+with held (id, epoch) as (select * from unnest(%s::text[], %s::bigint[])),
+renewed as (
+    update appserver.threads set leased_until = clock_timestamp() + %s * interval '1 second'
+    where id in (
+        select id from appserver.threads join held using (id, epoch) where running is not null
+        for no key update of threads skip locked
+    )
+)
+select id from held where not exists (select from appserver.threads where id = held.id and epoch = held.epoch)
 """
 
 
@@ -255,3 +271,20 @@ class PostgresStore:
 def _read(copy: Copy, thread_id: str) -> tuple[Header, Folded]:
     header = copy.header(thread_id)
     return header, copy.folded(header)
+
+
+async def renew_leases(database: Database, logs: Mapping[str, PostgresLog], lease_seconds: float) -> None:
+    """All of them in one statement, for ever. A server that runs no turn sends nothing."""
+    while True:
+        await anyio.sleep(lease_seconds / RENEWALS_A_LEASE)
+        held = {thread_id: one for thread_id, one in logs.items() if one.holds_lease}
+        if not held:
+            continue
+        epochs = [one.writer.epoch for one in held.values()]
+        try:
+            taken = await database.read(RENEW, [list(held), epochs, lease_seconds], "leases")
+        except OSError as error:
+            log("info", "the leases could not be renewed", cause=str(error))
+            continue
+        for (thread_id,) in taken:
+            held[thread_id].lose()

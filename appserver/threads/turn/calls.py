@@ -20,10 +20,9 @@ from appserver.threads.turn.approvals import approve
 from appserver.threads.turn.briefing import brief_on_subfolders
 from appserver.threads.turn.tracing import tool_span
 from appserver.threads.turn.turn import Turn
-from appserver.tools.arguments import read_arguments
 from appserver.tools.call import Output, Plan, Refused, Report, ToolCall, ToolError, Writes
 from appserver.tools.names import RUNNING
-from appserver.tools.tool import Action, Offer
+from appserver.tools.tool import Action, Offer, read_arguments
 
 ABORTED = "aborted: the turn ended before this call did"
 INTERRUPTED = "the call was interrupted"

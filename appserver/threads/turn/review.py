@@ -8,8 +8,7 @@ from appserver.environment.sandbox.narrowing import read_only
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import AgentMessage
 from appserver.protocol.responses import message
-from appserver.protocol.reviews import verdict_text
-from appserver.protocol.turns import ReviewTarget
+from appserver.protocol.turns import ReviewTarget, verdict_text
 from appserver.rollout.format.records import MALFORMED, response_item
 from appserver.rollout.log import MemoryLog
 from appserver.rollout.rollout import Rollout

@@ -10,9 +10,8 @@ from pydantic import Field
 
 from appserver.config.roles import find_roles
 from appserver.environment.access import readable
-from appserver.protocol.agents import agent_status, is_final
 from appserver.protocol.errors import RpcError
-from appserver.protocol.items import CollabAgentToolCall, UserInput, prompt_text
+from appserver.protocol.items import CollabAgentToolCall, UserInput, agent_status, is_final, prompt_text
 from appserver.support.jsons import Json, to_text
 from appserver.tools.call import HookView, ToolCall, ToolError
 from appserver.tools.fit import is_openai, is_short
