@@ -1,4 +1,8 @@
-"""Running git on a repository of ours, so that nothing of the user's configures it."""
+"""Running git on a repository of ours, so that nothing of the user's configures it.
+
+We find what changed ourselves, and hand git only the bytes. `git status` and pygit2's each took 34 ms for 10,000 files,
+and a tool call needs two looks. pygit2 also takes 100 ms to import, where git starts in under 2 ms.
+"""
 
 import contextlib
 import os
