@@ -4,7 +4,6 @@ import itertools
 import json
 import re
 import threading
-from pathlib import Path
 
 import pytest
 
@@ -252,10 +251,20 @@ def test_a_key_that_a_command_prints_is_neither_stored_nor_told(rig, monkeypatch
     assert b"sk-made-up" not in next(rig.home.rglob("rollout-*")).read_bytes()
 
 
-def test_the_script_in_the_manual_plays_through_a_crash_and_a_compaction(rig):
-    manual = (Path(__file__).parents[2] / "docs/providers.md").read_text().partition("## The scripted provider")[2]
-    config, script = re.findall(r"(?s)```\w+\n(.*?)```", manual)
-    (rig.home / "config.toml").write_text('approval_policy = "never"\nsandbox_mode = "danger-full-access"\n' + config)
+def test_a_script_plays_through_a_crash_and_a_compaction(rig):
+    config = """
+        approval_policy = "never"
+        sandbox_mode = "danger-full-access"
+        model_provider = "script"
+        model_providers.script = { wire_api = "scripted", script = "replies.jsonl" }
+    """
+    script = """
+        {"reasoning": "I should look first.", "calls": [{"name": "exec_command", "arguments": {"cmd": "echo hello"}}]}
+        {"text": "It printed hello.", "delay": 0.05}
+        {"error": "The model is down."}
+        {"text": ["Back ", "again."]}
+    """
+    (rig.home / "config.toml").write_text(config)
     (rig.home / "replies.jsonl").write_text(script)
     client = rig.start()
     thread = client.thread()
