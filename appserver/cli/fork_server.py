@@ -52,8 +52,8 @@ def _serve(door: socket.socket, own: object) -> None:
     os.environ.update(variables | {NO_PLUGINS: "__all__"})
     os.umask(umask)
     os.chdir(cwd)
-    os.environ.update(with_env_file(find_home(), os.environ))
-    if (version, server_wide(os.environ)) != own or len(files) != 3:
+    variables = with_env_file(find_home(), os.environ)
+    if (version, server_wide(variables)) != own or len(files) != 3:
         return
     with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere), contextlib.redirect_stderr(nowhere):
         args = parse(words)  # If it exits, the caller prints the help or the error.
@@ -61,6 +61,7 @@ def _serve(door: socket.socket, own: object) -> None:
         _take_stdio(files, streams)
         _run(args, door)
     elif _serves_on_stdio(args):
+        os.environ.update(variables)
         with contextlib.suppress(RpcError):
             source = config_source(args)
             guest = Guest(args.command, with_key_variable(source) if args.command == "acp" else source)

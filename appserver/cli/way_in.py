@@ -3,8 +3,9 @@
 import os
 import sys
 
-# The commands whose start is worth saving, and that need no controlling terminal.
-HANDED_OVER = ("app-server", "acp", "exec", "e", "review")
+# The commands whose start is worth saving.
+SERVERS = ("app-server", "acp")
+HANDED_OVER = (*SERVERS, "exec", "e", "review")
 
 
 def run_in_daemon(words: list[str]) -> None:
@@ -15,6 +16,8 @@ def run_in_daemon(words: list[str]) -> None:
         return
     if any("/dev/fd/" in word or "/proc/self/" in word or "/dev/tty" in word for word in words):  # They are ours alone.
         return
+    if any(map(os.isatty, (0, 1, 2))) and not any(word in SERVERS for word in words):
+        return  # Job control works only on a process of the terminal's own session.
 
     import marshal
     import signal
@@ -27,7 +30,7 @@ def run_in_daemon(words: list[str]) -> None:
         request = marshal.dumps((installation(), words, dict(os.environ), os.getcwd(), umask, streams))
     except (AttributeError, OSError):  # One of its streams is closed, or its folder has been deleted.
         return
-    if not (door := descriptors.send(path, request, [0, 1, 2])):
+    if not (door := descriptors.send(path, request, [0, 1, 2])) or not descriptors.is_taken(door):
         return
     last_signal = signal.SIGKILL
 
@@ -39,19 +42,14 @@ def run_in_daemon(words: list[str]) -> None:
         except OSError:
             pass
 
-    def hear() -> bytes:
-        try:
-            return door.recv(1)
-        except OSError:
-            return b""
-
-    if hear() != descriptors.TAKEN:
-        door.close()
-        return
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1:
-        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
-            signal.signal(number, forward)
-    if status := hear():
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN and "app-server" not in words
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, *([] if under_nohup else [signal.SIGHUP]):
+        signal.signal(number, forward)
+    try:
+        status = door.recv(1)
+    except OSError:
+        status = b""
+    if status:
         os._exit(status[0])
     if last_signal != signal.SIGKILL:  # Whatever served us has been killed, so we are too.
         signal.signal(last_signal, signal.SIG_DFL)

@@ -66,11 +66,16 @@ async def _greet(manager: Manager, own: object, door: socket.socket) -> None:
                 return
             caller.sendall(descriptors.TAKEN)
             caller.setblocking(False)
+            status = 1
             try:
                 await _serve(manager, guest, Handover(files[0], files[1], b"", None), _signals(caller))
+                status = 0
+            except anyio.get_cancelled_exc_class():  # The daemon is stopping, as at a signal.
+                status = 0
+                raise
             finally:
                 stdio.close()
-                caller.send(b"\0")
+                caller.send(bytes([status]))
     except OSError as error:
         log("info", "a caller went away", cause=str(error))
     except Exception:  # One caller's fault must not end the others.

@@ -17,9 +17,8 @@ from appserver.rpc.stdio import Stdio
 from appserver.support import pipes
 from appserver.support.commons import Commons
 
-ANSWER_SECONDS = 5
 # These hold for a whole process, so a caller that differs from the daemon in one of them serves itself.
-_SERVER_WIDE = ("HOME", "TMPDIR", "APPSERVER_STORE", "APPSERVER_LOG", "APPSERVER_TRACE")
+_SERVER_WIDE = ("HOME", "TMPDIR", "APPSERVER_STORE", "APPSERVER_LOG")
 
 
 class Guest(NamedTuple):
@@ -41,6 +40,8 @@ def knock(guest: Guest, files: list[int]) -> socket.socket | None:
     source = guest.source
     # The daemon's store is that of the user's own config.
     if source.flags.keys() & SERVER_ONLY or source.ignore_user_config or source.profile is not None:
+        return None
+    if source.caller.variable("APPSERVER_TRACE"):  # A trace is redacted by the secrets of its own process.
         return None
     request = server_wide(source.caller.variables), guest._replace(source=replace(source, commons=Commons()))
     return descriptors.send(str(source.home / descriptors.CORE), pickle.dumps(request), files)
@@ -65,12 +66,8 @@ class DaemonLink(Stdio):
         door = knock(Guest("app-server", source), [their_input, their_output])
         os.close(their_input)
         os.close(their_output)
-        if door:
-            door.settimeout(ANSWER_SECONDS)
-            with contextlib.suppress(OSError):
-                if door.recv(1) == descriptors.TAKEN:
-                    return cls(door, reading, writing)
-            door.close()
+        if door and descriptors.is_taken(door):
+            return cls(door, reading, writing)
         os.close(reading)
         os.close(writing)
         return None

@@ -6,14 +6,16 @@ import socket
 # In the home. The first is for a command line, and the second for a connection to the core.
 COMMANDS = "appserver/daemon/commands.sock"
 CORE = "appserver/daemon/core.sock"
-# What the daemon answers. After `TAKEN` comes the exit status, and meanwhile the caller may send numbers of signals.
-TAKEN, DECLINED = b"Y", b"N"
+# The daemon declines by hanging up. After `TAKEN` the caller may send numbers of signals, and gets an exit status.
+TAKEN = b"Y"
+ANSWER_SECONDS = 5
 _MAX_REQUEST = 16 << 20
 
 
 def send(path: str, request: bytes, files: list[int]) -> socket.socket | None:
     """None if no daemon listens there. The request must arrive whole before the daemon does anything."""
     door = socket.socket(socket.AF_UNIX)
+    door.settimeout(ANSWER_SECONDS)
     try:
         door.connect(path)
         socket.send_fds(door, [len(request).to_bytes(4)], files)
@@ -22,6 +24,23 @@ def send(path: str, request: bytes, files: list[int]) -> socket.socket | None:
         door.close()
         return None
     return door
+
+
+def is_taken(door: socket.socket) -> bool:
+    """Wait for the daemon's answer. If it is not taken the door is closed, so that a late daemon cannot take it."""
+    try:
+        try:
+            answer = door.recv(1)
+        except TimeoutError:
+            door.shutdown(socket.SHUT_RD)
+            answer = door.recv(1)  # It may have come just now.
+    except OSError:
+        answer = b""
+    if answer == TAKEN:
+        door.settimeout(None)
+    else:
+        door.close()
+    return answer == TAKEN
 
 
 def receive(door: socket.socket) -> tuple[bytes, list[int]]:

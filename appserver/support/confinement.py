@@ -37,6 +37,8 @@ def _confinement(pid: str) -> dict[str, object]:
         fields = (line.partition(":") for line in status)
         found: dict[str, object] = {name: value.strip() for name, _, value in fields if name in _STATUS}
     found |= {name: os.readlink(f"/proc/{pid}/ns/{name}") for name in _NAMESPACES}
+    with open(f"/proc/{pid}/limits") as limits:  # Every server raises its own limit on open files.
+        found["limits"] = [line for line in limits if not line.startswith("Max open files")]
     root = os.stat(f"/proc/{pid}/root")
     found["root"] = root.st_dev, root.st_ino
     try:

@@ -133,6 +133,23 @@ def test_callers_die_with_a_killed_daemon_and_its_stale_sockets_are_harmless(rig
     assert "daemon" in cli(rig, "doctor").stdout
 
 
+def test_a_caller_with_a_lower_limit_keeps_it(rig, daemon):
+    client = editor(rig, rig.workspace, "sh", "-c", 'ulimit -t 777; exec "$@"', "sh")
+    rig.model.will(shell("ulimit -t", login=False))
+    client.turn(client.thread(), "How long?")
+    assert "777" in told(rig)
+
+
+def test_a_caller_serves_itself_when_the_daemon_does_not_answer(rig, daemon):
+    os.kill(daemon, signal.SIGSTOP)
+    try:
+        client = rig.start()
+    finally:
+        os.kill(daemon, signal.SIGCONT)
+    assert client.turn(client.thread(), "Hello.")["status"] == "completed"
+    assert rig.start().ask("thread/loaded/list")["data"] == []
+
+
 def test_the_proxy_relays_a_websocket_to_the_daemon(rig, daemon):
     upgrade = "GET / HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
     upgrade += "Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"

@@ -12,6 +12,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 from typing import IO
 
@@ -37,8 +38,12 @@ def daemon_command(args: argparse.Namespace) -> int:
         return _run(args, home)
     if args.verb in ("stop", "restart"):
         _stop(home)
-    if args.verb in ("start", "restart") and not running_daemon(home):
-        _start(args, home)
+    if args.verb in ("start", "restart"):
+        (home / FOLDER).mkdir(0o700, parents=True, exist_ok=True)
+        with open(home / FOLDER / "starting", "a") as starting:
+            fcntl.flock(starting, fcntl.LOCK_EX)  # Of two that start it together, the second finds it running.
+            if not running_daemon(home):
+                _start(args, home)
     state = running_daemon(home)
     print(json.dumps({"status": "running" if state else "notRunning", "cliVersion": __version__, **(state or {})}))
     return int(args.verb == "version" and not state)
@@ -78,10 +83,9 @@ def running_daemon(home: Path) -> dict[str, object] | None:
 
 
 def _start(args: argparse.Namespace, home: Path) -> None:
-    (folder := home / FOLDER).mkdir(0o700, parents=True, exist_ok=True)
     flags = [word for override in args.overrides for word in ("-c", override)]
     command = [sys.executable, "-P", "-m", "appserver", "app-server", *flags, "daemon", "run"]
-    with open(folder / "log", "w+", errors="replace") as log:
+    with open(home / FOLDER / "log", "w+", errors="replace") as log:
         daemon = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
@@ -92,7 +96,7 @@ def _start(args: argparse.Namespace, home: Path) -> None:
             start_new_session=True,
         )
         assert daemon.stdout
-        if not daemon.stdout.readline() and not running_daemon(home):  # Another may have started meanwhile.
+        if not daemon.stdout.readline():
             daemon.wait()
             log.seek(0)
             raise RpcError(f"the daemon did not start: {log.read().strip().removeprefix('appserver: ')}")
@@ -116,6 +120,7 @@ def _run(args: argparse.Namespace, home: Path) -> int:
 
     if not can_be_told():
         raise RpcError("a daemon would serve nobody here, as this system does not show how a caller is confined")
+    os.environ.pop("APPSERVER_TRACE", None)  # It could not be redacted for every caller.
     source = start_serving(args)
     _warm_up()
     source.load("/")
@@ -151,12 +156,13 @@ def _lock(home: Path) -> IO[str]:
     from appserver.support.files import private
 
     state = open(home / FOLDER / "state", "a", opener=private)  # noqa: SIM115  Held until the process ends.
-    try:
-        fcntl.flock(state, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise RpcError(f"a daemon is already running for {home}") from None
-    state.truncate(0)
-    return state
+    for _ in range(20):  # Whoever asks whether one is running holds the lock for an instant.
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(state, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            state.truncate(0)
+            return state
+        time.sleep(0.01)
+    raise RpcError(f"a daemon is already running for {home}")
 
 
 def _warm_up() -> None:
