@@ -119,6 +119,14 @@ def test_a_change_that_breaks_the_syntax_or_loses_a_function_must_be_mended(rig,
     assert "You removed old" in sent(server, 1)
 
 
+def test_a_rename_that_is_half_done_is_shown_what_is_left(rig, serve):
+    (rig.workspace / "a.py").write_text("def old(): ...\nold()\n")
+    steps = step("edit", path="a.py", old="def old", new="def new"), step("edit", path="a.py", old="old()", new="new()")
+    server, client, thread = guided(rig, serve, *steps)
+    ok(client.turn(thread, "In a.py, rename old to new."))
+    assert ["a.py: old()" in body["messages"][-1]["content"] for body in server.bodies] == [False, True, False]
+
+
 def test_an_editor_or_a_blind_rewrite_reads_the_file_instead(rig, serve):
     for name in "one.txt", "two.txt":
         (rig.workspace / name).write_text(f"inside {name}\n")

@@ -11,6 +11,7 @@ import contextlib
 import json
 import re
 import shlex
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -72,11 +73,13 @@ The next task is "rename cost to price", and cost is in bill.rb and lib/cart.rb.
 _ESCALATION = ("sandbox_permissions", "justification")
 _LONGEST_THOUGHT = 300  # Characters.
 _EXTRAS = (*_ESCALATION, "offset")  # Parameters that an action may leave out.
+_MOST_USES = 10  # Lines.
 _MOST_STALLS = 4
 _LONGEST_REMINDER = 600  # Bytes of the task.
 _NOTES = (*tags.REFERENCE_NOTES, *tags.SURVEY_PARTS, tags.SUMMARY, "<agents_md ", "<system>", "[Output of ")
 _LINE_NUMBER = re.compile(r"(?m)^\d+\t")
 _LIBRARY_FRAME = re.compile(r'(?m)^  File ".*/lib/python3.*\n(    .*\n)*|^ +at .*\bnode:.*\n|^ +[~^]+\n')
+_NAME = re.compile(r"\b[^\W\d]\w*")
 _EXIT = re.compile(r"(?m)^Process exited with code (-?\d+)$")
 _RUNNING = re.compile(r"(?m)^Process running with session ID (\d+)$")
 _LOOKS_OR_EDITS = re.compile(r"\s*(cat|ls|grep|rg|find|head|tail|wc|pwd|echo|sed|mv|cp|rm|mkdir|touch|chmod|git)\b")
@@ -86,7 +89,6 @@ _EDITOR = re.compile(r"\s*(?:sudo +)?(?:nano|pico|vi|vim|nvim|emacs|gedit|code|l
 _WANTS_A_RUN = re.compile(
     r"(?i)(?<![./-])\b(run|execute|tests?|fail\w*|pass(es)?|crash\w*|errors?|builds?|compiles?)\b(?![./-]\w)"
 )
-_TELLS_OF_FAILURE = re.compile(r"(?i)\b(fail(s|ing)|crash(es|ing)|(an|this|the) (error|exception)(?! messages?))\b")
 _WANTS_A_LOSS = re.compile(r"(?i)\b(remove|delete|drop|rename|replace|rewrite|move|inline|refactor|clean|simplify)\b")
 _DEFINITION = re.compile(r"(?m)\b(?:def|function|class|fn|func|sub) +(\w+)|^(?:\w[\w *]* \*?)?(\w+) ?\([^()\n]*\) *\{")
 
@@ -143,31 +145,24 @@ class Course:
     def may_finish(self) -> bool:
         return not self.harm and not ((self.failing or self.unchecked) and _WANTS_A_RUN.search(self.task))
 
-    @property
-    def must_reproduce(self) -> bool:
-        """Told that something fails, a small model guesses at the cause unless it is made to see the error."""
-        return not self.last and bool(_TELLS_OF_FAILURE.search(self.task))
-
     def allows(self, action: str) -> bool:
         """Each stall leaves fewer ways to go on, until the only one is to end."""
         if self.stalls >= _MOST_STALLS or (self.stalled and action == self.last):
-            return False
-        if action in ("write", "edit") and self.must_reproduce:
             return False
         if action == "wait":
             return bool(self.running)
         is_dithering = self.stalled and action in ("read", "run") and self.last in ("read", "run")
         return not (is_dithering and (self.stalls > 1 or (bool(self.changes) and self.may_finish)))
 
-    def reminder(self) -> str:
+    def reminder(self, advice: str = "") -> str:
         warning = "That step did not help, so do something else. " if self.stalled else ""
-        return f"Task: {cut_middle(self.task, _LONGEST_REMINDER, '…')}\n{warning}{self._advice()}"
+        return (
+            f"Task: {cut_middle(self.task, _LONGEST_REMINDER, '…')}\n{warning}{self.harm or advice or self._advice()}"
+        )
 
     def _advice(self) -> str:
         if self.running:
             return f'It is still running. To wait for it, use "action": "wait", "session": {self.running}.'
-        if self.harm:
-            return self.harm
         if self.may_finish and self.failing:
             return "That command failed. If the task is done without it, finish. If not, take the next step."
         if self.may_finish:
@@ -199,6 +194,8 @@ class Guide:
         self.course = Course()
         self._unseen: set[str] = set()  # Files that exist, and that the model has not been shown.
         self._texts: dict[str, str] = {}  # Files as it was shown them.
+        self._current: dict[str, str] = {}  # The surveyed files, with its edits.
+        self._paging = False  # The last result was one page of a long file.
         conversation.system.append(GUIDE.format(actions="\n".join(self._described())))
         if self.actions.keys() >= {"edit", "run"}:
             conversation.system.append(EXAMPLE)
@@ -212,10 +209,12 @@ class Guide:
         if "wait" in shapes:
             shapes["wait"] = {"session": {"enum": [self.course.running]}}
         shapes["finish" if self.course.may_finish else "give_up"] = {"answer": text}
+        # Offered an offset at other times, a small model reads only the end of a short file.
+        optional = {"run": self._escalation, "read": {"offset": {"type": "integer"}} if self._paging else {}}
         choices = []
         for name, fields in shapes.items():
             required = {"thought": text | {"maxLength": _LONGEST_THOUGHT}, "action": {"enum": [name]}} | fields
-            properties = required | {"run": self._escalation, "read": {"offset": {"type": "integer"}}}.get(name, {})
+            properties = required | optional.get(name, {})
             choices.append(
                 {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
             )
@@ -279,7 +278,8 @@ class Guide:
         self.course.note(step, result, replaced, reread=step.keys() == {"action", "path"} and path in self._texts)
         if path:  # What it has written itself, it may write over.
             self._texts[path] = _LINE_NUMBER.sub("", result) if step["action"] == "read" else ""
-        if "Go on with offset" not in result:  # Otherwise it has seen only a part.
+        self._paging = "Go on with offset" in result
+        if not self._paging:
             named = [path, *re.findall(r"[^\s'\"]+", as_text(step.get("command")))]
             self._unseen -= {name.removeprefix("./") for name in named if step["action"] != "edit"}
         # A small model copies the numbers of lines into its edits, and loses the cause in a long traceback.
@@ -287,7 +287,28 @@ class Guide:
         shown = [noise.sub("", part) if isinstance(part, str) else part for part in call.result]
         if step["action"] == "read" and _LINE_NUMBER.match(result):  # Or the file would run on into the reminder.
             shown = [f'{tags.SURVEYED_FILE}{path}">\n{self._texts[path]}\n</file>']
-        return Round([_written({"thought": thought} | step)], [*shown, self.course.reminder()])
+        uses = self._left_to_rename(step, path) if result.startswith("Success") else ""
+        if step["action"] == "run" and self.course.unchecked:  # There is no telling what the command has changed.
+            self._current.clear()
+        return Round([_written({"thought": thought} | step)], [*shown, self.course.reminder(uses)])
+
+    def _left_to_rename(self, step: Json, path: str) -> str:
+        """A small model renames a thing in one place, and says that it did so everywhere."""
+        before = self._current.get(path, "")
+        edited = before.replace(as_text(step.get("old")), as_text(step.get("new")), 1)
+        after = self._current[path] = as_text(step.get("content", edited))
+        asked, had, has = (Counter(_NAME.findall(text)) for text in (self.course.task, before, after))
+        if len(gone := asked & (had - has)) != 1 or len(asked & (has - had)) != 1:
+            return ""
+        [name] = gone
+        uses = [
+            f"{file}: {line.strip()}"
+            for file, text in self._current.items()
+            for line in text.splitlines()
+            if name in _NAME.findall(line)
+        ]
+        advice = f"These lines still have {name}. If the task covers them, change them all with one sed:"
+        return "\n".join([advice, *uses[:_MOST_USES]]) if uses else ""
 
     def _heard(self, content: Content) -> Content:
         """The survey of the folder is stored after its prompt, and a small model heeds what comes last."""
@@ -301,12 +322,10 @@ class Guide:
             elif text.startswith(tags.SURVEYED_FILE):
                 path = text.removeprefix(tags.SURVEYED_FILE).partition('"')[0]
                 self._unseen.discard(path)
-                self._texts[path] = text.partition("\n")[2].removesuffix("</file>")
+                self._texts[path] = self._current[path] = text.partition("\n")[2].removesuffix("</file>")
             elif text and not text.startswith(_NOTES):
                 self.course = Course(self.course.task if text == "Continue." else text)
-                self._texts.clear()  # The user may have changed them.
-                if self.course.must_reproduce:
-                    rest.append("First run it, to see the error.")
+                self._texts, self._current = {}, {}  # The user may have changed them.
         return survey + rest
 
 
