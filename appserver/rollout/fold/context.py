@@ -133,6 +133,9 @@ class Context:
                 self._items = None
                 return
             self._unanswered.remove(call_id)
+        elif self._unanswered and item.get("role") == "user":  # The outputs will have to be put before it.
+            self._items = None
+            return
         self._items.append(_encode(item))
 
     def compact(self, place: Place, compacted: Json, provider: str) -> None:
@@ -220,10 +223,12 @@ def without_foreign_prompts(item: Json) -> Json:
 
 
 def _paired(items: Iterable[Json]) -> list[ContextItem]:
-    """No model takes a call without its output, or an output without its call."""
+    """No model takes a call without its output, an output without its call, or a user's message between the two."""
     encoded: list[ContextItem] = []
     unanswered: dict[str, tuple[int, Json]] = {}
     missing: list[tuple[int, Json]] = []
+    late: list[tuple[int, ContextItem]] = []
+    last_prompt = -1
     for item in items:
         try:
             call_id = item.get("call_id")
@@ -233,11 +238,18 @@ def _paired(items: Iterable[Json]) -> list[ContextItem]:
         if item["type"] in OUTPUT_OF:
             missing += [unanswered[item["call_id"]]] if call_id in unanswered else []
             unanswered[item["call_id"]] = len(encoded) + 1, item
-        elif call_id and not unanswered.pop(call_id, None):
-            continue
+        elif call_id:
+            if not (call := unanswered.pop(call_id, None)):
+                continue
+            if call[0] <= last_prompt:
+                late.append((call[0], data))
+                continue
+        elif item.get("role") == "user":
+            last_prompt = len(encoded)
         encoded.append(data)
-    for position, call in sorted([*missing, *unanswered.values()], key=lambda entry: -entry[0]):
-        encoded.insert(position, ContextItem.of(output_for(call, UNANSWERED)))
+    late += [(at, ContextItem.of(output_for(item, UNANSWERED))) for at, item in [*missing, *unanswered.values()]]
+    for position, output in sorted(late, key=lambda entry: -entry[0]):
+        encoded.insert(position, output)
     return encoded
 
 
