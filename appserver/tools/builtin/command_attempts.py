@@ -109,6 +109,7 @@ class CommandAttempts:
         # The user has been told if there is no sandbox, without which nothing can be hidden.
         hiding = permissions.hides and not await _sandbox_problem(host)
         session.confinement = (permissions, settings.cwd) if ruling.sandboxed or hiding else None
+        _make_room(host.tool_state.sessions)  # Calls that were planned together all found the same room.
         launching = launch_script(
             host,
             host.environment,
