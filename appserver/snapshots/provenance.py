@@ -84,6 +84,8 @@ def examine(root: str, trail: Trail, moments: Moments, left_out_at: Callable[[st
 
 
 class _Examination:
+    """Works out, for one trail of changes, what was moved and what was made."""
+
     def __init__(self, root: str, trail: Trail, moments: Moments, left_out_at: Callable[[str], str | None]) -> None:
         self._root = root
         self._trail = trail

@@ -130,6 +130,8 @@ class Recording:
 
 
 class _OpenStretch:
+    """A span of time, still running, in which tools may be writing to one folder."""
+
     def __init__(self, store: SnapshotStore, tracker: Tracker, before: str, claims: list[Claim]) -> None:
         self.tracker = tracker
         self.before = before

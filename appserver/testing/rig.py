@@ -205,7 +205,6 @@ class Rig:
         self.variables = {
             "PATH": os.environ.get("PATH", os.defpath),
             "HOME": str(self.root),
-            "CODEX_HOME": str(self.home),
             "LANG": "C.UTF-8",
         }
         self._hosted: list[Process] = []  # The servers of `connect`.
@@ -215,8 +214,8 @@ class Rig:
 
     @property
     def env(self) -> dict[str, str]:
-        """The whole environment for a server, which is a copy of `variables`. It has no key and no real home."""
-        return dict(self.variables)
+        """The whole environment for a server: `variables`, and `home` as its home. It has no key."""
+        return {"CODEX_HOME": str(self.home), **self.variables}
 
     @property
     def stderr(self) -> str:

@@ -197,7 +197,7 @@ class Walk:
             ],
             [move[0] for move in moves],
         )[0]
-        self.prompts[client.send(method, threadId=thread, **params)] = thread, params.get("input")
+        self.prompts[client, client.send(method, threadId=thread, **params)] = thread, params.get("input")
         time.sleep(dice.choice([0, 0, 0, 0.002, 0.01, 0.03, 0.1]))
 
     def answer(self, client, question):
@@ -271,7 +271,7 @@ def stream_faults(walk, client):
             if error.get("code") == -32603 and "cannot steer" not in error["message"]:
                 yield f"{client.methods[seen['id']]}: {error['message']}"
             if client.methods[seen["id"]] == "thread/unsubscribe":
-                left = walk.prompts[seen["id"]][0]
+                left = walk.prompts[client, seen["id"]][0]
                 begun = {key: kind for key, kind in begun.items() if key[0] != left and key[0] in walk.threads}
         elif method in ("turn/started", "turn/completed", "item/started", "item/completed"):
             subject = params.get("turn") or params["item"]
@@ -295,7 +295,7 @@ def history_faults(walk, client, histories):
     """Whatever was acknowledged is in the history, unless its turn was reverted."""
     stored = {(thread, turn["id"]): turn for thread, found in histories.items() for turn in found["turns"]}
     for seen in client.log:
-        params, (thread, prompt) = seen.get("params", {}), walk.prompts.get(seen.get("id"), (None, None))
+        params, (thread, prompt) = seen.get("params", {}), walk.prompts.get((client, seen.get("id")), (None, None))
         if prompt and (result := seen.get("result")):
             turn = stored.get((thread, result.get("turnId") or result["turn"]["id"]))
             if turn and (count := json.dumps(turn["items"]).count(prompt[0]["text"])) != 1:

@@ -29,7 +29,7 @@ def test_skills_are_found_in_every_root_and_a_bad_one_costs_only_itself(rig, cli
         ("four", "Fourth.", "user"),
     ]
     assert [error["path"] for error in entry["errors"]] == [
-        f"{rig.root}/{folder}/SKILL.md" for folder in (*bad, "home/skills/?")
+        f"{rig.root}/{folder}/SKILL.md" for folder in (*bad, "home/skills/\ufffd")
     ]
     assert client.turn(client.thread(), "Use $four.")["status"] == "completed"
     assert rig.model.saw().count("The body.") == 1

@@ -245,9 +245,12 @@ def test_a_refused_key_fails_the_turn_at_once_and_is_kept_nowhere(rig, client, s
 def test_a_key_that_a_command_prints_is_neither_stored_nor_told(rig, monkeypatch):
     with_env(rig, monkeypatch, WORK_KEY="sk-made-up-for-this-test")
     rig.configure(tables='env_key = "WORK_KEY"')
+    (rig.workspace / "notes").write_text("is sk-made-up-for-this-test")
     client = rig.start()
     thread = client.thread()
-    assert "is [redacted], 24 long" in perform(rig, client, thread, shell('echo "is $WORK_KEY, ${#WORK_KEY} long"'))
+    assert "is [redacted], 0 inherited" in perform(
+        rig, client, thread, shell('cat notes; echo ", ${#WORK_KEY} inherited"')
+    )
     assert b"sk-made-up" not in next(rig.home.rglob("rollout-*")).read_bytes()
 
 

@@ -52,9 +52,8 @@ def inherited(config: Config, variables: dict[str, str] | None = None) -> dict[s
     """What the policy lets through of these variables, which are the caller's by default."""
     policy = config.values.shell_environment_policy
     included = [*policy.include_only, *_filters(policy, "include")] if policy else []
-    withheld = own_credentials(config.values, config.caller.variables) - set(
-        included
-    )  # Only its exact name passes one on.
+    # Only its exact name passes one on.
+    withheld = own_credentials(config.values, config.caller.variables) - set(included)
     env = {
         name: value
         for name, value in (config.caller.variables if variables is None else variables).items()

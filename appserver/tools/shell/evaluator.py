@@ -111,6 +111,8 @@ def _respelt(text: str) -> str:
     import ast
 
     class Plain(ast.NodeTransformer):
+        """Rewrites f-strings and annotations, which the evaluator does not know."""
+
         def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
             parts = [self.visit(part) for part in node.values]
             join = ast.Attribute(ast.Constant(""), "join")
