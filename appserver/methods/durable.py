@@ -14,7 +14,7 @@ from appserver.rollout.fold.unfinished import answer_record
 from appserver.rollout.rollout import Rollout
 from appserver.store.query import Query
 from appserver.threads.next_turn import go_on
-from appserver.threads.recovery import wake_quietly
+from appserver.threads.recovery import wake_when_possible
 
 CURSORS = "requests"
 
@@ -62,7 +62,7 @@ async def answer_request(call: Call, params: RequestAnswerParams) -> Empty:
         call.then(lambda: thread.state.audience.answer(params.id, params.result))
         call.then(lambda: go_on(thread, with_goal=False))
     elif not call.source.caller.one_shot:
-        call.then(lambda: manager.tasks.start_soon(wake_quietly, manager, params.thread_id))
+        call.then(lambda: manager.tasks.start_soon(wake_when_possible, manager, params.thread_id))
     return {}
 
 

@@ -72,6 +72,8 @@ async def steer(call: Call, params: TurnSteerParams) -> TurnSteerResponse:
 
 async def interrupt(call: Call, params: TurnInterruptParams) -> Empty:
     thread = call.manager.loaded.get(params.thread_id)
+    if thread and (turn := thread.turn) and turn.is_durable and turn.will_go_on:
+        await turn.ended.wait()  # It is being handed over, and is too far gone to hear of the stop.
     if not (thread and thread.turn) and await _stop_unattended(call, params):
         return {}
     thread = call.manager.get(params.thread_id)

@@ -34,6 +34,7 @@ class Busy(ThreadRefusal):
     def __init__(self, thread_id: str, retry_seconds: float = 1) -> None:
         """`retry_seconds` is what is left of the writer's lease, where it has one."""
         super().__init__("threadBusy", f"thread {thread_id} already has an active writer")
+        self.retry_seconds = retry_seconds
         self.data = {"reason": "threadBusy", "retryAfterMs": max(1, round(retry_seconds * 1000))}
 
 

@@ -2,12 +2,15 @@
 
 import contextlib
 
+import anyio
+
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import agent_status
 from appserver.protocol.responses import message
 from appserver.rollout.log import TakenOver
 from appserver.rollout.rollout import Rollout
 from appserver.store.query import Query
+from appserver.store.store import Busy
 from appserver.support.jsons import to_text
 from appserver.threads.agents import SubAgents, agent_state, reopen_child
 from appserver.threads.manager import Manager
@@ -49,12 +52,17 @@ class Relations:
             return
         for summary in await manager.store.select(Query(MAX_CHILDREN, unlisted_too=True, parent_id=thread.id)):
             if (summary.runnable or summary.requests) and (child_id := summary.thread["id"]) not in manager.loaded:
-                async with manager.order(child_id):
-                    with contextlib.suppress(RpcError):  # Another server has it. The model hears so if it asks.
-                        child = manager.loaded.get(child_id) or await reopen_child(
-                            manager, thread, thread.state, child_id
-                        )
-                        manager.tasks.start_soon(_go_on_after, thread, child)
+                with contextlib.suppress(RpcError):  # Another server has it. The model hears so if it asks.
+                    manager.tasks.start_soon(_go_on_after, thread, await self._reopened(thread, child_id))
+
+    async def _reopened(self, parent: LoadedThread, child_id: str) -> LoadedThread:
+        manager = self._manager
+        async with manager.order(child_id):
+            try:
+                return manager.loaded.get(child_id) or await reopen_child(manager, parent, parent.state, child_id)
+            except Busy as refusal:  # Of a dead server's leases, the child's may run out after the parent's.
+                await anyio.sleep(refusal.retry_seconds + 0.1)
+            return await reopen_child(manager, parent, parent.state, child_id)
 
     def check_open(self, state: ThreadState) -> None:
         parent = self._manager.loaded.get(state.rollout.header.parent_id or "")

@@ -1,5 +1,6 @@
 """Keeping durable threads going with no client: claiming those that have work, and unloading those that only wait."""
 
+from appserver.rollout.rollout import StorageError
 import contextlib
 from collections.abc import Awaitable, Callable
 
@@ -31,12 +32,20 @@ async def wake(manager: Manager, thread_id: str) -> LoadedThread:
 
 
 async def wake_quietly(manager: Manager, thread_id: str) -> bool:
-    """False if it could not be, as when another server was quicker. What it has left to do stays stored."""
+    """False if the store failed. If the thread is refused, as when another server was quicker, its work stays stored."""
     try:
-        return not manager.draining and bool(await wake(manager, thread_id))
+        if not manager.draining:
+            await wake(manager, thread_id)
     except (RpcError, OSError) as error:
         log("info", "a durable thread could not be loaded", thread_id=thread_id, cause=str(error))
-        return False
+        return not isinstance(error, OSError | StorageError)
+    return True
+
+
+async def wake_when_possible(manager: Manager, thread_id: str) -> None:
+    """For a thread that has just been given work, which there may be no `recover_turns` to find."""
+    while not await wake_quietly(manager, thread_id):
+        await anyio.sleep(FIRST_PAUSE)
 
 
 async def load(manager: Manager, thread_id: str, parent: LoadedThread | None = None) -> LoadedThread:
@@ -111,3 +120,5 @@ async def _park(manager: Manager, thread: LoadedThread) -> None:
             thread.state.audience.park()
             thread.turn.interrupt(cause="shutdown")
             await thread.close(farewell=False)
+            if thread.rollout.fold.has_work:  # An answer came just then.
+                manager.tasks.start_soon(wake_when_possible, manager, thread.id)

@@ -166,8 +166,11 @@ class LoadedThread:
         if not self.rollout.header.durable or self.turn:
             return
         if self.newly_loaded:
+            try:
+                await self.family.reopen_unfinished(self)
+            except OSError as error:
+                raise StorageError(error) from None
             self.newly_loaded = False
-            await self.family.reopen_unfinished(self)
         if problem := cut_off.why_not_continue(self.rollout):
             await self.end_cut_off(problem)
         elif self.rollout.fold.unfinished.to_continue:

@@ -68,7 +68,7 @@ class OpenTurn:
                 "threadId": thread_id,
                 "turnId": self.id,
                 "method": one["method"],
-                "params": one["params"],
+                "params": one["params"] | ({"changes": one["changes"]} if "changes" in one else {}),
             }
             for one in self.unanswered
         ]

@@ -13,11 +13,12 @@ from appserver.rollout.rollout import Rollout, StorageError
 from appserver.rpc.deltas import Stream
 from appserver.support.clock import new_id, now_ms
 from appserver.support.jsons import Json, to_text
-from appserver.support.text import fingerprint, legible
+from appserver.support.text import cut_middle, fingerprint, legible
 from appserver.threads.audience.audience import Audience
 
 CALL_ITEMS = ("commandExecution", "fileChange", "mcpToolCall", "dynamicToolCall", "collabAgentToolCall")
 _DIFFER_EACH_TIME = ("startedAtMs", "approvalId")
+LISTED_DIFF = 64 << 10  # Bytes of each file's diff, in a request that waits.
 
 
 class TurnStage:
@@ -31,6 +32,7 @@ class TurnStage:
         self.asked_at = 0.0  # When the client was last asked, by the event loop's clock.
         self.withheld: set[str] = set()  # Items that are not to complete, as their calls will be planned again.
         self._taken: set[str] = set()
+        self._patches: dict[str, Any] = {}  # The changes of each patch that is under way.
 
     def claim(self, item_id: object) -> str:
         """The model's id for an item, unless it gave none or has used it in this turn already."""
@@ -50,12 +52,15 @@ class TurnStage:
     def start(self, item: ThreadItem) -> None:
         self.started.add(item["id"])
         item["startedAtMs"] = item.get("startedAtMs") or now_ms()
+        if item["type"] == "fileChange":
+            self._patches[item["id"]] = item["changes"]
         if item["type"] in CALL_ITEMS and self.rollout.stored:
             self._store_in_case_of_a_crash(item)
         self.notify("item/started", item=item | {"completedAtMs": None}, startedAtMs=item["startedAtMs"])
 
     def complete(self, item: ThreadItem, *also: Record, settles: str | None = None) -> None:
         """If there is no room to store it, it still completes, and StorageError fails the turn."""
+        self._patches.pop(item["id"], None)
         if item["id"] in self.withheld:
             return
         item["completedAtMs"] = now_ms()
@@ -94,12 +99,15 @@ class TurnStage:
         await self.rollout.settled()
         if not (request := self._stored_request(asked)):
             request = {"id": new_id(), "call_id": call_id, "asked": asked, "method": method, "params": params}
+            if changes := self._patches.get(call_id):  # Whoever finds the request in a list has not seen its item.
+                request["changes"] = [one | {"diff": cut_middle(one["diff"], LISTED_DIFF)} for one in changes]
             self.rollout.append(Record("appserver_request", request))
             await self.rollout.confirm()
         if "result" not in (self._stored_request(asked) or request):
             self.asked_at = anyio.current_time()
             result = await self.audience.ask(method, request["params"], request["id"])
-            await self.rollout.settled()
+            with anyio.CancelScope(shield=True):  # The client will not answer again, even if the turn is handed over.
+                await self.rollout.settled()
             if "result" not in (self._stored_request(asked) or request):  # The first answer counts.
                 self.rollout.append(answer_record(request["id"], result))
         return (self._stored_request(asked) or request).get("result")
