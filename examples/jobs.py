@@ -1,57 +1,46 @@
-"""Work through a file of jobs, one a line. Kill it at any moment and run it again: no job is done twice.
+"""Work through a file of jobs, one a line. Kill it at any moment and run it again: each job goes on where it was.
 
-python examples/jobs.py JOBS_FILE
+python examples/jobs.py JOBS_FILE    does the jobs side by side, and prints their results
+python examples/jobs.py              asks about each approval that waits, whether or not the jobs are being run
 
-It keeps no record of its progress. Each job is sent under an id, and for an id that the thread has had before, `run`
-returns that turn's result. A job's id is its line's number, so add new jobs at the end.
+It keeps no record. A job is a durable thread, labelled with its file and its line, so add new jobs at the end.
 """
 
 import asyncio
-import itertools
 import sys
 from pathlib import Path
 
-from appserver.client import Client, RpcError, Thread, TurnFailed, connect
-
-GO_ON = "You were cut off during this job. Check what is already done, and do only the rest: {job}"
+from appserver.client import Client, Thread, ThreadBusy, TurnFailed, connect
 
 
-async def open_thread(client: Client, saved: Path) -> Thread:
-    """Not `resume_or_start`: a fresh thread knows no ids, so it is right only if the saved one never got a job."""
-    while saved.exists() and (thread_id := saved.read_text()):
+async def open_job(client: Client, labels: dict[str, str]) -> Thread:
+    while found := await client.threads(labels=labels):
         try:
-            return await client.resume(thread_id)
-        except RpcError as refusal:
-            if "no rollout found" in refusal.message:
-                break
-            if "active writer" not in refusal.message:
-                raise
-            await asyncio.sleep(0.2)  # Another server has the thread, as that of a killed run does for a moment.
-    thread = await client.start(sandbox="workspace-write", approval_policy="never")
-    saved.write_text(thread.id)
-    return thread
+            return await client.resume(found[0].id)
+        except ThreadBusy:  # The server of a killed run keeps its threads for a moment.
+            await asyncio.sleep(0.2)
+    return await client.start(durable=True, labels=labels, sandbox="workspace-write", approval_policy="on-request")
 
 
-async def finish(thread: Thread, number: int, job: str) -> str:
-    for attempt in itertools.count(1):
-        prompt = job if attempt == 1 else GO_ON.format(job=job)
-        result = await thread.run(prompt, client_user_message_id=f"job {number}, attempt {attempt}", max_requests=50)
-        if result.status == "completed":
-            break
-    return result.text
+async def do(client: Client, jobs: Path, line: int, job: str) -> None:
+    thread = await open_job(client, {"jobs": str(jobs), "line": str(line)})
+    try:  # A thread takes a prompt's id only once, so a later run waits for the first one's turn.
+        print(f"{line}: {(await thread.run(job, client_user_message_id='job', max_requests=50)).text}", flush=True)
+    except TurnFailed as failure:
+        print(f"{line} failed: {failure}", flush=True)
 
 
-async def main(jobs: Path) -> None:
+async def main(jobs: Path | None) -> None:
     async with connect() as client:
-        thread = await open_thread(client, jobs.with_name(f"{jobs.name}.thread"))
-        for number, job in enumerate(jobs.read_text(encoding="utf-8-sig").splitlines(), 1):
-            if not job.strip():
-                continue
-            try:
-                print(f"{number}: {await finish(thread, number, job)}", flush=True)
-            except TurnFailed as failure:
-                print(f"{number} failed: {failure}", flush=True)
+        if jobs:
+            lines = enumerate(jobs.read_text(encoding="utf-8-sig").splitlines(), 1)
+            await asyncio.gather(*(do(client, jobs, line, job) for line, job in lines if job.strip()))
+            return
+        for request in await client.requests():
+            if request.approval:
+                allowed = input(f"{request.approval.description!r}  Allow it? ") == "y"
+                await client.answer(request, "accept" if allowed else "decline")
 
 
 if __name__ == "__main__":
-    asyncio.run(main(Path(sys.argv[1])))
+    asyncio.run(main(Path(sys.argv[1]).resolve() if sys.argv[1:] else None))

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from appserver.client.connection.process import ServerExited
     from appserver.client.errors import ThreadArchived, ThreadBusy, ThreadEmpty, ThreadNotFound
     from appserver.client.files import FilesDiff, FilesRestored
-    from appserver.client.listings import ListedModel, ListedThread
+    from appserver.client.listings import ListedModel, ListedThread, WaitingRequest
     from appserver.client.questions import UserQuestion
     from appserver.client.results import TurnFailed, TurnResult
     from appserver.client.thread import Thread
@@ -38,6 +38,7 @@ __all__ = [
     "TurnResult",
     "TurnUsage",
     "UserQuestion",
+    "WaitingRequest",
     "connect",
     "mirror_transcript",
 ]
@@ -49,7 +50,7 @@ _HOMES = {
     "client.connection.events": ("Event",),
     "client.errors": ("ThreadArchived", "ThreadBusy", "ThreadEmpty", "ThreadNotFound"),
     "client.files": ("FilesDiff", "FilesRestored"),
-    "client.listings": ("ListedModel", "ListedThread"),
+    "client.listings": ("ListedModel", "ListedThread", "WaitingRequest"),
     "client.transcript": ("mirror_transcript",),
     "client.connection.process": ("ServerExited",),
     "client.questions": ("UserQuestion",),

@@ -54,6 +54,10 @@ async def decide(handler: ApprovalHandler, approval: Approval) -> Json:
         return decision
     if decision not in get_args(Decision):
         raise ValueError(f"on_approval returned {decision!r}, not one of {', '.join(get_args(Decision))}")
+    return result_for(approval, decision)
+
+
+def result_for(approval: Approval, decision: Decision) -> Json:
     if approval.kind != "mcpToolCall":
         return {"decision": decision}
     if decision == "acceptForSession":

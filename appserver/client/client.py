@@ -3,16 +3,16 @@
 import contextlib
 import os
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import anyio
 
 from appserver import __version__
-from appserver.client.approvals import ApprovalHandler
+from appserver.client.approvals import ApprovalHandler, Decision, result_for
 from appserver.client.connection.events import Event
 from appserver.client.connection.link import Carrier, Link, is_ours
 from appserver.client.connection.process import OUR_SERVER, ServerProcess
-from appserver.client.listings import ListedModel, ListedThread
+from appserver.client.listings import ListedModel, ListedThread, WaitingRequest
 from appserver.client.open_threads import Functions, OpenThreads, tools_of
 from appserver.client.options import to_params
 from appserver.client.pages import entries
@@ -77,11 +77,41 @@ class Client:
         opened = await self._threads.start(params | _developer(seeded(instructions, history or ())), served)
         return Thread(opened.id, instructions, False, refusal, self._threads, opened)
 
+    async def read(self, thread_id: str) -> Thread:
+        """Look at a thread, whichever server has it. This neither loads it nor answers what it asks."""
+        return Thread((seen := await self._threads.read(thread_id)).id, "", False, None, self._threads, seen)
+
+    async def requests(
+        self, thread_id: str | None = None, *, labels: Mapping[str, str] | None = None
+    ) -> list[WaitingRequest]:
+        """What durable threads wait to have answered, on any server, those of the oldest thread first."""
+        params = {"threadId": thread_id, "labels": dict(labels or {}), "limit": THREADS_AT_ONCE}
+        return [WaitingRequest.of(one) async for one in entries(self._link.request, "thread/requests/list", params)]
+
+    async def answer(self, request: WaitingRequest, answer: Decision | Json) -> None:
+        """Let its turn go on. A dict is the protocol's own result. Raises RpcError if the request no longer waits."""
+        if not isinstance(answer, dict):
+            if not (request.approval and answer in get_args(Decision)):
+                decisions = f"one of {', '.join(get_args(Decision))}, or " if request.approval else ""
+                raise ValueError(f"the answer to {request.method} must be {decisions}a dict, not {answer!r}")
+            answer = result_for(request.approval, answer)
+        params = {"threadId": request.thread_id, "id": request.id, "result": answer}
+        await self._link.request("thread/requests/answer", params)
+
     async def threads(
-        self, search: str | None = None, *, archived: bool = False, limit: int | None = None
+        self,
+        search: str | None = None,
+        *,
+        labels: Mapping[str, str] | None = None,
+        archived: bool = False,
+        limit: int | None = None,
     ) -> list[ListedThread]:
         """Stored threads, newest first. With `search`, those in which the user or the agent said that text."""
         params: Json = {"archived": archived, "limit": min(limit or THREADS_AT_ONCE, THREADS_AT_ONCE)}
+        if labels:
+            if not self._threads.ours:
+                raise ValueError("this server would ignore `labels`")
+            params["labels"] = dict(labels)
         if search:
             hits = entries(self._link.request, "thread/search", params | {"searchTerm": search})
             listed = (ListedThread.of(hit["thread"], hit["snippet"]) async for hit in hits)
@@ -119,7 +149,7 @@ async def connect(
     env: Mapping[str, str] | None = None,
     cwd: str | os.PathLike[str] | None = None,
     *,
-    url: str | None = None,
+    url: str | Sequence[str] | None = None,
     token: str | None = None,
     reconnect_seconds: float = 30,
     on_approval: ApprovalHandler | None = None,
@@ -127,7 +157,8 @@ async def connect(
 ) -> AsyncIterator[Client]:
     """Run a server for the length of the block. `command` is its whole argv, and `env` its whole environment.
 
-    With `url`, attach to a running server instead. A link that drops is dialled again for up to `reconnect_seconds`.
+    With `url`, attach to a running server instead, or to the first of a list that answers. A link that drops is dialled
+    again for up to `reconnect_seconds`.
     """
     server: Carrier
     if url is not None:
@@ -135,7 +166,7 @@ async def connect(
             raise TypeError("`url` attaches to a running server, so it takes no command, env or cwd")
         from appserver.client.connection.reconnection import Reconnector
 
-        server = await Reconnector.dial(url, token, reconnect_seconds)
+        server = await Reconnector.dial([url] if isinstance(url, str) else url, token, reconnect_seconds)
     else:
         if token is not None:
             raise TypeError("`token` needs a `url`")
@@ -144,16 +175,20 @@ async def connect(
         # In a session of its own, a Ctrl-C at the terminal reaches only the host, which decides what it means.
         process = await anyio.open_process(command or OUR_SERVER, env=env, cwd=cwd, start_new_session=True)
         server = ServerProcess(process)
-    async with attached(server, on_approval, on_question) as client:
+    async with attached(server, on_approval, on_question, reconnect_seconds if url else 0) as client:
         yield client
 
 
 @contextlib.asynccontextmanager
 async def attached(
-    server: Carrier, on_approval: ApprovalHandler | None = None, on_question: QuestionHandler | None = None
+    server: Carrier,
+    on_approval: ApprovalHandler | None = None,
+    on_question: QuestionHandler | None = None,
+    patience: float = 0,
 ) -> AsyncIterator[Client]:
     """A client of whatever server the carrier reaches."""
     async with linked(server, HELLO, on_approval, on_question) as threads:
+        threads.patience = patience
         yield Client(threads)
 
 
@@ -165,9 +200,10 @@ async def linked(
     link = Link(server)
     async with task_group() as tasks:
         threads = OpenThreads(link, tasks)
-        link.watchers.append(threads.note_total)
+        link.watchers.append(threads.note)
         tasks.start_soon(link.run)
-        tasks.start_soon(Responder(link, on_approval, on_question, threads.find_tool).run, tasks)
+        responder = Responder(link, on_approval, on_question, threads.find_tool, threads.may_be_durable)
+        tasks.start_soon(responder.run, tasks)
         try:
             threads.ours = is_ours(await link.request("initialize", hello))
             link.send({"method": "initialized"})

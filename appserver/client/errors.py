@@ -2,7 +2,7 @@
 
 import re
 
-from appserver.protocol.errors import Reason, RpcError
+from appserver.protocol.errors import INTERNAL_ERROR, Reason, RpcError
 
 
 class ThreadNotFound(RpcError):
@@ -31,6 +31,11 @@ ERRORS: dict[Reason, tuple[type[RpcError], str]] = {
     "threadBusy": (ThreadBusy, r"thread \S+ already has an active writer"),
     "threadEmpty": (ThreadEmpty, r"thread \S+ is not materialized"),
 }
+
+
+def is_passing(error: RpcError) -> bool:
+    """Whether it may be enough to ask again: another server has the thread, or the store has failed."""
+    return isinstance(error, ThreadBusy) or error.code == INTERNAL_ERROR
 
 
 def typed(error: RpcError) -> RpcError:

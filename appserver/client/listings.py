@@ -1,8 +1,10 @@
-"""What a server has: its stored threads, and its provider's models."""
+"""What a server has: its stored threads, the requests that wait in them, and its provider's models."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from appserver.client.approvals import Approval, approval_of
+from appserver.rpc.messages import RpcRequest
 from appserver.support.jsons import Json
 
 
@@ -17,11 +19,31 @@ class ListedThread:
     created_at: datetime
     updated_at: datetime
     snippet: str | None
+    labels: dict[str, str] = field(default_factory=dict, hash=False)
 
     @classmethod
     def of(cls, thread: Json, snippet: str | None = None) -> "ListedThread":
         created, updated = (datetime.fromtimestamp(thread[key], UTC) for key in ("createdAt", "updatedAt"))
-        return cls(thread["id"], thread.get("name"), thread["preview"], thread["cwd"], created, updated, snippet)
+        name, labels = thread.get("name"), thread.get("labels", {})
+        return cls(thread["id"], name, thread["preview"], thread["cwd"], created, updated, snippet, labels)
+
+
+@dataclass(frozen=True, slots=True)
+class WaitingRequest:
+    """What a durable thread waits to have answered. `approval` is None for a question, or a call of a host's tool."""
+
+    id: str
+    thread_id: str
+    turn_id: str
+    method: str
+    params: Json
+    approval: Approval | None
+
+    @classmethod
+    def of(cls, listed: Json) -> "WaitingRequest":
+        request = RpcRequest(listed["id"], listed["method"], params := listed["params"])
+        approval = approval_of(request, {"type": "fileChange", "changes": params.get("changes", [])})
+        return cls(listed["id"], listed["threadId"], listed["turnId"], request.method, params, approval)
 
 
 @dataclass(frozen=True, slots=True)

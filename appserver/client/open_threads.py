@@ -12,6 +12,8 @@ from anyio.abc import TaskGroup
 from appserver.client.connection.events import Event
 from appserver.client.connection.link import Link
 from appserver.client.connection.process import ServerExited
+from appserver.client.errors import ThreadNotFound
+from appserver.client.pages import Ask, entries
 from appserver.client.results import TurnResult
 from appserver.protocol.errors import RpcError
 from appserver.rpc.pending import Pending
@@ -35,7 +37,11 @@ class OpenThread:
     provider: str = ""
     model: str = ""
     ephemeral: bool = False
+    durable: bool = False
+    labels: dict[str, str] = field(default_factory=dict)
+    config: Json | None = None
     subscribed: bool = False
+    away: bool = False  # The server has unloaded it since, or could not resume it after the link dropped.
     # Taken without yielding, so that an interrupt that follows a prompt cannot overtake it.
     lock: anyio.Lock = field(default_factory=lambda: anyio.Lock(fast_acquire=True))
     busy_tasks: set[int] = field(default_factory=set)  # The lock's holder, and the tools that its turn waits for.
@@ -45,6 +51,10 @@ class OpenThread:
     # These two are by `clientUserMessageId`.
     turn_ids: dict[str, str] | None = None  # For the reference, which would run a repeated message again.
     results: dict[str, TurnResult] = field(default_factory=dict)  # For an ephemeral thread, which has no history.
+
+    def describe(self, shown: Json) -> None:
+        self.ephemeral, self.durable = shown.get("ephemeral", False), shown.get("durable", False)
+        self.labels = shown.get("labels", {})
 
     @contextlib.contextmanager
     def busy(self) -> Iterator[None]:
@@ -74,13 +84,45 @@ class OpenThreads:
         self._stopping: dict[anyio.Event, float] = {}  # Abandoned turns, and until when each is waited for.
         self.ours = False  # Whether the server is appserver, which does much that is otherwise left to the library.
         self.totals: dict[str, Json] = {}
+        self.patience = 0.0  # Seconds for which a prompt waits for a thread that another server has.
         self._threads: dict[str, OpenThread] = {}
 
     async def start(self, params: Json, tools: "dict[str, HostTool]") -> OpenThread:
         if tools:
             declared = [tool.declaration for tool in tools.values()]
             params = params | {"dynamicTools": [*(params.get("dynamicTools") or []), *declared]}
+        if params.get("durable"):  # So that any server can give it its first prompt.
+            params = {"storeAtOnce": True} | params
         return await self._open("thread/start", params, tools)
+
+    async def read(self, thread_id: str) -> OpenThread:
+        """One that is not subscribed to, and shares nothing with any handle that is."""
+        shown = (await self.link.request("thread/read", {"threadId": thread_id}))["thread"]
+        (thread := OpenThread(shown["id"])).describe(shown)
+        return thread
+
+    async def rejoin(self, thread: OpenThread) -> None:
+        """Subscribe again to a thread that is `away`, or raise RpcError."""
+        thread.away = False  # Beforehand, as it may be unloaded again right behind the response.
+        try:
+            await rejoin(self.link.request, thread.id, thread.config, replay=False)
+        except BaseException as error:
+            thread.away = True
+            if isinstance(error, ThreadNotFound):
+                raise ThreadNotFound(f"the thread could not be resumed: {error}", error.code, error.data) from None
+            raise
+
+    async def stored_requests(self, thread: OpenThread) -> list[Json]:
+        """What a durable thread and its sub-agents wait to have answered."""
+        below = entries(self.link.request, "thread/list", {"ancestorThreadId": thread.id, "limit": 100})
+        family = [thread.id, *[child["id"] async for child in below]]
+        lists = (entries(self.link.request, "thread/requests/list", {"threadId": member}) for member in family)
+        return [request for listed in lists async for request in listed]
+
+    def may_be_durable(self, thread_id: str) -> bool:
+        """A thread that is not open here is a sub-agent's."""
+        known = [self._threads[thread_id]] if thread_id in self._threads else self._threads.values()
+        return self.ours and any(thread.durable or thread.resumes for thread in known)
 
     async def resume(self, thread_id: str, params: Json, tools: "dict[str, HostTool]") -> OpenThread:
         # A call that was left unanswered comes right behind the response, so its tool has to be here first.
@@ -151,10 +193,12 @@ class OpenThreads:
             return partial(thread.call, tool, call["arguments"])
         return None
 
-    def note_total(self, event: Event) -> None:
-        """The reference repeats a thread's usage at times. Only a change of the total shows a new request."""
+    def note(self, event: Event) -> None:
         if event.method == "thread/tokenUsage/updated" and not self.ours:
+            # The reference repeats a thread's usage at times. Only a change of the total shows a new request.
             self.totals[event.params["threadId"]] = event.params["tokenUsage"]["total"]
+        elif event.method == "thread/status/changed" and (thread := self._threads.get(event.params["threadId"])):
+            thread.away |= event.params["status"]["type"] == "notLoaded"
 
     def _let_go_if_closed(self, thread: OpenThread) -> None:
         if not (thread.subscribed or thread.stopping or thread.resumes) and self._threads.get(thread.id) is thread:
@@ -178,6 +222,8 @@ class OpenThreads:
         for key in LIMIT_KEYS:
             if not self.ours and key in (params.get("config") or {}):
                 raise ValueError(f"this server would ignore `{key}`; give `run` max_requests or max_tokens instead")
+        if not self.ours and (ours_alone := next(filter(params.get, ("durable", "labels")), None)):
+            raise ValueError(f"this server would ignore `{ours_alone}`")
         opening = self.link.call(method, params)
         resumes = resumed.resumes if resumed else []
         resumes.append(opening)
@@ -190,10 +236,19 @@ class OpenThreads:
         opened = await opening.result()
         thread_id = opened["thread"]["id"]
         thread = self._threads.setdefault(thread_id, OpenThread(thread_id))
-        thread.tools, thread.subscribed = tools, True
+        thread.tools, thread.subscribed, thread.away = tools, True, False
         thread.provider, thread.model = opened.get("modelProvider", ""), opened.get("model", "")
-        thread.ephemeral = opened["thread"].get("ephemeral", False)
+        thread.config = params.get("config") or thread.config
+        thread.describe(opened["thread"])
         return thread
+
+
+async def rejoin(ask: Ask, thread_id: str, config: Json | None, replay: bool) -> None:
+    """A thread that was unloaded meanwhile gets its `config` again, of which only the restrictions are stored."""
+    params: Json = {"threadId": thread_id, "excludeTurns": True, "replay": replay}
+    if config and (await ask("thread/read", {"threadId": thread_id}))["thread"]["status"]["type"] == "notLoaded":
+        params["config"] = config
+    await ask("thread/resume", params)
 
 
 def tools_of(functions: Functions) -> "dict[str, HostTool]":

@@ -10,7 +10,7 @@ from anyio.abc import TaskGroup
 from appserver.client import approvals, questions
 from appserver.client.approvals import COMMAND, ELICITATION, FILE_CHANGE
 from appserver.client.connection.events import Event
-from appserver.client.connection.link import Link
+from appserver.client.connection.link import Link, StoredRequests
 from appserver.client.connection.process import ServerExited
 from appserver.protocol.errors import METHOD_NOT_FOUND, RpcError
 from appserver.rpc.messages import RequestId, RpcRequest
@@ -36,7 +36,8 @@ class Answering:
     def __init__(self, request: RpcRequest) -> None:
         self.request = request
         self.scope = anyio.CancelScope()
-        self.response: Json | None = None
+        self.response: Json | None = None  # Without its id.
+        self.listed_for: str | None = None  # The turn whose follower last found it in the store, and not on the link.
 
 
 class Responder:
@@ -48,7 +49,10 @@ class Responder:
         on_approval: approvals.ApprovalHandler | None = None,
         on_question: questions.QuestionHandler | None = None,
         find_tool: Callable[[Json], Work | None] = lambda params: None,
+        may_be_durable: Callable[[str], bool] = lambda thread_id: False,
     ) -> None:
+        """What a durable thread asks is not refused for want of a handler: it is stored, for anyone to answer."""
+        self._may_be_durable = may_be_durable
         self._link = link
         self._on_approval = on_approval
         self._on_question = on_question
@@ -62,15 +66,54 @@ class Responder:
             async for message in self._link.incoming:
                 if isinstance(message, Event):
                     self._observe(message)
-                elif earlier := self._open.get(message.id):  # Every resume asks again what is still unanswered.
-                    if earlier.response:
-                        self._link.send(earlier.response)
-                elif work := self._work_for(message):
-                    self._open[message.id] = Answering(message)
-                    tasks.start_soon(self._answer, self._open[message.id], work)
-                else:
-                    self._link.send(_refusal(message))
+                elif isinstance(message, StoredRequests):
+                    self._take_stored(tasks, *message)
+                elif not self._take(tasks, message):
+                    self._pass_over(tasks, message)
         self._withdraw()
+
+    def _take(self, tasks: TaskGroup, request: RpcRequest, listed_for: str | None = None) -> bool:
+        """False if the host has nothing to answer it with. Every resume, and every new server, asks again."""
+        earlier = (one for one in self._open.values() if _is_same(one.request, request))
+        if answering := self._open.get(request.id) or next(earlier, None):
+            del self._open[answering.request.id]
+        elif work := self._work_for(request):
+            tasks.start_soon(self._answer, answering := Answering(request), work)
+        else:
+            return False
+        answering.request, answering.listed_for = request, listed_for
+        self._open[request.id] = answering
+        self._respond(answering)
+        return True
+
+    def _take_stored(self, tasks: TaskGroup, turn_id: str, requests: list[Json]) -> None:
+        for request in requests:
+            self._take(tasks, RpcRequest(request["id"], request["method"], request["params"]), turn_id)
+        waiting = {request["id"] for request in requests}
+        for request_id, answering in list(self._open.items()):
+            if answering.listed_for == turn_id and request_id not in waiting:
+                self._open.pop(request_id).scope.cancel()
+
+    def _pass_over(self, tasks: TaskGroup, request: RpcRequest) -> None:
+        async def refuse_unless_durable() -> None:
+            with contextlib.suppress(RpcError, ServerExited):
+                if (await self._link.request("thread/read", {"threadId": thread_id}))["thread"].get("durable"):
+                    return
+            self._link.send({"id": request.id} | _refusal(request))
+
+        is_form = request.method == ELICITATION and not approvals.is_approval(request.params)  # It is never stored.
+        if not is_form and self._may_be_durable(thread_id := request.params.get("threadId", "")):
+            tasks.start_soon(refuse_unless_durable)
+        else:
+            self._link.send({"id": request.id} | _refusal(request))
+
+    def _respond(self, answering: Answering) -> None:
+        request, response = answering.request, answering.response
+        if response and not answering.listed_for:
+            self._link.send({"id": request.id} | response)
+        elif response and "result" in response:  # If this fails, the request is listed again.
+            names = {"threadId": request.params["threadId"], "id": request.id}
+            self._link.call("thread/requests/answer", names | response)
 
     def _observe(self, event: Event) -> None:
         match event.method, event.params:
@@ -82,7 +125,9 @@ class Responder:
             case "turn/completed", {"threadId": thread_id, "turn": turn}:
                 self._withdraw(threadId=thread_id, turnId=turn["id"])
             case "serverRequest/resolved", {"requestId": request_id} if request_id in self._open:
-                self._open.pop(request_id).scope.cancel()
+                # A thread that is loaded again withdraws its requests and repeats them, and a tool must run once.
+                if self._open[request_id].request.method != TOOL_CALL:
+                    self._open.pop(request_id).scope.cancel()
 
     def _withdraw(self, **about: str) -> None:
         """Forget the requests with these params, and cancel the work on them."""
@@ -101,6 +146,8 @@ class Responder:
                 return partial(questions.fill_form, self._on_question, params)
             return None
         patch = self._patches.get((params["threadId"], params["itemId"])) if method == FILE_CHANGE else None
+        if method == FILE_CHANGE and "changes" in params:
+            patch = {"type": "fileChange", "changes": params["changes"]}
         if self._on_approval and (approval := approvals.approval_of(request, patch)):
             return partial(approvals.decide, self._on_approval, approval)
         return None
@@ -109,17 +156,25 @@ class Responder:
         response = _refusal(answering.request)
         try:
             with answering.scope:
-                response = {"id": answering.request.id, "result": await work()}
+                response = {"result": await work()}
         except Exception:
-            self._link.send(response)
+            answering.response = response
+            self._respond(answering)
             raise
         # A host that is leaving sends nothing, so on a shared server the request waits for whoever resumes the thread.
-        answering.response = response
-        self._link.send(response)
+        if not (answering.scope.cancelled_caught and answering.listed_for):
+            answering.response = response
+            self._respond(answering)
+
+
+def _is_same(earlier: RpcRequest, request: RpcRequest) -> bool:
+    """Whatever their ids. A request that names no call may be put twice in earnest."""
+    names_a_call = "callId" in request.params or "itemId" in request.params
+    first, second = ({**one.params, "changes": None} for one in (earlier, request))
+    return names_a_call and earlier.method == request.method and first == second
 
 
 def _refusal(request: RpcRequest) -> Json:
     if request.method in REFUSALS:
-        return {"id": request.id, "result": REFUSALS[request.method]}
-    error = RpcError(f"this client cannot answer {request.method}", METHOD_NOT_FOUND)
-    return {"id": request.id, "error": error.to_wire()}
+        return {"result": REFUSALS[request.method]}
+    return {"error": RpcError(f"this client cannot answer {request.method}", METHOD_NOT_FOUND).to_wire()}

@@ -23,7 +23,7 @@ KEPT_FOR_REPAIR = ("threadId", "outputSchema", "serviceTierForTurn", "environmen
 
 @dataclass(frozen=True)
 class Thread:
-    """A conversation with the agent. Made by `Client.start`, `resume` or `resume_or_start`."""
+    """A conversation with the agent. Made by `Client.start`, `resume`, `resume_or_start` or `read`."""
 
     id: str
     instructions: str
@@ -31,6 +31,14 @@ class Thread:
     resume_error: RpcError | None
     _threads: OpenThreads = field(repr=False)
     _shared: OpenThread = field(repr=False, compare=False)
+
+    @property
+    def durable(self) -> bool:
+        return self._shared.durable
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return dict(self._shared.labels)
 
     async def run(
         self,
@@ -47,20 +55,42 @@ class Thread:
         Raises TurnFailed if it fails. If this call is cancelled, or `on_event` raises, the turn is interrupted.
         With a `client_user_message_id` that the thread has had before, it gives that turn's result and runs nothing.
         """
-        params = to_params(params, "turn/start") | {"threadId": self.id, "input": _parts(prompt)}
-        limits = RunLimits.of(max_requests, max_tokens, params.pop("limits", None))
-        wanted = None
-        if output is not None:
-            from appserver.client.outputs import OutputType
-
-            if params.get("outputSchema"):
-                raise TypeError("give `output` or `output_schema`, not both")
-            wanted = OutputType(output)
-            params["outputSchema"] = wanted.schema
+        params, limits, wanted = self._turn_params(
+            to_params(params, "turn/start"), prompt, output, max_requests, max_tokens
+        )
         async with self._threads.holding(self._shared):
             result = await Follower(self._threads, self._shared, on_event).prompt(params, limits)
             if wanted and result.status == "completed":
                 result = await self._typed(result, wanted, params, limits, on_event)
+        return _unless_failed(result)
+
+    async def submit(
+        self,
+        prompt: str | Sequence[Json],
+        *,
+        output: type[Any] | None = None,
+        max_requests: int | None = None,
+        max_tokens: int | None = None,
+        **params: Any,
+    ) -> str:
+        """Like `run`, but it returns the turn's id as soon as the prompt is stored. A running turn is steered."""
+        if not self._threads.ours:
+            raise RpcError("only appserver stores a prompt before it answers, as `submit` needs", METHOD_NOT_FOUND)
+        params, limits, _ = self._turn_params(to_params(params, "turn/start"), prompt, output, max_requests, max_tokens)
+        async with self._threads.holding(self._shared):
+            return await Follower(self._threads, self._shared, None).submit(params, limits)
+
+    async def wait(
+        self, turn_id: str | None = None, *, output: type[OutputT] | None = None, on_event: EventHandler | None = None
+    ) -> TurnResult[OutputT]:
+        """The result of that turn, or else of the newest, whoever started it. To cancel this does not interrupt it."""
+        wanted = None if output is None else _output_type(output)
+        result = await Follower(self._threads, self._shared, on_event).watch(turn_id)
+        if wanted and result.status == "completed":
+            try:
+                result = replace(result, output=wanted.parse(result.text))
+            except ValueError as error:
+                result = failed(result, f"The answer does not fit the schema: {error}")
         return _unless_failed(result)
 
     async def steer(self, prompt: str | Sequence[Json], **params: Any) -> None:
@@ -125,6 +155,23 @@ class Thread:
         """Close the thread, and remove it for good."""
         await self._end("thread/delete")
 
+    def _turn_params(
+        self,
+        params: Json,
+        prompt: str | Sequence[Json],
+        output: type[Any] | None,
+        max_requests: int | None,
+        max_tokens: int | None,
+    ) -> "tuple[Json, RunLimits, OutputType[Any] | None]":
+        params = params | {"threadId": self.id, "input": _parts(prompt)}
+        limits = RunLimits.of(max_requests, max_tokens, params.pop("limits", None))
+        if output is None:
+            return params, limits, None
+        if params.get("outputSchema"):
+            raise TypeError("give `output` or `output_schema`, not both")
+        wanted = _output_type(output)
+        return params | {"outputSchema": wanted.schema}, limits, wanted
+
     async def _ask(self, method: str, **params: Any) -> Any:
         return await self._threads.link.request(method, params | {"threadId": self.id})
 
@@ -180,6 +227,12 @@ class Thread:
         if not newest or newest["status"] != "inProgress":
             raise RpcError("no active turn to steer")
         return str(newest["id"])
+
+
+def _output_type(output: type[OutputT]) -> "OutputType[OutputT]":
+    from appserver.client.outputs import OutputType  # It imports pydantic.
+
+    return OutputType(output)
 
 
 def _parts(prompt: str | Sequence[Json]) -> list[Json]:

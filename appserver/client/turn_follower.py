@@ -1,12 +1,20 @@
-"""Starting one turn and following it to its result, even if it is the turn of a message that was sent before."""
+"""Starting one turn and following it to its result, even if it is the turn of a message that was sent before.
+
+A turn is followed by its events. A durable one may move to a server whose events this client does not hear, so a
+silence is a reason to look at the store.
+"""
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 
+import anyio
+
 from appserver.client.connection.events import Event, Mailbox
+from appserver.client.connection.link import StoredRequests
 from appserver.client.connection.process import ServerExited
+from appserver.client.errors import ThreadEmpty, ThreadNotFound, is_passing
 from appserver.client.limits import RunLimits
 from appserver.client.meter import Meter
 from appserver.client.open_threads import OpenThread, OpenThreads
@@ -15,15 +23,19 @@ from appserver.client.results import TurnResult, result_of
 from appserver.protocol.errors import RpcError
 from appserver.rpc.messages import Response
 from appserver.rpc.pending import Pending
+from appserver.support.clock import new_id
 from appserver.support.jsons import Json
 
 EventHandler = Callable[[Event], object]
+
+FIRST_PAUSE, LONGEST_PAUSE = 0.1, 2.0  # Seconds between looks at a turn that is out of earshot.
+QUIET_SECONDS = 5  # Before a look at one that seems to be running on this server.
 
 
 class Follower:
     """One turn's progress, kept so that following it can be broken off and taken up again.
 
-    Whoever uses it holds the thread's lock.
+    Whoever starts a turn with it holds the thread's lock.
     """
 
     def __init__(
@@ -39,6 +51,8 @@ class Follower:
         self._turn: Json | None = None  # As it was first named.
         self._subscriptions = contextlib.ExitStack()
         self._heard_start = False
+        self._watching = False  # It is not this follower's own turn.
+        self._looked_away = False  # Some of its events may not have come.
         self._items: list[Json] = []
         self._ended: Json | None = None
 
@@ -47,39 +61,101 @@ class Follower:
         key = params.get("clientUserMessageId")
         if key in thread.results:
             return thread.results[key]
-        if ours and any(limits):
-            params = params | {"limits": limits.to_wire()}
         earlier = await self._earlier_turn(key) if key and not ours else None
         with self._listening(limits) as events:
             if earlier:
                 self._turn = await self._stored(earlier, "notLoaded")
             try:
-                await self._drive(None if earlier else self._link.call("turn/start", params), events)
+                if earlier:
+                    await self._drive(None, events)
+                else:
+                    await self._deliver(params, limits, partial(self._drive, events=events))
             finally:
                 if key and self._turn and thread.turn_ids is not None:
                     thread.turn_ids[key] = self._turn["id"]
         assert self._turn
         if not earlier:
             thread.model = params.get("model") or thread.model
-        if not self._ended or (key and not self._heard_start and not thread.ephemeral):
-            stored = await self._stored(self._turn["id"], "full")
-            self._ended, self._items = self._ended or stored, stored["items"]
+        unheard = thread.durable or self._looked_away or (key and not self._heard_start)
+        if not self._ended or (unheard and not thread.ephemeral):
+            await self._read_whole()
         result = self._result()
         if key and thread.ephemeral:
             thread.results[key] = result
         return result
 
+    async def submit(self, params: Json, limits: RunLimits) -> str:
+        """Returns the turn's id, and does not follow it."""
+
+        async def name_turn(request: Pending[None] | None) -> None:
+            self._turn = (await request.result())["turn"] if request else self._turn
+
+        self._check_open()
+        await self._deliver(params, limits, name_turn)
+        assert self._turn
+        return str(self._turn["id"])
+
+    async def watch(self, turn_id: str | None) -> TurnResult:
+        """A turn that has been started already, by default the newest."""
+        self._watching = True
+        with self._link.listen(self._thread.id) as events:
+            newest = newest_turns(self._link.request, self._thread.id, "notLoaded")
+            self._turn = await (self._stored(turn_id, "notLoaded") if turn_id else anext(newest, None))
+            if not self._turn:
+                raise ThreadEmpty(f"thread {self._thread.id} has had no prompt, so there is no turn to wait for")
+            await self._follow(events, self._on_event)
+        await self._read_whole()
+        return self._result()
+
     async def start(self, method: str, params: Json) -> TurnResult:
         """The turn that any request starts, such as a review or a compaction."""
         with self._listening(RunLimits()) as events:
+            await self._come_back(None)
             await self._drive(self._link.call(method, params | {"threadId": self._thread.id}), events)
         return self._result()
+
+    async def _deliver(
+        self, params: Json, limits: RunLimits, then: Callable[[Pending[None] | None], Awaitable[None]]
+    ) -> None:
+        """Send the prompt, and hand `then` the request. That is None if another server has the prompt already."""
+        if self._threads.ours and any(limits):
+            params = params | {"limits": limits.to_wire()}
+        if self._threads.ours and self._threads.patience and not params.get("clientUserMessageId"):
+            params = params | {"clientUserMessageId": new_id()}  # It may have to be sent to several servers.
+        while True:
+            await self._come_back(params.get("clientUserMessageId"))
+            try:
+                return await then(None if self._turn else self._link.call("turn/start", params))
+            except ThreadNotFound:
+                if self._turn or not self._thread.away:
+                    raise
+
+    async def _come_back(self, key: str | None) -> None:
+        """Resume a thread that is away. While another server has it, look there for a turn that has this message."""
+        thread, give_up_at = self._thread, anyio.current_time() + self._threads.patience
+        for pause in _pauses():
+            try:
+                return await self._threads.rejoin(thread) if thread.away else None
+            except RpcError as refusal:
+                if not is_passing(refusal):
+                    raise
+                with _unless_passing():
+                    newest = await anext(newest_turns(self._link.request, thread.id), None) if key else None
+                    if newest and any(item.get("clientId") == key for item in newest["items"]):
+                        self._turn = newest
+                        return None
+                if anyio.current_time() + pause > give_up_at:
+                    raise
+            await anyio.sleep(pause)
+
+    def _check_open(self) -> None:
+        if not self._thread.subscribed:
+            raise RpcError(f"thread {self._thread.id} is closed; `resume` gives an open one")
 
     @contextlib.contextmanager
     def _listening(self, limits: RunLimits) -> Iterator[Mailbox[Event]]:
         """Entered before the request, since a turn's events may come before the response that names it."""
-        if not self._thread.subscribed:
-            raise RpcError(f"thread {self._thread.id} is closed; `resume` gives an open one")
+        self._check_open()
         with self._subscriptions as stack:
             if not self._threads.ours:
                 self._meter = Meter(self._link, self._thread.id, limits, self._threads.totals)
@@ -119,7 +195,7 @@ class Follower:
         """A turn that was over when it was named sends nothing more, but some of its events may be waiting."""
         assert self._turn
         while self._running or not (self._ended or events.empty):
-            event = await anext(events)
+            event = await self._next_event(events)
             if event.turn_id not in (None, self._turn["id"]):
                 continue  # A command of an earlier turn may end during this one.
             if event.method == "turn/started":
@@ -130,6 +206,44 @@ class Follower:
                 self._ended = event.params["turn"]
             if on_event and inspect.isawaitable(pending := on_event(event)):
                 await pending
+
+    async def _next_event(self, events: Mailbox[Event]) -> Event:
+        assert self._turn
+        thread = self._thread
+        self._looked_away |= thread.away
+        if not (events.empty and (thread.durable or thread.away or self._watching)):
+            return await anext(events)
+        pauses = _pauses()
+        while True:
+            with anyio.move_on_after(next(pauses) if thread.away or not thread.subscribed else QUIET_SECONDS):
+                return await anext(events)
+            with _unless_passing():
+                stored = await self._stored(self._turn["id"], "notLoaded")
+                if stored["status"] != "inProgress" and events.empty:
+                    self._link.incoming.put(StoredRequests(stored["id"], []))
+                    self._link.incoming.put(end := Event("turn/completed", {"threadId": thread.id, "turn": stored}))
+                    self._looked_away = True
+                    return end
+                if stored["status"] == "inProgress" and thread.away and thread.subscribed:
+                    await self._attend(events)
+
+    async def _attend(self, events: Mailbox[Event]) -> None:
+        """Put what the turn waits for to the host's handlers. If it waits for nothing, take it up on this server."""
+        assert self._turn
+        requests = await self._threads.stored_requests(self._thread) if self._thread.durable else []
+        if events.empty:  # Or the list may be out of date.
+            self._link.incoming.put(StoredRequests(self._turn["id"], requests))
+        if not requests:
+            await self._threads.rejoin(self._thread)
+
+    async def _read_whole(self) -> None:
+        assert self._turn
+        for pause in _pauses():
+            with _unless_passing() if self._thread.durable else contextlib.nullcontext():
+                stored = await self._stored(self._turn["id"], "full")
+                self._ended, self._items = self._ended or stored, stored["items"]
+                return
+            await anyio.sleep(pause)
 
     async def _stop_turn(
         self, request: Pending[None] | None, events: Mailbox[Event], subscriptions: contextlib.ExitStack
@@ -150,7 +264,7 @@ class Follower:
         async for turn in newest_turns(self._link.request, self._thread.id, view):
             if turn["id"] == turn_id:
                 return turn
-        raise RpcError(f"this message was delivered to turn {turn_id}, which is no longer in the thread")
+        raise RpcError(f"turn {turn_id} is no longer in the thread, or never was")
 
     async def _earlier_turn(self, key: str) -> str | None:
         """The id of the turn that has this message. The history is read once, and then kept up with."""
@@ -163,3 +277,20 @@ class Follower:
                 turn_ids |= {item["clientId"]: turn["id"] for item in turn["items"] if item.get("clientId")}
             thread.turn_ids = turn_ids
         return thread.turn_ids.get(key)
+
+
+def _pauses() -> Iterator[float]:
+    pause = FIRST_PAUSE
+    while True:
+        yield pause
+        pause = min(1.5 * pause, LONGEST_PAUSE)
+
+
+@contextlib.contextmanager
+def _unless_passing() -> Iterator[None]:
+    """Suppresses a refusal that the next try may not get."""
+    try:
+        yield
+    except RpcError as error:
+        if not is_passing(error):
+            raise

@@ -49,28 +49,31 @@ def test_the_reviewer_reads_the_diff_and_prints_typed_findings(rig):
     assert done.stderr.endswith("tokens, price unknown\n") and "+n = 1 / 0" in stored(rig)
 
 
-def test_the_queue_is_killed_and_goes_on_with_no_job_done_twice(rig):
-    def work(line):
-        return calling("exec_command", cmd=line, login=False)
+def test_the_queue_is_killed_and_goes_on_with_no_job_done_twice_and_no_approval_lost(rig):
+    def work(job, line, **more):
+        return {"when": job} | calling("exec_command", cmd=line, login=False, yield_time_ms=30_000, **more)
 
     script(
         rig,
-        *(work("echo one >>done"), {"text": "first"}),
-        *(work("echo two >>done; sleep 20"), {"text": "second"}),
-        *(work("echo three >>done"), {"text": "third"}),
+        *(work("one", "echo one >>done"), {"when": "one", "text": "first"}),
+        *(work("two", "echo two >>done; sleep 30"), {"when": "two", "text": "second"}),
+        work("three", "echo three >>done", sandbox_permissions="require_escalated", justification="Why not?"),
+        {"when": "three", "text": "third"},
     )
     jobs, log = rig.root / "jobs", rig.workspace / "done"
     jobs.write_bytes(b"\xef\xbb\xbfone\r\ntwo\r\n\r\nthree\r\n")
+    log.touch()
     with subprocess.Popen(command("jobs.py", jobs), env=rig.env, cwd=rig.workspace, stdout=subprocess.DEVNULL) as host:
         try:
-            assert soon(lambda: log.exists() and "two" in log.read_text(), 30)
+            assert soon(lambda: len(log.read_text().split()) == 2 and "appserver_request" in stored(rig), 60)
         finally:
             host.kill()
+    assert "echo three" in run(rig, "jobs.py", stdin="y\n").stdout
     for _ in range(2):
         done = run(rig, "jobs.py", jobs)
-        assert (done.returncode, done.stdout, done.stderr) == (0, "1: first\n2: second\n4: third\n", "")
-        assert log.read_text() == "one\ntwo\nthree\n"
-    assert "You were cut off" in stored(rig)
+        assert (done.returncode, done.stderr) == (0, "")
+        assert sorted(done.stdout.splitlines()) == ["1: first", "2: second", "4: third"]
+        assert sorted(log.read_text().split()) == ["one", "three", "two"]
 
 
 def test_the_bridge_mirrors_resumes_and_seeds_a_fresh_thread(rig):

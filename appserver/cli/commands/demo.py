@@ -27,10 +27,12 @@ sandbox_mode = "danger-full-access"
 wire_api = "scripted"
 script = "replies.jsonl"
 """
+WATER = {"cmd": "echo Watering; sleep 30", "login": False, "yield_time_ms": 30_000}
 REPLIES = [
     {"calls": [{"name": "exec_command", "arguments": {"cmd": "cat notes.txt", "login": False}}]},
     {"text": ["Your notes say", " to water", " the fern."], "delay": 0.15},
-    {"text": ["The fern,", " as I read", " before the crash."], "delay": 0.15},
+    {"calls": [{"name": "exec_command", "arguments": WATER}]},
+    {"text": ["I began to water the fern", " before the crash,", " so I will not do it twice."], "delay": 0.15},
     {"calls": [{"name": "exec_command", "arguments": {"cmd": "rm notes.txt", "login": False}}]},
     {"text": ["All tidy."]},
 ]
@@ -38,7 +40,7 @@ REPLIES = [
 SHOWN = (
     "thread", "turn", "turns", "item", "items", "content", "input", "clientInfo", "userAgent", "name", "version",
     "threadId", "type", "status", "text", "delta", "command", "exitCode", "tokenUsage", "total", "totalTokens",
-    "diff", "beforeTurnId", "applied", "files", "path", "kind",
+    "durable", "diff", "beforeTurnId", "applied", "files", "path", "kind",
 )  # fmt: skip
 
 SHOP = {
@@ -93,23 +95,23 @@ def demo_command(args: argparse.Namespace) -> int:
             " you pass --full."
         )
         with DemoClient.spawn(home, args.full) as client:
-            note("A thread is a conversation. Its id is all that a client needs to keep.")
-            thread_id = client.request("thread/start")["thread"]["id"]
+            note("A thread is a conversation. Its id is all that a client needs to keep. This one is durable.")
+            thread_id = client.request("thread/start", durable=True)["thread"]["id"]
             note(
                 "A turn is a prompt and all the work for it. The response comes once the prompt is on disk. Each item"
                 " then starts, streams deltas and completes: the prompt, a command, the answer."
             )
             client.turn(thread_id, "What do my notes say?")
-            note("Now SIGKILL. The server gets no chance to save anything.")
+            note("A second turn, with a slow command.")
+            client.turn(thread_id, "Do that.", until="item/commandExecution/outputDelta")
+            note("Now SIGKILL, in the middle of it. The server gets no chance to save anything.")
             client.process.kill()
         note("A new server, on the same home.")
         with DemoClient.spawn(home, args.full) as client:
-            note("Resuming loads the thread. All that was acknowledged is there.")
-            [before] = client.request("thread/resume", threadId=thread_id)["thread"]["turns"]
-            kept = ", ".join(item["type"] for item in before["items"])
-            note(f"The first turn came back {before['status']}, with its items: {kept}.")
-            note("The next turn goes on from it.")
-            client.turn(thread_id, "Which plant was that?")
+            note("Resuming loads the thread. All that was acknowledged is there, and the turn goes on by itself.")
+            client.request("thread/resume", threadId=thread_id)
+            ended = client.follow("turn/completed")["turn"]
+            note(f"The killed turn has {ended['status']}. Its command had begun, so it was not run again.")
             show_undo(client, thread_id, notes)
         note("See docs/protocol.md for the rest.")
     return 0
@@ -182,13 +184,18 @@ class DemoClient:
             raise RpcError(message["error"]["message"])
         return message["result"]
 
-    def turn(self, thread_id: str, prompt: str) -> str:
-        self.request("turn/start", threadId=thread_id, input=[{"type": "text", "text": prompt}])
-        while (message := self._read()).get("method") != "turn/completed":
+    def turn(self, thread_id: str, prompt: str, until: str = "turn/completed") -> str:
+        started = self.request("turn/start", threadId=thread_id, input=[{"type": "text", "text": prompt}])
+        self.follow(until)
+        return str(started["turn"]["id"])
+
+    def follow(self, method: str) -> Any:
+        """The params of the next such notification, or else of the turn's end."""
+        while (message := self._read()).get("method") not in (method, "turn/completed"):
             pass
-        if error := message["params"]["turn"]["error"]:
+        if error := message["params"].get("turn", {}).get("error"):
             raise RpcError(error["message"])
-        return str(message["params"]["turn"]["id"])
+        return message["params"]
 
     def _read(self) -> Json:
         assert self.process.stdout

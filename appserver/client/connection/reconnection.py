@@ -2,8 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Awaitable, Callable
-from functools import partial
+from collections import deque
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import anyio
@@ -12,8 +12,9 @@ from appserver.client.connection.events import Event
 from appserver.client.connection.link import is_ours
 from appserver.client.connection.process import ServerExited
 from appserver.client.connection.seen_events import Heard, HeardTurn, Overlap
-from appserver.client.connection.websocket import ServerSocket
-from appserver.client.errors import typed
+from appserver.client.connection.websocket import ServerSocket, check_url
+from appserver.client.errors import is_passing, typed
+from appserver.client.open_threads import rejoin
 from appserver.client.pages import Ask, newest_turns
 from appserver.protocol.errors import RpcError
 from appserver.rpc.messages import Notification, RequestId, Response, RpcRequest, decode, encode
@@ -23,6 +24,7 @@ from appserver.support.jsons import Json, loads
 from appserver.support.tasks import gather, task_group
 
 LINK_DROPPED = -32099
+DRAINING = "the server is shutting down"
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 1.0
 
 OPENING = ("thread/start", "thread/resume", "thread/fork")
@@ -32,6 +34,30 @@ REPEATABLE = (
     *("/read", "/list", "/get", "/search", "/searchOccurrences", "/diff"),
     *("thread/start", "thread/resume", "thread/unsubscribe", "thread/name/set", "turn/interrupt"),
 )
+
+
+class Addresses:
+    """The servers that may be dialled. The one that answered last is tried first."""
+
+    def __init__(self, urls: Sequence[str], token: str | None) -> None:
+        if not urls:
+            raise ValueError("`url` is an empty list")
+        for url in urls:
+            check_url(url)
+        self._urls = deque(urls)
+        self._token = token
+
+    async def dial(self) -> ServerSocket:
+        """Raises PermissionError if any turned us away and none let us in, and otherwise ConnectionError."""
+        failures: list[OSError] = []
+        while len(failures) < len(self._urls):
+            try:
+                return await ServerSocket.dial(self._urls[0], self._token)
+            except OSError as error:
+                failures.append(error)
+                self._urls.rotate(-1)
+        turned_away = any(isinstance(failure, PermissionError) for failure in failures)
+        raise (PermissionError if turned_away else ConnectionError)("; ".join(map(str, failures)))
 
 
 class Asked:
@@ -83,9 +109,9 @@ class Asked:
 class Reconnector:
     """A `Carrier` over one socket after another."""
 
-    def __init__(self, socket: ServerSocket, dial: Callable[[], Awaitable[ServerSocket]], patience: float) -> None:
+    def __init__(self, socket: ServerSocket, addresses: Addresses, patience: float) -> None:
         self._socket = socket
-        self._dial = dial
+        self._addresses = addresses
         self._patience = patience
         self._on_line: Callable[[bytes], None]
         self._closed = False
@@ -97,14 +123,14 @@ class Reconnector:
         self._unsent: list[Json] = []
         self._held: list[Event | RpcRequest] | None = None  # None while the link is up and has caught up.
         self._configs: dict[str, Json | None] = {}  # Of each thread that the client subscribes to.
-        self._lost: dict[str, str] = {}  # Threads that could not be rejoined, and why.
+        self._refusals: dict[str, RpcError] = {}  # Of the threads that could not be rejoined on this link.
         self._heard = Heard()
         self._asked = Asked()
 
     @classmethod
-    async def dial(cls, url: str, token: str | None, patience: float) -> "Reconnector":
-        dial = partial(ServerSocket.dial, url, token)
-        return cls(await dial(), dial, patience)
+    async def dial(cls, urls: Sequence[str], token: str | None, patience: float) -> "Reconnector":
+        addresses = Addresses(urls, token)
+        return cls(await addresses.dial(), addresses, patience)
 
     def write(self, line: bytes) -> None:
         message = loads(line)
@@ -144,9 +170,6 @@ class Reconnector:
     def _send(self, message: Json) -> None:
         if "id" in message:
             method, params = message["method"], message["params"]
-            if method in (*PROMPTING, "thread/compact/start") and (reason := self._lost.get(params.get("threadId"))):
-                self._refuse(message, f"the link dropped, and the thread could not be resumed: {reason}")
-                return
             if method in PROMPTING and self._ours and not params.get("clientUserMessageId"):
                 params["clientUserMessageId"] = new_id()
             self._unanswered[message["id"]] = message
@@ -167,6 +190,8 @@ class Reconnector:
                 if pending.about:
                     turns = [] if response.error else response.result["data"]
                     self._heard.know(pending.about, turns[0] if turns else None)
+            case Response() as response if self._is_for_the_next_server(response):
+                pass
             case Response() as response:
                 if (request := self._unanswered.pop(response.id, None)) and not response.error:
                     self._note_success(request["method"], request["params"], response.result)
@@ -176,6 +201,11 @@ class Reconnector:
             case RpcRequest() as request:
                 self._take(request)
 
+    def _is_for_the_next_server(self, response: Response) -> bool:
+        """A prompt that a draining server refuses counts as unanswered, and is sent again once that server has gone."""
+        method = self._unanswered.get(response.id, {}).get("method")
+        return bool(self._ours and method == "turn/start" and response.error and DRAINING in response.error.message)
+
     def _note_success(self, method: str, params: Json, result: Json) -> None:
         if method == "initialize":
             self._hello, self._ours = params, is_ours(result)
@@ -184,7 +214,6 @@ class Reconnector:
         elif method in OPENING:
             thread_id = result["thread"]["id"]
             self._configs[thread_id] = params.get("config") or self._configs.get(thread_id)
-            self._lost.pop(thread_id, None)
             if method == "thread/start" or result["thread"].get("ephemeral"):
                 self._heard.know(thread_id, None)
             else:
@@ -214,7 +243,7 @@ class Reconnector:
             while True:
                 await anyio.sleep(pause)
                 try:
-                    self._socket = await self._dial()
+                    self._socket = await self._addresses.dial()
                 except PermissionError as error:
                     return str(error)
                 except OSError as error:
@@ -235,10 +264,11 @@ class Reconnector:
             return
         self._ours &= is_ours(greeting)
         self._socket.write(encode({"method": "initialized"}))
+        self._refusals.clear()
         await gather(self._rejoin, list(self._configs))
         # A sub-agent's thread needs no rejoining, but its turn too may have ended.
         followed = [key for key, turn in self._heard.turns.items() if key in self._configs or not turn.ended]
-        missed = await gather(lambda key: turns_since(self._ask, key, self._heard.turns[key]), followed)
+        missed = await gather(self._missed, followed)
         with contextlib.suppress(RpcError):
             await self._ask("thread/loaded/list", {"limit": 1})  # By its response, every replay has come.
         self._catch_up(dict(zip(followed, missed, strict=True)))
@@ -246,16 +276,25 @@ class Reconnector:
 
     async def _rejoin(self, thread_id: str) -> None:
         try:
-            await rejoin(self._ask, thread_id, self._configs[thread_id])
-            self._lost.pop(thread_id, None)
+            await rejoin(self._ask, thread_id, self._configs[thread_id], replay=True)
         except RpcError as error:
-            self._lost[thread_id] = error.message
+            self._refusals[thread_id] = error
+
+    async def _missed(self, thread_id: str) -> list[Json]:
+        try:
+            return await turns_since(self._ask, thread_id, self._heard.turns[thread_id])
+        except RpcError as error:  # The thread is ephemeral or has been deleted, or the store is away.
+            if is_passing(error):
+                self._refusals.setdefault(thread_id, error)
+            return []
 
     def _catch_up(self, missed: dict[str, list[Json]]) -> None:
         held, self._held = self._held or [], None
         events = [message for message in held if isinstance(message, Event)]
         for event in self._asked.withdraw_all_but([message for message in held if isinstance(message, RpcRequest)]):
             self._tell(event)
+        for thread_id in self._refusals:  # The client resumes it when it next needs it.
+            self._tell(Event("thread/status/changed", {"threadId": thread_id, "status": {"type": "notLoaded"}}))
         for thread_id, turns in missed.items():
             self._tell_missed(thread_id, turns, events)
         overlaps = {key: Overlap(turn, events) for key, turn in self._heard.turns.items() if not turn.ended}
@@ -273,8 +312,10 @@ class Reconnector:
             for event in self._heard.missed(thread_id, turn, held):
                 self._take(event)
         known = {turn["id"] for turn in turns} | {event.turn_id for event in held if event.method.startswith("turn/")}
-        if (awaited := self._heard.awaited(thread_id)) and (thread_id in self._lost or awaited not in known):
-            turn = lost_turn(awaited, self._lost.get(thread_id, "it is not in the thread's history"))
+        if (refusal := self._refusals.get(thread_id)) and is_passing(refusal):
+            return  # Whoever waits for the turn watches it in the store.
+        if (awaited := self._heard.awaited(thread_id)) and (refusal or awaited not in known):
+            turn = lost_turn(awaited, refusal.message if refusal else "it is not in the thread's history")
             self._take(Event("turn/completed", {"threadId": thread_id, "turn": turn}))
 
     def _repeat_requests(self) -> None:
@@ -290,22 +331,13 @@ class Reconnector:
             self._send(message)
 
 
-async def rejoin(ask: Ask, thread_id: str, config: Json | None) -> None:
-    """A thread that was unloaded meanwhile gets its `config` again, which is not stored and may hold restrictions."""
-    params: Json = {"threadId": thread_id, "excludeTurns": True, "replay": True}
-    if config and (await ask("thread/read", {"threadId": thread_id}))["thread"]["status"]["type"] == "notLoaded":
-        params["config"] = config
-    await ask("thread/resume", params)
-
-
 async def turns_since(ask: Ask, thread_id: str, heard: HeardTurn) -> list[Json]:
     """The turns that the client has not heard to their end, oldest first, as far as the history has them."""
     newer: list[Json] = []
-    with contextlib.suppress(RpcError):  # The thread is ephemeral, or has been deleted.
-        async for turn in newest_turns(ask, thread_id):
-            if turn["id"] == heard.id:
-                return newer if heard.ended else [turn, *newer]
-            newer.insert(0, turn)
+    async for turn in newest_turns(ask, thread_id):
+        if turn["id"] == heard.id:
+            return newer if heard.ended else [turn, *newer]
+        newer.insert(0, turn)
     return [] if heard.id else newer  # Once the last turn heard is gone, nothing tells the old ones from the new.
 
 

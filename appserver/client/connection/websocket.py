@@ -118,10 +118,19 @@ class ServerSocket:
 
 async def _connect(url: str) -> tuple[ByteStream, str, str]:
     """The stream, and the host and target to ask for."""
-    if url.startswith("unix://") and (path := url.removeprefix("unix://")):
-        return await anyio.connect_unix(path), "localhost", "/rpc"
+    if url.startswith("unix://"):
+        return await anyio.connect_unix(url.removeprefix("unix://")), "localhost", "/rpc"
     parts = urlsplit(url)
-    if parts.scheme != "ws" or not parts.hostname:
-        raise ValueError(f"url must be unix://PATH or ws://HOST:PORT, not {url!r}")
+    assert parts.hostname
     target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-    return await anyio.connect_tcp(parts.hostname, parts.port or 80), parts.netloc, target
+    if parts.scheme == "ws":
+        return await anyio.connect_tcp(parts.hostname, parts.port or 80), parts.netloc, target
+    stream = await anyio.connect_tcp(parts.hostname, parts.port or 443, tls=True, tls_standard_compatible=False)
+    return stream, parts.netloc, target
+
+
+def check_url(url: str) -> None:
+    parts = urlsplit(url)
+    on_a_socket = url.startswith("unix://") and url != "unix://"
+    if not (on_a_socket or (parts.scheme in ("ws", "wss") and parts.hostname)):
+        raise ValueError(f"url must be unix://PATH or ws://HOST:PORT or wss://HOST:PORT, not {url!r}")

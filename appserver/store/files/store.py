@@ -88,12 +88,12 @@ class FileStore:
         return await _among(workers, lambda: self._caches.select(query, live, self._names.all()))
 
     async def claim(self, count: int, but: Collection[str]) -> list[str]:
-        """Of those that had work when it was first asked. Opening one shows whether it has a writer."""
+        """Of those that had work when it was first asked. One is offered until it has been opened here."""
         if self._unclaimed is None:
             query = Query(sys.maxsize, descending=False, unlisted_too=True, runnable=True)
             self._unclaimed = [summary.thread["id"] for summary in await self.select(query)]
-        claimed, self._unclaimed = self._unclaimed[:count], self._unclaimed[count:]
-        return claimed
+        self._unclaimed = [one for one in self._unclaimed if one not in self._writing]
+        return [one for one in self._unclaimed if one not in but][:count]
 
     async def descendants(self, thread_id: str) -> list[str]:
         return await _among(self._listing, lambda: self._caches.index.descendants(thread_id))
