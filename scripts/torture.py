@@ -5,6 +5,7 @@
 Each life of the server prompts, steers, interrupts, runs commands, forks and reverts until a timer sends SIGKILL.
 The next life must show every acknowledged message exactly once and in order, in history and to the model, must
 show nothing of a reverted turn, and must complete a new turn. The seed fixes the choices, but not the timing.
+Each life also submits the durable jobs of torture_jobs.py, answers them, and goes on with those of earlier lives.
 With --undo the kills come during snapshots, restores and redos, and it is the files that are checked.
 """
 
@@ -22,6 +23,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from scripts.torture_jobs import FLAGS, JobLost, Jobs
 from scripts.torture_undo import FilesLost, torture_undo
 from tests.harness.rig import Client, Json, Reply, Rig, RpcError, call, items, say, text
 
@@ -66,6 +68,7 @@ class Torture:
         self.threads: dict[str, Thread] = {}
         self.touched: set[str] = set()
         self.counts: Counter[str] = Counter()
+        self.jobs = Jobs(rig, self.counts)
         self.doing = ""
         self._numbers = itertools.count()
         self._contexts: list[list[Json]] = []
@@ -80,6 +83,8 @@ class Torture:
             self._contexts.append(context := json.loads(body)["input"])
         except ValueError:  # The server died as it was asking.
             return 400
+        if reply := self.jobs.reply(context):
+            return reply
         newest = json.dumps(context[-1])
         if "run a command" in newest:
             return call("exec_command", cmd="sleep 0.02; echo done", login=False)
@@ -95,6 +100,8 @@ class Torture:
         try:
             with contextlib.suppress(EOFError, BrokenPipeError):
                 while True:
+                    self.doing = "a job"
+                    self.jobs.act(client, chance)
                     self.act(client, chance, slow)
         finally:
             killer.join()
@@ -109,7 +116,7 @@ class Torture:
         for earlier in self.rig.clients:
             earlier.close()
         self.rig.clients.clear()
-        client, touched, self.touched = self.rig.start(), self.touched, set()
+        client, touched, self.touched = self.rig.start(*FLAGS), self.touched, set()
         if not self.threads:
             self.act(client, random.Random(self.seed), slow=False)
         # At least one, so that the kill does not find the server still importing.
@@ -254,12 +261,13 @@ def unless_refused(reason: str):
 
 
 def torture(rig: Rig, kills: int, seed: int) -> Counter[str]:
-    """Raises Lost. Returns how much of what was done."""
+    """Raises Lost or JobLost. Returns how much of what was done."""
     run = Torture(rig, seed)
     for number in range(kills):
         run.live(number)
     run.touched = set(run.threads)
-    run.restart().close()
+    with contextlib.closing(run.restart()) as client:
+        run.jobs.check(client)
     log = (rig.root / "stderr.log").read_text(errors="replace")
     require("Traceback" not in log, log)
     return run.counts + Counter(threads=len(run.threads))
@@ -281,7 +289,7 @@ def main() -> int:
     with Rig(args.server, timeout=60) as rig:
         try:
             counts = (torture_undo if args.undo else torture)(rig, args.kills, args.seed)
-        except (Lost, FilesLost) as lost:
+        except (Lost, FilesLost, JobLost) as lost:
             print(f"{lost}\nThe home is kept in {rig.home.rename(f'{rig.root}-home')}", file=sys.stderr)
             return 1
     for what, count in sorted(counts.items()):

@@ -2,9 +2,10 @@
 
     python -m scripts.torture --fleet [--faults N] [--seed S] [--server EXECUTABLE]
 
-At each random moment a server is killed and its disk deleted, a server is frozen past its lease, a link is cut, or the
-database crashes. Afterwards everything acknowledged must be there exactly once, every command that ran must have been
-stored, and each thread must read as the work of one writer at a time.
+At each random moment a server is killed and its disk deleted, a server is frozen past its lease or drained, a link is
+cut, or the database crashes. Afterwards everything acknowledged must be there exactly once, every command that ran must
+have been stored, and each thread must read as the work of one writer at a time. The servers also run the durable jobs
+of torture_jobs.py.
 """
 
 import contextlib
@@ -25,16 +26,19 @@ from pathlib import Path
 
 import psycopg
 
+from scripts.torture_jobs import FLAGS, JobLost, Jobs
 from tests.harness.database import Postgres, Relay
 from tests.harness.rig import Client, Json, Reply, Rig, RpcError, call, items, say, text
 
 LEASE = 1
+DRAIN = 2
 LONG_OUTAGE = 6.5  # Longer than a request retries.
 CONTESTED = 3  # The newest threads, which all servers ask for.
 MAX_TURNS = 20
 MARK = re.compile(r"<[pa]\d+>")  # Every prompt and every answer begins with one of its own.
-TURNED_AWAY = ("active writer", "thread not found", "no active turn")
-FAILED = ("the store at", "has taken the thread")  # The store may have it all the same, if the link broke just then.
+TURNED_AWAY = ("active writer", "thread not found", "no active turn", "shutting down")
+# The store may have these all the same, if the link broke just then.
+FAILED = ("the store at", "has taken the thread", "the connection ended")
 
 
 class Broken(Exception):
@@ -58,19 +62,22 @@ class Machine:
         self.link = Relay(postgres.port)
         self.url = postgres.url(database, self.link.port)
         self.busy_until = 0.0  # With a fault that lasts.
+        self.drained: object = None  # The process that was last told to stop.
         self.boot()
 
     def boot(self) -> None:
         self.home = Path(tempfile.mkdtemp(prefix="machine-", dir=self.rig.root))
         shutil.copy(self.rig.home / "config.toml", self.home)
         env = self.rig.env | {"CODEX_HOME": str(self.home), "TMPDIR": str(self.home), "APPSERVER_STORE": self.url}
-        argv = [self.rig.binary, "app-server", "-c", f"store_lease_secs={LEASE}"]
+        argv = [self.rig.binary, "app-server", "-c", f"store_lease_secs={LEASE}", *FLAGS]
+        argv += ["-c", f"shutdown_drain_secs={DRAIN}"]
         self.client = Client(argv, env, self.rig.workspace, self.rig.timeout)
 
     def replace(self) -> None:
         status = self.client.process.wait()
         log = (self.rig.root / "stderr.log").read_text(errors="replace")
-        require(status == -signal.SIGKILL, f"a server ended by itself, with status {status}\n{log}")
+        told = (0, -signal.SIGTERM) if self.drained is self.client.process else ()  # The second, if it was starting.
+        require(status in (-signal.SIGKILL, *told), f"a server ended by itself, with status {status}\n{log}")
         self.client.close()
         shutil.rmtree(self.home)
         self.boot()
@@ -90,6 +97,7 @@ class FleetTorture:
         self.failed: set[str] = set()
         self.told: dict[str, list[str]] = {}  # For a request's newest prompt, all the prompts that the model was sent.
         self.counts: Counter[str] = Counter()
+        self.jobs = Jobs(rig, self.counts)
         self.over = threading.Event()
         self.progress = threading.Event()
         self._numbers = itertools.count()
@@ -105,6 +113,8 @@ class FleetTorture:
             context = json.loads(body)["input"]
         except ValueError:  # The server died as it was asking.
             return 400
+        if reply := self.jobs.reply(context):
+            return reply
         prompts = prompts_in(context)
         self.told[prompts[-1]] = prompts
         if "run a command" in (newest := json.dumps(context[-1])):
@@ -123,6 +133,8 @@ class FleetTorture:
 
     def act(self, client: Client, chance: random.Random) -> None:
         client.forget()
+        with self.unless_refused():
+            self.jobs.act(client, chance)
         short = [thread_id for thread_id, ledger in list(self.ledgers.items()) if len(ledger.prompts) < MAX_TURNS]
         mark = self.mark("p")
         with self.unless_refused(mark):
@@ -173,7 +185,7 @@ class FleetTorture:
 
     def wreak(self, faults: int, drivers: list) -> None:
         chance = random.Random(self.seed)
-        kinds = itertools.cycle([self.kill, self.freeze, self.cut, self.crash, self.cut, self.freeze, self.cut])
+        kinds = itertools.cycle([self.kill, self.freeze, self.cut, self.crash, self.drain, self.freeze, self.cut])
         for fault in itertools.islice(kinds, faults):
             self.progress.clear()
             recovered = self.progress.wait(self.rig.timeout)
@@ -189,6 +201,11 @@ class FleetTorture:
 
     def kill(self, machine: Machine, chance: random.Random) -> None:
         machine.client.process.kill()
+
+    def drain(self, machine: Machine, chance: random.Random) -> None:
+        machine.drained = process = machine.client.process
+        process.terminate()
+        machine.busy_until = time.monotonic() + DRAIN
 
     def freeze(self, machine: Machine, chance: random.Random) -> None:
         process = machine.client.process
@@ -238,6 +255,7 @@ class FleetTorture:
         with contextlib.closing(machine.link), contextlib.closing(machine.client) as client:
             client.initialize()
             time.sleep(LEASE)  # The last server to be killed may have held one.
+            self.jobs.check(client)
             for thread_id, ledger in self.ledgers.items():
                 self.check_history(thread_id, ledger, client.turns(thread_id))
                 # A steer that a crash left waiting is indexed at a resume, and the next request waits for that.
@@ -307,7 +325,7 @@ def require(holds: object, complaint: str) -> None:
 
 
 def torture_fleet(rig: Rig, postgres: Postgres, faults: int, seed: int) -> Counter[str]:
-    """Raises Broken. Returns how much of what was done."""
+    """Raises Broken or JobLost. Returns how much of what was done."""
     run = FleetTorture(rig, postgres, seed)
     run.run(faults)
     run.check()
@@ -320,7 +338,7 @@ def main(server: str, faults: int, seed: int) -> int:
     with Rig(server, timeout=60) as rig, contextlib.closing(Postgres()) as postgres:
         try:
             counts = torture_fleet(rig, postgres, faults, seed)
-        except Broken as broken:
+        except (Broken, JobLost) as broken:
             print(broken, file=sys.stderr)
             return 1
     for what, count in sorted(counts.items()):

@@ -1,6 +1,5 @@
 """Keeping durable threads going with no client: claiming those that have work, and unloading those that only wait."""
 
-from appserver.rollout.rollout import StorageError
 import contextlib
 from collections.abc import Awaitable, Callable
 
@@ -8,6 +7,7 @@ import anyio
 
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import ThreadResumeParams
+from appserver.rollout.rollout import StorageError
 from appserver.support.log import log
 from appserver.threads.agents import reopen_child
 from appserver.threads.manager import Manager

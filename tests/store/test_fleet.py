@@ -113,3 +113,4 @@ def test_a_server_stops_on_sigterm_though_the_link_is_silent(rig, fleet):
 def test_a_short_torture_loses_nothing(rig, postgres):
     counts = torture_fleet(rig, postgres, faults=7, seed=3)
     assert counts["faults: kill"] and counts["faults: crash"] and counts["changes of writer"]
+    assert counts["faults: drain"] and counts["jobs completed"] and counts["approvals answered"]
