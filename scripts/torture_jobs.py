@@ -99,11 +99,9 @@ class Jobs:
         self.counts["jobs' commands begun"] += len(began)
 
     def _threads(self, client: Client) -> list[Json]:
-        found, cursor = [], None
+        found, cursor, kinds = [], None, ["vscode", "subAgent"]
         while True:
-            page = client.ask(
-                "thread/list", labels=LABELS, sourceKinds=["vscode", "subAgent"], limit=100, cursor=cursor
-            )
+            page = client.ask("thread/list", labels=LABELS, sourceKinds=kinds, limit=100, cursor=cursor)
             found += page["data"]
             if not (cursor := page["nextCursor"]):
                 return [thread for thread in found if thread["id"] not in self._checked]

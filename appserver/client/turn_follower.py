@@ -132,10 +132,11 @@ class Follower:
 
     async def _come_back(self, key: str | None) -> None:
         """Resume a thread that is away. While another server has it, look there for a turn that has this message."""
-        thread, give_up_at = self._thread, anyio.current_time() + self._threads.patience
-        for pause in _pauses():
+        thread, pauses = self._thread, _pauses()
+        give_up_at = anyio.current_time() + self._threads.patience
+        while thread.away:
             try:
-                return await self._threads.rejoin(thread) if thread.away else None
+                await self._threads.rejoin(thread)
             except RpcError as refusal:
                 if not is_passing(refusal):
                     raise
@@ -143,10 +144,12 @@ class Follower:
                     newest = await anext(newest_turns(self._link.request, thread.id), None) if key else None
                     if newest and any(item.get("clientId") == key for item in newest["items"]):
                         self._turn = newest
-                        return None
-                if anyio.current_time() + pause > give_up_at:
+                        return
+                if anyio.current_time() + (pause := next(pauses)) > give_up_at:
                     raise
-            await anyio.sleep(pause)
+                await anyio.sleep(pause)
+            else:
+                return
 
     def _check_open(self) -> None:
         if not self._thread.subscribed:

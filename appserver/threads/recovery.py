@@ -32,7 +32,7 @@ async def wake(manager: Manager, thread_id: str) -> LoadedThread:
 
 
 async def wake_quietly(manager: Manager, thread_id: str) -> bool:
-    """False if the store failed. If the thread is refused, as when another server was quicker, its work stays stored."""
+    """False if the store failed. If it is refused, as when another server was quicker, its work stays stored."""
     try:
         if not manager.draining:
             await wake(manager, thread_id)
