@@ -93,9 +93,7 @@ class Jobs:
         require(not self.turns, f"acknowledged and lost: {self.turns}")
         began = path.read_text().split() if (path := self.rig.workspace / "began").exists() else []
         require(len(began) == len(set(began)), f"a command began twice: {Counter(began).most_common(1)}")
-        require(
-            set(began) <= self.allowed - self.declined, f"not allowed: {set(began) - (self.allowed - self.declined)}"
-        )
+        require(not (forbidden := set(began) - (self.allowed - self.declined)), f"begun and not allowed: {forbidden}")
         self.counts["jobs' commands begun"] += len(began)
 
     def _threads(self, client: Client) -> list[Json]:
@@ -118,9 +116,8 @@ class Jobs:
         root = self.roots[thread["parentThreadId"] or thread["id"]]
         require(turn["rootTurnId"] == root, f"{thread['id']}: its root is {turn['rootTurnId']}, not {root}")
         self._checked.add(thread["id"])
-        self.counts[
-            f"{'sub-agents' if thread['parentThreadId'] else 'jobs'} {'given up' if given_up else 'completed'}"
-        ] += 1
+        kind = "sub-agents" if thread["parentThreadId"] else "jobs"
+        self.counts[f"{kind} {'given up' if given_up else 'completed'}"] += 1
         return True
 
 

@@ -99,7 +99,7 @@ def main() -> int:
         steep = any(large > MOST_GROWTH * usual for usual, large in zip(times[::2], times[1::2], strict=True))
         return 1 if steep and args.check else 0
     if args.fleet:
-        for work in store.fleet, store.crowd:
+        for work in store.fleet, store.takeover, store.crowd:
             for figure, value in work(args.server, args.scale).items():
                 print(f"{figure:37}{value:11.1f}", flush=True)
         return 0

@@ -6,6 +6,7 @@ Each run has a scratch database on loopback, with the default settings. The refe
 import contextlib
 import random
 import statistics
+import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +24,7 @@ from appserver.store.query import Query
 from appserver.support.clock import new_id
 from scripts.benchmark.workloads import Figures, completed, ms_since, turns
 from tests.harness.database import Postgres
-from tests.harness.rig import Client, Rig
+from tests.harness.rig import Client, Rig, say
 from tests.harness.stores import PostgresRig
 
 THREADS = 100_000
@@ -63,6 +64,27 @@ def fleet(server: str, scale: float) -> Figures:
             for one in servers:
                 one.close()
     return figures
+
+
+def takeover(server: str, scale: float) -> Figures:
+    """From a server's death until another, which no client has asked, sends the turn's next request to the model."""
+    times, asked = [], threading.Semaphore(0)
+    with on_postgres(server) as (rig, _):
+        rig.model.default = lambda body: asked.release() or say("ok")
+        for _ in range(max(1, round(5 * scale))):
+            doomed, heir = rig.start(), rig.start("-c", "recover_turns=1")
+            rig.model.will(say("So far", threading.Event()))
+            doomed.begin(thread := doomed.thread(durable=True), "Work.")
+            doomed.expect("item/agentMessage/delta")
+            doomed.ask("thread/read", threadId=thread)  # It renews the lease, which makes this the worst case.
+            start = time.perf_counter()
+            doomed.kill()
+            assert asked.acquire(timeout=60)
+            times.append(ms_since(start))
+            while heir.turns(thread)[0]["status"] == "inProgress":
+                time.sleep(0.05)
+            heir.close()
+    return {"takeover, 15 s lease, median, ms": statistics.median(times), "takeover, slowest, ms": max(times)}
 
 
 def crowd(server: str, scale: float) -> Figures:
@@ -153,7 +175,7 @@ def _fill(url: str, count: int) -> None:
                 number, number, number,
                 convert_to(regexp_replace(
                     replace(convert_from(summary, 'utf8'), model.id, made.id),
-                    '(,\\d+){3},null]$', format(',%1$s,%1$s,%1$s,null]', number)
+                    '(,\\d+){3},null,false,', format(',%1$s,%1$s,%1$s,null,false,', number)
                 ), 'utf8')
             from made, (select * from appserver.summaries) as model where turn = 0;
             insert into appserver.titles select id, 'preview', text, grams from made where turn = 0;

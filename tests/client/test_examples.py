@@ -19,6 +19,7 @@ QUESTION = {"id": "db", "header": "Database", "question": "Which?", "options": [
 RUNS = {
     "first": ([call("lookup", ticket=7), say('{"urgent": true}')], "urgent=True 20\n"),
     "streaming": ([shell("true")], "Done."),
+    "durable": ([shell("true")], "Done.\n"),
     "approvals": ([shell("true")], r"asked about: \$ .*true.*\nDone.\n"),
     "questions": ([call("request_user_input", questions=[QUESTION])], r"asked: Which\?\nDone.\n"),
     "requests": ([], "hello\n"),

@@ -10,7 +10,7 @@ import pytest
 
 from tests.harness.delegating import play, spawn, wait
 from tests.harness.rig import call, items, response, say, text
-from tests.harness.steps import refusal, shell
+from tests.harness.steps import finished, refusal, shell
 
 pytestmark = pytest.mark.beyond
 APPROVAL = "item/commandExecution/requestApproval"
@@ -267,6 +267,60 @@ def test_a_turn_that_no_server_has_can_be_stopped(rig, start):
     [stored] = second.turns(thread)
     assert (stored["status"], stored["cause"]) == ("interrupted", "user")
     assert second.ask("thread/requests/list")["data"] == []
+
+
+def test_a_turn_asks_its_question_once_a_store_that_failed_just_then_is_back(rig, fleet):
+    client = fleet.start()
+    thread, go = client.thread(durable=True, approvalPolicy="untrusted"), threading.Event()
+    rig.model.will([go, *shell(PAY, login=False)])
+    turn = client.begin(thread, "Pay.")["id"]
+    fleet.relay.refusing = True
+    fleet.relay.cut()
+    go.set()
+    client.until(lambda message: message.get("params", {}).get("status") == {"type": "idle"})
+    fleet.relay.refusing = False
+    client.write({"id": client.expect(APPROVAL)["id"], "result": ACCEPT})
+    assert client.finish(turn)["status"] == "completed" and ledger(rig) == ["paid"] and len(rig.model.requests) == 2
+    assert [item["status"] for item in finished(client, "commandExecution")] == ["completed"]
+
+
+def test_an_interrupt_that_comes_while_the_turn_is_being_left_is_stored(rig, fleet):
+    client, arrive = fleet.start("-c", "shutdown_drain_secs=60"), threading.Event()
+    paid_and_talking(rig, client)  # It holds the drain up.
+    thread, turn = asking(rig, client)
+    fleet.relay.delay = b'"left":true', arrive
+    client.process.send_signal(signal.SIGTERM)
+    eventually(lambda: not fleet.relay.delay)
+    stopping = client.send("turn/interrupt", threadId=thread, turnId=turn)
+    client.ask("thread/loaded/list")
+    arrive.set()
+    client.result(stopping)
+    client.kill()
+    assert [(one["status"], one["cause"]) for one in fleet.start().turns(thread)] == [("interrupted", "user")]
+
+
+def test_a_sub_agent_whose_lease_outlasts_its_parents_still_goes_on(rig, fleet):
+    play(rig, Delegate=[spawn("Pay"), wait, say("All done.")], Pay=[shell(PAY, login=False), say("Paid.")])
+    first, second = fleet.start(), fleet.start()
+    thread = first.thread(durable=True, approvalPolicy="untrusted")
+    turn = first.begin(thread, "Delegate")["id"]
+    first.expect(APPROVAL)
+    first.until(lambda message: message.get("params", {}).get("item", {}).get("tool") == "wait")
+    fleet.lose(first)
+    leases = f"case when id = '{thread}' then now() else now() + interval '4 seconds' end"
+    fleet.postgres.sql(f"update appserver.threads set leased_until = {leases}", fleet.database)
+    second.ask("thread/resume", threadId=thread)
+    second.write({"id": second.expect(APPROVAL)["id"], "result": ACCEPT})
+    assert second.finish(turn)["status"] == "completed" and ledger(rig) == ["paid"]
+
+
+def test_on_files_a_server_that_starts_before_the_old_one_has_gone_still_takes_its_work(rig, client):
+    thread, _ = paid_and_talking(rig, client, durable=True)
+    rig.variables["APPSERVER_LOG"] = "info"
+    second = rig.start("-c", "recover_turns=1")
+    eventually(lambda: "could not be loaded" in rig.stderr)
+    client.kill()
+    assert ended(second, thread) and ledger(rig) == ["paid"]
 
 
 def test_waiting_requests_come_in_pages_and_by_label(rig, start):

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from tests.harness.steps import listed
+from tests.harness.steps import answer, listed, shell
 from tests.rollout.story import context
 
 FROZEN_DATABASES = Path(__file__).parent.parent / "store"
+PAY = "echo $WORD >> ledger"
 TERMS = ("work", "[steer]", "after-revert", "数据", "counted", "nowhere")
 
 
@@ -16,6 +17,26 @@ def within(expected, found):
     if isinstance(expected, list) and isinstance(found, list) and len(expected) == len(found):
         return list(map(within, expected, found))
     return found
+
+
+def unfinished(client, left):
+    """What a server shows of the durable turns that were cut off, without going on with them."""
+    found = {name: client.ask("thread/read", threadId=one, includeTurns=True) for name, one in left.items()}
+    return found | {"requests": client.ask("thread/requests/list", labels={"job": "waiting"})["data"]}
+
+
+def check_that_they_go_on(rig, client, frozen):
+    """Each keeps what it was cut off with: its config and its question, its begun call, or its limit."""
+    for name, thread_id in frozen["left"].items():
+        if name == "limited":
+            rig.model.will(shell("true"), shell("true"))
+        client.ask("thread/resume", threadId=thread_id, cwd=str(rig.workspace), excludeTurns=True)
+        if name == "waiting":
+            answer(client, "item/commandExecution/requestApproval", decision="accept")
+        [turn] = frozen["unfinished"][name]["thread"]["turns"]
+        assert client.finish(turn["id"])["status"] == ("failed" if name == "limited" else "completed")
+        assert ("outcome is unknown" in rig.model.saw()) == (name == "begun")
+    assert (rig.workspace / "ledger").read_text() == "paid\n"
 
 
 def everything(rig, client, ids):

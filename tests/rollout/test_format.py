@@ -1,12 +1,14 @@
 """Homes that earlier versions wrote. Never edit them: every later version has to open them as they are."""
 
+import json
+
 import pytest
 
 from appserver.snapshots.repository import SnapshotStore
-from tests.harness.frozen import within
+from tests.harness.frozen import check_that_they_go_on, everything, unfinished, within
 from tests.harness.steps import listed
 from tests.harness.undoing import kinds, redo, restore, tree
-from tests.rollout.story import FROZEN, FROZEN_ADDITIONS, context, thaw
+from tests.rollout.story import DATA, FROZEN, FROZEN_ADDITIONS, context, thaw
 
 
 @pytest.mark.parametrize("frozen", [FROZEN, FROZEN_ADDITIONS], ids=lambda path: path.name)
@@ -29,6 +31,13 @@ def test_the_frozen_home_opens_whole(rig, client, frozen):
         found["queue"] = client.ask("thread/queue/list", threadId=ids[name])["data"]
         found["context"] = context(rig, client, ids[name])
         assert within(expected, found) == expected, name
+
+
+def test_frozen_turns_that_were_cut_off_go_on(rig, client):
+    frozen = json.loads(json.dumps(thaw(rig, DATA / "format-1c")).replace("$HOME", str(rig.home)))
+    assert within(frozen["unfinished"], unfinished(client, frozen["left"])) == frozen["unfinished"]
+    assert within(frozen["shown"], everything(rig, client, frozen["ids"])) == frozen["shown"]
+    check_that_they_go_on(rig, client, frozen)
 
 
 def test_a_frozen_sub_agent_keeps_the_limits_of_a_role_that_is_gone(rig, client):

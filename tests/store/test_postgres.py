@@ -18,7 +18,8 @@ from appserver.rollout.reverts import revert_records
 from appserver.rollout.rollout import StorageError
 from appserver.store.postgres import copies, database, lists, schema
 from appserver.store.postgres.address import Address
-from appserver.store.postgres.store import open_postgres
+from appserver.store.postgres.changes import label_digests
+from appserver.store.postgres.store import CLAIM, open_postgres
 from appserver.store.query import Query
 from appserver.store.store import NotStored
 from appserver.support.tasks import gather
@@ -372,3 +373,38 @@ async def test_reads_that_queue_behind_others_on_a_slow_link_are_waited_for(ours
     monkeypatch.setattr(database, "RETRY_SECONDS", 1.5)
     link.bytes_a_second = 400_000
     assert await gather(read, range(12)) == [400_000] * 12
+
+
+CROWD = """
+set session_replication_role = replica;  -- Checking the keys would double the time.
+insert into appserver.threads select n, 1, 0, 0 from generate_series(1, 100000) as n;
+insert into appserver.summaries
+select n, false, true, null, 'vscode', '', '', n, n, n, '', '{}', n % 10 = 0, n % 5000 = 1
+from generate_series(1, 100000) as n;
+update appserver.summaries set labels = %s where id = '50000';
+analyze;
+"""
+
+
+async def test_a_sweep_and_a_page_of_requests_read_a_few_rows_of_a_hundred_thousand(postgres):
+    url, labels = postgres.url(postgres.create()), {"job": "7"}
+    page = {"descending": False, "unlisted_too": True, "waiting": True}
+    queries = [Query(27, start=(0, ""), **page), Query(27, start=(70_000, ""), **page)]
+    queries += [Query(27, labels=labels, **page), Query(27, included_ids=["50000"], **page)]
+    async with open_postgres(url, 15) as store, await database.connect(Address(url)) as connection:
+        await store.check()
+        await connection.execute(CROWD.replace("%s", f"array['\\x{label_digests(labels)[0].hex()}'::bytea]"))
+
+        async def check(statement, values, rows_found):
+            [([explained],)] = await database.rows(connection, f"explain (analyze, format json) {statement}", values)
+            nodes = [explained["Plan"]]
+            for node in nodes:
+                nodes += node.get("Plans", [])
+                assert node["Node Type"] != "Seq Scan", explained
+                assert node["Actual Rows"] + node.get("Rows Removed by Filter", 0) < 100, explained
+            assert nodes[0]["Actual Rows"] == rows_found
+
+        await check(CLAIM, [[], 4], 4)
+        await connection.execute(lists.PLANNING.replace("local ", ""))
+        for query, rows_found in zip(queries, (27, 27, 1, 1), strict=True):
+            await check(*await lists.page_statement(connection, query), rows_found)

@@ -84,9 +84,9 @@ class TurnStage:
 
     async def ask(self, method: str, **params: object) -> Any:
         """For a tool whose work is to ask."""
-        result = await self.ask_about(str(params.get("callId") or params["itemId"]), method, params)
+        result = await self.ask_about(call_id := str(params.get("callId") or params["itemId"]), method, params)
         if self.rollout.header.durable:
-            await self.rollout.confirm()
+            await self._confirm(call_id)
         return result
 
     async def ask_about(self, call_id: str, method: str, params: Json) -> Any:
@@ -102,7 +102,7 @@ class TurnStage:
             if changes := self._patches.get(call_id):  # Whoever finds the request in a list has not seen its item.
                 request["changes"] = [one | {"diff": cut_middle(one["diff"], LISTED_DIFF)} for one in changes]
             self.rollout.append(Record("appserver_request", request))
-            await self.rollout.confirm()
+            await self._confirm(call_id)
         if "result" not in (self._stored_request(asked) or request):
             self.asked_at = anyio.current_time()
             result = await self.audience.ask(method, request["params"], request["id"])
@@ -111,6 +111,13 @@ class TurnStage:
             if "result" not in (self._stored_request(asked) or request):  # The first answer counts.
                 self.rollout.append(answer_record(request["id"], result))
         return (self._stored_request(asked) or request).get("result")
+
+    async def _confirm(self, call_id: str) -> None:
+        try:
+            await self.rollout.confirm()
+        except StorageError:
+            self.withheld.add(call_id)  # The call has not failed: it is taken up when the store is back.
+            raise
 
     def _stored_request(self, asked: str) -> Json | None:
         turn = self.rollout.fold.unfinished.turn
