@@ -306,6 +306,7 @@ def test_a_sub_agent_whose_lease_outlasts_its_parents_still_goes_on(rig, fleet):
     turn = first.begin(thread, "Delegate")["id"]
     first.expect(APPROVAL)
     first.until(lambda message: message.get("params", {}).get("item", {}).get("tool") == "wait")
+    first.ask("thread/read", threadId=thread)  # It waits for the thread's records to be sent.
     fleet.lose(first)
     leases = f"case when id = '{thread}' then now() else now() + interval '4 seconds' end"
     fleet.postgres.sql(f"update appserver.threads set leased_until = {leases}", fleet.database)

@@ -40,7 +40,7 @@ select summary,
     (select text from appserver.titles where thread_id = id and kind = 'name'),
     (select text from appserver.titles where thread_id = id and kind = 'preview'),
     {message}
-from (select * from appserver.summaries where {filters} order by {order} offset 0) as ordered {joins}
+from (select * from appserver.summaries where {filters} order by {order} {bound}) as ordered {joins}
 order by {order} limit %(count)s
 """
 
@@ -74,6 +74,8 @@ async def page_statement(connection: AsyncConnection, query: Query) -> tuple[str
         filters=" and ".join(filters),
         order=f"{ORDERS[query.key]} {direction}, id {direction}",
         joins="".join(joins),
+        # Unless it knows that few are wanted, the planner reads and sorts every thread that waits.
+        bound="limit %(count)s" if query.waiting and not (joins or query.labels) else "offset 0",
     )
     return statement, values
 
