@@ -1,6 +1,7 @@
 """Keeping durable threads going with no client: claiming those that have work, and unloading those that only wait."""
 
 import contextlib
+import math
 from collections.abc import Awaitable, Callable
 
 import anyio
@@ -105,9 +106,12 @@ def _waits_for_answers(thread: LoadedThread) -> bool:
 
 def _may_park(manager: Manager, thread: LoadedThread) -> bool:
     """Not if unloading would end something: a command, or its ties to a sub-agent."""
-    if not (thread.turn and _waits_for_answers(thread)) or thread.state.closing:
+    left, now = thread.rollout.fold.unfinished.to_continue, anyio.current_time()
+    if not (thread.turn and left and _waits_for_answers(thread)) or thread.state.closing:
         return False
-    if anyio.current_time() - thread.turn.stage.asked_at < thread.config.values.durable_wait_secs:
+    # A request is stored before it is sent, and a client that has not been sent it would wait for ever.
+    asked_at = max(thread.turn.stage.asked_at.get(request["id"], math.inf) for request in left.unanswered)
+    if now - asked_at < thread.config.values.durable_wait_secs:
         return False
     commands = (session for session in thread.state.tool_state.sessions.values() if not session.exited.is_set())
     related = thread.rollout.header.parent_id or any(manager.below(thread.id))

@@ -284,6 +284,18 @@ def test_a_turn_asks_its_question_once_a_store_that_failed_just_then_is_back(rig
     assert [item["status"] for item in finished(client, "commandExecution")] == ["completed"]
 
 
+def test_a_thread_is_not_unloaded_between_storing_its_question_and_sending_it(rig, fleet):
+    client, arrive = fleet.start("-c", "durable_wait_secs=0"), threading.Event()
+    fleet.relay.delay = b"appserver_request", arrive
+    rig.model.will(shell(PAY, login=False))
+    turn = client.begin(client.thread(durable=True, approvalPolicy="untrusted"), "Pay.")["id"]
+    eventually(lambda: not fleet.relay.delay)
+    time.sleep(1.2)  # The server looks for threads to unload twice a second.
+    arrive.set()
+    client.write({"id": client.expect(APPROVAL)["id"], "result": ACCEPT})
+    assert client.finish(turn)["status"] == "completed" and ledger(rig) == ["paid"]
+
+
 def test_an_interrupt_that_comes_while_the_turn_is_being_left_is_stored(rig, fleet):
     client, arrive = fleet.start("-c", "shutdown_drain_secs=60"), threading.Event()
     paid_and_talking(rig, client)  # It holds the drain up.

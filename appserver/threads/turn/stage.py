@@ -29,7 +29,7 @@ class TurnStage:
         self.rollout = rollout
         self.audience = audience
         self.started: set[str] = set()  # The ids of the items that clients have been shown.
-        self.asked_at = 0.0  # When the client was last asked, by the event loop's clock.
+        self.asked_at: dict[str, float] = {}  # When each stored request was sent, by the event loop's clock.
         self.withheld: set[str] = set()  # Items that are not to complete, as their calls will be planned again.
         self._taken: set[str] = set()
         self._patches: dict[str, Any] = {}  # The changes of each patch that is under way.
@@ -104,7 +104,7 @@ class TurnStage:
             self.rollout.append(Record("appserver_request", request))
             await self._confirm(call_id)
         if "result" not in (self._stored_request(asked) or request):
-            self.asked_at = anyio.current_time()
+            self.asked_at[request["id"]] = anyio.current_time()
             result = await self.audience.ask(method, request["params"], request["id"])
             with anyio.CancelScope(shield=True):  # The client will not answer again, even if the turn is handed over.
                 await self.rollout.settled()
