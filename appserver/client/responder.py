@@ -10,7 +10,7 @@ from anyio.abc import TaskGroup
 from appserver.client import approvals, questions
 from appserver.client.approvals import COMMAND, ELICITATION, FILE_CHANGE
 from appserver.client.connection.events import Event
-from appserver.client.connection.link import Link, StoredRequests
+from appserver.client.connection.link import Link
 from appserver.client.connection.process import ServerExited
 from appserver.protocol.errors import METHOD_NOT_FOUND, RpcError
 from appserver.rpc.messages import RequestId, RpcRequest
@@ -18,6 +18,8 @@ from appserver.support.jsons import Json
 
 QUESTIONS = "item/tool/requestUserInput"
 TOOL_CALL = "item/tool/call"
+# No server sends this. A follower posts it, with all that its turn waits for on some other server.
+STORED_REQUESTS = "client/storedRequests"
 
 REFUSALS: dict[str, Json] = {
     COMMAND: {"decision": "decline"},
@@ -64,10 +66,10 @@ class Responder:
         """Each handler gets a task, so that a person may take their time while other threads go on."""
         with contextlib.suppress(ServerExited):
             async for message in self._link.incoming:
-                if isinstance(message, Event):
+                if isinstance(message, Event) and message.method == STORED_REQUESTS:
+                    self._take_stored(tasks, **message.params)
+                elif isinstance(message, Event):
                     self._observe(message)
-                elif isinstance(message, StoredRequests):
-                    self._take_stored(tasks, *message)
                 elif not self._take(tasks, message):
                     self._pass_over(tasks, message)
         self._withdraw()

@@ -12,13 +12,13 @@ from functools import partial
 import anyio
 
 from appserver.client.connection.events import Event, Mailbox
-from appserver.client.connection.link import StoredRequests
 from appserver.client.connection.process import ServerExited
 from appserver.client.errors import ThreadEmpty, ThreadNotFound, is_passing
 from appserver.client.limits import RunLimits
 from appserver.client.meter import Meter
 from appserver.client.open_threads import OpenThread, OpenThreads
 from appserver.client.pages import newest_turns
+from appserver.client.responder import STORED_REQUESTS
 from appserver.client.results import TurnResult, result_of
 from appserver.protocol.errors import RpcError
 from appserver.rpc.messages import Response
@@ -223,7 +223,7 @@ class Follower:
             with _unless_passing():
                 stored = await self._stored(self._turn["id"], "notLoaded")
                 if stored["status"] != "inProgress" and events.empty:
-                    self._link.incoming.put(StoredRequests(stored["id"], []))
+                    self._post([])
                     self._link.incoming.put(end := Event("turn/completed", {"threadId": thread.id, "turn": stored}))
                     self._looked_away = True
                     return end
@@ -235,9 +235,13 @@ class Follower:
         assert self._turn
         requests = await self._threads.stored_requests(self._thread) if self._thread.durable else []
         if events.empty:  # Or the list may be out of date.
-            self._link.incoming.put(StoredRequests(self._turn["id"], requests))
+            self._post(requests)
         if not requests:
             await self._threads.rejoin(self._thread)
+
+    def _post(self, requests: list[Json]) -> None:
+        assert self._turn
+        self._link.incoming.put(Event(STORED_REQUESTS, {"turn_id": self._turn["id"], "requests": requests}))
 
     async def _read_whole(self) -> None:
         assert self._turn

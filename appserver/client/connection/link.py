@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from appserver.client.connection.events import Event, Mailbox
 from appserver.client.connection.process import ServerExited
@@ -27,13 +27,6 @@ class Carrier(Protocol):
         """Move lines until the server is gone."""
 
 
-class StoredRequests(NamedTuple):
-    """All that a durable turn on some other server waits for, as `thread/requests/list` gives it."""
-
-    turn_id: str
-    requests: list[Json]
-
-
 class Link:
     """A client's end of the protocol."""
 
@@ -42,7 +35,7 @@ class Link:
         self._callers = PendingRequests[None](first_id=1)
         self._listeners: dict[Mailbox[Event], str | None] = {}
         self._exit: ServerExited | None = None
-        self.incoming = Mailbox[RpcRequest | Event | StoredRequests]()  # For whoever answers the server's requests.
+        self.incoming = Mailbox[RpcRequest | Event]()  # For whoever answers the server's requests.
         self.watchers: list[Callable[[Event], None]] = []  # Called as each event comes, however slow the listeners.
 
     @property
