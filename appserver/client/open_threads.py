@@ -10,10 +10,10 @@ import anyio
 from anyio.abc import TaskGroup
 
 from appserver.client.connection.events import Event
-from appserver.client.connection.link import Link
+from appserver.client.connection.link import Link, rejoin
 from appserver.client.connection.process import ServerExited
 from appserver.client.errors import ThreadNotFound
-from appserver.client.pages import Ask, entries
+from appserver.client.pages import entries
 from appserver.client.results import TurnResult
 from appserver.protocol.errors import RpcError
 from appserver.rpc.pending import Pending
@@ -241,14 +241,6 @@ class OpenThreads:
         thread.config = params.get("config") or thread.config
         thread.describe(opened["thread"])
         return thread
-
-
-async def rejoin(ask: Ask, thread_id: str, config: Json | None, replay: bool) -> None:
-    """A thread that was unloaded meanwhile gets its `config` again, of which only the restrictions are stored."""
-    params: Json = {"threadId": thread_id, "excludeTurns": True, "replay": replay}
-    if config and (await ask("thread/read", {"threadId": thread_id}))["thread"]["status"]["type"] == "notLoaded":
-        params["config"] = config
-    await ask("thread/resume", params)
 
 
 def tools_of(functions: Functions) -> "dict[str, HostTool]":

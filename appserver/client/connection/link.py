@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from appserver.client.connection.events import Event, Mailbox
 from appserver.client.connection.process import ServerExited
 from appserver.client.errors import typed
+from appserver.client.pages import Ask
 from appserver.protocol.errors import RpcError
 from appserver.rpc.messages import Invalid, Notification, Response, RpcRequest, decode, encode
 from appserver.rpc.pending import Pending, PendingRequests
@@ -103,6 +104,14 @@ class Link:
                 self.incoming.put(request)
             case Invalid(request_id, error) if request_id is not None:
                 self.send({"id": request_id, "error": error.to_wire()})
+
+
+async def rejoin(ask: Ask, thread_id: str, config: Json | None, replay: bool) -> None:
+    """A thread that was unloaded meanwhile gets its `config` again, of which only the restrictions are stored."""
+    params: Json = {"threadId": thread_id, "excludeTurns": True, "replay": replay}
+    if config and (await ask("thread/read", {"threadId": thread_id}))["thread"]["status"]["type"] == "notLoaded":
+        params["config"] = config
+    await ask("thread/resume", params)
 
 
 def is_ours(greeting: Json) -> bool:

@@ -9,12 +9,11 @@ from typing import Any
 import anyio
 
 from appserver.client.connection.events import Event
-from appserver.client.connection.link import is_ours
+from appserver.client.connection.link import is_ours, rejoin
 from appserver.client.connection.process import ServerExited
 from appserver.client.connection.seen_events import Heard, HeardTurn, Overlap
 from appserver.client.connection.websocket import ServerSocket, check_url
 from appserver.client.errors import is_passing, typed
-from appserver.client.open_threads import rejoin
 from appserver.client.pages import Ask, newest_turns
 from appserver.protocol.errors import RpcError
 from appserver.rpc.messages import Notification, RequestId, Response, RpcRequest, decode, encode
