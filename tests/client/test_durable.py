@@ -12,9 +12,9 @@ import pytest
 
 from appserver.client import RpcError, ThreadBusy, ThreadEmpty, TurnFailed, connect
 from tests.harness.delegating import play, spawn, wait
-from tests.harness.rig import call, say
+from tests.harness.rig import call, response, say
 from tests.harness.sockets import Listening
-from tests.harness.steps import shell
+from tests.harness.steps import function, shell
 
 pytestmark = pytest.mark.anyio
 
@@ -102,6 +102,30 @@ async def test_run_ends_when_its_parked_turn_has_been_answered_on_another_server
         await eventually(is_parked)
         await other.answer(*await other.requests(), "accept")
         assert (await running).text == "Paid." and ledger(rig) == ["paid"]
+
+
+async def test_tools_that_outlast_their_threads_unloading_run_once_each(rig, connected):
+    rig.configure(top="durable_wait_secs = 0")
+    rig.model.will(response(function("slow", {"number": 0}), function("slow", {"number": 1})), say("Done."))
+    calls, may_end = [], [anyio.Event(), anyio.Event()]
+
+    async def slow(number: int) -> str:
+        calls.append(number)
+        await may_end[number].wait()
+        return f"result {number}"
+
+    async with connected() as client:
+        running = asyncio.create_task((await client.start(durable=True, tools=[slow])).run("Work."))
+        for number in 0, 1:
+
+            async def is_parked(waiting=2 - number):
+                unloaded = not (await client.request("thread/loaded/list"))["data"]
+                return unloaded and len(await client.requests()) == waiting
+
+            await eventually(is_parked)
+            may_end[number].set()
+        assert (await running).text == "Done." and sorted(calls) == [0, 1]
+    assert "result 0" in rig.model.saw() and "result 1" in rig.model.saw()
 
 
 async def test_run_goes_on_at_the_next_address_and_its_tool_runs_once(rig, shared, listen):
