@@ -15,6 +15,7 @@ COMMANDS = {
     "chat": "talk with the agent; `appserver [PROMPT]` does the same",
     "resume": "go back to a conversation",
     "app-server": "serve the protocol on stdio or a socket",
+    "exec-server": "run commands and edit files here, for a server on another machine",
     "acp": "serve an editor over the Agent Client Protocol",
     "exec": "run one prompt for a script, asking nobody",
     "review": "review changes in a Git repository",
@@ -50,7 +51,7 @@ FAMILIES = {
 ALIASES = {"exec": ["e"]}
 EXEC_NAMES = ("exec", "e", "review")
 ASKING = ("run", "chat", "resume")
-UNCONFIGURED = ("demo", "trace", "logout", "completion")  # Those that do not read config.toml.
+UNCONFIGURED = ("demo", "exec-server", "trace", "logout", "completion")  # Those that do not read config.toml.
 
 IMAGE_FLAGS = ("-i", "--image")
 

@@ -56,6 +56,8 @@ def to_params(options: Mapping[str, Any], *methods: str) -> Json:
     """An option that none of the methods takes gives a warning. It is still sent, as a newer server may know it."""
     known = set().union(*(KNOWN[method] for method in methods))
     params: Json = {}
+    if "environment" in options and "environments" in known:
+        options = _with_environment(options)
     for given, value in options.items():
         name = _camel(given) if _camel(given) in known else given
         if name in params:
@@ -68,6 +70,16 @@ def to_params(options: Mapping[str, Any], *methods: str) -> Json:
             value = {_camel(key): member for key, member in value.items()}
         params[name] = _plain(value)
     return params
+
+
+def _with_environment(options: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`environment="box"` is short for `environments`, with that id and the `cwd`."""
+    rest = {name: value for name, value in options.items() if name != "environment"}
+    if options["environment"] is None:
+        return rest
+    if "environments" in rest or not rest.get("cwd"):
+        raise TypeError("`environment` goes with `cwd`, a folder on that machine, and not with `environments`")
+    return rest | {"environments": [{"environmentId": options["environment"], "cwd": os.fspath(rest["cwd"])}]}
 
 
 def _plain(value: object) -> object:

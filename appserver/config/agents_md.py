@@ -28,12 +28,12 @@ def project_instructions(config: Config) -> dict[Path, str]:
     return _from_project(config, config.folders, [])
 
 
-def subfolders(config: Config, paths: Iterable[str]) -> list[Path]:
-    """The project's folders on the way to these files, outermost first, but for those that a thread starts with."""
-    root = config.folders[0]
+def subfolders(folders: list[Path], paths: Iterable[str]) -> list[Path]:
+    """The project's folders on the way to these files, outermost first, but for the `folders` that it starts with."""
+    root = folders[0]
     inside = (Path(path).relative_to(root) for path in paths if Path(path).is_relative_to(root))
     found = {root / folder for path in inside for folder in path.parents if _OTHERS_CODE.isdisjoint(folder.parts)}
-    return sorted(found.difference(config.folders))
+    return sorted(found.difference(folders))
 
 
 def subfolder_instructions(config: Config, folders: list[Path], may_read: Callable[[str], bool]) -> dict[Path, str]:
@@ -48,6 +48,26 @@ def instruction_warnings(config: Config) -> list[str]:
     return warnings
 
 
+def instruction_names(config: Config) -> tuple[str, ...]:
+    """The first of these in a folder of the project is read."""
+    if config.trust == "untrusted" or not config.values.project_doc_max_bytes:
+        return ()
+    return (*NAMES, *config.values.project_doc_fallback_filenames, "CLAUDE.md")
+
+
+def within_budget(config: Config, files: Iterable[tuple[Path, bytes]], warnings: list[str]) -> dict[Path, str]:
+    found: dict[Path, str] = {}
+    budget = config.values.project_doc_max_bytes
+    for path, data in files:
+        if text := data[:budget].decode(errors="ignore"):  # The budget may cut a character in half.
+            found[Path(legible(path))] = text
+        if len(data) > budget:
+            fate = f"cut after {budget} of its {len(data)} bytes" if budget else "left out"
+            warnings.append(f"{path} is {fate}; raise `project_doc_max_bytes` to give the model all of it")
+        budget = max(0, budget - len(data))
+    return found
+
+
 def _from_home(config: Config, warnings: list[str]) -> dict[Path, str]:
     path, data = _first((config.home / name for name in NAMES), warnings)
     if not path:
@@ -60,28 +80,15 @@ def _from_home(config: Config, warnings: list[str]) -> dict[Path, str]:
 def _from_project(
     config: Config, folders: Iterable[Path], warnings: list[str], may_read: Callable[[str], bool] = bool
 ) -> dict[Path, str]:
-    found: dict[Path, str] = {}
-    budget = config.values.project_doc_max_bytes
-    if config.trust == "untrusted" or not budget:
-        return found
-
     def is_inside(path: Path) -> bool:
         if outside := os.path.exists(path) and config.leads_outside(path):
             warnings.append(f"{path} is left out: {LEADS_OUTSIDE}")
         return not outside and may_read(str(path))
 
-    names = (*NAMES, *config.values.project_doc_fallback_filenames, "CLAUDE.md")
-    for folder in (folder for folder in folders if folder != config.home):
-        path, data = _first(filter(is_inside, (folder / name for name in names)), warnings)
-        if not path:
-            continue
-        if text := data[:budget].decode(errors="ignore"):  # The budget may cut a character in half.
-            found[Path(legible(path))] = text
-        if len(data) > budget:
-            fate = f"cut after {budget} of its {len(data)} bytes" if budget else "left out"
-            warnings.append(f"{path} is {fate}; raise `project_doc_max_bytes` to give the model all of it")
-        budget = max(0, budget - len(data))
-    return found
+    names = () if config.remote else instruction_names(config)
+    candidates = ([folder / name for name in names] for folder in folders if folder != config.home)
+    firsts = (_first(filter(is_inside, paths), warnings) for paths in candidates)
+    return within_budget(config, ((path, data) for path, data in firsts if path), warnings)
 
 
 def _first(paths: Iterable[Path], warnings: list[str]) -> tuple[Path | None, bytes]:

@@ -71,6 +71,7 @@ class Config:
     requirements: "Requirements | None" = None
     skill_roots: list[Path] = field(default_factory=list)  # The very list of its source, so it is always current.
     role_limits: tuple[Json, ...] = ()  # What the roles of a sub-agent and of its ancestors took away.
+    remote: bool = False  # `cwd` is on another machine, so nothing was read from it.
 
     @property
     def caller(self) -> Caller:
@@ -109,10 +110,7 @@ class Config:
         if self.trust == "trusted":
             return False
         real, root, home = (Path(os.path.realpath(one)) for one in (path, self.folders[0], self.home))
-        if not real.is_relative_to(root) or (real.is_relative_to(home) and not root.is_relative_to(home)):
-            return True
-        # These come from the user, not with the project, and often hold tokens.
-        return ".git" in real.relative_to(root).parts or real.name.split(".")[:2] == ["", "env"]
+        return is_not_of_project(real, root) or (real.is_relative_to(home) and not root.is_relative_to(home))
 
     def path(self, written: str, *keys: str) -> str:
         """A path as written under these keys, made absolute from the folder of the file that sets them."""
@@ -157,9 +155,16 @@ class ConfigSource:
         return self.home / "appserver" / "config.toml"
 
     def load(
-        self, cwd: str | None = None, overrides: Json | None = None, drafts: dict[Path, Json] | None = None
+        self,
+        cwd: str | None = None,
+        overrides: Json | None = None,
+        drafts: dict[Path, Json] | None = None,
+        remote: bool = False,
     ) -> Config:
-        """`drafts` stand in for the user's files, to try an edit before it is written."""
+        """`drafts` stand in for the user's files, to try an edit before it is written.
+
+        If `cwd` is `remote`, whatever this machine has at that path is not the project.
+        """
         below = [_file_layer("system", self.system / "config.toml"), *self._user_layers(drafts or {})]
         requested = expand((overrides or {}).items())
         warnings = [f"`{key}` is ignored in a thread's overrides" for key in SERVER_ONLY if key in requested]
@@ -170,13 +175,13 @@ class ConfigSource:
         values = validate(below + above)
 
         folder = Path(os.path.normpath(os.path.join(self.caller.folder, cwd or ".")))
-        folders = project_folders(folder, values.project_root_markers)
+        folders = [folder] if remote else project_folders(folder, values.project_root_markers)
         projects = [
             _project_layer(dot, trust_level(folders[:depth], values), warnings)
             for depth, dot in enumerate((path / ".codex" for path in folders), 1)
-            if os.path.isdir(dot) and is_there(dot) and dot.resolve() != self.home.resolve()
+            if not remote and os.path.isdir(dot) and is_there(dot) and dot.resolve() != self.home.resolve()
         ]
-        trust = trust_level(folders, values)
+        trust = _distrust(folder, values) if remote else trust_level(folders, values)
         layers = below + projects + above
         if any(layer.table for layer in projects):
             values = validate(layers)
@@ -202,6 +207,7 @@ class ConfigSource:
             ignore_rules=self.ignore_rules,
             requirements=requirements,
             skill_roots=self.skill_roots,
+            remote=remote,
         )
 
     def _managed_layer(self, name: str, preference: str) -> Layer:
@@ -246,6 +252,20 @@ def _project_layer(dot: Path, trust: str | None, warnings: list[str]) -> Layer:
         if isinstance(holder := lookup(table, parents), dict) and holder.pop(name, None) is not None:
             warnings.append(f"`{key}` in {path} is ignored: only your own config may set it")
     return Layer("project", path, table)
+
+
+def is_not_of_project(real_path: Path, real_root: Path) -> bool:
+    if not real_path.is_relative_to(real_root):
+        return True
+    # These come from the user, not with the project, and often hold tokens.
+    return ".git" in real_path.relative_to(real_root).parts or real_path.name.split(".")[:2] == ["", "env"]
+
+
+def _distrust(folder: Path, values: ConfigValues) -> str | None:
+    """For a folder on another machine. The user's word against its path holds there too, but not that in favour."""
+    levels = {os.path.normpath(path): entry.trust_level for path, entry in values.projects.items()}
+    nearest = next(filter(None, (levels.get(str(each)) for each in (folder, *folder.parents))), None)
+    return "untrusted" if nearest == "untrusted" else None
 
 
 def project_folders(cwd: Path, markers: list[str]) -> list[Path]:

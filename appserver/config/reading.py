@@ -17,8 +17,13 @@ def read_utf8(path: Path) -> str:
 def read_prose(path: Path) -> str:
     """For instructions and the like, in whatever form an editor saved them. Raises OSError."""
     with path.open("rb") as file:
-        if len(data := file.read(MAX_PROSE + 1)) > MAX_PROSE:
-            raise OSError(f"it is over {MAX_PROSE >> 20} MiB")
+        return prose(file.read(MAX_PROSE + 1))
+
+
+def prose(data: bytes) -> str:
+    """Raises OSError if it is too long."""
+    if len(data) > MAX_PROSE:
+        raise OSError(f"it is over {MAX_PROSE >> 20} MiB")
     return decoded(data).replace("\r\n", "\n")
 
 

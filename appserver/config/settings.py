@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from appserver.config import permissions
 from appserver.config.caller import Caller
-from appserver.config.environments import LOCAL, Environments
-from appserver.config.layers import Config, expand
+from appserver.config.environments import LOCAL, NONE, Environments
+from appserver.config.layers import Config, ConfigSource, expand
 from appserver.config.permission_profiles import configured, from_profile, with_limits
 from appserver.config.permissions import Permissions, WorkspaceRoots
 from appserver.config.providers import default_model
@@ -55,12 +55,18 @@ class Settings:
     personality: Personality | None = None
     mode: Literal["plan", "default"] = "default"
     mode_instructions: str | None = None
-    has_environment: bool = True  # False after `environments: []`: no tool may touch this machine.
+    has_environment: bool = True  # False after `environments: []`: no tool may touch any machine.
+    environment: str | None = None  # The id of its machine. None is this one, where that was the default.
     restrictions: Json | None = None  # From the `config` of its requests. See `restrictions.py`.
 
     def __post_init__(self) -> None:
         if self.service_tier == "fast":  # Its name in menus and config files. The API knows only the other.
             object.__setattr__(self, "service_tier", "priority")
+
+    @property
+    def remote(self) -> str | None:
+        """The id of the executor on which `cwd` is, if it is not on this machine."""
+        return None if self.environment == LOCAL else self.environment
 
     @property
     def workspace_roots(self) -> list[str]:
@@ -110,7 +116,9 @@ class Settings:
 
     def updated(self, params: SettingsUpdateParams, config: Config) -> "Settings":
         cwd = absolute_cwd(requested_cwd(params) or self.cwd, config.caller)
-        changes = _common(params, config) | without_nulls({"effort": params.effort, "summary": params.summary})
+        changes = _common(params) | without_nulls({"effort": params.effort, "summary": params.summary})
+        if params.environments is not None:
+            changes |= chosen_environment(config.source, params, vars(self))
         chosen = _updated_permissions(self.permissions, self.cwd, params, config, cwd)
         if (cwd, chosen) != (self.cwd, self.permissions):
             changes |= {"cwd": cwd, "permissions": chosen}
@@ -133,11 +141,8 @@ def opening_settings(config: Config, params: OpenParams, stored: Json) -> Settin
     if provider != stored.get("provider", provider) and (usual := usual_model(provider, config)):
         chosen["model"] = values.model if "model" in given else usual  # The stored one means nothing there.
     cwd = absolute_cwd(requested_cwd(params) or str(config.cwd), config.caller)
-    chosen |= _common(params, config) | {"provider": provider, "cwd": cwd}
-    if _environments(params) is None and chosen.get("has_environment") is not False:
-        allowed = Environments.read(config.source)
-        # Only a loaded thread says that it has one, which a request may have chosen against the default.
-        chosen["has_environment"] = allowed.has_local if "has_environment" in chosen else allowed.local_by_default()
+    chosen |= _common(params) | {"provider": provider, "cwd": cwd}
+    chosen |= chosen_environment(config.source, params, stored)
     chosen["permissions"] = _opening_permissions(config, params, given, stored, cwd)
     policy = values.approval_policy or ("untrusted" if config.trust == "untrusted" else "on-request")
     defaults: dict[str, Any] = {
@@ -150,6 +155,22 @@ def opening_settings(config: Config, params: OpenParams, stored: Json) -> Settin
         "personality": values.personality,
     }
     return _permitted(Settings(**defaults | chosen), config)
+
+
+def chosen_environment(source: ConfigSource, params: OpenParams | SettingsUpdateParams, stored: Json) -> Json:
+    """The settings `environment` and `has_environment`. A thread that was on another machine stays there."""
+    own, named = stored.get("environment"), _environment(params)
+    if not named and (_environments(params) == [] or stored.get("has_environment") is False):
+        return {"environment": own, "has_environment": False}
+    allowed = Environments.read(source)
+    if named:
+        allowed.require(wanted := named["environmentId"])
+        return {"environment": None if wanted == allowed.default == LOCAL else wanted, "has_environment": True}
+    if own or "has_environment" in stored:  # Only a loaded thread says that it has one.
+        return {"environment": own, "has_environment": own not in (None, LOCAL) or allowed.has_local}
+    if allowed.default in (LOCAL, NONE) or "environment" in stored:  # The last is a thread that began here.
+        return {"environment": None, "has_environment": allowed.has_local and allowed.default != NONE}
+    return {"environment": allowed.default, "has_environment": True}
 
 
 def requested_cwd(params: OpenParams | SettingsUpdateParams) -> str | None:
@@ -183,11 +204,10 @@ def _environments(params: OpenParams | SettingsUpdateParams) -> list[Environment
 
 def _environment(params: OpenParams | SettingsUpdateParams) -> EnvironmentParams | None:
     environments = _environments(params) or []
-    for environment in environments:
-        if environment["environmentId"] != LOCAL:
-            raise RpcError(f"unknown turn environment id `{environment['environmentId']}`")
+    if len({environment["environmentId"] for environment in environments}) < len(environments):
+        raise RpcError("duplicate turn environment id")
     if len(environments) > 1:
-        raise RpcError(f"duplicate turn environment id `{LOCAL}`")
+        raise RpcError("a thread works in one environment at a time, so `environments` takes at most one")
     return environments[0] if environments else None
 
 
@@ -260,7 +280,7 @@ def usual_model(provider: str, config: Config) -> str | None:
     return (config.values.model if provider == config.values.model_provider else None) or default_model(provider)
 
 
-def _common(params: OpenParams | SettingsUpdateParams, config: Config) -> Json:
+def _common(params: OpenParams | SettingsUpdateParams) -> Json:
     changes = without_nulls(
         {
             "model": params.model or None,
@@ -271,10 +291,6 @@ def _common(params: OpenParams | SettingsUpdateParams, config: Config) -> Json:
     )
     if "service_tier" in params.model_fields_set:  # Here null means something: back to the default tier.
         changes["service_tier"] = params.service_tier
-    if (environments := _environments(params)) is not None:
-        changes["has_environment"] = bool(environments)
-    if environments:
-        Environments.read(config.source).require_local()
     return changes
 
 

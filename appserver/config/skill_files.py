@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
@@ -41,10 +42,22 @@ def _stamp(path: Path) -> Stamp:
 def _read(
     path: Path, extras: Path, scope: Literal["repo", "user", "admin"], stamps: tuple[Stamp, Stamp]
 ) -> tuple[Skill | None, list[FileError]]:
+    return parse_skill(path, scope, _text, stamps[0][2] if stamps[0] else 0, os.path.lexists(extras))
+
+
+def parse_skill(
+    path: Path, scope: Literal["repo", "user", "admin"], read: Callable[[Path], str], size: int, has_extras: bool
+) -> tuple[Skill | None, list[FileError]]:
+    """`read` gives the text of either file, or raises OSError."""
+
+    def head(file: Path) -> str:
+        return read(file)[:MAX_HEAD].replace("\N{NO-BREAK SPACE}", " ")
+
+    extras = path.parent / "agents" / "openai.yaml"
     try:
         if legible(path) != str(path):
             raise ValueError("its path is not UTF-8, so the model cannot be told where it is")
-        fields = _front_matter(_text(path))
+        fields = _front_matter(head(path))
         if not (description := _one_line(fields.get("description"))):
             raise ValueError("the front matter has no `description`")
         name = _one_line(fields.get("name")) or path.parent.name
@@ -54,14 +67,14 @@ def _read(
     except (OSError, ValueError) as error:
         return None, [{"path": legible(path), "message": legible(error)}]
     errors: list[FileError] = []
-    if stamps[0] and stamps[0][2] > MAX_SKILL:
+    if size > MAX_SKILL:
         cause = (
             f"it is over {MAX_SKILL >> 10} KiB, so naming it does not send it to the model; move parts to other files"
         )
         errors.append({"path": str(path), "message": cause})
     try:
-        if os.path.lexists(extras):
-            _add_extras(skill, yaml.load(_text(extras), yaml.BaseLoader) or {}, path.parent)
+        if has_extras:
+            _add_extras(skill, yaml.load(head(extras), yaml.BaseLoader) or {}, path.parent)
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         skill["explicitOnly"] = True  # The file may have said so.
         cause = " ".join(legible(error).split())
@@ -72,7 +85,7 @@ def _read(
 def _text(path: Path) -> str:
     if not path.is_file():
         raise OSError("it is not a file, or is a link to one that is missing")
-    return read_prose(path)[:MAX_HEAD].replace("\N{NO-BREAK SPACE}", " ")
+    return read_prose(path)
 
 
 def _front_matter(text: str) -> Json:

@@ -79,6 +79,10 @@ def skill_text(name: str, path: str) -> str:
         body = read_prose(Path(path))
     except (OSError, ValueError) as error:
         body = f"(This skill could not be read: {error})"
+    return tagged_skill(name, path, body)
+
+
+def tagged_skill(name: str, path: str, body: str) -> str:
     return f"<skill>\n<name>{name}</name>\n<path>{path}</path>\n{body}\n</skill>"
 
 

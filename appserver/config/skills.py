@@ -40,10 +40,15 @@ def find_skills(config: Config, disabled_too: bool = False) -> "SkillsEntry":
     return found
 
 
+def project_roots(config: Config, folders: list[Path]) -> list[Path]:
+    if config.values.feature("skip_host_skill_discovery"):
+        return []
+    return [folder / dot / "skills" for folder in folders for dot in (".agents", ".codex")]
+
+
 def _roots(config: Config) -> dict[Path, Scope]:
-    roots: dict[Path, Scope] = {}
+    roots: dict[Path, Scope] = dict.fromkeys(project_roots(config, [] if config.remote else config.folders), "repo")
     if not config.values.feature("skip_host_skill_discovery"):
-        roots |= {folder / dot / "skills": "repo" for folder in config.folders for dot in (".agents", ".codex")}
         roots |= {config.home / "skills": "user", Path.home() / ".agents" / "skills": "user"}
         roots[config.system_folder / "skills"] = "admin"
     for root in config.skill_roots:

@@ -4,18 +4,23 @@ Each call takes and returns plain data, and could be one round trip to another m
 access is judged in the environment, beside the files.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from appserver.config.permissions import Permissions
 from appserver.support.disk import State
+from appserver.support.jsons import Json
 from appserver.support.process import Sink, StreamName
 
+if TYPE_CHECKING:
+    from appserver.protocol.config import Skill
+
 __all__ = [
-    "MAX_FILE", "Confinement", "Edit", "Environment", "FileFacts", "Place", "Process", "ShellSnapshot", "State",
-    "StreamName",
+    "MAX_FILE", "Confinement", "Edit", "Environment", "FileFacts", "Lost", "Place", "Process", "Project",
+    "ShellSnapshot", "State", "StreamName",
 ]  # fmt: skip
 
 MAX_FILE = 32 << 20
@@ -63,6 +68,23 @@ class ShellSnapshot:
     warning: str | None = None
 
 
+class Project(NamedTuple):
+    """What has been read of a project on another machine."""
+
+    folders: list[Path]  # From its root down to the thread's folder.
+    real_root: str
+    instructions: dict[Path, str]
+    skills: list["Skill"]
+    warnings: list[str]  # Those that the user has yet to be given.
+
+
+class Lost(OSError):
+    """A command was started, or may have been, and nothing more can be learnt of it."""
+
+    def __init__(self, cause: object) -> None:
+        super().__init__(f"This command began, but its outcome is unknown: check before you repeat it. Cause: {cause}")
+
+
 class Process(Protocol):
     """A running program, with all that it has started."""
 
@@ -71,7 +93,7 @@ class Process(Protocol):
         """Whether it runs in a sandbox that ends with it, and takes what it left in the background along."""
 
     async def run(self, sink: Sink) -> int:
-        """Pass its output on until it exits, and return its exit code."""
+        """Pass its output on until it exits, and return its exit code. Raises Lost."""
 
     async def wait(self) -> int: ...
 
@@ -96,8 +118,21 @@ class Environment(Protocol):
     def shell(self) -> str:
         """The user's."""
 
+    @property
+    def patch_program(self) -> tuple[str, str] | None:
+        """The folder of our `apply_patch` program there, and the Python that runs it."""
+
     def system_shell(self, name: str) -> str | None:
         """The path of the shell of that name, if the system itself has one."""
+
+    async def variables(self) -> Mapping[str, str] | None:
+        """Those that commands inherit, if they are not the caller's. Raises OSError."""
+
+    async def reserve(self, call_id: str) -> Json | None:
+        """If a process can outlive this server: a name for one, to give to `start` and later to `adopt`."""
+
+    def adopt(self, reserved: Json) -> AbstractAsyncContextManager[Process]:
+        """A process that an earlier server started, with its output from the beginning. Raises Lost."""
 
     def start(
         self,
@@ -109,22 +144,22 @@ class Environment(Protocol):
     ) -> AbstractAsyncContextManager[Process]:
         """Leaving the block kills the process. Raises OSError, as it does rather than run outside the sandbox.
 
-        The options are `stdin`, `merge` (stderr into stdout) and `terminal` (rows and columns).
+        The options are `stdin`, `merge` (stderr into stdout), `terminal` (rows and columns) and `reserved`.
         """
 
     async def sandbox_problem(self, permissions: Permissions, cwd: str, warn: Callable[[str], None]) -> str | None:
         """Why these permissions cannot be enforced here, and the remedy. `warn` hears of each problem once."""
 
+    async def write_rules(self, confinement: Confinement) -> dict[str, str]:
+        """Real paths, each with "write", "read" or "deny". The innermost that holds a path decides."""
+
     async def shell_snapshot(
         self, shell: str, variables: dict[str, str], confinement: Confinement | None, warn: Callable[[str], None]
-    ) -> ShellSnapshot:
-        """What the user's start-up files make of a shell that begins with these variables."""
+    ) -> ShellSnapshot | None:
+        """What the user's start-up files make of a shell that begins with these variables, if that can be told."""
 
     async def keep_output(self, name: str, data: bytes) -> str:
         """Add to a file that only this thread's tools can read, and return its path. Raises OSError."""
-
-    def tidy(self, permissions: Permissions, cwd: str) -> None:
-        """Clear away what the sandbox of a killed server left in the workspace."""
 
     async def close(self, keep_outputs: bool) -> None:
         """The thread is unloading, and its processes have ended."""

@@ -2,21 +2,24 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import anyio.to_thread
 
 from appserver.config.permissions import PROTECTED, Permissions
 from appserver.environment import files
-from appserver.environment.access import project_above
+from appserver.environment.access import Rules, access_rules, project_above
 from appserver.environment.buffers import Buffers, EditorFiles
-from appserver.environment.environment import Confinement, Edit, FileFacts, Process, ShellSnapshot
+from appserver.environment.environment import Confinement, Edit, FileFacts, Lost, Process, ShellSnapshot
 from appserver.environment.sandbox.launch import ThreadSandbox
 from appserver.environment.shell_snapshot import ShellSnapshots
 from appserver.environment.thread_folder import ThreadFolder
+from appserver.support.jsons import Json
 from appserver.support.placeholders import clear_placeholder, first_missing
 from appserver.support.process import SYSTEM_PATH, user_shell
 
@@ -34,8 +37,21 @@ class LocalEnvironment:
     def shell(self) -> str:
         return user_shell()
 
+    @property
+    def patch_program(self) -> tuple[str, str]:
+        return str(Path(__file__).parent.parent / "tools" / "patch" / "bin"), sys.executable
+
     def system_shell(self, name: str) -> str | None:
         return shutil.which(name, path=SYSTEM_PATH)
+
+    async def variables(self) -> None:
+        """They are the caller's."""
+
+    async def reserve(self, call_id: str) -> None:
+        """Processes here end with the server."""
+
+    def adopt(self, reserved: Json) -> AbstractAsyncContextManager[Process]:
+        raise Lost("the thread has left the machine on which it ran")
 
     def start(
         self,
@@ -50,6 +66,9 @@ class LocalEnvironment:
     async def sandbox_problem(self, permissions: Permissions, cwd: str, warn: Callable[[str], None]) -> str | None:
         return await self._sandbox.problem(permissions, cwd, warn)
 
+    async def write_rules(self, confinement: Confinement) -> Rules:
+        return await anyio.to_thread.run_sync(access_rules, *confinement, abandon_on_cancel=True)
+
     async def shell_snapshot(
         self, shell: str, variables: dict[str, str], confinement: Confinement | None, warn: Callable[[str], None]
     ) -> ShellSnapshot:
@@ -61,6 +80,7 @@ class LocalEnvironment:
         return await anyio.to_thread.run_sync(self._folder.keep_output, name, data)
 
     def tidy(self, permissions: Permissions, cwd: str) -> None:
+        """Clear away what the sandbox of a killed server left in the workspace."""
         rules = dict.fromkeys(map(os.path.realpath, permissions.writable_roots(cwd)), "write")
         folders = {cwd, *permissions.workspace(cwd), *project_above(rules, os.path.realpath(cwd))}
         reserved = [os.path.join(folder, name) for folder in folders for name in PROTECTED]

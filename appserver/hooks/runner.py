@@ -239,7 +239,9 @@ async def _run_command(command: str, payload: Json, variables: dict[str, str]) -
         process.close_stdin()
 
     local = LocalEnvironment()
-    starting = local.start([local.shell, "-c", command], payload["cwd"], variables, stdin=True)
+    starting = local.start(
+        [local.shell, "-c", command], payload.get("server_cwd") or payload["cwd"], variables, stdin=True
+    )
     async with starting as process, task_group() as tasks:
         tasks.start_soon(feed)
         code = await process.run(collect)

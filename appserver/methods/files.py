@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from functools import partial
 
+from appserver.config.environments import LOCAL
 from appserver.config.layers import Config, ConfigError
 from appserver.methods.call import Call
 from appserver.protocol.errors import RpcError
@@ -27,14 +28,14 @@ async def diff(call: Call, params: FilesDiffParams) -> FilesDiffResponse:
         raise RpcError("Invalid request: `turnId` cannot be combined with `lastTurn`")
     rollout = await call.manager.view(params.thread_id)
     call.release()
-    config, cwd = await _place(call, rollout)
-    undo = Undo(config, rollout, cwd)
-    if not params.last_turn:
-        result = await undo.diff(params.turn_id)
-    elif turn_id := await undo.last_turn():
-        result = {**await undo.diff(turn_id), "turnId": turn_id}
-    else:
-        return {"diff": "", "files": [], "leftOut": [], "truncated": False}
+    config = await _config(call, rollout)
+    async with _undo(call, config, rollout) as undo:
+        if not params.last_turn:
+            result = await undo.diff(params.turn_id)
+        elif turn_id := await undo.last_turn():
+            result = {**await undo.diff(turn_id), "turnId": turn_id}
+        else:
+            return {"diff": "", "files": [], "leftOut": [], "truncated": False}
     result["diff"] = await in_worker(_without_key, call, config, rollout, result["diff"])
     return result
 
@@ -47,7 +48,7 @@ async def restore(call: Call, params: FilesRestoreParams) -> FilesRestoreRespons
     on_conflict: OnConflict = "overwrite" if params.force else "skip" if params.skip_conflicts else "stop"
     async with contextlib.AsyncExitStack() as stack:
         if params.dry_run:  # It needs no writer, and so works on a thread that another server has loaded.
-            undo = await _idle(call, await call.manager.view(params.thread_id))
+            undo = await stack.enter_async_context(_idle(call, await call.manager.view(params.thread_id)))
             act = undo.preview
         else:
             undo, commit = await stack.enter_async_context(_changing(call, params.thread_id))
@@ -67,8 +68,8 @@ async def redo(call: Call, params: FilesRedoParams) -> FilesRestoreResponse:
 async def revert_with_files(thread: LoadedThread, turn_id: str, position: int) -> None:
     """For `thread/revert`, once the turns have stopped. It restores the files and drops the turns, or does neither."""
     state = thread.state
-    async with thread.recorder.paused(state.tasks):
-        undo = Undo(state.config, state.rollout, state.settings.cwd)
+    async with state.recorder_for(state.settings).paused(state.tasks):
+        undo = Undo(state.config, state.rollout, state.settings.cwd, state.remote_for(state.settings))
         result = await undo.restore(turn_id, thread.commit, finish=partial(thread.revert, position))
     if not result["applied"]:
         raise RpcError(
@@ -79,27 +80,44 @@ async def revert_with_files(thread: LoadedThread, turn_id: str, position: int) -
 
 @contextlib.asynccontextmanager
 async def _changing(call: Call, thread_id: str) -> AsyncIterator[tuple[Undo, Commit]]:
-    async with call.manager.writing(thread_id) as writer:
-        undo = await _idle(call, writer.rollout)
-        thread = call.manager.loaded.get(thread_id)
-        async with thread.recorder.paused(thread.state.tasks) if thread else contextlib.nullcontext():
+    async with call.manager.writing(thread_id) as writer, _idle(call, writer.rollout) as undo:
+        state = writer.loaded.state if writer.loaded else None
+        async with state.recorder_for(state.settings).paused(state.tasks) if state else contextlib.nullcontext():
             yield undo, writer.commit
 
 
-async def _idle(call: Call, rollout: Rollout) -> Undo:
+@contextlib.asynccontextmanager
+async def _idle(call: Call, rollout: Rollout) -> AsyncIterator[Undo]:
     if rollout.running:
         raise RpcError("the files cannot be changed while a turn of the thread is running")
     if any(child.turn for child in call.manager.below(rollout.header.id)):
         raise RpcError("the files cannot be changed while a turn of one of the thread's sub-agents is running")
-    config, cwd = await _place(call, rollout)
-    return Undo(config, rollout, cwd)
+    async with _undo(call, await _config(call, rollout), rollout) as undo:
+        yield undo
 
 
-async def _place(call: Call, rollout: Rollout) -> tuple[Config, str]:
+@contextlib.asynccontextmanager
+async def _undo(call: Call, config: Config, rollout: Rollout) -> AsyncIterator[Undo]:
+    if thread := call.manager.loaded.get(rollout.header.id):
+        settings = thread.state.settings
+        yield Undo(config, rollout, settings.cwd, thread.state.remote_for(settings))
+        return
+    stored = rollout.fold.settings
+    cwd = stored.get("cwd") or rollout.header.cwd
+    if stored.get("environment", LOCAL) == LOCAL:
+        yield Undo(config, rollout, cwd, None)
+        return
+    from appserver.environment.remote.remote import visiting
+
+    async with visiting(call.source, stored["environment"]) as remote:
+        yield Undo(config, rollout, cwd, remote)
+
+
+async def _config(call: Call, rollout: Rollout) -> Config:
     """A stored thread goes by the home's config. Its project's may be the very file that a turn has broken."""
     if thread := call.manager.loaded.get(rollout.header.id):
-        return thread.state.config, thread.state.settings.cwd
-    return await in_worker(call.config, "/"), rollout.fold.settings.get("cwd") or rollout.header.cwd
+        return thread.state.config
+    return await in_worker(call.config, "/")
 
 
 def _without_key(call: Call, config: Config, rollout: Rollout, text: str) -> str:

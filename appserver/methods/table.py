@@ -66,6 +66,9 @@ METHODS = {
     "process/writeStdin": "commands.write_spawned",
     "process/resizePty": "commands.resize_spawned",
     "process/kill": "commands.kill_spawned",
+    "environment/add": "environments.add",
+    "environment/info": "environments.info",
+    "environment/status": "environments.status",
     "config/read": "config.read",
     "config/value/write": "config.write_value",
     "config/batchWrite": "config.write_batch",
@@ -111,6 +114,7 @@ METHODS = {
 
 # Methods that start with one of these need the `experimentalApi` capability.
 EXPERIMENTAL = (
+    "environment/",
     "thread/settings/update",
     "turn/settings/update",
     "thread/readState/update",

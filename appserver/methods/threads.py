@@ -106,7 +106,7 @@ def _opened(call: Call, thread: LoadedThread, turns: list[WireTurn], replay: boo
     call.then_first(lambda: call.manager.subscribe(call.connection, thread, replay))
     state, settings = thread.state, thread.state.settings
     warm_up_soon(thread)
-    sources = home_instructions(state.config) | (state.project_instructions if settings.has_environment else {})
+    sources = home_instructions(state.config) | state.instructions_for(settings)
     return {
         "thread": call.manager.describe(thread.rollout) | {"turns": turns},
         "model": settings.model,
@@ -133,7 +133,9 @@ def _warn(call: Call, thread: LoadedThread) -> None:
     for summary in state.config_warnings:
         call.connection.notify("configWarning", {"summary": legible(summary), "details": None})
     bypass = TRUST_BYPASSED if state.config.values.bypass_hook_trust else None
-    gone = None if os.path.isdir(cwd := state.settings.cwd) else f"The thread's folder {cwd} is not there."
+    cwd = state.settings.cwd
+    gone = None if state.settings.remote or os.path.isdir(cwd) else f"The thread's folder {cwd} is not there."
+    state.warn_of_project(state.settings)
     for text in filter(None, (*state.hooks.declared.notices, bypass, gone, thread.rollout.warning)):
         state.warn(text)
 

@@ -140,7 +140,7 @@ async def update_turn_settings(call: Call, params: TurnSettingsParams) -> TurnSe
     before = turn.next_settings
     wanted = before.updated(given, turn.config)
     # Its snapshots are of the folder that it began in.
-    if (wanted.cwd, wanted.permissions) != (before.cwd, before.permissions):
+    if (wanted.remote, wanted.cwd, wanted.permissions) != (before.remote, before.cwd, before.permissions):
         raise RpcError("a running turn cannot move to other folders; give `environments` to the next turn")
     if wanted.has_environment and not before.has_environment:
         raise RpcError("a running turn cannot gain an environment; give `environments` to the next turn")
@@ -151,7 +151,7 @@ async def update_turn_settings(call: Call, params: TurnSettingsParams) -> TurnSe
 
 
 async def _prompt(thread: LoadedThread, settings: Settings, params: InputParams) -> inputs.Input:
-    return await inputs.prompt(thread.state, settings.cwd, params.input, params.client_user_message_id)
+    return await inputs.prompt(thread.state, settings, params.input, params.client_user_message_id)
 
 
 def _spread_settings(call: Call, thread: LoadedThread, before: Settings) -> None:

@@ -61,6 +61,8 @@ NOTIFICATIONS: dict[str, Members] = {
     "thread/unarchived": OF_THREAD,
     "thread/deleted": OF_THREAD,
     "thread/closed": OF_THREAD,
+    "thread/environment/connected": OF_THREAD | {"environmentId": str},
+    "thread/environment/disconnected": OF_THREAD | {"environmentId": str},
     "turn/started": OF_THREAD | {"turn": WireTurn},
     "turn/completed": OF_THREAD | {"turn": WireTurn},
     "turn/diff/updated": OF_TURN | {"diff": str},

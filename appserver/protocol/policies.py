@@ -24,7 +24,7 @@ AbsolutePath = Annotated[str, AfterValidator(_absolute)]
 
 
 class EnvironmentParams(TypedDict):
-    """A machine on which a thread's tools may work. The only one is `local`."""
+    """A machine on which a thread's tools may work: `local`, or an executor."""
 
     environmentId: str
     cwd: AbsolutePath

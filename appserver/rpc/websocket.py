@@ -5,6 +5,7 @@ import contextlib
 import hmac
 import re
 from collections.abc import Awaitable, Callable, Iterator
+from urllib.parse import SplitResult
 
 import anyio
 from anyio.abc import ByteStream
@@ -23,16 +24,39 @@ Probe = Callable[[], Awaitable[bool]]
 
 
 class WebSocket:
-    """The transport of one client of a socket."""
+    """The transport of one client of a socket, or of our own connection to an executor."""
 
-    def __init__(self, stream: ByteStream) -> None:
+    def __init__(self, stream: ByteStream, side: ConnectionType = ConnectionType.SERVER) -> None:
         self._stream = stream
-        self._protocol = WSConnection(ConnectionType.SERVER)
+        self._protocol = WSConnection(side)
         self._sending = anyio.Lock(fast_acquire=True)
         self._message: bytearray | None = bytearray()  # None once it is over the limit.
         self._closed = False
-        self._tap = tap("socket")
+        self._tap = tap("socket") if side is ConnectionType.SERVER else None
         self._mid_frame = False  # Stays true if a write is cancelled.
+
+    @classmethod
+    async def request(cls, stream: ByteStream, url: SplitResult, headers: dict[str, str]) -> "WebSocket":
+        """As the client. Raises PermissionError if the server turns us away, and another OSError for other faults."""
+        socket = cls(stream, ConnectionType.CLIENT)
+        target = (url.path or "/") + (f"?{url.query}" if url.query else "")
+        extra = [(name.encode(), value.encode()) for name, value in headers.items()]
+        await socket._write([events.Request(url.netloc, target, extra_headers=extra)])
+        try:
+            while (answer := next(await socket._read(), None)) is None:
+                pass
+        except ProtocolError:
+            raise ConnectionError("it does not speak WebSocket") from None
+        if not isinstance(answer, events.RejectConnection):
+            return socket
+        if answer.status_code in (401, 403):
+            raise PermissionError(f"it answered HTTP {answer.status_code}; check the token")
+        raise ConnectionError(f"it answered HTTP {answer.status_code}")
+
+    @property
+    def overflowing(self) -> bool:
+        """The message that is arriving is over the limit."""
+        return self._message is None
 
     async def accept(self, token: bytes | None, is_ready: Probe, is_own_account: Probe) -> bool:
         """Answer the HTTP request, and say whether it was a handshake from a client who is let in.

@@ -46,7 +46,7 @@ class SubAgents:
     ) -> Child:
         turn, settings = self._turn, self._turn.settings
         chosen = await in_worker(for_child, turn.config, settings, role, model, effort)
-        given = await inputs.prompt(turn.state, turn.settings.cwd, prompt)
+        given = await inputs.prompt(turn.state, turn.settings, prompt)
         async with self._manager.order(f"agents of {self._header.session_id}"):
             taken = {thread.rollout.header.spawn.get("agent_nickname") for thread in self._require_room()}
             nickname = next((name for name in NICKNAMES if name not in taken), f"Agent {len(taken) + 1}")
@@ -72,7 +72,7 @@ class SubAgents:
             if interrupt:
                 await child.stop_turn(replacing=True)
             settings = await in_worker(within_parent, child.config, child.state.settings, self._turn.settings)
-            return await self._submit(child, await inputs.prompt(child.state, settings.cwd, prompt), settings)
+            return await self._submit(child, await inputs.prompt(child.state, settings, prompt), settings)
 
     async def wait(self, thread_ids: list[str]) -> None:
         async def watch(turn: Turn) -> None:

@@ -4,6 +4,7 @@ import contextlib
 
 import anyio
 
+from appserver.config.settings import Settings
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import agent_status
 from appserver.protocol.responses import message
@@ -39,8 +40,8 @@ class Relations:
         root = self._manager.loaded.get(header.session_id) if header.parent_id else None
         return root.rollout if root else None
 
-    def recorder(self, state: ThreadState) -> FileRecorder:
-        return self._manager.get(state.audience.lineage[-1].thread_id).recorder
+    def recorder(self, state: ThreadState, settings: Settings) -> FileRecorder:
+        return self._manager.get(state.audience.lineage[-1].thread_id).state.recorder_for(settings)
 
     def account_of(self, turn_id: str) -> Account | None:
         running = filter(None, (thread.turn for thread in self._manager.loaded.values()))

@@ -28,7 +28,7 @@ from appserver.support.clock import is_thread_id
 from appserver.support.tasks import gather, in_worker
 from appserver.threads.audience.audience import Clients
 from appserver.threads.setup import Setup
-from appserver.threads.state.state import ThreadState
+from appserver.threads.state.state import ThreadState, Unreachable
 from appserver.threads.thread import Family, LoadedThread
 from appserver.tools.shell.rules import rule_warnings
 
@@ -184,6 +184,12 @@ class Manager:
         with anyio.CancelScope(shield=True):
             await self.tasks.start(self._keep, thread)
         try:
+            try:
+                await state.reach(state.settings)
+            except Unreachable as error:
+                if start_source not in ("resume", "fork"):  # Those can be read meanwhile. Each turn tries again.
+                    raise
+                state.config_warnings.append(error.message)
             if not rollout.header.parent_id:
                 state.config_warnings += await rule_warnings(*state.config.rule_folders)
                 await thread.servers.require()

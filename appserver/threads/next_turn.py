@@ -12,11 +12,12 @@ from appserver.rollout.rollout import StorageError
 from appserver.support.log import log
 from appserver.threads.state import inputs, queue
 from appserver.threads.state.goals import reminder
+from appserver.threads.state.state import Unreachable
 from appserver.threads.thread import LoadedThread
 from appserver.threads.turn.loop import RegularTurn
 from appserver.threads.turn.turn import Options
 
-FIRST_PAUSE = 0.25  # Seconds before a turn that could not be stored is tried again. It doubles each time.
+FIRST_PAUSE = 0.25  # Seconds before a turn whose store or executor is away is tried again. It doubles each time.
 LONGEST_PAUSE = 30
 LONGEST_COMMAND_WAIT = 300  # The command may be a server, which never ends.
 
@@ -44,7 +45,7 @@ async def start_queued(thread: LoadedThread, entry_id: str | None) -> WireTurn:
         await thread.commit(queue_record(drop=entry["id"], held=False))
         thread.state.broadcast("thread/queue/changed")
         return earlier
-    given = await inputs.prompt(thread.state, thread.state.settings.cwd, entry["input"], entry["clientUserMessageId"])
+    given = await inputs.prompt(thread.state, thread.state.settings, entry["input"], entry["clientUserMessageId"])
     given.queued_id = entry["id"]
     turn = await thread.begin(RegularTurn(thread.parts), given, None, queue_record(held=False))
     return turn.to_wire()
@@ -83,7 +84,7 @@ async def _keep_trying(thread: LoadedThread, with_goal: bool) -> None:
             log("info", "the next turn could not start", cause=error.message)
             if pause == FIRST_PAUSE and not thread.state.closing:
                 thread.state.warn(f"The next turn could not start: {error.message}")
-            if not isinstance(error, StorageError):
+            if not isinstance(error, StorageError | Unreachable):
                 return
         await anyio.sleep(pause)
         pause = min(2 * pause, LONGEST_PAUSE)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from appserver.config.agents_md import instruction_warnings, project_instructions
+from appserver.config.environments import LOCAL
 from appserver.config.layers import Config, ConfigError, ConfigSource, expand, merged
 from appserver.config.permission_profiles import configured
 from appserver.config.permissions import Permissions, with_table
@@ -14,7 +15,7 @@ from appserver.config.restrictions import amended, as_overrides, missing_guards,
 from appserver.config.roles import roles_of
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.values import ConfigValues
-from appserver.config.settings import KEYS, Settings, absolute_cwd, opening_settings, requested_cwd
+from appserver.config.settings import KEYS, Settings, absolute_cwd, chosen_environment, opening_settings, requested_cwd
 from appserver.config.skills import find_skills
 from appserver.environment.sandbox.narrowing import within
 from appserver.hooks.discovery import Declared
@@ -62,7 +63,8 @@ def set_up(
     if before := stored.get("restrictions"):
         overrides = merged([as_overrides(before), overrides])
     missing = missing_guards(before or {}, overrides)
-    config = source.load(cwd, overrides)
+    remote = chosen_environment(source, params, stored)["environment"] not in (None, LOCAL)
+    config = source.load(cwd, overrides, remote=remote)
     hooks = Declared(config, missing)
     settings = opening_settings(config, params, stored)
     if given:
@@ -101,7 +103,8 @@ def guards_in(hooks: Declared) -> Json:
 
 def reloaded(config: Config, settings: Settings, provider: Provider, hooks: Declared) -> Setup:
     """What the config files now say of hooks, servers, tools and skills. The settings and the provider stay."""
-    fresh, _ = _narrowed(config.source.load(str(config.cwd), config.overrides), settings, config.role_limits)
+    loaded = config.source.load(str(config.cwd), config.overrides, remote=config.remote)
+    fresh, _ = _narrowed(loaded, settings, config.role_limits)
     return complete_setup(fresh, settings, provider, Declared(fresh, hooks.missing))
 
 

@@ -1,15 +1,18 @@
 """The ways in which a client has a thread loaded: by starting, resuming or forking it."""
 
 import contextlib
+import os
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 
 import anyio
 
 from appserver.config.agents_md import base_instructions
+from appserver.config.environments import LOCAL
 from appserver.config.git import git_info
 from appserver.config.layers import ConfigSource, expand, merged
 from appserver.config.secrets import inline_secret
+from appserver.config.settings import chosen_environment, requested_cwd
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import OpenParams, ThreadForkParams, ThreadResumeParams, ThreadStartParams
 from appserver.rollout.format.header import Header
@@ -42,6 +45,7 @@ async def start_thread(
 ) -> LoadedThread:
     if params.durable and params.ephemeral:
         raise RpcError("a thread cannot be both `durable` and `ephemeral`")
+    params = await _with_remote_cwd(asker, params)
     await claim(thread_id := new_id())
 
     def prepare() -> tuple[Setup, Header]:
@@ -58,7 +62,7 @@ async def start_thread(
             extended=params.persist_extended_history,
             source=asker.caller.origin,
             thread_source=params.thread_source,
-            git=git_info(config.folders[0]),
+            git=None if config.remote else git_info(config.folders[0]),
             base_instructions=base_instructions(config) if base is None else base,
             developer_instructions=config.values.developer_instructions if developer is None else developer,
             labels=params.labels or {},
@@ -149,6 +153,21 @@ async def fork_thread(
         raise
 
 
+async def _with_remote_cwd(asker: ConfigSource, params: ThreadStartParams) -> ThreadStartParams:
+    """On another machine, a `cwd` that is left out or relative goes by the executor's own folder."""
+    cwd = requested_cwd(params) or "."
+    if os.path.isabs(cwd) or (remote := chosen_environment(asker, params, {})["environment"]) in (None, LOCAL):
+        return params
+    from appserver.environment.remote.remote import visiting
+
+    try:
+        async with visiting(asker, remote) as environment:
+            _, greeting = await environment.link.reach()
+    except OSError as error:
+        raise RpcError(str(error)) from None
+    return params.model_copy(update={"cwd": os.path.join(greeting.cwd or "/", cwd)})
+
+
 async def _rejoin(manager: Manager, thread: LoadedThread, params: ThreadResumeParams) -> bool:
     """Apply a resume to a thread that is loaded. False if it has to be loaded afresh instead."""
     state = thread.state
@@ -205,7 +224,9 @@ def _must_apply(params: OpenParams, setup: Setup, thread: LoadedThread) -> bool:
 
 
 def _stored_settings(rollout: Rollout) -> Json:
-    return {"cwd": rollout.header.cwd} | rollout.fold.settings
+    # Our threads store the id of any other machine. Those of the reference do not, and so go by the default.
+    began_here: Json = {"environment": None} if rollout.header.ours else {}
+    return {"cwd": rollout.header.cwd} | began_here | rollout.fold.settings
 
 
 def _overrides_anything(params: OpenParams) -> bool:

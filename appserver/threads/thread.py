@@ -21,7 +21,6 @@ from appserver.threads.setup import Setup, reloaded
 from appserver.threads.state import queue
 from appserver.threads.state.goals import Goals
 from appserver.threads.state.inputs import Input
-from appserver.threads.state.recorder import FileRecorder
 from appserver.threads.state.servers import Servers
 from appserver.threads.state.state import ThreadState
 from appserver.threads.turn import cut_off, run
@@ -57,7 +56,6 @@ class LoadedThread:
         self.rollout = state.rollout
         self.goals = Goals(state)
         self.servers = Servers(state)
-        self.recorder = FileRecorder()
         self.parts = Parts(state, self.goals, self.servers, family)
         self.family = family
         self.turn: Turn | None = None
@@ -88,8 +86,7 @@ class LoadedThread:
                 self.rollout.flush()
             with anyio.CancelScope(shield=True):
                 await self.rollout.log.close()
-                # With no file in this home, the thread may be deleted elsewhere, or never be opened again.
-                await self.state.tool_state.environment.close(keep_outputs=self.rollout.log.path is not None)
+                await self.state.close_environments()
             self._gone.set()
 
     async def close(self, farewell: bool = True) -> None:
@@ -194,8 +191,10 @@ class LoadedThread:
     ) -> Turn:
         """End any running turn, and start this one. It runs once the caller next waits, so after their response."""
         self.family.check_open(self.state)
+        await self.state.reach(turn.settings)
         await self.stop_turn(replacing=True)
-        if self.state.skills:  # Their list is sized to the model's window, and stored with the opening.
+        # Their list is sized to the model's window, and stored with the opening.
+        if self.state.skills_for(turn.settings):
             await turn.provider.learn(turn.settings.model)
         if self.state.closing:
             raise ThreadRefusal("threadNotFound", f"thread not found: {self.id}")

@@ -10,8 +10,9 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from appserver.config.environments import LOCAL
 from appserver.config.layers import Config
 from appserver.protocol.errors import RpcError
 from appserver.protocol.files import FilesChanged, FilesDiffResponse, FilesRestoreResponse
@@ -27,6 +28,9 @@ from appserver.support.jsons import Json
 from appserver.support.tasks import in_worker
 from appserver.support.text import legible
 from appserver.threads.state.recorder import allowance_of, snapshots_of
+
+if TYPE_CHECKING:
+    from appserver.environment.remote.remote import RemoteEnvironment
 
 MOST_NAMED = 50  # Files, in a note to the model or in an error.
 
@@ -47,10 +51,11 @@ class Stretches(NamedTuple):
 class Undo:
     """One request about the files of one thread. To change them, the caller must be the thread's writer."""
 
-    def __init__(self, config: Config, rollout: Rollout, cwd: str) -> None:
+    def __init__(self, config: Config, rollout: Rollout, cwd: str, remote: "RemoteEnvironment | None") -> None:
         if rollout.ephemeral:
             raise RpcError("there is no snapshot: an ephemeral thread keeps none")
-        self._snapshots = snapshots_of(config.source)
+        self._snapshots = snapshots_of(config.source, remote)
+        self._environment = remote.link.environment_id if remote else LOCAL
         self._allowance = allowance_of(config)
         self._rollout = rollout
         self._id = rollout.header.id
@@ -116,6 +121,7 @@ class Undo:
         if not (restore := self._rollout.fold.snapshots.last_restore):
             raise RpcError("nothing to redo: the thread has no restore to take back")
         with _refused("the restore cannot be taken back"):
+            self._require_here(restore.steps)
             if not restore.finished:
                 await in_worker(self._snapshots.clear_up, restore.steps + restore.forced_redo, restore.id)
             planned = await self._plan(restore.steps, "overwrite" if force else "stop", self._id)
@@ -152,6 +158,7 @@ class Undo:
             raise
 
     async def _plan(self, stretches: list[Json], on_conflict: OnConflict, owner: str | None = None) -> Planned:
+        self._require_here(stretches)
         return await in_worker(self._snapshots.plan, stretches, self._cwd, on_conflict, owner)
 
     async def _since(self, turn_id: str) -> tuple[list[Span], Stretches]:
@@ -184,6 +191,7 @@ class Undo:
         return stretches.with_unrecorded(changed), text, truncated
 
     def _stretches(self, spans: list[Span]) -> Stretches:
+        self._require_here([span.stretch for span in spans if span.stretch["before"]])
         found = Stretches([], [], [])
         for span in spans:
             stretch = span.stretch
@@ -201,6 +209,11 @@ class Undo:
             elif (folder := os.path.relpath(stretch["cwd"], self._cwd)) not in found.unrecorded:
                 found.unrecorded.append(folder)
         return found
+
+    def _require_here(self, stretches: list[Json]) -> None:
+        for stretch in stretches:
+            if (there := stretch.get("environment", LOCAL)) != self._environment:
+                raise SnapshotError(f"the files were changed on `{there}`, and the thread is on `{self._environment}`")
 
     async def _require_watched(self, turns: list[StoredTurn]) -> None:
         unwatched = [turn for turn in turns if turn.id not in self._rollout.fold.snapshots.turns]

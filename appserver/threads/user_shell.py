@@ -62,14 +62,15 @@ async def _beside(thread: LoadedThread, turn: Turn, script: str, milliseconds: i
 async def _run(turn: Turn, script: str, milliseconds: int, tell: Callable[[Json], None]) -> None:
     """`tell` gets the message for the model, however the command ends."""
     tool_state = turn.state.tool_state
-    argv = shell_argv(turn.config, tool_state.environment.shell, script)
+    environment = turn.state.environment_for(turn.settings)
+    argv = shell_argv(turn.config, environment.shell, script)
     item = command_item(new_id(), argv, turn.settings.cwd)
     item["source"] = "userShell"
-    session = Session(item, script, turn.stage, tool_state, turn.provider)
+    session = Session(item, script, turn.stage, tool_state, environment, turn.provider)
     turn.stage.start(item)
     launching = launch_script(
         turn,
-        tool_state.environment,
+        environment,
         argv,
         item["cwd"],
         stage=turn.stage,

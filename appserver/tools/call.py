@@ -102,6 +102,7 @@ class Plan(NamedTuple):
     only_waits: bool = False  # For a client or a sub-agent. A durable turn that is cut off meanwhile waits again.
     writes: Writes | None = Writes()  # None if it changes no file.
     so_far: Callable[[], Awaitable[str]] | None = None  # What it has printed, if it is interrupted.
+    command: Json | None = None  # What another server needs to adopt the command that it starts.
 
 
 def may_ask(settings: Settings, kind: Literal["sandbox_approval", "rules", "mcp_elicitations"]) -> bool:

@@ -28,7 +28,7 @@ class ToolState:
     session_id: str  # The id of the root thread.
     tasks: TaskGroup  # It ends with the thread, and so does every process in it.
     dynamic_tools: list[Any]  # As the client declared them.
-    environment: Environment  # Tools take it from the `Host`, which knows whether the thread may use it.
+    environment_for: Callable[[Settings], Environment]  # Tools ask the `Host`, which knows whether they may use it.
     command_ended: Callable[[], None]  # Called when one ends that no call is waiting for.
     seen: Seen = field(default_factory=Seen)
     sessions: dict[int, "Session"] = field(default_factory=dict)
@@ -97,4 +97,4 @@ class Host(NamedTuple):
         """Its files and processes. Tools that use them are not offered to a thread that has none."""
         if not self.settings.has_environment:
             raise ToolError("Refused: this thread has no environment, so it has no files and runs no commands.")
-        return self.tool_state.environment
+        return self.tool_state.environment_for(self.settings)

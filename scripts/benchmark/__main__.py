@@ -15,7 +15,9 @@ from scripts.benchmark.growth import growth
 from scripts.benchmark.soak import soak
 from tests.harness.rig import Rig
 
-EVERYDAY = "startup resident paused one_shot turns stream shell sandboxed parallel history listing search editing"
+EVERYDAY = (
+    "startup resident paused one_shot turns stream shell sandboxed remote parallel history listing search editing"
+)
 WORKLOADS = {name: getattr(workloads, name) for name in EVERYDAY.split()}
 WORKLOADS |= {work.__name__: work for work in (large.many, large.search_many, large.long, large.neighbour, store.store)}
 
@@ -34,6 +36,7 @@ TARGETS = {
     "burst of deltas, ms": 0.12,
     "paced delta delay p95, ms": 1.25,
     "shell call, ms": 0.2,
+    "shell call on an executor, ms": 0.4,
     "parallel threads, ms": 0.12,
     "memory with those threads, MB": 0.25,
     "turn late in a long thread, ms": 0.12,
@@ -78,6 +81,7 @@ def main() -> int:
     parser.add_argument(
         "--fleet", action="store_true", help="instead, several servers and 100,000 threads on PostgreSQL"
     )
+    parser.add_argument("--distant", action="store_true", help="instead, tools on an executor that is 50 ms away")
     parser.add_argument("--growth", action="store_true", help="instead, four kinds of work at two sizes each")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the ratios, as SVG")
     parser.add_argument("--check", action="store_true", help="exit 1 if a figure is over its target")
@@ -98,6 +102,10 @@ def main() -> int:
         times = list(medians.values())
         steep = any(large > MOST_GROWTH * usual for usual, large in zip(times[::2], times[1::2], strict=True))
         return 1 if steep and args.check else 0
+    if args.distant:
+        for figure, value in workloads.distant(args.server).items():
+            print(f"{figure:37}{value:11.1f}")
+        return 0
     if args.fleet:
         for work in store.fleet, store.takeover, store.crowd:
             for figure, value in work(args.server, args.scale).items():

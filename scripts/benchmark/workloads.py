@@ -1,5 +1,6 @@
 """Everyday work. Every workload checks what came back, so a server cannot win by dropping any of it."""
 
+import itertools
 import json
 import statistics
 import subprocess
@@ -8,6 +9,7 @@ import time
 import psutil
 from codex_cli_bin import bundled_codex_path
 
+from tests.harness.executors import Relay, make_default, running
 from tests.harness.rig import Client, Rig, call, items, say, sse
 
 Figures = dict[str, float]
@@ -148,15 +150,45 @@ def sandboxed(rig: Rig, scale: float) -> Figures:
     return {"sandboxed shell call, ms": commands(rig, sandbox="workspace-write")}
 
 
-def commands(rig: Rig, **params: str) -> float:
+def remote(rig: Rig, scale: float) -> Figures:
+    """Each server with its own executor, on a pipe."""
+    make_default(rig, program="env", args=["WHERE=box", rig.binary, "exec-server", "--listen", "stdio"])
+    return {"shell call on an executor, ms": commands(rig, word="${WHERE}")}
+
+
+def distant(binary: str) -> Figures:
+    """Calls over a link that takes 50 ms there and back, and over one that takes no time."""
+    figures = {}
+    for undo, delay in itertools.product(("true", "false"), (0, 0.025)):
+        with Rig(binary, timeout=120) as rig, running(rig, binary) as box, Relay(box.port, delay) as relay:
+            client = rig.start("-c", f"undo.enabled={undo}")
+            thread = box.thread(client, relay.url)
+            for name in ("count", *map(str, range(21))):
+                (box.folder / name).write_text("0\n")
+            work = {
+                "command": lambda n: call("exec_command", cmd=f"echo {n} >> ran", login=False),
+                "read": lambda n: call("read_file", path=str(n)),
+                "edit": lambda n: call("edit_file", path="count", old_string=f"{n}\n", new_string=f"{n + 1}\n"),
+            }
+            for name, reply in work.items():
+                rig.model.will(reply(0), say("ok"), *map(reply, range(1, 21)))
+                completed(client, thread, "warm up")
+                start = time.perf_counter()
+                completed(client, thread, "go")
+                figures[f"{name}, undo {undo}, {delay * 2000:.0f} ms away, ms"] = ms_since(start) / 20
+            assert (box.folder / "count").read_text() == "21\n" and len((box.folder / "ran").read_text().split()) == 21
+    return figures
+
+
+def commands(rig: Rig, word: str = "box", **params: str) -> float:
     client = rig.start()
     thread = client.thread(**params)
     completed(client, thread, "warm up")
-    rig.model.will(*(call("exec_command", cmd=f"echo {n} >> ran", login=False) for n in range(20)))
+    rig.model.will(*(call("exec_command", cmd=f"echo {word}{n} >> ran", login=False) for n in range(20)))
     start = time.perf_counter()
     completed(client, thread, "go")
     each = ms_since(start) / 20
-    assert (rig.workspace / "ran").read_text().split() == [str(n) for n in range(20)]
+    assert (rig.workspace / "ran").read_text().split() == [f"box{n}" for n in range(20)]
     return each
 
 

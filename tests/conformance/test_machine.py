@@ -64,10 +64,11 @@ def test_a_setting_that_keeps_commands_off_this_machine_is_obeyed(rig, monkeypat
 
 @pytest.mark.beyond
 @pytest.mark.parametrize("setting", ["ws://127.0.0.1:1", ELSEWHERE, "include_lokal = false"])
-def test_a_setting_that_sends_commands_to_another_machine_is_refused(rig, monkeypatch, setting):
+def test_a_machine_that_cannot_be_reached_is_not_replaced_by_this_one(rig, monkeypatch, setting):
     choose(rig, monkeypatch, setting)
     named = "environments.toml" if "=" in setting else "CODEX_EXEC_SERVER_URL"
-    assert named in refusal(client := rig.start(), "thread/start")[1]
+    cause = named if "lokal" in setting else "cannot be reached"
+    assert cause in refusal(client := rig.start(), "thread/start")[1]
     assert named in refusal(client, "command/exec", command=["true"])[1]
 
 

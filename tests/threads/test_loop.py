@@ -38,7 +38,7 @@ class NoOtherThreads:
 
     root_rollout = account_of = agents
 
-    def recorder(self, state):
+    def recorder(self, state, settings):
         return FileRecorder()
 
 
@@ -52,7 +52,7 @@ def scripted_thread(folder, monkeypatch, rollout, **params):
 
 
 async def begin(turn):
-    given = await inputs.prompt(turn.state, turn.settings.cwd, [{"type": "text", "text": "Make it."}])
+    given = await inputs.prompt(turn.state, turn.settings, [{"type": "text", "text": "Make it."}])
     await run.begin(turn, given, turn.settings, [])
 
 

@@ -57,7 +57,7 @@ async def plan_on(environment, tool, **arguments):
         ),
         "provider": SimpleNamespace(without_key=str, abilities=lambda model: SimpleNamespace(window=100_000)),
         "stage": SimpleNamespace(start=list, complete=list),
-        "tool_state": SimpleNamespace(environment=environment, seen=Seen()),
+        "tool_state": SimpleNamespace(environment_for=lambda settings: environment, seen=Seen()),
         "patched": patched,
     }
     host = Host(**dict.fromkeys(Host._fields) | parts)

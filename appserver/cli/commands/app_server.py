@@ -19,8 +19,7 @@ def add_app_server_arguments(parser: argparse.ArgumentParser) -> None:
         "--listen", default=STDIO, metavar="URL", help="stdio:// (default), unix://PATH or ws://HOST:PORT"
     )
     where.add_argument("--stdio", dest="listen", action="store_const", const=STDIO, help="serve on stdio")
-    parser.add_argument("--ws-auth", choices=["capability-token"], help="require a bearer token on sockets")
-    parser.add_argument("--ws-token-file", type=Path, metavar="PATH", help="the file that holds the token")
+    add_token_arguments(parser)
     parser.add_argument(
         "--strict-config", action="store_true", help="refuse to start if config.toml has an unknown key"
     )
@@ -38,6 +37,11 @@ def add_app_server_arguments(parser: argparse.ArgumentParser) -> None:
         )
         if tool == "generate-ts":
             generate.add_argument("-p", "--prettier", metavar="PROGRAM", help="format the files with this Prettier")
+
+
+def add_token_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--ws-auth", choices=["capability-token"], help="require a bearer token on sockets")
+    parser.add_argument("--ws-token-file", type=Path, metavar="PATH", help="the file that holds the token")
 
 
 def app_server_command(args: argparse.Namespace) -> int:
@@ -64,14 +68,14 @@ def app_server_command(args: argparse.Namespace) -> int:
     else:
         from appserver.rpc.sockets import bound
 
-        token = _token(args)
+        token = read_token(args)
         with bound(args.listen, authenticated=token is not None) as listening:
             anyio.run(server.serve_sockets, source, listening, token)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Clients close stdin and signal at once, and all is stored by now.
     return 0
 
 
-def _token(args: argparse.Namespace) -> bytes | None:
+def read_token(args: argparse.Namespace) -> bytes | None:
     if bool(args.ws_auth) != bool(args.ws_token_file):
         raise RpcError("--ws-auth capability-token and --ws-token-file PATH go together")
     if not args.ws_auth:

@@ -46,7 +46,7 @@ def within(own: Settings, limit: Settings) -> Settings:
         permissions=permissions,
         approval_policy=own.approval_policy if looser else limit.approval_policy,
         reviewer="user" if limit.reviewer == "user" else own.reviewer,
-        has_environment=own.has_environment and limit.has_environment,
+        has_environment=own.has_environment and limit.has_environment and own.remote == limit.remote,
     )
 
 

@@ -24,8 +24,14 @@ def turn_record(turn_id: str, **news: object) -> Record:
     return Record("appserver_turn", {"turn_id": turn_id, **news})
 
 
-def began_record(call_id: str) -> Record:
-    return Record("appserver_call", {"began": call_id})
+def began_record(call_id: str, command: Json | None = None) -> Record:
+    """`command` says where to find one that may outlive this server, on an executor."""
+    return Record("appserver_call", {"began": call_id} | ({"command": command} if command else {}))
+
+
+def ended_record(call_ids: list[str]) -> Record:
+    """The model has been told how the commands of these calls ended."""
+    return Record("appserver_call", {"ended": call_ids})
 
 
 def open_item_record(turn_id: str, item_id: str, as_failed: list[Record]) -> Record:
@@ -51,6 +57,12 @@ class OpenTurn:
     offset: int = 0  # Of the record with which its newest writer began or continued it.
     left: bool = False
     stopped: bool = False
+    commands: dict[str, Json] = field(default_factory=dict)  # Those that another server can adopt, by their call's id.
+
+    @property
+    def to_carry_on(self) -> set[str]:
+        """The ids of the calls that whoever continues the turn will run, or whose commands they will adopt."""
+        return (self.calls.keys() - self.begun) | (set() if self.stopped else self.commands.keys())
 
     @property
     def unanswered(self) -> list[Json]:
@@ -105,6 +117,11 @@ class Unfinished:
             case {"began": str(call_id)} if self.turn and call_id in self.turn.calls:
                 self.turn.begun.append(call_id)
                 self._drop_requests(self.turn, call_id)
+                match payload.get("command"):
+                    case {"environment": str(), "session": str(), "process": str(), "id": int(), "arguments": dict()}:
+                        self.turn.commands[call_id] = payload["command"]
+            case {"ended": list(call_ids)} if self.turn:
+                self.turn.commands = {key: one for key, one in self.turn.commands.items() if key not in call_ids}
             case {"turn_id": str(turn_id), "item_id": str(item_id), "records": [[str(), dict()], *_]}:
                 self._items[f"{turn_id}/{item_id}"] = payload
 
@@ -149,13 +166,13 @@ class Unfinished:
         return [
             response_item(output_for({"type": kind, "call_id": call_id}, BEGAN if call_id in turn.begun else NEVER_RAN))
             for call_id, kind in turn.calls.items()
-            if call_id in turn.begun or not begun_only
+            if call_id not in turn.to_carry_on or not begun_only
         ]
 
     def failed_items(self, turn_id: str | None = None, but_for_waiting: bool = False) -> list[Record]:
         """They complete the open items, of one turn or of all. A call that has not begun may yet be run."""
         turn = self.to_continue if but_for_waiting else None
-        spared = {f"{turn.id}/{call_id}" for call_id in turn.calls if call_id not in turn.begun} if turn else set()
+        spared = {f"{turn.id}/{call_id}" for call_id in turn.to_carry_on} if turn else set()
         items = [item for key, item in self._items.items() if key not in spared and turn_id in (None, item["turn_id"])]
         return [Record(*record) for item in items for record in item["records"]]
 

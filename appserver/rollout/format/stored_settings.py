@@ -29,7 +29,9 @@ def settings_record(thread_id: str, settings: Settings) -> Record:
         "approval_policy": settings.approval_policy,
         **store_permissions(settings.permissions, settings.cwd),
         "collaboration_mode": settings.collaboration_mode,
-        "appserver_environments": None if settings.has_environment else [],
+        # An earlier release takes any list here for no environment, and so runs nothing on the wrong machine.
+        "appserver_environments": settings.remote and [settings.remote] if settings.has_environment else [],
+        "appserver_environment": settings.environment,
         "appserver_restrictions": settings.restrictions,
     }
     return event("thread_settings_applied", thread_id=thread_id, thread_settings=without_nulls(stored))
@@ -55,11 +57,14 @@ def load_settings(stored: Json) -> Json:
     """Fields of `Settings`, from the `thread_settings` of a record."""
     mode = stored["collaboration_mode"]
     fields: Json = {field: _setting(field, stored.get(name)) for field, name in NAMES.items()}
+    environment = text_or_none(stored.get("appserver_environment"))
+    is_remote = environment and stored.get("appserver_environments") == [environment]
     required = {field: fields.pop(field) for field in ("model", "provider", "cwd", "reviewer")}
     required |= {
         "approval_policy": _approval_policy(stored["approval_policy"]),
         "permissions": load_permissions(stored),
-        "has_environment": False if "appserver_environments" in stored else None,
+        "has_environment": False if "appserver_environments" in stored and not is_remote else None,
+        "environment": environment,
         "restrictions": dict(stored["appserver_restrictions"]) if "appserver_restrictions" in stored else None,
     }
     instructions = text_or_none(mode["settings"].get("developer_instructions"))

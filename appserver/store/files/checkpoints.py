@@ -17,7 +17,7 @@ from appserver.support.jsons import dumps, loads
 AT_UNLOAD = 256 << 10
 AT_OPENING = 2 << 20
 TAIL = 4096
-LAYOUT = 6  # Raise it with any change to what a fold keeps, so that older checkpoints are passed over.
+LAYOUT = 7  # Raise it with any change to what a fold keeps, so that older checkpoints are passed over.
 
 
 class Checkpoint:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import cast
 
 from appserver.config.layers import LEADS_OUTSIDE
-from appserver.config.skill_prompts import named_skills, skill_text
+from appserver.config.settings import Settings
+from appserver.config.skill_prompts import named_skills, skill_text, tagged_skill
 from appserver.config.skills import Switches, links_out
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.protocol.items import FunctionCallOutput, UserInput, UserMessage, prompt_text
@@ -16,7 +17,7 @@ from appserver.support.clock import new_id
 from appserver.support.images import data_url, image_part
 from appserver.support.jsons import Json, without_nulls
 from appserver.support.tasks import in_worker
-from appserver.support.text import cut_middle, fingerprint
+from appserver.support.text import cut_middle, fingerprint, legible
 from appserver.threads.state.state import ThreadState
 from appserver.tools.budget import fitted, output_budget
 
@@ -54,13 +55,18 @@ def check_prompt(content: list[UserInput]) -> None:
             raise RpcError("Invalid request: an image's `url` must be a data:image or http(s) URL")
 
 
-async def prompt(state: ThreadState, cwd: str, content: list[UserInput], client_id: str | None = None) -> Input:
+async def prompt(
+    state: ThreadState, settings: Settings, content: list[UserInput], client_id: str | None = None
+) -> Input:
     """Images and skills are read by a worker. Plain text does not wait at all."""
     if not content:
         return Input([])
     item = user_message(content, client_id)
     await state.refresh_skills()
-    skills = _skills(state, content)
+    await state.reach(settings)
+    skills = _skills(state, settings, content)
+    far = await _read_there(state, settings, skills) if settings.remote else {}
+    cwd = state.config.caller.folder if settings.remote else settings.cwd  # An image comes from the client's side.
 
     def context() -> list[Json]:
         parts = [_part(part, cwd) for part in content if part["type"] != "skill"]
@@ -68,7 +74,8 @@ async def prompt(state: ThreadState, cwd: str, content: list[UserInput], client_
         if not skills:
             return said
         switches = Switches(state.config)
-        return [*said, *(message("user", _skill(state, switches, name, path)) for path, name in skills.items())]
+        texts = (_skill(state, switches, name, path, far.get(path)) for path, name in skills.items())
+        return [*said, *(message("user", text) for text in texts)]
 
     plain = not skills and all(part["type"] == "text" for part in content)
     return Input(context() if plain else await in_worker(context), item)
@@ -124,15 +131,35 @@ def _part(part: UserInput, cwd: str) -> Json:
     return without_nulls({"type": "input_image", "image_url": url, "detail": part.get("detail")})
 
 
-def _skill(state: ThreadState, switches: Switches, name: str, path: str) -> str:
+def _skill(state: ThreadState, switches: Switches, name: str, path: str, body: str | None) -> str:
     """A `skill` input names a file, which may be that of a skill that the user has switched off."""
     if "\0" not in path and not switches.allow(name, Path(path)):
         return f"(The skill {name} is switched off, so do not use it.)"
+    if body is not None:
+        return tagged_skill(name, path, body)
     if "\0" not in path and links_out(path, state.config):  # It may have become a link since it was listed.
         return f"(The skill {name} is not read: {LEADS_OUTSIDE}.)"
     return skill_text(name, path)
 
 
-def _skills(state: ThreadState, content: list[UserInput]) -> dict[str, str]:
-    named = {skill["path"]: skill["name"] for skill in named_skills(state.skills, prompt_text(content))}
+async def _read_there(state: ThreadState, settings: Settings, skills: dict[str, str]) -> dict[str, str]:
+    """By path. The user's own skills are read on this machine, and any other path is one on the executor."""
+    from appserver.environment.remote.project import read_skill_text
+
+    remote, project = state.remote_for(settings), state.remote_project(settings)
+    own = {skill["path"] for skill in state.skills} - {skill["path"] for skill in (project.skills if project else ())}
+    bodies = {}
+    for path in skills.keys() - own:
+        try:
+            if not (remote and project and settings.has_environment):
+                raise OSError("the thread has no environment")
+            bodies[path] = await read_skill_text(remote, project, path)
+        except OSError as error:
+            bodies[path] = legible(f"(This skill could not be read: {error})")
+    return bodies
+
+
+def _skills(state: ThreadState, settings: Settings, content: list[UserInput]) -> dict[str, str]:
+    known = [*state.skills, *state.skills_for(settings)] if settings.remote else state.skills
+    named = {skill["path"]: skill["name"] for skill in named_skills(known, prompt_text(content))}
     return named | {part["path"]: part["name"] for part in content if part["type"] == "skill"}

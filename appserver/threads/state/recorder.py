@@ -23,6 +23,7 @@ from appserver.support.tasks import in_worker
 from appserver.support.text import legible
 
 if TYPE_CHECKING:  # A turn that is quick and calls no tool does not import it.
+    from appserver.environment.remote.remote import RemoteEnvironment
     from appserver.snapshots.service import Allowance, Claim, Recorded, Snapshots
 
 PATIENCE_SECONDS = 1  # For a snapshot that an interrupt or a shutdown cannot cancel.
@@ -48,11 +49,11 @@ class Work:
     background: bool = False
 
 
-def snapshots_of(source: ConfigSource) -> "Snapshots":
+def snapshots_of(source: ConfigSource, remote: "RemoteEnvironment | None" = None) -> "Snapshots":
     """The threads' one way to the snapshots of their files."""
     from appserver.snapshots.service import Snapshots
 
-    return Snapshots(source.home, source.caller.variables)
+    return remote.snapshots() if remote else Snapshots(source.home, source.caller.variables)
 
 
 def allowance_of(config: Config) -> "Allowance":
@@ -65,7 +66,8 @@ def allowance_of(config: Config) -> "Allowance":
 class FileRecorder:
     """No fault of a snapshot stops a turn. `tasks` are always those of the thread that is calling."""
 
-    def __init__(self) -> None:
+    def __init__(self, remote: "RemoteEnvironment | None" = None) -> None:
+        self.remote = remote
         self._works: list[Work] = []
         self._open: dict[str, Work] = {}  # What the open stretches are of, by the name of its claim.
         self._span_ids: dict[tuple[str, str], str] = {}  # By that name and a root.
@@ -119,7 +121,7 @@ class FileRecorder:
             await done.wait()
 
     def snapshots(self, source: ConfigSource) -> "Snapshots":
-        self._snapshots = self._snapshots or snapshots_of(source)
+        self._snapshots = self._snapshots or snapshots_of(source, self.remote)
         return self._snapshots
 
     def goes_on_for(self, turn_id: str) -> bool:

@@ -33,9 +33,9 @@ class Servers:
         for name in sorted(wanted.keys() - self.running.keys()):
             from appserver.tools.mcp.server import McpServer
 
-            self.running[name] = McpServer(
-                name, state.config, state.settings.permissions, state.settings.cwd, self._elicit
-            )
+            # They run on this machine, wherever the thread's tools do.
+            cwd = state.config.caller.folder if state.settings.remote else state.settings.cwd
+            self.running[name] = McpServer(name, state.config, state.settings.permissions, cwd, self._elicit)
             state.tasks.start_soon(self.running[name].live, self._report)
 
     async def require(self) -> None:

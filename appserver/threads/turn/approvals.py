@@ -90,7 +90,7 @@ async def _all_edits_grant(turn: Turn, paths: list[str]) -> Hashable | None:
     own, cwd = turn.settings.permissions, turn.settings.cwd
     workspace = from_policy({"type": "workspaceWrite", "excludeSlashTmp": True, "excludeTmpdirEnvVar": True})
     judged_by = own if own.paths else replace(workspace, workspace_roots=own.workspace_roots)
-    files = await turn.state.tool_state.environment.read(paths, judged_by, cwd)
+    files = await turn.state.environment_for(turn.settings).read(paths, judged_by, cwd)
     return ("edits", cwd, own.policy["type"]) if all(file.entry.allowed for file in files) else None
 
 

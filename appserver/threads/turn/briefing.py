@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from appserver.config.agents_md import home_instructions, subfolder_instructions, subfolders
-from appserver.config.permissions import PROTECTED
+from appserver.config.permissions import PROTECTED, tmpdir
 from appserver.config.settings import Settings
 from appserver.config.skill_prompts import skill_listing
 from appserver.environment.access import read_check
@@ -43,11 +43,18 @@ def briefing(turn: Turn, told: dict[str, str] | None = None) -> tuple[list[Json]
 async def brief_on_subfolders(turn: Turn, items: list[ThreadItem]) -> None:
     """Tell the model the instructions that it lacks for the folders in which these items read or edited a file."""
     config, settings = turn.config, turn.settings
-    if not (folders := subfolders(config, (path for item in items for path in _files_of(item)))):
+    remote, project = turn.state.remote_for(settings), turn.state.remote_project(settings)
+    paths = (path for item in items for path in _files_of(item))
+    if not (folders := subfolders(project.folders if project else config.folders, paths)):
         return
-    files = await in_worker(
-        lambda: subfolder_instructions(config, folders, read_check(settings.permissions, settings.cwd))
-    )
+    if remote and project:
+        from appserver.environment.remote.project import read_instructions
+
+        files = await read_instructions(remote, config, project._replace(warnings=[]), folders, settings.permissions)
+    else:
+        files = await in_worker(
+            lambda: subfolder_instructions(config, folders, read_check(settings.permissions, settings.cwd))
+        )
     known = turn.context.fold.context.briefing
     if new := {path: text for path, text in files.items() if known.get(str(path)) != fingerprint(text)}:
         told = {str(path): fingerprint(text) for path, text in new.items()}
@@ -75,7 +82,7 @@ def _sections(turn: Turn, told: dict[str, str] | None) -> Iterator[tuple[str, st
     fold, known = state.rollout.fold, told or {}
     yield "opening", "developer", fold.opening_instructions
     yield "later", "developer", fold.later_instructions
-    if skills := [skill for skill in state.skills if settings.has_environment or skill["scope"] != "repo"]:
+    if skills := state.skills_for(settings):
         listing = skill_listing(turn.config, skills, turn.provider.abilities(settings.model).window)
         if listing.warning:
             state.warn_once(listing.warning)
@@ -87,13 +94,14 @@ def _sections(turn: Turn, told: dict[str, str] | None) -> Iterator[tuple[str, st
         yield "mode", "developer", f"<collaboration_mode>{mode}</collaboration_mode>"
     if settings.personality in ("friendly", "pragmatic"):
         yield "personality", "developer", f"<personality>Keep a {settings.personality} tone.</personality>"
-    project = {} if "project" in known or not settings.has_environment else state.project_instructions
-    for key, files in (("home", home_instructions(turn.config)), ("project", project)):
+    where = f"project on {settings.remote}" if settings.remote else "project"
+    project = {} if where in known else state.instructions_for(settings)
+    for key, files in (("home", home_instructions(turn.config)), (where, project)):
         yield key, "user", "\n\n".join(map(_tagged, files, files.values()))
     if told is None and turn.goals.goes_on and (goal := turn.goals.current):
         yield "goal", "user", prompts.GOAL.format(objective=goal["objective"])
     if values.include_environment_context:
-        yield "environment", "user", _environment(settings, state.tool_state.environment.shell)
+        yield "environment", "user", _environment(settings, state.environment_for(settings).shell)
 
 
 def _environment(settings: Settings, shell: str) -> str:
@@ -111,10 +119,12 @@ def _sandbox(settings: Settings) -> str:
     if not permissions.sandboxed:
         return "Commands run with no sandbox."
     roots = permissions.writable_roots(settings.cwd)
+    if settings.remote:  # The server's folder for temporary files is not there.
+        roots = [root for root in roots if root in (settings.cwd, "/tmp") or root not in tmpdir()]
     protected = f"{', '.join(PROTECTED)} there are read-only, and empty if absent"
     writing = f"only under {', '.join(roots)} ({protected})" if roots else "nowhere but $TMPDIR"
     network = "network" if permissions.network else "no network"
-    if not permissions.network and sys.platform == "linux":
+    if not permissions.network and sys.platform == "linux" and not settings.remote:
         network += " but a private localhost"
     return f"Commands run in a sandbox: they read all but credentials, write {writing}, and have {network}."
 

@@ -20,6 +20,7 @@ from appserver.threads.turn.approvals import approve
 from appserver.threads.turn.briefing import brief_on_subfolders
 from appserver.threads.turn.tracing import tool_span
 from appserver.threads.turn.turn import Turn
+from appserver.tools.builtin.exec_command import ExecCommand
 from appserver.tools.call import Output, Plan, Refused, Report, ToolCall, ToolError, Writes
 from appserver.tools.names import RUNNING
 from appserver.tools.tool import Action, Offer, read_arguments
@@ -37,6 +38,7 @@ class Running:
     item: Json
     exclusive: bool = False
     began: bool = False
+    command: Json | None = None  # Which an earlier server started for it.
     output: Output = ABORTED
     context: list[str] = field(default_factory=list)  # From hooks.
     done: anyio.Event = field(default_factory=anyio.Event)
@@ -57,8 +59,8 @@ class Calls:
         if not turn.state.hooks.awaited_at("PostModelRequest"):  # Such a hook comes before the tools.
             self._released.set()
 
-    def start(self, item: Json, stored: bool = False) -> None:
-        running = Running(item | {"call_id": self._turn.stage.claim(item["call_id"])})
+    def start(self, item: Json, stored: bool = False, command: Json | None = None) -> None:
+        running = Running(item | {"call_id": self._turn.stage.claim(item["call_id"])}, command=command)
         try:
             arguments = read_arguments(running.item)
             offer = self._turn.toolbox.find(item.get("namespace"), item["name"])
@@ -87,7 +89,7 @@ class Calls:
         for running in self.made[self._answered : upto]:
             self._answered += 1
             if self._turn.will_go_on and not running.done.is_set():
-                if not running.began:
+                if not running.began or running.item["call_id"] in self._turn.stage.withheld:
                     continue
                 running.output = BEGAN if running.output == ABORTED else running.output
             notes = (message("developer", text) for text in running.context)
@@ -117,7 +119,7 @@ class Calls:
 
     async def _between_hooks(self, running: Running, offer: Offer, call: ToolCall, action: Action) -> None:
         turn = self._turn
-        if offer.hooked and turn.state.hooks.any_for("PreToolUse"):
+        if offer.hooked and not running.command and turn.state.hooks.any_for("PreToolUse"):
             fields = call.hook_fields()
             before = await turn.hook("PreToolUse", call.id, **fields, tool_use_id=call.id)
             running.context += before.context
@@ -128,7 +130,11 @@ class Calls:
             if before.updated_input is not None:
                 call = call._replace(arguments=call.view.rewritten(call.arguments, before.updated_input))
                 action = offer.prepare(call.arguments)
-        result: Output | Report | Plan = await action.make_plan(turn.host, call)
+        result: Output | Report | Plan
+        if running.command:
+            result = ExecCommand.adoption(turn.host, call.id, running.command, waits=True)
+        else:
+            result = await action.make_plan(turn.host, call)
         while isinstance(result, Plan):
             result = await self._carry_out(running, result)
         report = result if isinstance(result, Report) else Report(result, call, text_of(result))
@@ -180,7 +186,7 @@ class Calls:
         await checkpoint_if_cancelled()
         turn.acting_calls += not running.began
         running.began = True
-        rollout.append(began_record(running.item["call_id"]))
+        rollout.append(began_record(running.item["call_id"], plan.command if turn.is_durable else None))
         await (rollout.commit() if turn.is_durable else rollout.confirm())
         await checkpoint_if_cancelled()
 
@@ -199,9 +205,18 @@ class Calls:
 
 
 async def finish_unanswered(turn: Turn) -> None:
-    """Run the stored calls of a continued turn that had not begun."""
-    left = turn.context.fold.unfinished.turn
-    if not (due := left.calls.keys() - left.begun if left else None):
+    """Run the stored calls of a continued turn that had not begun, and adopt the commands that outlived its server."""
+    if not (left := turn.context.fold.unfinished.turn):
+        return
+    for call_id in [call_id for call_id in left.commands if call_id not in left.calls]:  # Those in the background.
+        with contextlib.suppress(ToolError):  # The thread has lost its environment.
+            turn.stage.claim(call_id)
+            plan = ExecCommand.adoption(turn.host, call_id, left.commands[call_id], waits=False)
+            async with turn.changes.acting(plan.writes):
+                if plan.item:
+                    turn.stage.start(plan.item)
+                await plan.perform()
+    if not (due := left.to_carry_on & left.calls.keys()):
         return
     items = (item.decode() for item in await turn.context.context(turn.settings.provider))
     # A model may have used the same id in an earlier turn.
@@ -210,8 +225,8 @@ async def finish_unanswered(turn: Turn) -> None:
     calls = Calls(turn, tasks)
     try:
         async with task_group(tasks):
-            for call_id in [call_id for call_id in left.calls if call_id in newest] if left else ():
-                calls.start(newest[call_id], stored=True)
+            for call_id in [call_id for call_id in left.calls if call_id in newest]:
+                calls.start(newest[call_id], stored=True, command=left.commands.get(call_id))
             await calls.finish()
     finally:
         calls.answer()

@@ -78,7 +78,7 @@ class TurnChanges:
         if self._stored and not self._is_watched:
             self._state.rollout.append(watched_record(self._turn_id))
         if writes and writes.paths:
-            await self._state.tool_state.environment.save_unsaved(writes.paths)
+            await self._state.environment_for(self._settings).save_unsaved(writes.paths)
         if writes and self._stored and (work := await self._work(writes)):
             async with self._recorder.at_work(work, self._state.tasks, writes.lingering):
                 yield
@@ -118,9 +118,7 @@ class TurnChanges:
         elif not writes.confinement:
             writable = {"": True}
         elif writes.confinement[0].writable_roots(writes.confinement[1]):
-            from appserver.environment.access import access_rules
-
-            rules = await in_worker(access_rules, *writes.confinement)
+            rules = await self._state.environment_for(self._settings).write_rules(writes.confinement)
             writable = {path.rstrip("/"): how == "write" for path, how in rules.items()}
         else:
             return None
@@ -132,11 +130,10 @@ class TurnChanges:
 
     async def _prepare(self) -> None:
         try:
-            if not self._recorder.goes_on_for(self._turn_id) and _first_in_a_while(self._roots):
-                config = self._config
-                await in_worker(
-                    lambda: snapshots_of(config.source).prepare(self._roots, self._state.id, allowance_of(config))
-                )
+            place = (self._settings.remote or "", *self._roots)
+            if not self._recorder.goes_on_for(self._turn_id) and _first_in_a_while(place):
+                source, remote, allowance = self._config.source, self._recorder.remote, allowance_of(self._config)
+                await in_worker(lambda: snapshots_of(source, remote).prepare(self._roots, self._state.id, allowance))
         except Exception:  # It runs in the thread's task group, and must not end the thread.
             log("error", "preparing a snapshot failed", exc_info=True)
 
@@ -188,6 +185,8 @@ class TurnChanges:
     def _project(self) -> str:
         """Where the diff's paths start."""
         cwd = self._settings.cwd
+        if project := self._state.remote_project(self._settings):
+            return project.real_root if cwd == str(project.folders[-1]) else cwd
         return str(self._config.folders[0]) if cwd == str(self._config.cwd) else cwd
 
 

@@ -55,7 +55,8 @@ def base_instructions(turn: Configured) -> str:
     if is_short(turn):
         return SHORT
     editing = names.PATCHING if uses_patches(turn) else f"{names.EDITING} or {names.WRITING}"
-    return FULL.format(editing=editing, searching=_search_program(turn.config.caller.variable("PATH")))
+    searching = "grep" if turn.settings.remote else _search_program(turn.config.caller.variable("PATH"))
+    return FULL.format(editing=editing, searching=searching)
 
 
 @cache

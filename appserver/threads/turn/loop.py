@@ -41,6 +41,7 @@ class RegularTurn(Turn):
                 await checkpoint()
             if news := self.state.command_news():
                 self.remember(*news)
+            self.state.forget_told_commands()
             model_is_due = await step(self)
             model_is_due |= deliver_background(self)
             if not (model_is_due or self.inbox.waiting):

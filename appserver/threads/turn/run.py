@@ -64,6 +64,7 @@ async def _run(turn: Turn) -> WireTurn:
     state.announce_status()
     state.audience.replay = ReplayBuffer()
     state.audience.notify("turn/started", {"turn": turn.to_wire() | {"startedAt": turn.started_ms // 1000}})
+    state.warn_of_project(turn.settings)
     error, interrupted = None, True  # Unless the work returns: a shutdown may cancel it from outside.
     try:
         with turn.scope:

@@ -45,7 +45,7 @@ class OtherThreads(Protocol):
     def root_rollout(self, state: ThreadState) -> Rollout | None:
         """For a sub-agent, that of the thread that the user talks to."""
 
-    def recorder(self, state: ThreadState) -> FileRecorder:
+    def recorder(self, state: ThreadState, settings: Settings) -> FileRecorder:
         """That of the thread that the user talks to, which its sub-agents share."""
 
     def account_of(self, turn_id: str) -> Account | None:
@@ -134,7 +134,8 @@ class Turn(ABC):
         self.stage = TurnStage(self.state.rollout, self.state.audience, self.id)
         self.inbox = Inbox(self.state, self.stage, self.screen)
         root = TurnOf(rollout, self.root_id) if (rollout := self.others.root_rollout(self.state)) else None
-        self.changes = TurnChanges(self.state, self.settings, self.stage, self.others.recorder(self.state), root)
+        recorder = self.others.recorder(self.state, self.settings)
+        self.changes = TurnChanges(self.state, self.settings, self.stage, recorder, root)
         self.repeats = Repeats()
         self.host = self._new_host()
 
@@ -240,7 +241,11 @@ class Turn(ABC):
         if self.accepting:
             self.accepting, self.replaced, self.cause = False, replacing, None if fault else cause
             if self.is_durable and self.will_go_on and (left := self.state.rollout.fold.unfinished.turn):
-                self.stage.withheld = left.calls.keys() - left.begun
+                self.stage.withheld = left.to_carry_on
+                sessions = self.state.tool_state.sessions
+                for session in list(sessions.values()):
+                    if session.turn_id == self.id and session.item["id"] in left.commands:
+                        sessions.pop(session.id).leave()
             self.scope.cancel()
 
     def hand_over(self) -> None:

@@ -171,6 +171,7 @@ class ResumeAgent(AgentTool):
 def _may_read(host: Host, path: str) -> bool:
     return (
         host.settings.has_environment
+        and not host.settings.remote  # It is the server that would read it.
         and "\0" not in path
         and readable(host.settings.permissions, host.settings.cwd, path)
     )

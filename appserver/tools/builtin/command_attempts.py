@@ -1,13 +1,14 @@
 """Carrying out an `exec_command`: judge it, ask if need be, run it, and perhaps run it again outside the sandbox."""
 
+import contextlib
 import dataclasses
 import os
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from functools import partial
 from typing import Any, Literal, Protocol
 
 from appserver.config.permissions import Permissions, lifted
-from appserver.environment.environment import Environment
+from appserver.environment.environment import Environment, Process
 from appserver.environment.sandbox.launch import failure_advice
 from appserver.protocol.items import CommandExecution
 from appserver.support.clock import now_ms
@@ -60,7 +61,7 @@ class CommandAttempts:
         if offers_rerun(host.settings) and self._grant(script, item, sandboxed=False) in host.tool_state.grants:
             ruling = ruling._replace(sandboxed=False)  # Its rerun is granted, and running it twice could do harm.
         _make_room(host.tool_state.sessions)
-        session = Session(item, self._asked.cmd, host.stage, host.tool_state, host.provider, call, self._asked.tty)
+        session = self._session(host, call, item)
         if not ruling.ask:
             item["source"] = "unifiedExecStartup"
             item["processId"] = str(session.id)
@@ -73,7 +74,44 @@ class CommandAttempts:
             partial(_drop, host, session, None),
             writes=_writes(host, session, ruling),
             so_far=self._so_far(host, session),
+            command=await _reserve(host, call, session),
         )
+
+    def adoption(self, host: Host, call: ToolCall, command: Json, waits: bool) -> Plan:
+        """Follow a command that an earlier server started. It `waits` for it if its call has had no answer."""
+        workdir = os.path.normpath(os.path.join(host.settings.cwd, self._asked.workdir))
+        item = command_item(call.id, self._argv(host, self._asked.cmd), workdir)
+        session = self._session(host, call, item)
+        session.id, session.reserved = command["id"], command
+        item["source"], item["processId"] = "unifiedExecStartup", str(session.id)
+
+        @contextlib.asynccontextmanager
+        async def adopting() -> AsyncIterator[Process]:
+            async with host.environment.adopt(command) as process:
+                yield process
+
+        async def perform() -> Report | str:
+            session.start(adopting(), escalated=True)  # Its sandbox is not known, so typing into it is asked about.
+            host.tool_state.sessions[session.id] = session
+            try:
+                return await self._collect(host, session) if waits else ""
+            except BaseException:
+                await session.kill()
+                raise
+            finally:
+                _let_go(host, session)
+
+        writes = _writes(host, session, RERUN)
+        drop = partial(_drop, host, session, None)
+        return Plan(perform, item, None, drop, writes=writes, so_far=self._so_far(host, session), command=command)
+
+    def _session(self, host: Host, call: ToolCall, item: CommandExecution) -> Session:
+        cmd, tty = self._asked.cmd, self._asked.tty
+        return Session(item, cmd, host.stage, host.tool_state, host.environment, host.provider, call, tty)
+
+    async def _collect(self, host: Host, session: Session) -> Report:
+        waiting = max(250, min(self._asked.yield_time_ms, 30_000))
+        return await session.collect(waiting, output_budget(host, self._asked.max_output_tokens))
 
     async def _perform(
         self, host: Host, call: ToolCall, script: Script, session: Session, ruling: Ruling
@@ -94,6 +132,7 @@ class CommandAttempts:
                 partial(_drop, host, session, report),
                 writes=_writes(host, session, RERUN),
                 so_far=self._so_far(host, session),
+                command=await _reserve(host, call, session),
             )
         _let_go(host, session)
         return report
@@ -113,20 +152,20 @@ class CommandAttempts:
         launching = launch_script(
             host,
             host.environment,
-            self._argv(host, with_apply_patch(self._asked.cmd)),
+            self._argv(host, with_apply_patch(self._asked.cmd, host.environment.patch_program)),
             item["cwd"],
             stage=host.stage,
             session_id=host.tool_state.session_id,
             call_id=item["id"],
             confinement=session.confinement,
             terminal=TERMINAL if self._asked.tty else None,
+            **({"reserved": session.reserved} if session.reserved else {}),
         )
         item["source"] = "unifiedExecStartup"
         item["processId"] = str(session.id)
         session.start(launching, escalated=settings.permissions.sandboxed and not ruling.sandboxed)
         host.tool_state.sessions[session.id] = session
-        waiting = max(250, min(self._asked.yield_time_ms, 30_000))
-        report = await session.collect(waiting, output_budget(host, self._asked.max_output_tokens))
+        report = await self._collect(host, session)
         way_out = f"run it again with `{ESCALATING}`" if may_ask(settings, "sandbox_approval") else None
         failed = ruling.sandboxed and item["exitCode"]
         if failed and (advice := failure_advice(permissions, item["aggregatedOutput"] or "", way_out)):
@@ -186,7 +225,15 @@ class CommandAttempts:
 
 
 async def _sandbox_problem(host: Host) -> str | None:
-    return await host.environment.sandbox_problem(host.settings.permissions, host.settings.cwd, host.stage.warn)
+    try:
+        return await host.environment.sandbox_problem(host.settings.permissions, host.settings.cwd, host.stage.warn)
+    except OSError as error:
+        raise ToolError(f"The command was not run: {error}") from None
+
+
+async def _reserve(host: Host, call: ToolCall, session: Session) -> Json | None:
+    session.reserved = await host.environment.reserve(call.id)
+    return session.reserved and session.reserved | {"id": session.id, "arguments": call.arguments}
 
 
 def _drop(host: Host, session: Session, first_run: Report | None, refusal: Refused) -> Report | None:

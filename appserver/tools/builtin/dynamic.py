@@ -88,7 +88,7 @@ class AskClient:
             item["contentItems"] = content
             item["durationMs"] = now_ms() - began
             host.stage.complete(item)
-        return await fitted_and_kept(host, host.tool_state.environment, for_model)
+        return await fitted_and_kept(host, host.tool_state.environment_for(host.settings), for_model)
 
 
 def _with_content(answer: object) -> object:

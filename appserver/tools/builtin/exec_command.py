@@ -87,6 +87,16 @@ class ExecCommand(Tool):
             raise ToolError(f"A command must be under {MAX_COMMAND >> 10} KiB, and hold no NUL character.")
         return command
 
+    @classmethod
+    def adoption(cls, host: Host, call_id: str, command: Json, waits: bool) -> Plan:
+        """`command` is what the plan of an earlier server said."""
+        from appserver.tools.builtin.command_attempts import CommandAttempts
+
+        asked = cls.prepare(command["arguments"])
+        assert isinstance(asked, cls) and cls.view
+        call = ToolCall(call_id, None, cls.name, command["arguments"], cls.view)
+        return CommandAttempts(asked).adoption(host, call, command, waits)
+
     async def make_plan(self, host: Host, call: ToolCall) -> Plan:
         from appserver.tools.builtin.command_attempts import CommandAttempts
 

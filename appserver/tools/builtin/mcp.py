@@ -82,7 +82,7 @@ class CallTool(NamedTuple):
         parts = await anyio.to_thread.run_sync(tool_parts, result, limit, abandon_on_cancel=True)
         if len(parts) == 1 and "text" in parts[0]:
             header += "\n" + parts.pop()["text"]
-        output = await fitted_and_kept(host, host.tool_state.environment, [{"text": header}, *parts])
+        output = await fitted_and_kept(host, host.tool_state.environment_for(host.settings), [{"text": header}, *parts])
         return Report(output, call, result)
 
     @property
@@ -161,7 +161,7 @@ class ReadResource(Tool):
             result = await _without_key(host, result)
             _record(item, result)
         parts = await anyio.to_thread.run_sync(resource_parts, result, abandon_on_cancel=True)
-        return await fitted_and_kept(host, host.tool_state.environment, parts)
+        return await fitted_and_kept(host, host.tool_state.environment_for(host.settings), parts)
 
 
 def _item(call: ToolCall, server: str, tool: str, read_only: bool | None) -> McpToolCall:

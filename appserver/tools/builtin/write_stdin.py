@@ -52,7 +52,10 @@ class WriteStdin(Tool):
             approval = self._approval(host, call, session) if _is_outside(host, session) else None
         so_far = partial(session.read, output_budget(host, self.max_output_tokens))
         writes = Writes(confinement=session.confinement)
-        return Plan(partial(self._type_and_collect, host, session), approval=approval, so_far=so_far, writes=writes)
+        perform = partial(self._type_and_collect, host, session)
+        # Another server can take over the wait for a command that it can adopt.
+        only_waits = bool(session.reserved) and not self.chars and session.turn_id == host.stage.ids["turnId"]
+        return Plan(perform, approval=approval, only_waits=only_waits, so_far=so_far, writes=writes)
 
     async def _type_and_collect(self, host: Host, session: "Session") -> Report:
         if self.chars and not session.exited.is_set():

@@ -10,7 +10,7 @@ from appserver.config.layers import Config
 from appserver.config.secrets import secret_values
 from appserver.environment.environment import Confinement, Environment, Process, ShellSnapshot
 from appserver.tools.call import Configured, Stage
-from appserver.tools.shell.environment import command_environment, inherited, start_up_environment
+from appserver.tools.shell.environment import command_environment, inherited, inheriting, start_up_environment
 
 # Even with `-c`, zsh reads .zshenv, and bash reads .bashrc under ssh. Either could undo the environment policy.
 _NO_START_UP = {"bash": ["--norc"], "zsh": ["-f"]}
@@ -37,11 +37,16 @@ async def launch_script(
     **options: Any,
 ) -> AsyncIterator[Process]:
     """`argv` comes from `shell_argv`. Its stdout and stderr are merged."""
-    config = turn.config
+    variables = await environment.variables()
+    config = turn.config if variables is None else inheriting(turn.config, variables)
+    if variables:
+        turn.provider.hide(secret_values(list(variables.items())))
     shell, option, script = argv
     ids = (stage.ids["threadId"], session_id, call_id)
+    snapshot = None
     if option == "-lc" and config.values.feature("shell_snapshot"):
         snapshot = await environment.shell_snapshot(shell, start_up_environment(config), confinement, stage.warn)
+    if snapshot:
         unexported = {name: value for name, (value, _) in snapshot.unexported.items()}
         turn.provider.hide(secret_values([*snapshot.variables.items(), *unexported.items()]))
         env = command_environment(config, *ids, snapshot.variables)

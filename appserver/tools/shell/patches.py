@@ -2,10 +2,7 @@
 
 import re
 import shlex
-import sys
-from pathlib import Path
 
-_PROGRAMS = Path(__file__).parent.parent / "patch" / "bin"
 _ONLY_A_PATCH = re.compile(
     r"""\s* (?: cd \s+ (?P<folder> (?:[\w./@+-]|\\\ )+ | '[^']*' | "[^"$`\\]*" ) \s* && \s* )?
     apply_?patch \s* <<-? \s* \\? (?P<quote>['"]?) (?P<end>[\w-]+) (?P=quote) [ \t]* \n
@@ -22,10 +19,9 @@ def lone_patch(script: str) -> tuple[str, str] | None:
     return "".join(shlex.split(found["folder"] or "")), found["patch"]
 
 
-def with_apply_patch(script: str) -> str:
+def with_apply_patch(script: str, program: tuple[str, str] | None) -> str:
     """The script itself extends `PATH`, which a login profile may reset. It does so on line 1, so line numbers hold."""
-    if not re.search("apply_?patch", script):
+    if not (program and re.search("apply_?patch", script)):
         return script
-    return (
-        f'export PATH={shlex.quote(str(_PROGRAMS))}:"$PATH" _APPSERVER_PYTHON={shlex.quote(sys.executable)}; {script}'
-    )
+    folder, python = map(shlex.quote, program)
+    return f'export PATH={folder}:"$PATH" _APPSERVER_PYTHON={python}; {script}'

@@ -14,11 +14,12 @@ from typing import Protocol
 import anyio
 from anyio.abc import TaskGroup
 
-from appserver.environment.environment import Confinement, Environment, Process, StreamName
+from appserver.environment.environment import Confinement, Environment, Lost, Process, StreamName
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import CommandExecution
 from appserver.providers.provider import Provider
 from appserver.support.clock import now_ms
+from appserver.support.jsons import Json
 from appserver.support.text import cut_middle, tokens
 from appserver.tools.budget import Budget
 from appserver.tools.call import Report, Stage, ToolCall
@@ -60,9 +61,6 @@ class Owner(Protocol):
     def tasks(self) -> TaskGroup: ...
 
     @property
-    def environment(self) -> Environment: ...
-
-    @property
     def command_ended(self) -> Callable[[], None]: ...
 
 
@@ -75,6 +73,7 @@ class Session:
         script: str,
         stage: Stage,
         owner: Owner,
+        environment: Environment,
         provider: Provider,
         call: ToolCall | None = None,
         tty: bool = False,
@@ -86,6 +85,7 @@ class Session:
         self.tty = tty
         self.confinement: Confinement | None = None  # The sandbox that it is in, and its folder.
         self.escalated = False
+        self.reserved: Json | None = None  # The name by which another server could adopt it.
         self.process: Process | None = None
         self.exited = anyio.Event()
         self.exited.set()
@@ -98,7 +98,7 @@ class Session:
         self._redactor = Redactor(provider.secrets)
         self._whole = HeadAndTail(KEPT)
         self._unread = HeadAndTail(KEPT)
-        self._file = OutputFile(partial(owner.environment.keep_output, f"{self.id}-{os.urandom(3).hex()}"))
+        self._file = OutputFile(partial(environment.keep_output, f"{self.id}-{os.urandom(3).hex()}"))
         self._end_told = False
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._scope = anyio.CancelScope()
@@ -114,6 +114,12 @@ class Session:
     def release(self) -> None:
         self._held = False
         self._complete()
+
+    def leave(self) -> None:
+        """Stop following it, and let it run on for another server to adopt."""
+        if self.process:
+            self.process.disown()
+        self._scope.cancel()
 
     async def kill(self) -> None:
         self._scope.cancel()
@@ -188,6 +194,9 @@ class Session:
                         self._finish(exited, code, began)
                         await anyio.sleep(1)
                         await process.run(_discard)
+        except Lost as error:
+            code = -1
+            await self._show(self._redactor.close() + f"\n{error}".encode(errors="replace"))
         except OSError as error:
             code = -1
             await self._show(f"failed to start the command: {error}".encode(errors="replace"))

@@ -1,0 +1,168 @@
+"""Reading and editing through an executor that has only the reference's methods, which take one file at a time.
+
+Such an executor cannot be asked what a sandbox allows, so that is judged here, by the real paths that it gives.
+"""
+
+import contextlib
+import os
+import re
+import stat
+from collections.abc import Iterable, Sequence
+from pathlib import PurePath
+from typing import Any
+
+import anyio
+
+from appserver.config.permissions import PROTECTED, Permissions, tmpdir
+from appserver.environment import wire
+from appserver.environment.access import Rules, access
+from appserver.environment.environment import MAX_FILE, Edit, FileFacts, Place, State
+from appserver.environment.remote.connection import Dropped, Malformed, Refusal
+from appserver.environment.remote.link import Link
+from appserver.support import globs
+from appserver.support.jsons import Json
+from appserver.support.tasks import gather, task_group
+from appserver.support.text import legible
+
+MAX_READ = 2 * MAX_FILE  # Of all the files of one call.
+
+
+async def ask_of_each(link: Link, method: str, paths: Iterable[str], **params: object) -> dict[str, Json]:
+    """All in one round trip. A path that the executor refuses, as it does one that is missing, is left out."""
+    found: dict[str, Json] = {}
+
+    async def ask(path: str) -> None:
+        with contextlib.suppress(Refusal):
+            found[path] = await link.ask(method, {"path": wire.to_uri(path), **params})
+            if not isinstance(found[path], dict):
+                raise Malformed(f"a malformed answer to `{method}`")
+
+    await gather(ask, dict.fromkeys(paths))
+    return found
+
+
+async def real_paths(link: Link, paths: Iterable[str]) -> dict[str, str]:
+    """Of those that exist."""
+    found = await ask_of_each(link, "fs/canonicalize", paths)
+    try:
+        return {path: wire.from_uri(answer.get("path")) for path, answer in found.items()}
+    except ValueError:
+        raise Malformed("a malformed answer to `fs/canonicalize`") from None
+
+
+async def read(link: Link, paths: Sequence[str], permissions: Permissions, cwd: str) -> list[FileFacts]:
+    """`paths` are absolute and normal."""
+    roots = [root for root in permissions.writable_roots(cwd) if root in (cwd, "/tmp") or root not in tmpdir()]
+    closed = {os.path.join(root, name): "read" for root in {cwd, *roots} for name in PROTECTED}
+    closed = (closed if permissions.sandboxed else {}) | {
+        path: how for path, how in permissions.paths if how != "write"
+    }
+    metadata: dict[str, Json] = {}
+
+    async def look() -> None:
+        metadata.update(await ask_of_each(link, "fs/getMetadata", paths))
+
+    async with task_group() as tasks:
+        tasks.start_soon(look)
+        upwards = [str(part) for path in paths for part in (path, *PurePath(path).parents)]
+        known = await real_paths(link, [*upwards, cwd, *roots, *closed])
+
+    def real(path: str) -> str:
+        folder, name = os.path.split(path)
+        return known.get(path) or (os.path.join(real(folder), name) if name else path)
+
+    # Any other root that is a link may have been made one by a command.
+    rules: Rules = {real(root) if root in (cwd, "/tmp") else root: "write" for root in roots}
+    rules |= {} if permissions.sandboxed else {"/": "write"}
+    rules |= {spelling: how for path, how in closed.items() for spelling in (path, real(path))}
+    denied = [re.compile(globs.to_regex(pattern, False), re.DOTALL) for pattern in permissions.denied_globs]
+    room = MAX_READ
+
+    async def facts(path: str) -> FileFacts:
+        nonlocal room
+        target = entry = Place(real(path), None, access(rules, real(path)) == "write")
+        ways = [str(part) for end in (path, target.path) for part in (end, *PurePath(end).parents)]
+        if access(rules, target.path) == "deny" or any(regex.match(way) for regex in denied for way in ways):
+            return FileFacts(path, target, entry, "the permission profile denies it")
+        if target.path.startswith("/proc/") and not target.allowed:
+            return FileFacts(path, target, entry, "the sandbox has a /proc of its own")
+        if not (about := metadata.get(path)):
+            return FileFacts(path, target, entry)
+        size, changed_ms = about.get("size"), about.get("modifiedAtMs")
+        if not (isinstance(size, int) and isinstance(changed_ms, int)):
+            raise Malformed("a malformed answer to `fs/getMetadata`")
+        if about.get("isDirectory"):
+            return FileFacts(path, target, entry, "it is a folder, not a regular file")
+        if not about.get("isFile") or size > min(MAX_FILE, room):
+            return FileFacts(path, target, entry, f"it is not a regular file of at most {MAX_FILE >> 20} MiB")
+        try:
+            data = await _contents(link, target.path)
+        except Refusal as refusal:
+            return FileFacts(path, target, entry, str(refusal))
+        if (room := room - len(data or b"")) < 0:
+            raise OSError(f"these files hold over {MAX_READ >> 20} MiB")
+        target = entry = target._replace(state=None if data is None else State(data, None))
+        if about.get("isSymlink"):
+            place = os.path.join(real(os.path.dirname(path)), os.path.basename(path))
+            entry = Place(place, State(os.fsencode(target.path), stat.S_IFLNK | 0o777), access(rules, place) == "write")
+        return FileFacts(path, target, entry, None, False, changed_ms)
+
+    return await gather(facts, paths)
+
+
+async def write(link: Link, edits: Sequence[Edit], sandboxes: dict[str, Json]) -> None:
+    """One file after another, and back again if one fails. The executor enforces the sandbox that a path has here."""
+    if any(state and state.is_link for edit in edits for state in (edit.before, edit.after)):
+        raise OSError("Nothing was changed: this executor cannot move or remove a link. Use a command.")
+
+    async def check(edit: Edit) -> None:
+        try:
+            if await _contents(link, edit.real_path) != (edit.before and edit.before.data):
+                raise OSError("it has changed since it was read")
+        except OSError as error:
+            raise OSError(f"Nothing was changed: {legible(edit.real_path)} could not be written: {error}.") from None
+
+    await gather(check, {edit.real_path: edit for edit in reversed(edits)}.values())
+    done: list[Edit] = []
+    with anyio.CancelScope(shield=True):
+        try:
+            for edit in sorted(edits, key=lambda edit: edit.after is None):
+                await _put(link, edit.real_path, edit.after, sandboxes.get(edit.real_path))
+                done.append(edit)
+        except OSError as error:
+            fault = f"{legible(edit.real_path)} could not be written: {error}."
+            try:
+                for path, before, _ in reversed([*done, edit] if isinstance(error, Dropped) else done):
+                    await _put(link, path, before, sandboxes.get(path))
+            except OSError as second:
+                raise OSError(f"{fault} Undoing the patch failed too, so check its files: {second}") from None
+            raise OSError(f"Nothing was changed: {fault}") from None
+
+
+async def _contents(link: Link, real_path: str) -> bytes | None:
+    try:
+        answer = await link.ask("fs/readFile", {"path": wire.to_uri(real_path), "followSymlinks": False})
+        return wire.from_base64(answer["dataBase64"])
+    except Refusal as refusal:
+        if refusal.code != wire.NOT_FOUND:
+            raise
+    except (ValueError, TypeError, LookupError):
+        raise Malformed("a malformed answer to `fs/readFile`") from None
+    return None
+
+
+async def _put(link: Link, real_path: str, state: State | None, sandbox: Json | None) -> None:
+    """No link is followed: a command may have swapped one in."""
+
+    async def ask(method: str, path: str, **params: Any) -> None:
+        await link.ask(method, {"path": wire.to_uri(path), "followSymlinks": False, "sandbox": sandbox, **params})
+
+    if state is None:
+        return await ask("fs/remove", real_path, recursive=False, force=True)
+    try:
+        await ask("fs/writeFile", real_path, dataBase64=wire.to_base64(state.data))
+    except Refusal as refusal:
+        if refusal.code != wire.NOT_FOUND:
+            raise
+        await ask("fs/createDirectory", os.path.dirname(real_path), recursive=True)
+        await ask("fs/writeFile", real_path, dataBase64=wire.to_base64(state.data))
