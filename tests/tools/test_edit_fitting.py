@@ -93,6 +93,7 @@ def test_new_lines_are_fitted_to_the_file(before, intents, after):
         (b"\xfc\n\xe9\n", whole("\ufffd\n"), "letters that you cannot see"),
         ("\u8868\n".encode("shift_jis"), edit("\\", "/"), "inside a letter"),
         ("a\n".encode("utf-16-le"), whole("b\n"), "binary"),
+        ("a\n".encode("utf-16") + b"\xff", edit("a", "b"), "binary"),
     ],
 )
 def test_an_edit_with_two_meanings_is_refused_with_the_reason(before, intents, cause):

@@ -23,9 +23,10 @@ _NOT_UTF_8 = re.compile("[\udc80-\udcff]")
 
 
 def decoded(data: bytes) -> str | None:
-    """None for a binary file. A byte order mark stays in the text."""
+    """None for a binary file, or for damaged UTF-16 or UTF-32. A byte order mark stays in the text."""
+    encoding = _encoding(data)
     try:
-        text = data.decode(_encoding(data), "surrogateescape")
+        text = data.decode(encoding, "surrogateescape" if encoding == "utf-8" else "strict")
     except UnicodeDecodeError:
         return None
     if "\0" in text:
