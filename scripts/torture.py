@@ -1,11 +1,12 @@
 """Kills the server at random moments, and checks that it kept everything it had acknowledged.
 
-    python -m scripts.torture [--kills N] [--seed S] [--server EXECUTABLE] [--undo]
+    python -m scripts.torture [--kills N] [--seed S] [--server EXECUTABLE] [--daemon | --undo]
 
 Each life of the server prompts, steers, interrupts, runs commands, forks and reverts until a timer sends SIGKILL.
 The next life must show every acknowledged message exactly once and in order, in history and to the model, must
 show nothing of a reverted turn, and must complete a new turn. The seed fixes the choices, but not the timing.
 Each life also submits the durable jobs of torture_jobs.py, answers them, and goes on with those of earlier lives.
+With --daemon the client is served by the home's daemon, and it is the daemon that is killed.
 With --undo the kills come during snapshots, restores and redos, and it is the files that are checked.
 """
 
@@ -14,13 +15,17 @@ import contextlib
 import copy
 import itertools
 import json
+import os
 import random
 import re
+import signal
+import subprocess
 import sys
 import threading
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from scripts.torture_jobs import FLAGS, JobLost, Jobs
@@ -62,9 +67,11 @@ class Thread:
 
 
 class Torture:
-    def __init__(self, rig: Rig, seed: int) -> None:
+    def __init__(self, rig: Rig, seed: int, daemon: bool) -> None:
         self.rig = rig
         self.seed = seed
+        self.daemon = daemon
+        self._victim = 0
         self.threads: dict[str, Thread] = {}
         self.touched: set[str] = set()
         self.counts: Counter[str] = Counter()
@@ -95,11 +102,14 @@ class Torture:
         """Check what the last life left, then work until killed."""
         client, chance = self.restart(), random.Random(f"{self.seed}/{number}")
         slow = chance.random() < 0.04  # Text is stored while it streams only after a second.
-        killer = threading.Timer(chance.uniform(1.0, 1.6) if slow else chance.uniform(0, 0.25), client.process.kill)
+        lifetime = chance.uniform(1.0, 1.6) if slow else chance.uniform(0, 0.25)
+        killer = threading.Timer(lifetime, os.kill, (self._victim, signal.SIGKILL))
+        deadline = time.monotonic() + self.rig.timeout
         killer.start()
         try:
             with contextlib.suppress(EOFError, BrokenPipeError):
                 while True:
+                    require(time.monotonic() < deadline, "the kill did not reach whatever serves the client")
                     self.doing = "a job"
                     self.jobs.act(client, chance)
                     self.act(client, chance, slow)
@@ -116,13 +126,20 @@ class Torture:
         for earlier in self.rig.clients:
             earlier.close()
         self.rig.clients.clear()
-        client, touched, self.touched = self.rig.start(*FLAGS), self.touched, set()
+        daemon = self.tell_daemon("restart")["pid"] if self.daemon else None
+        flags = () if daemon else FLAGS  # A caller with settings for a whole server would run its own.
+        client, touched, self.touched = self.rig.start(*flags), self.touched, set()
+        self._victim = daemon or client.process.pid
         if not self.threads:
             self.act(client, random.Random(self.seed), slow=False)
         # At least one, so that the kill does not find the server still importing.
         for thread_id in sorted(touched & self.threads.keys() or list(self.threads)[-1:]):
             self.check(client, thread_id)
         return client
+
+    def tell_daemon(self, verb: str) -> Json:
+        command = [self.rig.binary, "app-server", *FLAGS, "daemon", verb]
+        return json.loads(subprocess.run(command, env=self.rig.env, stdout=subprocess.PIPE, check=True).stdout)
 
     def act(self, client: Client, chance: random.Random, slow: bool) -> None:
         short = [thread_id for thread_id, thread in self.threads.items() if len(thread.turns) < MAX_TURNS][-3:]
@@ -260,14 +277,18 @@ def unless_refused(reason: str):
             raise
 
 
-def torture(rig: Rig, kills: int, seed: int) -> Counter[str]:
+def torture(rig: Rig, kills: int, seed: int, daemon: bool = False) -> Counter[str]:
     """Raises Lost or JobLost. Returns how much of what was done."""
-    run = Torture(rig, seed)
-    for number in range(kills):
-        run.live(number)
-    run.touched = set(run.threads)
-    with contextlib.closing(run.restart()) as client:
-        run.jobs.check(client)
+    run = Torture(rig, seed, daemon)
+    try:
+        for number in range(kills):
+            run.live(number)
+        run.touched = set(run.threads)
+        with contextlib.closing(run.restart()) as client:
+            run.jobs.check(client)
+    finally:
+        if daemon:
+            run.tell_daemon("stop")
     log = (rig.root / "stderr.log").read_text(errors="replace")
     require("Traceback" not in log, log)
     return run.counts + Counter(threads=len(run.threads))
@@ -278,6 +299,7 @@ def main() -> int:
     parser.add_argument("--kills", type=int, default=500)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--server", default=str(Path(sys.executable).with_name("appserver")))
+    parser.add_argument("--daemon", action="store_true")
     parser.add_argument("--undo", action="store_true")
     parser.add_argument("--fleet", action="store_true", help="three servers on PostgreSQL; see torture_fleet.py")
     parser.add_argument("--faults", type=int, default=300, help="with --fleet")
@@ -288,7 +310,8 @@ def main() -> int:
         return torture_fleet.main(args.server, args.faults, args.seed)
     with Rig(args.server, timeout=60) as rig:
         try:
-            counts = (torture_undo if args.undo else torture)(rig, args.kills, args.seed)
+            run = torture_undo if args.undo else partial(torture, daemon=args.daemon)
+            counts = run(rig, args.kills, args.seed)
         except (Lost, FilesLost, JobLost) as lost:
             print(f"{lost}\nThe home is kept in {rig.home.rename(f'{rig.root}-home')}", file=sys.stderr)
             return 1

@@ -7,6 +7,7 @@ from appserver.providers import sse as splitters
 from appserver.providers.apis.adapter import Terms
 from appserver.providers.apis.anthropic import Anthropic
 from appserver.providers.apis.chat import Chat
+from appserver.providers.apis.guided import ACTIONS
 from appserver.providers.apis.ollama import Ollama
 from appserver.providers.apis.responses import Responses
 from appserver.providers.events import ItemDone, ModelError, Request
@@ -18,6 +19,7 @@ from scripts.fuzz_targets.inputs import damaged, split_anywhere, target
 QUIRKS = quirks_of("vendor", "model")
 TERMS = Terms("vendor", QUIRKS, 8192, None, None, None, None, {})
 TOOLS = [{"type": "function", "name": "f", "parameters": {"type": "object", "properties": {"$a": {}}}}]
+AGENT_TOOLS = [*TOOLS, *(TOOLS[0] | {"name": action.tool} for action in ACTIONS.values())]
 MESSAGE = {"type": "message", "role": "assistant", "id": "m", "content": [{"type": "output_text", "text": "a"}]}
 REASONING = {"type": "reasoning", "id": "r", "summary": [{"type": "summary_text", "text": "t"}]}
 CALL = {"index": 0, "id": "c", "function": {"name": "f", "arguments": '{"_a":1}'}, "extra_content": {"a": "b"}}
@@ -84,6 +86,38 @@ def stream(data):
     for event in adapter.events:
         if isinstance(event, ItemDone) and event.item["type"] == "function_call":
             assert all(isinstance(event.item[key], str) for key in ("name", "call_id", "arguments"))
+
+
+@target(
+    '\x03<think>a</think> b <tool_call>{"name": "read_file", "arguments": {"path": "a"}}</tool_call>',
+    "\x05<function=exec_command><parameter=cmd>\nls\n</parameter></function> `[TOOL_CALLS]f[ARGS]{}`",
+    '\x09[{"name": "f", "parameters": "{}"}]',
+)
+def written_calls(data):
+    """Wherever a reply is cut, only a tool that was offered is called."""
+    assert {call["name"] for call in _calls_read(data, TERMS)} <= {tool["name"] for tool in AGENT_TOOLS}
+
+
+@target(
+    '\x04{"thought": "t\\u00e9", "action": "edit", "path": "./a", "old": "b", "new": "c"}',
+    '\x02{"thought": "t", "action": "run", "command": "vim a"}',
+    '\x07{"action": "wait", "session": 1, "answer": "a", "arguments": {}}',
+)
+def guided_step(data):
+    assert len(_calls_read(data, TERMS._replace(guided=True))) <= 1
+
+
+def _calls_read(data, terms):
+    size, text = data[0] % 20 + 1 if data else 1, data[1:].decode(errors="replace")
+    adapter = Chat(Request("model", "", [], AGENT_TOOLS), terms)
+    adapter.prompt()
+    deltas = [{"delta": {"content": text[at : at + size]}} for at in range(0, len(text), size)]
+    with contextlib.suppress(ModelError):
+        adapter.feed([dumps({"choices": [choice]}) for choice in (*deltas, {"finish_reason": "stop"})])
+        adapter.end()
+    dumps(adapter.events)
+    items = [event.item for event in adapter.events if isinstance(event, ItemDone)]
+    return [item for item in items if item["type"] == "function_call"]
 
 
 @target(

@@ -7,9 +7,9 @@ import shlex
 
 from appserver.providers.apis.anthropic import for_anthropic
 from appserver.providers.apis.flat_tools import FlatTools
+from appserver.providers.apis.reply_text import is_written_call
 from appserver.providers.fields import as_objects
 from appserver.support.jsons import dumps, loads
-from appserver.threads.turn.slips import is_call
 from appserver.tools.call import ToolError
 from appserver.tools.mcp.content import resource_parts, tool_parts
 from appserver.tools.mcp.stateless import routing_headers
@@ -17,7 +17,7 @@ from appserver.tools.patch.alignment import shared_runs
 from appserver.tools.patch.matching import patched
 from appserver.tools.patch.replacing import replaced
 from appserver.tools.patch.syntax import parse_patch
-from appserver.tools.patch.text import BOM
+from appserver.tools.patch.text import BOM, decoded, encoded, numbered, split_lines
 from appserver.tools.schemas import parameters
 from appserver.tools.shell import syntax  # noqa: F401  The reader imports it too late to be instrumented.
 from appserver.tools.shell.actions import command_actions
@@ -80,6 +80,15 @@ def edit(data):
         assert before[run.old : x] == after[run.new : y] and x <= len(before)
 
 
+@target("\ufeffa\r\nb\r\n", "a\rb\r", "a\0b\0")
+def file_text(data):
+    """A file that is read and written back is the same file, whatever its encoding and line ends."""
+    for content in data, b"\xff\xfe" + data, b"\0\0\xfe\xff" + data:
+        if (text := decoded(content)) is not None:
+            assert encoded(text, content, "file") == content
+            dumps(numbered(split_lines(text), 1))
+
+
 @target(
     "A=1 sudo bash -c 'rm -rf \"$(ls)\"' && sed -n 1,2p a\\ b | rg -n x . > `y`",
     "cat <<-E 2>&1 | env -S 'sh -s'\n\t$(ls {a,b} $'\\x41') ${a:-`b`}\n\tE\nfor x in a; do f() { eval $x; }; done",
@@ -120,7 +129,7 @@ def redaction(data):
 def calls(data):
     """Whatever a model wrote as arguments, what is kept for the next request is a JSON object."""
     text = data.decode(errors="replace")
-    is_call(text)
+    is_written_call(text)
     item = {"type": "function_call", "arguments": text}
     with contextlib.suppress(ToolError):
         dumps(read_arguments(item))

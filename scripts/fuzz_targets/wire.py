@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import tempfile
 
 from appserver.cli import exec_arguments, parser
 from appserver.config.layers import parse_flags
@@ -11,6 +12,8 @@ from appserver.fronts.acp import params as acp_params
 from appserver.methods.table import METHODS, resolve
 from appserver.protocol.errors import RpcError
 from appserver.rpc.messages import Invalid, RpcRequest, decode, encode
+from appserver.rpc.trace import Trace
+from appserver.support.jsons import loads
 from appserver.support.lines import LineSplitter
 from scripts.fuzz_targets.inputs import damaged, split_anywhere, target
 
@@ -54,6 +57,26 @@ def framing(data):
         if isinstance(message, RpcRequest | Invalid):
             body = message.params if isinstance(message, RpcRequest) else message.error.to_wire()
             assert b"\n" not in encode([message.id, body])
+
+
+@target('{"method": "m", "params": {"apiKey": "SECRET", "env": {"A": "b"}, "text": ["SECRET", "a://b:c@d"]}}')
+def trace(data):
+    """Any line can be traced, and a key that has been given once is never repeated."""
+    key, line = b"made-up-key", data.replace(b"SECRET", b"made-up-key")
+    with tempfile.NamedTemporaryFile() as file:
+        traced = Trace(file.name)
+        traced.record("c", "in", [b'{"apiKey": "%s"}' % key, line])
+        os.close(traced._fd)
+        messages = [loads(written)["message"] for written in file]
+    assert len(messages) == 2 and not any(key.decode() in text for text in _values(messages))
+
+
+def _values(value):
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _values(inner)
+    elif isinstance(value, str):
+        yield value
 
 
 @target()
