@@ -185,6 +185,7 @@ async def serve_guest(manager: Manager, connection: Connection, source: ConfigSo
     try:
         left = await serve(manager, connection, source)
     finally:
+        manager.leaving.discard(connection)
         manager.editor_files.pop(source.caller, None)
     with anyio.move_on_after(AFTER_EOF):
         await gather(
@@ -199,6 +200,7 @@ async def stop_guest(manager: Manager, connection: Connection, source: ConfigSou
         alone = (thread for thread in manager.loaded.values() if thread.state.audience.listeners == {connection})
         return [thread for thread in alone if not thread.rollout.header.durable]
 
+    manager.leaving.add(connection)
     if may_drain:
         await _turns_end(own, await _drain_seconds(source))
     _interrupt(own())

@@ -67,7 +67,11 @@ class Relations:
 
     def check_open(self, state: ThreadState) -> None:
         parent = self._manager.loaded.get(state.rollout.header.parent_id or "")
-        if self._manager.draining and not (parent and parent.turn):  # A running turn may still need its sub-agents.
+        listeners = state.audience.listeners
+        is_left = listeners and listeners <= self._manager.leaving and not state.rollout.header.durable
+        if (self._manager.draining or is_left) and not (
+            parent and parent.turn
+        ):  # A running turn may still need its sub-agents.
             raise RpcError("the server is shutting down, and starts no new turn")
 
     def turn_ended(self, turn: Turn) -> None:

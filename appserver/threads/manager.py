@@ -61,6 +61,7 @@ class Manager:
         self.loaded: dict[str, LoadedThread] = {}
         # For each caller that is an editor with files of its own to offer: those of a session.
         self.editor_files: dict[Caller, Callable[[str], EditorFiles | None]] = {}
+        self.leaving: set[Connection] = set()  # Callers of a daemon that are draining by themselves.
         self.draining = False  # Running turns may end, but no other starts.
         # For each lock of `order`, how many of the requests that hold it or wait for it let an interrupt go ahead.
         self.passable = Counter[anyio.Lock]()

@@ -56,7 +56,7 @@ def go_on(thread: LoadedThread, with_goal: bool = True, waiting: bool = False) -
 
     `waiting` says that the last turn called no tool. If a command is running, the goal is then taken to wait for it.
     """
-    if thread.state.closing or thread.config.caller.one_shot:
+    if thread.state.closing or thread.state.one_shot:
         return
     if thread.rollout.header.durable or thread.rollout.fold.queue.entries or (with_goal and thread.goals.goes_on):
         running = any(one.call and not one.exited.is_set() for one in thread.state.tool_state.sessions.values())

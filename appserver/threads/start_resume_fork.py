@@ -87,6 +87,7 @@ async def resume_thread(
         if not (thread.rollout.stored or params.replay):  # The reference refuses; `replay` is for a link that dropped.
             raise NotStored(thread_id)
         if await _rejoin(manager, thread, params):
+            thread.state.one_shot &= asker.caller.one_shot
             return thread, False
         await thread.close(farewell=False)
     rollout = await manager.open(thread_id)

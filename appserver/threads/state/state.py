@@ -66,6 +66,7 @@ class ThreadState:
         self.start_sources = [start_source]  # Why the context is new, until SessionStart hooks have been told.
         self.failed = False  # Its last turn did.
         self.closing = False
+        self.one_shot = setup.config.caller.one_shot  # Until a caller who stays has joined it.
         self.cramped = False  # The last compaction left the context almost as full as it may be.
         self._warned: set[str] = set()
         self._saved: tuple[Settings, Json] | None = None  # Settings, and the stored ones that they were found to equal.
