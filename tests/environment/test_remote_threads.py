@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.harness.delegating import spawn
 from tests.harness.executors import Relay, make_default, running
 from tests.harness.rig import call, say
 from tests.harness.setups import add_skill, warnings
-from tests.harness.steps import finished, patch, peak_megabytes, refusal, restart, shell, soon, told
+from tests.harness.steps import finished, fork, patch, peak_megabytes, refusal, restart, shell, soon, told
 from tests.harness.tools import perform, session_id, write
 
 UNTIL_GO = "echo began | tee -a ledger; until [ -e go ]; do sleep 0.1; done; echo RESULT-$((6*7)); touch over"
@@ -49,6 +50,28 @@ def test_nothing_of_the_server_goes_there_and_nothing_of_the_project_runs_here(r
     assert all(f"{kind}-THERE" in seen for kind in ("NOTES", "INNER", "SKILL")) and "<name>deploy</name>" in seen
     assert "-HERE" not in seen and "LEAKED" not in seen and not (rig.root / "ran").exists()
     assert not client.ask("thread/read", threadId=thread)["thread"]["gitInfo"]
+
+
+def test_sub_agents_forks_hooks_and_the_users_commands_know_where_the_thread_is(rig, our_box):
+    hook = f"[[hooks.Stop]]\nhooks = [{{type = 'command', command = 'cat > {rig.root}/hook; pwd > {rig.root}/folder'}}]"
+    rig.configure(top="bypass_hook_trust = true", tables=hook)
+    (our_box.folder / "only-there").mkdir()
+    our_box.choice[0]["cwd"] += "/only-there"
+
+    def model(body):
+        said = [item for item in json.loads(body)["input"] if item.get("role") == "user" or "output" in item]
+        return shell("echo $WHERE >> made", login=False) if "Make it." in json.dumps(said[-1]) else say("ok")
+
+    client, made = rig.start(), our_box.folder / "only-there/made"
+    rig.model.default = model
+    rig.model.will(spawn("Make it."))
+    client.turn(thread := our_box.thread(client), "Delegate.")
+    assert soon(made.exists, 30)
+    client.turn(fork(client, thread), "Make it.")
+    client.ask("thread/shellCommand", threadId=thread, command="echo $WHERE >> made")
+    assert soon(lambda: made.read_text() == "the-box\n" * 3, 30) and not list(rig.workspace.iterdir())
+    assert json.loads((rig.root / "hook").read_text())["cwd"] == our_box.choice[0]["cwd"]
+    assert (rig.root / "folder").read_text() == f"{rig.workspace}\n"
 
 
 def test_a_program_is_not_handed_the_servers_variables(rig):
