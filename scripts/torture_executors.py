@@ -3,8 +3,9 @@
     python -m scripts.torture_executors [--faults N] [--seed S]
 
 Three servers share one scratch PostgreSQL and one `appserver exec-server`. Each durable job runs a command that prints
-numbered lines until it is told to stop. Meanwhile the server that has the job is killed with its disk, drained or frozen
-past its lease, or the link to the executor is cut. The command must have run once, and its thread must have every line.
+numbered lines until it is told to stop. Meanwhile the server that has the job is killed with its disk, drained or
+frozen past its lease, or the link to the executor is cut. The command must have run once, and its thread must have
+every line.
 """
 
 import argparse

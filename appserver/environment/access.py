@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path, PurePath
 
 from appserver.config.home import find_home
-from appserver.config.permissions import PROTECTED, Permissions
+from appserver.config.permissions import PROTECTED, Permissions, tmpdir
 from appserver.support import globs
 from appserver.support.git_folders import git_folder, repository_of
 from appserver.support.text import normalized
@@ -63,6 +63,19 @@ def access_rules(permissions: Permissions, cwd: str) -> Rules:
         rules[snapshots] = "deny"  # They hold copies of the workspace's files, hidden ones included.
     elif access(rules, snapshots) == "write":
         rules[snapshots] = "read"
+    return outermost_first(dict.fromkeys(protected, "read") | rules)
+
+
+def remote_rules(permissions: Permissions, cwd: str, real: Callable[[str], str] = str) -> Rules:
+    """For another machine, so this one's disk has no say. `real` resolves links there, if the caller knows them."""
+    roots = [root for root in permissions.writable_roots(cwd) if root in (cwd, "/tmp") or root not in tmpdir()]
+    # Any other root that is a link may have been made one by a command.
+    rules = {real(root) if root in (cwd, "/tmp") else root: "write" for root in roots}
+    rules |= {} if permissions.sandboxed else {"/": "write"}
+    for how in ("read", "deny"):
+        rules |= {spelling: how for path in permissions.with_access(how) for spelling in (path, real(path))}
+    names = [os.path.join(folder, name) for folder in (cwd, *roots) for name in PROTECTED if permissions.sandboxed]
+    protected = [spelling for path in names for spelling in (path, real(path)) if access(rules, spelling) == "write"]
     return outermost_first(dict.fromkeys(protected, "read") | rules)
 
 

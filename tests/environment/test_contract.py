@@ -104,7 +104,8 @@ async def test_the_sandbox(kind, tmp_path, monkeypatch):
         hiding = Permissions(WORKSPACE.policy, paths=((str(work / "private"), "deny"),))
         _, output, _ = await run(environment, work, "cat private; touch ../outside", lifted(hiding, str(work)))
         assert b"HIDDEN" not in output and (tmp_path / "outside").exists()
-        for file in await environment.read(["private", "~/.ssh/id"], hiding, str(work)):
+        (work / ".aws").symlink_to("../.ssh/id")
+        for file in await environment.read(["private", "~/.ssh/id", ".aws"], hiding, str(work)):
             assert "denies" in file.problem and not file.target.state
 
 

@@ -5,10 +5,13 @@ import signal
 import ssl
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from appserver.config.permissions import from_mode
+from appserver.environment.sandbox.narrowing import narrowed
 from tests.harness.delegating import spawn
 from tests.harness.executors import Relay, make_default, running
 from tests.harness.rig import call, say
@@ -263,3 +266,11 @@ def test_an_executor_with_no_sandbox_is_given_no_command_that_needs_one(rig):
     client = rig.start()
     perform(rig, client, client.thread(sandbox="read-only"), shell("true", login=False))
     assert "no sandbox" in warnings(client) and not (rig.root / "ran").exists()
+
+
+def test_a_link_on_the_server_does_not_move_what_is_hidden_on_an_executor(tmp_path):
+    """A Mac's `/home` is such a link."""
+    (tmp_path / "home").symlink_to(tmp_path / "elsewhere")
+    cwd = f"{tmp_path}/home/app"
+    parent = replace(from_mode("workspace-write"), paths=((f"{cwd}/secret", "deny"),))
+    assert narrowed(parent, from_mode("read-only"), cwd, remote=True).with_access("deny") == [f"{cwd}/secret"]

@@ -13,9 +13,9 @@ from typing import Any
 
 import anyio
 
-from appserver.config.permissions import PROTECTED, Permissions, tmpdir
+from appserver.config.permissions import Permissions
 from appserver.environment import wire
-from appserver.environment.access import Rules, access
+from appserver.environment.access import access, remote_rules
 from appserver.environment.environment import MAX_FILE, Edit, FileFacts, Place, State
 from appserver.environment.remote.connection import Dropped, Malformed, Refusal
 from appserver.environment.remote.link import Link
@@ -52,11 +52,7 @@ async def real_paths(link: Link, paths: Iterable[str]) -> dict[str, str]:
 
 async def read(link: Link, paths: Sequence[str], permissions: Permissions, cwd: str) -> list[FileFacts]:
     """`paths` are absolute and normal."""
-    roots = [root for root in permissions.writable_roots(cwd) if root in (cwd, "/tmp") or root not in tmpdir()]
-    closed = {os.path.join(root, name): "read" for root in {cwd, *roots} for name in PROTECTED}
-    closed = (closed if permissions.sandboxed else {}) | {
-        path: how for path, how in permissions.paths if how != "write"
-    }
+    ruled = [cwd, *remote_rules(permissions, cwd)] if permissions.sandboxed or permissions.hides else []
     metadata: dict[str, Json] = {}
 
     async def look() -> None:
@@ -65,16 +61,13 @@ async def read(link: Link, paths: Sequence[str], permissions: Permissions, cwd: 
     async with task_group() as tasks:
         tasks.start_soon(look)
         upwards = [str(part) for path in paths for part in (path, *PurePath(path).parents)]
-        known = await real_paths(link, [*upwards, cwd, *roots, *closed])
+        known = await real_paths(link, [*upwards, *ruled])
 
     def real(path: str) -> str:
         folder, name = os.path.split(path)
         return known.get(path) or (os.path.join(real(folder), name) if name else path)
 
-    # Any other root that is a link may have been made one by a command.
-    rules: Rules = {real(root) if root in (cwd, "/tmp") else root: "write" for root in roots}
-    rules |= {} if permissions.sandboxed else {"/": "write"}
-    rules |= {spelling: how for path, how in closed.items() for spelling in (path, real(path))}
+    rules = remote_rules(permissions, cwd, real)
     denied = [re.compile(globs.to_regex(pattern, False), re.DOTALL) for pattern in permissions.denied_globs]
     room = MAX_READ
 

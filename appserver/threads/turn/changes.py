@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import time
 from collections.abc import AsyncIterator
 from functools import cached_property
@@ -91,7 +92,8 @@ class TurnChanges:
     async def patched(self, changes: list["Change"]) -> None:
         from appserver.tools.patch.diff import TurnDiff
 
-        self._patches = self._patches or TurnDiff(self._project)
+        if not self._patches:
+            self._patches = TurnDiff(self._project if self._settings.remote else os.path.realpath(self._project))
         self._patches.add(changes)
         self._patch_count += 1
 

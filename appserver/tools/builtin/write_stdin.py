@@ -116,4 +116,4 @@ def _is_outside(host: Host, session: "Session") -> bool:
     settings = host.settings
     if session.escalated or not session.confinement:
         return settings.permissions.sandboxed
-    return exceeds(*session.confinement, settings.permissions, settings.cwd)
+    return exceeds(*session.confinement, settings.permissions, settings.cwd, bool(settings.remote))

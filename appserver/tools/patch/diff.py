@@ -30,8 +30,8 @@ def to_wire(change: Change) -> FileUpdateChange:
 class TurnDiff:
     """What a turn's patches add up to, in the form that `git apply` takes."""
 
-    def __init__(self, root: str) -> None:
-        self._root = os.path.realpath(root)
+    def __init__(self, real_root: str) -> None:
+        self._root = real_root
         self._paths: dict[str, str] = {}  # The real path for each name in the diff.
         self._first: dict[str, State | None] = {}
         self._last: dict[str, State | None] = {}
