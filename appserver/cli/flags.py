@@ -82,7 +82,7 @@ def check_features(args: argparse.Namespace) -> None:
     """Raises RpcError if a feature's name is unknown. After a slip in `--disable`, the turn would run with it on."""
     if not (switches := [override for override in args.overrides if isinstance(override, FeatureSwitch)]):
         return
-    from appserver.config.schema.keys import known_keys, nearest
+    from appserver.config.schema.unknown_keys import known_keys, nearest
     from appserver.protocol.errors import RpcError
 
     known = known_keys()["features"]

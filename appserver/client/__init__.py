@@ -9,11 +9,10 @@ if TYPE_CHECKING:
     from appserver.client.connection.events import Event
     from appserver.client.connection.process import ServerExited
     from appserver.client.errors import ThreadArchived, ThreadBusy, ThreadEmpty, ThreadNotFound
-    from appserver.client.files import FilesDiff, FilesRestored
     from appserver.client.listings import ListedModel, ListedThread, WaitingRequest
     from appserver.client.questions import UserQuestion
     from appserver.client.results import TurnFailed, TurnResult
-    from appserver.client.thread import Thread
+    from appserver.client.thread import FilesDiff, FilesRestored, Thread
     from appserver.client.transcript import mirror_transcript
     from appserver.client.usage import TurnUsage
     from appserver.protocol.errors import RpcError
@@ -49,13 +48,12 @@ _HOMES = {
     "client.client": ("Client", "connect"),
     "client.connection.events": ("Event",),
     "client.errors": ("ThreadArchived", "ThreadBusy", "ThreadEmpty", "ThreadNotFound"),
-    "client.files": ("FilesDiff", "FilesRestored"),
     "client.listings": ("ListedModel", "ListedThread", "WaitingRequest"),
     "client.transcript": ("mirror_transcript",),
     "client.connection.process": ("ServerExited",),
     "client.questions": ("UserQuestion",),
     "client.results": ("TurnFailed", "TurnResult"),
-    "client.thread": ("Thread",),
+    "client.thread": ("FilesDiff", "FilesRestored", "Thread"),
     "client.usage": ("TurnUsage",),
     "protocol.errors": ("RpcError",),
 }

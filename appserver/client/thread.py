@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from appserver.client.files import FilesDiff, FilesRestored
 from appserver.client.limits import RunLimits
 from appserver.client.open_threads import OpenThread, OpenThreads
 from appserver.client.options import to_params
@@ -14,11 +13,53 @@ from appserver.client.turn_follower import EventHandler, Follower
 from appserver.protocol.errors import METHOD_NOT_FOUND, RpcError
 from appserver.support.jsons import Json
 
+Changes = dict[str, Literal["add", "update", "delete"]]
+
 if TYPE_CHECKING:
     from appserver.client.outputs import OutputType
 
 REPAIR = "Your answer does not fit the schema: {faults}\nReply with the corrected JSON alone, and do no further work."
 KEPT_FOR_REPAIR = ("threadId", "outputSchema", "serviceTierForTurn", "environments", "rootTurnId", "parentTurnId")
+
+
+@dataclass(frozen=True, slots=True)
+class FilesDiff:
+    """`text` is a unified diff, which lacks its last files if `truncated`. `left_out` changed, but has no snapshot."""
+
+    text: str
+    files: Changes
+    left_out: list[str]
+    truncated: bool
+    folders: Changes = field(default_factory=dict)  # Empty ones, and those whose permissions changed.
+    moves: dict[str, str] = field(default_factory=dict)  # From and to, where snapshots do not cover both.
+
+    @classmethod
+    def of(cls, result: Json) -> "FilesDiff":
+        return cls(result["diff"], _changes(result), result["leftOut"], result["truncated"], *_others(result))
+
+
+@dataclass(frozen=True, slots=True)
+class FilesRestored:
+    """What an undo or a redo did to the files. Unless it was `applied`, nothing changed, and `files` is what would."""
+
+    applied: bool
+    files: Changes
+    conflicts: list[str]
+    left_out: list[str]
+    folders: Changes = field(default_factory=dict)
+    moves: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, result: Json) -> "FilesRestored":
+        return cls(result["applied"], _changes(result), result["conflicts"], result["leftOut"], *_others(result))
+
+
+def _changes(result: Json, key: str = "files") -> Changes:
+    return {each["path"]: each["kind"] for each in result.get(key, ())}
+
+
+def _others(result: Json) -> tuple[Changes, dict[str, str]]:
+    return _changes(result, "folders"), {move["source"]: move["target"] for move in result.get("moves", ())}
 
 
 @dataclass(frozen=True)

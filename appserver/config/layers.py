@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Literal
 from appserver.config.caller import Caller
 from appserver.config.git import main_checkout
 from appserver.config.reading import read_prose
-from appserver.config.schema.keys import find_unknown, known_keys
+from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.table import lookup
-from appserver.config.schema.values import ConfigValues
+from appserver.config.schema.unknown_keys import find_unknown, known_keys
 from appserver.config.shared_home import without_foreign_models
 from appserver.config.tables import (
     ConfigError,

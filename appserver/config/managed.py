@@ -10,8 +10,8 @@ from xml.parsers.expat import ExpatError
 
 from pydantic import ValidationError
 
+from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.requirements import Requirements, implied_by
-from appserver.config.schema.values import ConfigValues
 from appserver.config.tables import ConfigError, Layer, place, validate
 from appserver.protocol.base import explain
 from appserver.support.jsons import Json

@@ -4,10 +4,10 @@ from typing import Any, get_args
 
 from appserver.config.caller import STORE
 from appserver.config.roles import TUNING
+from appserver.config.schema.keys_and_defaults import AgentsConfig, ConfigValues, SkillsConfig, WebSearchMode
 from appserver.config.schema.mcp import McpServerConfig, McpToolConfig
 from appserver.config.schema.shell import EnvironmentPolicy
 from appserver.config.schema.table import lookup
-from appserver.config.schema.values import AgentsConfig, ConfigValues, SkillsConfig, WebSearchMode
 from appserver.config.secrets import own_credentials
 from appserver.protocol.errors import RpcError
 from appserver.protocol.policies import ApprovalPolicy

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Literal
 
+from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.providers import ProviderConfig
-from appserver.config.schema.values import ConfigValues
 
 _OPENAI_HEADERS = {"OpenAI-Organization": "OPENAI_ORGANIZATION", "OpenAI-Project": "OPENAI_PROJECT"}
 

@@ -10,8 +10,8 @@ from urllib.parse import unquote
 
 from appserver.config.caller import STORE
 from appserver.config.providers import BUILT_IN, find_provider
+from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.providers import ProviderConfig
-from appserver.config.schema.values import ConfigValues
 from appserver.support.jsons import Json
 
 MASK = "***"

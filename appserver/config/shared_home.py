@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.table import lookup
-from appserver.config.schema.values import ConfigValues
 from appserver.support.jsons import Json
 
 # What a client saves when its user picks a model.

@@ -13,9 +13,8 @@ from appserver.config.reading import read_prose
 from appserver.config.schema.table import lookup
 from appserver.config.skill_prompts import MAX_SKILL
 from appserver.protocol.config import FileError, Skill
-from appserver.support.casing import camel
 from appserver.support.jsons import Json
-from appserver.support.text import legible
+from appserver.support.text import camel, legible
 
 MAX_HEAD = 256 << 10  # Characters, of either file.
 _TRUE = ("true", "yes", "on")

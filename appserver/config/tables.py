@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 from pydantic import ValidationError
 
 from appserver.config.reading import read_utf8
+from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.table import lookup
-from appserver.config.schema.unused import HARMLESS, REFUSED
-from appserver.config.schema.values import ConfigValues
+from appserver.config.schema.unknown_keys import HARMLESS, REFUSED
 from appserver.protocol.base import error_path, explain
 from appserver.protocol.errors import RpcError
 from appserver.support.files import read_text

@@ -16,7 +16,7 @@ from appserver.fronts.daemon_link import Guest, server_wide
 from appserver.methods import server
 from appserver.rpc import descriptors
 from appserver.rpc.connection import Connection
-from appserver.rpc.handover import Handover
+from appserver.rpc.early_stdio import Handover
 from appserver.rpc.sockets import ACCEPT_PAUSE_SECONDS
 from appserver.rpc.stdio import Stdio
 from appserver.support import pipes

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 from appserver import __version__
 from appserver.config.layers import SERVER_ONLY, ConfigSource
 from appserver.rpc import descriptors
-from appserver.rpc.handover import Handover
+from appserver.rpc.early_stdio import Handover
 from appserver.rpc.stdio import Stdio
 from appserver.support import pipes
 from appserver.support.commons import Commons

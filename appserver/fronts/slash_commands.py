@@ -13,7 +13,7 @@ from appserver.fronts.last_change import (
     undo_last,
     why_nothing,
 )
-from appserver.fronts.revisions import check_revision
+from appserver.fronts.review_targets import check_revision
 from appserver.fronts.session import PersonSession, fenced
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.support.jsons import Json

@@ -9,15 +9,14 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from appserver.config.reading import read_utf8
-from appserver.config.schema.keys import nearest
 from appserver.config.schema.table import lookup
+from appserver.config.schema.unknown_keys import nearest
 from appserver.config.tables import ConfigError, Layer, merged
 from appserver.hooks.events import EVENTS, GUARDS, HURRIED_TIMEOUT
 from appserver.hooks.hook import Hook, HookHandler, MatcherGroup, MatcherGroups
 from appserver.protocol.base import explain, spellings
-from appserver.support.casing import snake
 from appserver.support.jsons import loads
-from appserver.support.text import legible
+from appserver.support.text import legible, snake
 
 _BESIDE_EVENTS = ("state", "managed_dir", "windows_managed_dir")  # The last two only say where an admin keeps scripts.
 _GROUP_KEYS = ("matcher", "hooks", "description")

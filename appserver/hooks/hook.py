@@ -13,8 +13,8 @@ from appserver.config.schema.table import Table
 from appserver.hooks.events import CONTEXT_LIMIT, EVENTS, HURRIED_TIMEOUT
 from appserver.protocol.base import Count
 from appserver.protocol.hooks import HookMetadata, TrustStatus
-from appserver.support.casing import snake
 from appserver.support.jsons import Json, digest, without_nulls
+from appserver.support.text import snake
 
 
 class HookHandler(Table, extra="allow"):

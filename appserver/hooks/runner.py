@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
+import shutil
 import signal
+import uuid
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import anyio
 import anyio.to_thread
 from anyio.abc import TaskGroup
 
+from appserver.environment.access import hook_outputs
 from appserver.environment.environment import StreamName
 from appserver.environment.local import LocalEnvironment
 from appserver.hooks.discovery import Declared
@@ -22,11 +27,11 @@ from appserver.hooks.outcome import HookOutcome, read_outcome
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import HookPromptFragment
 from appserver.protocol.responses import text_of
-from appserver.support.casing import snake
 from appserver.support.clock import now_ms
+from appserver.support.files import make_folder, private
 from appserver.support.jsons import Json, dumps, to_text
 from appserver.support.tasks import gather, in_worker, task_group
-from appserver.support.text import tokens
+from appserver.support.text import BYTES_PER_TOKEN, fingerprint, snake, tokens, truncated
 
 if TYPE_CHECKING:  # Most threads have no hooks, and never load what runs them.
     from appserver.hooks.hook import Hook
@@ -39,6 +44,8 @@ MAX_OUTPUT = 16 << 20
 _PLACEHOLDER = r"\$\{([^{}]*)\}"
 
 McpCaller = Callable[[str, str, Json], Awaitable[Json]]
+
+FOLDER = "hook_outputs"
 
 
 @dataclass
@@ -172,7 +179,6 @@ class Hooks:
         limit = CONTEXT_LIMIT if limit is None else limit
         if not limit or tokens(len(text.encode())) <= limit:
             return text
-        from appserver.hooks.spill import spill
 
         if self._to_clear:
             self._to_clear = False
@@ -181,7 +187,6 @@ class Hooks:
         return await anyio.to_thread.run_sync(spill, text, limit, self.declared.config.home, self._thread_id)
 
     async def _clear_at_end(self) -> None:
-        from appserver.hooks.spill import remove_spills
 
         try:
             await anyio.sleep_forever()
@@ -272,3 +277,35 @@ def _filled(template: Any, payload: Json) -> Any:
     if lone := re.fullmatch(_PLACEHOLDER, template):
         return member(lone[1])
     return re.sub(_PLACEHOLDER, lambda m: v if isinstance(v := member(m[1]), str) else to_text(v), template)
+
+
+def spill(text: str, limit: int, home: Path, thread_id: str) -> str:
+    """It blocks. `limit` is in tokens."""
+    folder = Path(hook_outputs(), thread_id)
+    path = folder / f"{uuid.uuid4()}.txt"
+    try:
+        make_folder(folder, sync=False)
+        if folder.lstat().st_uid != os.getuid():  # Others can write in a temporary folder.
+            raise PermissionError(folder)
+        make_folder(links := _links(home, thread_id), sync=False)
+        with contextlib.suppress(FileExistsError):
+            (links / fingerprint(ascii(folder))).symlink_to(folder)
+        with open(path, "xb", opener=private) as file:
+            file.write(text.encode())
+        footer = f"\n\nFull hook output saved to: {path}"
+    except OSError:
+        footer = ""
+    return truncated(text, BYTES_PER_TOKEN * max(0, limit - tokens(len(footer.encode())))) + footer
+
+
+def remove_spills(home: Path, thread_id: str) -> None:
+    links = _links(home, thread_id)
+    for folder in (Path(hook_outputs(), thread_id), *map(Path.readlink, links.glob("*"))):
+        if folder.parts[-2:] == (FOLDER, thread_id):
+            shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree(links, ignore_errors=True)
+
+
+def _links(home: Path, thread_id: str) -> Path:
+    """A link here leads to each folder that the thread has spilt into. Whoever deletes it may have another TMPDIR."""
+    return home / "appserver" / FOLDER / thread_id

@@ -2,7 +2,7 @@
 
 from appserver.config.layers import ConfigError
 from appserver.config.permissions import BUILT_IN
-from appserver.config.schema.values import FEATURES
+from appserver.config.schema.keys_and_defaults import FEATURES
 from appserver.hooks.discovery import Declared
 from appserver.methods.call import Call
 from appserver.methods.paging import by_offset

@@ -8,7 +8,7 @@ from pathlib import Path
 import anyio.to_thread
 
 from appserver.config.layers import Config, ConfigError, Layer, lookup, merged, split_key
-from appserver.config.schema.keys import known_keys
+from appserver.config.schema.unknown_keys import known_keys
 from appserver.config.secrets import shown
 from appserver.methods.call import Call
 from appserver.protocol.base import Empty, Params
@@ -26,9 +26,8 @@ from appserver.protocol.config import (
     WriteParams,
 )
 from appserver.protocol.errors import INTERNAL_ERROR, RpcError
-from appserver.support.casing import camel
 from appserver.support.jsons import Json, digest
-from appserver.support.text import legible
+from appserver.support.text import camel, legible
 
 REPORTED_REQUIREMENTS = (
     "allow_login_shell", "allow_managed_hooks_only", "allowed_approvals_reviewers", "allowed_login_methods",

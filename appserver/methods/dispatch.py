@@ -23,7 +23,7 @@ from appserver.protocol.base import Params
 from appserver.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 from appserver.protocol.unused import is_ignored
 from appserver.rpc.connection import Connection
-from appserver.rpc.handshake import Peer, greeting
+from appserver.rpc.initialize import Peer, greeting
 from appserver.rpc.memory import MemoryTransport
 from appserver.rpc.messages import RpcRequest
 from appserver.store.store import Busy

@@ -1,6 +1,6 @@
 """A thread's goal. These work on a thread that is not loaded too, and then start nothing."""
 
-from appserver.config.schema.values import ConfigValues
+from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.methods.call import Call
 from appserver.protocol.base import ThreadParams
 from appserver.protocol.errors import RpcError, ThreadRefusal

@@ -10,7 +10,7 @@ from pydantic_core.core_schema import ModelSchema, TypedDictSchema
 from typing_extensions import TypedDict
 
 from appserver.methods.table import METHODS, resolve
-from appserver.protocol.handshake import InitializeParams, InitializeResponse
+from appserver.protocol.initialize import InitializeParams, InitializeResponse
 from appserver.protocol.notifications import NOTIFICATIONS, Members
 from appserver.protocol.requests import SERVER_REQUESTS
 from appserver.support.jsons import Json, to_text

@@ -16,7 +16,7 @@ from appserver.methods.forwarding import read_letters
 from appserver.methods.skills import watch_skills
 from appserver.protocol.errors import RpcError
 from appserver.rpc.connection import Connection
-from appserver.rpc.handover import Handover
+from appserver.rpc.early_stdio import Handover
 from appserver.rpc.messages import Response
 from appserver.rpc.stdio import Stdio
 from appserver.store.choice import choosing_store

@@ -7,7 +7,7 @@ from typing import cast
 
 from appserver.config.agents_md import home_instructions
 from appserver.methods.call import Call
-from appserver.methods.history_pages import all_turns, backwards_cursors, turns_page
+from appserver.methods.history import all_turns, backwards_cursors, turns_page
 from appserver.methods.table import resolve
 from appserver.protocol.base import ThreadParams
 from appserver.protocol.responses import checked_items

@@ -19,7 +19,7 @@ from typing_extensions import TypedDict
 
 from appserver.protocol.errors import RpcError
 from appserver.protocol.unused import REFUSED
-from appserver.support.casing import camel
+from appserver.support.text import camel
 
 Count = Annotated[int, Field(ge=0)]
 ThreadId = Annotated[str, AfterValidator(lambda given: given.lower())]  # Some languages print a UUID in capitals.

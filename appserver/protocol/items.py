@@ -6,8 +6,8 @@ from pydantic import Discriminator
 from typing_extensions import TypedDict
 
 from appserver.protocol.base import SNAKE_CASE
-from appserver.support.casing import snake
 from appserver.support.jsons import Json
+from appserver.support.text import snake
 
 ImageDetail = Literal["auto", "low", "high", "original"]
 CallStatus = Literal["inProgress", "completed", "failed"]

@@ -14,8 +14,8 @@ import anyio
 from appserver.config.caller import STORE, Caller
 from appserver.config.credentials import key_in_environment, stored_key
 from appserver.config.layers import ConfigSource
+from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.providers import AuthCommand, ProviderConfig
-from appserver.config.schema.values import ConfigValues
 from appserver.config.secrets import all_providers, own_credentials, secret_values, start_up_variables
 from appserver.protocol.errors import RpcError
 from appserver.providers.events import ModelError

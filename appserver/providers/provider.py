@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import anyio
 
 from appserver.config.layers import ConfigSource
+from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.providers import ProviderConfig
-from appserver.config.schema.values import ConfigValues
 from appserver.providers.events import Listener, ModelError, Request, Usage
 from appserver.providers.exchange import Exchange, NoNativeApi
 from appserver.providers.hosts import host_of, is_local

@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.providers import ProviderConfig
-from appserver.config.schema.values import ConfigValues
 from appserver.providers.apis.adapter import Adapter, Terms
 from appserver.providers.events import Request, Usage
 from appserver.providers.model_probe import Study

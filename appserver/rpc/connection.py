@@ -8,7 +8,7 @@ import anyio
 
 from appserver.protocol.errors import RpcError
 from appserver.rpc.deltas import Stream
-from appserver.rpc.handshake import Peer
+from appserver.rpc.initialize import Peer
 from appserver.rpc.messages import Invalid, Notification, RequestId, Response, RpcRequest, decode, encode
 from appserver.rpc.outbox import Outbox, notification
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import anyio
 
-from appserver.rpc.handover import Handover
+from appserver.rpc.early_stdio import Handover
 from appserver.rpc.trace import tap
 from appserver.support import pipes
 from appserver.support.lines import LineSplitter

@@ -16,7 +16,7 @@ from typing import Literal, Self
 
 import anyio
 
-from appserver.support import pipes, reaper
+from appserver.support import orphan_reaper, pipes
 from appserver.support.tasks import task_group
 
 StreamName = Literal["stdout", "stderr"]
@@ -91,7 +91,7 @@ class Process:
         With `wrapped`, the program only runs another, and leaves the terminal and interrupts to that one.
         That is for bubblewrap, and works only on Linux.
         """
-        reaper.start()
+        orphan_reaper.start()
         self._input: int | None = None
         self._outputs: dict[StreamName, int] = {}
         self._writing = anyio.Lock(fast_acquire=True)
@@ -117,7 +117,7 @@ class Process:
         finally:
             for fd in set(ends.values()):
                 os.close(fd)
-        reaper.watch(self._child.pid)
+        orphan_reaper.watch(self._child.pid)
 
     async def __aenter__(self) -> Self:
         return self
@@ -128,7 +128,7 @@ class Process:
         with anyio.move_on_after(1, shield=True):
             await self.wait()
         self._owned = False
-        reaper.forget(self._child.pid)
+        orphan_reaper.forget(self._child.pid)
         self._close()
 
     def disown(self) -> None:

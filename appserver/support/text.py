@@ -1,9 +1,12 @@
-"""Sizing, comparing, cutting and disarming text."""
+"""Sizing, comparing, cutting, respelling and disarming text."""
 
 import itertools
 import re
 import zlib
+from functools import lru_cache
 from typing import Literal
+
+from appserver.support.jsons import Json
 
 BYTES_PER_TOKEN = 4
 
@@ -69,3 +72,21 @@ def legible(name: object) -> str:
     # The system gives each such byte as half a surrogate pair, from U+DC80 to U+DCFF.
     text = re.sub(r"[\ud800-\udc7f\udd00-\udfff]", "\ufffd", text)
     return text.encode(errors="surrogateescape").decode(errors="replace")
+
+
+@lru_cache(512)
+def snake(name: str) -> str:
+    return re.sub("(?<=.)(?=[A-Z])", "_", name).lower()
+
+
+@lru_cache(512)
+def camel(name: str) -> str:
+    return re.sub("_(.)", lambda letter: letter[1].upper(), name)
+
+
+def snake_keys(table: Json) -> Json:
+    return {snake(key): value for key, value in table.items()}
+
+
+def camel_keys(table: Json) -> Json:
+    return {camel(key): value for key, value in table.items()}

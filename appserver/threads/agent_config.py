@@ -7,7 +7,7 @@ from typing import NamedTuple
 from appserver.config.layers import SESSION, Config, Layer, validate
 from appserver.config.narrowing import narrowed_approvals, narrowed_values
 from appserver.config.roles import CHOICES, PLAIN_ROLES, Role, roles_of
-from appserver.config.schema.values import AgentsConfig
+from appserver.config.schema.keys_and_defaults import AgentsConfig
 from appserver.config.settings import Settings
 from appserver.environment.sandbox.narrowing import for_role, within
 from appserver.protocol.errors import RpcError

@@ -5,7 +5,7 @@ from dataclasses import replace
 import anyio
 
 from appserver.config.layers import Config
-from appserver.config.schema.values import AgentsConfig
+from appserver.config.schema.keys_and_defaults import AgentsConfig
 from appserver.config.settings import Settings
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import AgentState, UserInput, is_final

@@ -110,7 +110,7 @@ async def free_snapshots(source: ConfigSource, thread_id: str) -> None:
 
 def _remove_copies(home: Path, thread_id: str) -> None:
     """Parts of a thread that were written outside its store."""
-    from appserver.hooks.spill import remove_spills
+    from appserver.hooks.runner import remove_spills
     from appserver.providers.traffic import remove_dumps
 
     ThreadFolder(home, thread_id).delete()

@@ -13,8 +13,8 @@ from appserver.config.permissions import Permissions, with_table
 from appserver.config.providers import find_provider
 from appserver.config.restrictions import amended, as_overrides, missing_guards, restricted
 from appserver.config.roles import roles_of
+from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.providers import ProviderConfig
-from appserver.config.schema.values import ConfigValues
 from appserver.config.settings import KEYS, Settings, absolute_cwd, chosen_environment, opening_settings, requested_cwd
 from appserver.config.skills import find_skills
 from appserver.environment.sandbox.narrowing import within

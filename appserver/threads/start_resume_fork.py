@@ -103,7 +103,7 @@ async def fork_thread(
     manager: Manager, asker: ConfigSource, source_id: str, params: ThreadForkParams, claim: Claim
 ) -> tuple[LoadedThread, Rollout]:
     """The fork, and its source. `claim` is called once the copy is fixed, and the source may change again."""
-    from appserver.rollout.forks import Cut
+    from appserver.rollout.forks_reverts import Cut
 
     source = await manager.view(source_id, missing=NotStored(source_id))
     if not source.stored or source.archived:

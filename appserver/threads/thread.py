@@ -271,7 +271,7 @@ class LoadedThread:
 
     async def revert(self, position: int, *also: Record) -> None:
         """Drop the turn at this position, and all after it."""
-        from appserver.rollout.reverts import revert_records
+        from appserver.rollout.forks_reverts import revert_records
 
         await self.stop_turn()
         await self.commit(*await in_worker(revert_records, self.rollout, position), *also)

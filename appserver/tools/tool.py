@@ -13,8 +13,8 @@ from appserver.protocol.base import Model, explain
 from appserver.rpc.messages import too_deep
 from appserver.support.jsons import Json, loads, to_text
 from appserver.tools.call import HookView, Output, Plan, Report, ToolCall, ToolError
-from appserver.tools.fit import is_openai, is_short
 from appserver.tools.host import Host
+from appserver.tools.model_fit import is_openai, is_short
 
 _SCALARS = {str: "string", bool: "boolean", int: "integer", float: "number"}
 

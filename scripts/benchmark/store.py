@@ -18,8 +18,7 @@ from codex_cli_bin import bundled_codex_path
 
 from appserver.rollout.message_search import caseless
 from appserver.store.postgres import grams, lists
-from appserver.store.postgres.address import Address
-from appserver.store.postgres.database import connect, rows, transaction
+from appserver.store.postgres.database import Address, connect, rows, transaction
 from appserver.store.query import Query
 from appserver.support.clock import new_id
 from scripts.benchmark.workloads import Figures, completed, ms_since, turns

@@ -19,7 +19,7 @@ from appserver.rollout.wire_turns import shown_turn
 from appserver.rpc.messages import encode
 from appserver.store.files import texts as index
 from appserver.store.postgres import grams
-from appserver.store.postgres.address import Address
+from appserver.store.postgres.database import Address
 from appserver.support.jsons import packed
 from scripts.fuzz_targets.inputs import target, texts, with_an_odd_member
 

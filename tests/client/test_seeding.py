@@ -4,7 +4,7 @@ import uuid
 
 import pytest
 
-from appserver.client.seeding import HEADING, seeded
+from appserver.client.client import HEADING, seeded
 
 pytestmark = pytest.mark.anyio
 

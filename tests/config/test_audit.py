@@ -3,7 +3,7 @@
 import pytest
 from codex_cli_bin import bundled_codex_path
 
-from appserver.config.schema.unused import REFUSED as REFUSED_KEYS
+from appserver.config.schema.unknown_keys import REFUSED as REFUSED_KEYS
 from appserver.methods.table import METHODS
 from appserver.protocol.unused import REFUSED
 from scripts import drift_audit

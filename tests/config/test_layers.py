@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
+from appserver.config.schema.keys_and_defaults import FEATURES, ConfigValues
 from appserver.config.schema.mcp import McpServerConfig
 from appserver.config.schema.sandbox import WorkspaceWriteConfig
 from appserver.config.schema.shell import EnvironmentPolicy
-from appserver.config.schema.values import FEATURES, ConfigValues
 from tests.harness.steps import refusal
 from tests.harness.tools import commit_all, git, write
 

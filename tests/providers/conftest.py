@@ -4,8 +4,8 @@ import pytest
 
 from appserver.config.caller import Caller
 from appserver.config.layers import ConfigSource
+from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.providers import ProviderConfig
-from appserver.config.schema.values import ConfigValues
 from appserver.threads.setup import make_provider
 from tests.harness.apis import APIS
 from tests.harness.service import Service

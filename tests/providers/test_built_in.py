@@ -11,8 +11,8 @@ import pytest
 from appserver.config.credentials import store_key
 from appserver.config.layers import ConfigSource
 from appserver.config.providers import default_model, find_provider
+from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.providers import ProviderConfig
-from appserver.config.schema.values import ConfigValues
 from appserver.providers.models.catalog import OPENAI_MODELS, ModelInfo
 from appserver.providers.provider import Provider
 from tests.harness.apis import APIS

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.providers import ProviderConfig
-from appserver.config.schema.values import ConfigValues
 from appserver.protocol.responses import message, text_of
 from appserver.providers.apis.adapter import OPENING_REASONING
 from appserver.providers.events import ItemAdded, ModelError, Usage

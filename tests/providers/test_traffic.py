@@ -7,8 +7,8 @@ import pytest
 from pydantic import ValidationError
 
 from appserver.config.providers import find_provider
+from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.providers import AuthCommand, Price, ProviderConfig
-from appserver.config.schema.values import ConfigValues
 from appserver.providers import failures
 from appserver.providers.hosts import is_local
 from tests.harness.apis import Answer, chunk

@@ -6,10 +6,9 @@ import pytest
 
 from appserver.protocol.errors import RpcError
 from appserver.rollout.fold.recovery import settling, waiting
-from appserver.rollout.forks import Cut
+from appserver.rollout.forks_reverts import Cut, revert_records
 from appserver.rollout.format.records import Record, event
 from appserver.rollout.message_search import caseless
-from appserver.rollout.reverts import revert_records
 from appserver.rollout.summary import summarize
 from appserver.store.files import texts
 from appserver.store.files.store import FileStore

@@ -11,14 +11,13 @@ import psycopg
 import pytest
 
 from appserver.protocol.errors import RpcError
-from appserver.rollout.forks import Cut
+from appserver.rollout.forks_reverts import Cut, revert_records
 from appserver.rollout.format.records import event
 from appserver.rollout.log import TakenOver
-from appserver.rollout.reverts import revert_records
 from appserver.rollout.rollout import StorageError
 from appserver.store.postgres import copies, database, lists, schema
-from appserver.store.postgres.address import Address
 from appserver.store.postgres.changes import label_digests
+from appserver.store.postgres.database import Address
 from appserver.store.postgres.store import CLAIM, open_postgres
 from appserver.store.query import Query
 from appserver.store.store import NotStored

@@ -6,7 +6,7 @@ import signal
 
 from appserver.cli.startup import start_serving, with_key_variable
 from appserver.fronts.acp.greeting import greet
-from appserver.rpc.handover import take_stdio
+from appserver.rpc.early_stdio import take_stdio
 
 
 def add_acp_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from appserver.cli.startup import start_serving
 from appserver.config.home import find_home
 from appserver.protocol.errors import RpcError
-from appserver.rpc.handover import open_stdio
+from appserver.rpc.early_stdio import open_stdio
 
 STDIO = "stdio://"
 

@@ -34,7 +34,7 @@ from appserver.store.files.damage import check_rollouts, leftovers
 from appserver.support.jsons import Json
 from appserver.support.text import printable
 from appserver.threads.setup import Setup, opening_warnings, set_up
-from appserver.tools.mcp.temporary_server import start_failures
+from appserver.tools.mcp.server import start_failures
 from appserver.tools.shell.rules import load_rules
 
 Severity = Literal["ok", "warning", "fault"]
@@ -194,7 +194,7 @@ def _store(source: ConfigSource) -> list[Finding]:
 
 def _database(url: str) -> list[Finding]:
     need_driver()
-    from appserver.store.postgres.address import Address
+    from appserver.store.postgres.database import Address
     from appserver.store.postgres.health import examine
 
     return [Finding("store", *verdict) for verdict in anyio.run(examine, Address(url))]

@@ -81,7 +81,7 @@ def _review_target(args: argparse.Namespace, cwd: Path) -> Json:
 
 
 def _revision(name: str, cwd: Path) -> str:
-    from appserver.fronts.revisions import check_revision
+    from appserver.fronts.review_targets import check_revision
 
     check_revision(name, str(cwd))
     return name

@@ -29,7 +29,7 @@ def exec_server_command(args: argparse.Namespace) -> int:
 
     from appserver.config.caller import Caller
     from appserver.environment.executor import executor
-    from appserver.rpc.handover import take_stdio
+    from appserver.rpc.early_stdio import take_stdio
     from appserver.rpc.sockets import bound
 
     if not args.session_secs >= 0:

@@ -26,7 +26,7 @@ from appserver.fronts.last_change import (
     undo_last,
     why_nothing,
 )
-from appserver.fronts.latest import latest_thread
+from appserver.fronts.last_thread import latest_thread
 from appserver.protocol.errors import RpcError
 from appserver.support.jsons import Json
 

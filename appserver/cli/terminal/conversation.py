@@ -26,7 +26,7 @@ from appserver.client.open_threads import OpenThreads
 from appserver.config.layers import ConfigSource
 from appserver.fronts import slash_commands
 from appserver.fronts.core import InProcess, interrupt
-from appserver.fronts.latest import latest_thread
+from appserver.fronts.last_thread import latest_thread
 from appserver.fronts.notices import warning_text
 from appserver.fronts.signals import WindDown
 from appserver.protocol.errors import RpcError

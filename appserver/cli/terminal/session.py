@@ -18,7 +18,7 @@ from appserver.config.edits import save_trust
 from appserver.config.layers import ConfigSource
 from appserver.fronts.core import follow_turn
 from appserver.fronts.exec.job import MODES
-from appserver.fronts.latest import recent_threads
+from appserver.fronts.last_thread import recent_threads
 from appserver.fronts.options import SessionOptions
 from appserver.fronts.session import usable_skills
 from appserver.protocol.errors import RpcError

@@ -1,1 +1,1 @@
-"""The keys of `config.toml`, by subject. `values.py` has the top level."""
+"""The keys of `config.toml`, by subject. `keys_and_defaults.py` has the top level."""

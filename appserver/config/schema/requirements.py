@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 from pydantic import AliasChoices, Field
 
+from appserver.config.schema.keys_and_defaults import ConfigValues, WebSearchMode
 from appserver.config.schema.table import Table
-from appserver.config.schema.values import ConfigValues, WebSearchMode
 from appserver.protocol.errors import RpcError
 from appserver.protocol.policies import ApprovalPolicy, ApprovalsReviewer, SandboxMode
 from appserver.support.jsons import Json, without_nulls

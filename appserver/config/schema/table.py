@@ -11,7 +11,7 @@ Seconds = Annotated[float, Field(gt=0)]
 
 
 class Table(Model):
-    """A table of a config file. `keys.py` warns of the keys that it does not declare."""
+    """A table of a config file. `unknown_keys.py` warns of the keys that it does not declare."""
 
 
 def lookup(table: object, path: Sequence[str | int]) -> object:

@@ -21,7 +21,7 @@ from appserver.environment.local import LocalEnvironment
 from appserver.protocol.base import validator
 from appserver.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError
 from appserver.rpc.connection import Connection
-from appserver.rpc.handover import Handover
+from appserver.rpc.early_stdio import Handover
 from appserver.rpc.messages import RpcRequest, encode
 from appserver.rpc.stdio import Stdio
 from appserver.support.clock import is_thread_id, now_ms

@@ -24,10 +24,10 @@ from appserver.protocol.base import Count, Params, validator
 from appserver.protocol.errors import METHOD_NOT_FOUND, RpcError
 from appserver.rpc.connection import Connection
 from appserver.rpc.messages import encode
-from appserver.support.casing import snake_keys
 from appserver.support.clock import new_id
 from appserver.support.jsons import Json
 from appserver.support.tasks import in_worker
+from appserver.support.text import snake_keys
 
 if TYPE_CHECKING:
     from appserver.snapshots.service import Snapshots

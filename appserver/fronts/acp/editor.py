@@ -7,7 +7,7 @@ import anyio
 from appserver.fronts.acp.greeting import EditorAbilities
 from appserver.protocol.errors import RpcError
 from appserver.rpc.connection import Connection
-from appserver.rpc.handover import Handover
+from appserver.rpc.early_stdio import Handover
 from appserver.rpc.messages import Response, encode
 from appserver.rpc.pending import PendingRequests
 from appserver.rpc.stdio import Stdio

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from appserver import __version__
-from appserver.rpc.handover import Handover
+from appserver.rpc.early_stdio import Handover
 from appserver.rpc.messages import RpcRequest, decode, encode
 from appserver.support.jsons import Json
 

@@ -23,7 +23,7 @@ from appserver.methods.server import AFTER_SIGNAL
 from appserver.protocol.base import Params
 from appserver.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
 from appserver.rpc.connection import Connection
-from appserver.rpc.handover import Handover
+from appserver.rpc.early_stdio import Handover
 from appserver.rpc.messages import Notification, RpcRequest
 from appserver.support.jsons import Json
 from appserver.support.log import log, unblocked_stderr

@@ -10,9 +10,9 @@ from appserver.fronts.acp.call_list import CallList
 from appserver.fronts.acp.content import text_block, title_of, to_blocks
 from appserver.fronts.acp.editor import Editor
 from appserver.protocol.items import prompt_text
-from appserver.support.casing import snake
 from appserver.support.clock import new_id
 from appserver.support.jsons import Json
+from appserver.support.text import snake
 
 MESSAGE = "agent_message_chunk"
 THOUGHT = "agent_thought_chunk"

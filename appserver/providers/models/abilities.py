@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from appserver.config.schema.values import ConfigValues
+from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.support.jsons import without_nulls
 
 SMALL_WINDOW = 16_000

@@ -10,9 +10,8 @@ from urllib.parse import unquote
 from appserver.protocol.items import MOVED, ThreadItem, agent_status
 from appserver.protocol.turns import verdict_text
 from appserver.rollout.format.shapes import conforming
-from appserver.support.casing import camel, camel_keys, snake, snake_keys
 from appserver.support.jsons import Json, to_text, without_nulls
-from appserver.support.text import cut_middle
+from appserver.support.text import camel, camel_keys, cut_middle, snake, snake_keys
 
 OUTPUT_LIMIT = 64 << 10
 CUT = "\n... command output truncated for persistence ...\n"

@@ -7,8 +7,8 @@ from appserver.protocol.policies import ApprovalsReviewer, Personality, Reasonin
 from appserver.rollout.format.records import Record, event
 from appserver.rollout.format.shapes import folder_or_none, text_or_none
 from appserver.rollout.format.stored_permissions import load_permissions, store_permissions
-from appserver.support.casing import snake, snake_keys
 from appserver.support.jsons import Json, without_nulls
+from appserver.support.text import snake, snake_keys
 
 # Each setting that is stored as it is, under the name that it has there.
 NAMES = {

@@ -6,8 +6,8 @@ from typing import cast
 from appserver.protocol.turns import USAGE_LIMITS, ModelUsage, TokenCounts, TurnError
 from appserver.rollout.format.records import MALFORMED
 from appserver.rollout.format.shapes import as_integer, conforming
-from appserver.support.casing import camel, camel_keys, snake, snake_keys
 from appserver.support.jsons import Json
+from appserver.support.text import camel, camel_keys, snake, snake_keys
 
 # The reference stores a few causes that its own protocol cannot name.
 WIRE_CAUSES = (

@@ -14,10 +14,9 @@ from appserver.rollout.format.header import Header
 from appserver.rollout.rollout import Folded, Rollout
 from appserver.rollout.summary import Summary
 from appserver.store.postgres import grams, lists, schema
-from appserver.store.postgres.address import Address
 from appserver.store.postgres.changes import RolloutChange
 from appserver.store.postgres.copies import Copies, Copy
-from appserver.store.postgres.database import Database, Row, key, raw, rows
+from appserver.store.postgres.database import Address, Database, Row, key, raw, rows
 from appserver.store.postgres.log import PostgresLog, PostgresRollout
 from appserver.store.postgres.mailbox import PostgresMailbox
 from appserver.store.postgres.spool import SpooledLog

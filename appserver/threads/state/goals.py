@@ -1,6 +1,6 @@
 """A thread's goal: changing it, and charging it for turns."""
 
-from appserver.config.schema.values import ConfigValues
+from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.protocol.errors import RpcError
 from appserver.protocol.goals import Goal, GoalSetParams
 from appserver.protocol.responses import message

@@ -20,8 +20,8 @@ from appserver.support.log import log
 from appserver.support.tasks import in_worker
 from appserver.support.text import cut_middle
 from appserver.threads.state import prompts
+from appserver.threads.turn.compaction_keeps import kept_prompts
 from appserver.threads.turn.request import build_request, consult
-from appserver.threads.turn.retention import kept_prompts
 from appserver.threads.turn.turn import Turn
 from appserver.tools.call import ApprovalRequest, Refused
 

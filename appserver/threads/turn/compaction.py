@@ -15,10 +15,10 @@ from appserver.support.jsons import Json, dumps
 from appserver.support.text import cut_middle, tokens
 from appserver.threads.state import prompts
 from appserver.threads.turn import usage
+from appserver.threads.turn.bad_replies import unfenced
 from appserver.threads.turn.briefing import briefing
+from appserver.threads.turn.compaction_keeps import is_prompt, kept_prompts, with_briefing, without_oldest
 from appserver.threads.turn.request import build_request, consult, count_aside
-from appserver.threads.turn.retention import is_prompt, kept_prompts, with_briefing, without_oldest
-from appserver.threads.turn.slips import unfenced
 from appserver.threads.turn.tracing import request_span
 from appserver.threads.turn.turn import Turn
 

@@ -9,7 +9,7 @@ from appserver.providers.events import Request
 from appserver.support.jsons import Json
 from appserver.tools import names
 from appserver.tools.call import Configured
-from appserver.tools.fit import is_short, uses_patches
+from appserver.tools.model_fit import is_short, uses_patches
 
 FULL = """\
 You are a coding agent. You work in the user's project, with tools that run commands and edit files, and you keep \

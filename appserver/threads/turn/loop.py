@@ -12,13 +12,13 @@ from appserver.rollout.format.records import Record, response_item
 from appserver.support.clock import new_id
 from appserver.threads.state import prompts
 from appserver.threads.turn import briefing, usage
+from appserver.threads.turn.bad_replies import find_slip
 from appserver.threads.turn.calls import finish_unanswered
 from appserver.threads.turn.compaction import compact
 from appserver.threads.turn.inbox import Screen
 from appserver.threads.turn.reply import Outcome
 from appserver.threads.turn.request import schema_waits
-from appserver.threads.turn.sampling import sample
-from appserver.threads.turn.slips import find_slip
+from appserver.threads.turn.step import sample
 from appserver.threads.turn.turn import Turn
 
 MAX_STOP_BLOCKS = 25

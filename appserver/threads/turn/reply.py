@@ -21,8 +21,8 @@ from appserver.rollout.fold.unfinished import turn_record
 from appserver.rollout.format.stored_turns import store_usage
 from appserver.rollout.rollout import StorageError
 from appserver.rpc.messages import too_deep
-from appserver.support.casing import camel
 from appserver.support.jsons import Json
+from appserver.support.text import camel
 from appserver.threads.turn.calls import Calls
 from appserver.threads.turn.message import Message
 from appserver.threads.turn.turn import Turn

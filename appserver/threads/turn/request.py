@@ -1,22 +1,14 @@
-"""A turn's requests to its model: building one, trying again when a stream breaks, and asking on the side."""
+"""A turn's requests to its model: building one, and asking on the side."""
 
-import itertools
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple, TypeVar
-
-import anyio
+from collections.abc import Callable
+from typing import NamedTuple
 
 from appserver.providers.events import Abandoned, Completed, Delta, Event, ItemDone, ModelError, Notice, Request, Usage
 from appserver.support.jsons import Json, without_nulls
-from appserver.support.log import log
+from appserver.threads.turn.retries import MAX_RETRIES, retrying
 from appserver.threads.turn.tracing import request_span
 from appserver.threads.turn.turn import Turn
 from appserver.threads.turn.usage import charge_goal, count
-
-T = TypeVar("T")
-
-MAX_RETRIES = 100
-FIRST_WAIT, LONGEST_WAIT = 0.2, 30.0
 
 
 class SideAnswer(NamedTuple):
@@ -91,21 +83,3 @@ def count_aside(turn: Turn, spent: Usage | None) -> None:
     if spent and spent.total:
         count(turn, spent, in_context=False)
         charge_goal(turn, spent)
-
-
-async def retrying(turn: Turn, attempt: Callable[[bool], Awaitable[T]], most: int = MAX_RETRIES) -> T:
-    """`attempt` is told whether it is the last."""
-    retries = min(most, turn.provider.config.stream_max_retries)
-    for number in itertools.count(1):
-        turn.account.begin_request(turn.settings.provider, turn.settings.model)
-        try:
-            return await attempt(number > retries)
-        except ModelError as error:
-            if not error.retryable or number > retries:
-                raise
-            log("info", "retrying the model", attempt=number, cause=error.message)
-            info = {"responseStreamDisconnected": {"httpStatusCode": error.status}}
-            notice = {"message": f"Reconnecting... {number}/{retries}", "codexErrorInfo": info}
-            turn.stage.notify("error", error=notice | {"additionalDetails": error.message}, willRetry=True)
-            await anyio.sleep(error.retry_after or min(FIRST_WAIT * 2 ** (number - 1), LONGEST_WAIT))
-    raise AssertionError

@@ -12,7 +12,7 @@ from appserver.environment.environment import FileFacts
 from appserver.protocol.items import FileChange, FileUpdateChange
 from appserver.support.clock import now_ms
 from appserver.support.text import legible
-from appserver.tools import fit, names
+from appserver.tools import model_fit, names
 from appserver.tools.call import ApprovalRequest, HookView, Plan, Refused, ToolCall, ToolError, Writes, may_ask
 from appserver.tools.host import Host
 from appserver.tools.tool import Offer, Tool
@@ -59,7 +59,7 @@ class ApplyPatch(Tool):
 
     @classmethod
     def suits(cls, host: Host) -> bool:
-        return fit.uses_patches(host)
+        return model_fit.uses_patches(host)
 
     @classmethod
     def offer(cls, host: Host) -> Offer | None:
@@ -96,7 +96,7 @@ async def plan_changes(
 
     def work_out() -> tuple[list["Change"], list[FileUpdateChange], str]:
         planned = changes.plan(intents, found, partial(_has_seen, host))
-        return planned, _shown(planned, without_key), without_key(report(planned, show_new=fit.is_short(host)))
+        return planned, _shown(planned, without_key), without_key(report(planned, show_new=model_fit.is_short(host)))
 
     try:
         planned, shown, result = await anyio.to_thread.run_sync(work_out, abandon_on_cancel=True)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
 
 from appserver.support.jsons import Json
-from appserver.tools import fit, names
+from appserver.tools import model_fit, names
 from appserver.tools.builtin.apply_patch import plan_changes
 from appserver.tools.call import HookView, Plan, ToolCall, ToolError
 from appserver.tools.host import Host
@@ -48,7 +48,7 @@ class FileTool(Tool):
 
     @classmethod
     def suits(cls, host: Host) -> bool:
-        return not fit.uses_patches(host)
+        return not model_fit.uses_patches(host)
 
     def as_patch_lines(self) -> list[str]:
         raise NotImplementedError
@@ -94,7 +94,7 @@ class EditFile(FileTool):
 
     @classmethod
     def left_out(cls, host: Host) -> tuple[str, ...]:
-        return ("replace_all",) if fit.is_short(host) else ()
+        return ("replace_all",) if model_fit.is_short(host) else ()
 
     async def make_plan(self, host: Host, call: ToolCall) -> Plan:
         from appserver.tools.patch.changes import Intent

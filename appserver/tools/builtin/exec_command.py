@@ -8,8 +8,8 @@ from pydantic import Field
 from appserver.support.jsons import Json
 from appserver.tools.builtin.apply_patch import ApplyPatch
 from appserver.tools.call import HookView, Plan, ToolCall, ToolError, may_ask
-from appserver.tools.fit import is_openai, is_short
 from appserver.tools.host import Host
+from appserver.tools.model_fit import is_openai, is_short
 from appserver.tools.names import EDITING
 from appserver.tools.shell.patches import lone_patch
 from appserver.tools.shell.words import join_words

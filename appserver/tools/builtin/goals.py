@@ -9,8 +9,8 @@ from appserver.protocol.goals import Goal, GoalSetParams
 from appserver.support.jsons import to_text
 from appserver.tools import names
 from appserver.tools.call import ToolCall, ToolError
-from appserver.tools.fit import is_short
 from appserver.tools.host import Host
+from appserver.tools.model_fit import is_short
 from appserver.tools.tool import Tool
 
 

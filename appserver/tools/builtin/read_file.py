@@ -14,7 +14,7 @@ from appserver.protocol.items import CommandAction, CommandExecution
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
 from appserver.support.text import legible
-from appserver.tools import fit, names
+from appserver.tools import model_fit, names
 from appserver.tools.budget import output_budget
 from appserver.tools.builtin.edit_file import FilePath
 from appserver.tools.builtin.exec_command import ExecCommand
@@ -60,11 +60,11 @@ class ReadFile(Tool):
 
     @classmethod
     def suits(cls, host: Host) -> bool:
-        return not fit.uses_patches(host)
+        return not model_fit.uses_patches(host)
 
     @classmethod
     def left_out(cls, host: Host) -> tuple[str, ...]:
-        return ("limit",) if fit.is_short(host) else ()
+        return ("limit",) if model_fit.is_short(host) else ()
 
     @property
     def command(self) -> str:

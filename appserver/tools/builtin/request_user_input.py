@@ -7,8 +7,8 @@ from pydantic import Field
 from appserver.support.jsons import to_text
 from appserver.tools import names
 from appserver.tools.call import ToolCall, ToolError
-from appserver.tools.fit import is_openai
 from appserver.tools.host import Host
+from appserver.tools.model_fit import is_openai
 from appserver.tools.tool import Arguments, Offer, Tool
 
 IN_ANY_MODE = "default_mode_request_user_input"

@@ -9,8 +9,8 @@ from appserver.support.images import LONGEST_SIDE, as_url
 from appserver.support.jsons import Json
 from appserver.support.text import legible
 from appserver.tools.call import ToolCall, ToolError
-from appserver.tools.fit import is_short
 from appserver.tools.host import Host
+from appserver.tools.model_fit import is_short
 from appserver.tools.tool import Tool
 
 ORIGINAL_SIDE = 6000

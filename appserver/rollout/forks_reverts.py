@@ -1,15 +1,20 @@
-"""A fork is a full copy, so it needs nothing of its source and the reference reads it without conditions."""
+"""Cutting a rollout at a turn: the copy that a fork starts from, and the records of a revert.
+
+A fork is a full copy, so it needs nothing of its source and the reference reads it without conditions.
+"""
 
 import bisect
 import itertools
 from collections.abc import Iterator
 
+from appserver.protocol.responses import message
 from appserver.rollout.fold.fold import TURN_ENDS
+from appserver.rollout.format import tags
 from appserver.rollout.format.header import Header
-from appserver.rollout.format.records import Record, decode, encode
+from appserver.rollout.format.records import Record, decode, encode, event, response_item
 from appserver.rollout.log import lines
 from appserver.rollout.rollout import Rollout
-from appserver.support.clock import iso
+from appserver.support.clock import iso, new_id
 from appserver.support.jsons import Json
 
 # These belong to the source alone.
@@ -34,6 +39,8 @@ _OUTLAST_REVERTS = (
 )
 # A command may end during a later turn, and still belongs to its own.
 _MAY_COME_LATE = ("item_completed", "exec_command_end")
+
+_UNCOUNTED = (*tags.REFERENCE_NOTES, tags.HOOK_PROMPT)
 
 
 class Cut:
@@ -88,3 +95,25 @@ def _edges(spans: list[range]) -> list[int]:
         else:
             edges += [span.start, span.stop]
     return edges
+
+
+def revert_records(rollout: Rollout, position: int) -> list[Record]:
+    """They drop the turn at this position, and all after it. We go by the turn's id, and the reference by a count.
+
+    It drops that many user messages from the context and, in a legacy thread, that many turns from the history. A steer
+    or a turn without a prompt makes the two differ, so the smaller is made up with blanks, which the revert drops too.
+    """
+    turns = list(rollout.fold.history.turns.walk(position))
+    messages = sum(map(_counts, rollout.fold.context.everything(rollout.payload_at, turns[0].mark.length)))
+    count, blanks = messages, []
+    if rollout.header.mode == "legacy":
+        count = max(messages, len(turns))
+        for blank in (new_id() for _ in range(count - len(turns))):
+            blanks += [event("task_started", turn_id=blank), event("task_complete", turn_id=blank)]
+        blanks += [response_item(message("user", "(reverted)"))] * (count - messages)
+    return [*blanks, event("thread_rolled_back", turn_id=turns[0].id, num_turns=count)]
+
+
+def _counts(item: Json) -> bool:
+    said = item["type"] == "message" and item["role"] == "user"
+    return said and not any(part.get("text", "").lstrip().startswith(_UNCOUNTED) for part in item["content"])

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from appserver.methods.call import Call
-from appserver.methods.history_pages import all_turns, backwards_cursors
+from appserver.methods.history import all_turns, backwards_cursors
 from appserver.protocol.base import Empty
 from appserver.protocol.errors import RpcError
 from appserver.protocol.history import InjectItemsParams, RevertParams, RevertResponse, RollbackParams

@@ -1,4 +1,4 @@
-"""The keys of `config.toml` that we act on. `unused.py` has the rest of the reference's."""
+"""The keys of `config.toml` that we act on. `unknown_keys.py` has the rest of the reference's."""
 
 from typing import Annotated, Any, Literal
 

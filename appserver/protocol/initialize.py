@@ -1,4 +1,4 @@
-"""`initialize`. These types are for the schemas: `rpc/handshake.py` answers before pydantic is loaded."""
+"""`initialize`. These types are for the schemas: `rpc/initialize.py` answers before pydantic is loaded."""
 
 from typing import NotRequired
 

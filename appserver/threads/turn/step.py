@@ -13,7 +13,8 @@ from appserver.threads.state.account import wire_counts
 from appserver.threads.turn.calls import Calls
 from appserver.threads.turn.instructions import fitted_request
 from appserver.threads.turn.reply import Outcome, ReplyReader
-from appserver.threads.turn.request import build_request, retrying
+from appserver.threads.turn.request import build_request
+from appserver.threads.turn.retries import retrying
 from appserver.threads.turn.tracing import request_span
 from appserver.threads.turn.turn import Turn
 from appserver.threads.turn.usage import announce_usage, charge_goal
@@ -23,7 +24,7 @@ HOOK_SECONDS = 1  # For PostModelRequest hooks, when an interrupt is waiting.
 
 async def sample(turn: Turn) -> Outcome:
     if turn.provider.guides(turn.settings.model):
-        from appserver.threads.turn.survey import survey
+        from appserver.threads.turn.folder_overview import survey
 
         await survey(turn)
     outcome = Outcome()  # An attempt that broke off may have said or called something too.

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from appserver.protocol.errors import RpcError
-from appserver.rpc.handshake import Peer, greeting
+from appserver.rpc.initialize import Peer, greeting
 from appserver.rpc.messages import RpcRequest, decode, encode
 from appserver.rpc.trace import trace_path
 

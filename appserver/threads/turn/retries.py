@@ -1,0 +1,34 @@
+"""Asking the model again when its stream breaks, with waits that grow. `providers/endpoint.py` retries a refusal."""
+
+import itertools
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import anyio
+
+from appserver.providers.events import ModelError
+from appserver.support.log import log
+from appserver.threads.turn.turn import Turn
+
+T = TypeVar("T")
+
+MAX_RETRIES = 100
+FIRST_WAIT, LONGEST_WAIT = 0.2, 30.0
+
+
+async def retrying(turn: Turn, attempt: Callable[[bool], Awaitable[T]], most: int = MAX_RETRIES) -> T:
+    """`attempt` is told whether it is the last."""
+    retries = min(most, turn.provider.config.stream_max_retries)
+    for number in itertools.count(1):
+        turn.account.begin_request(turn.settings.provider, turn.settings.model)
+        try:
+            return await attempt(number > retries)
+        except ModelError as error:
+            if not error.retryable or number > retries:
+                raise
+            log("info", "retrying the model", attempt=number, cause=error.message)
+            info = {"responseStreamDisconnected": {"httpStatusCode": error.status}}
+            notice = {"message": f"Reconnecting... {number}/{retries}", "codexErrorInfo": info}
+            turn.stage.notify("error", error=notice | {"additionalDetails": error.message}, willRetry=True)
+            await anyio.sleep(error.retry_after or min(FIRST_WAIT * 2 ** (number - 1), LONGEST_WAIT))
+    raise AssertionError
