@@ -23,7 +23,8 @@ from appserver.tools.shell import syntax  # noqa: F401  The reader imports it to
 from appserver.tools.shell.actions import command_actions
 from appserver.tools.shell.evaluator import evaluate
 from appserver.tools.shell.output import Redactor
-from appserver.tools.shell.script import forces_removal, read_script
+from appserver.tools.shell.policy import forces_removal
+from appserver.tools.shell.script import read_script
 from appserver.tools.shell.words import join_words
 from appserver.tools.tool import read_arguments
 from scripts.fuzz_targets.inputs import damaged, target, texts

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from appserver.providers.events import Abandoned, Completed, Delta, Event, ItemDone, ModelError, Notice, Request, Usage
 from appserver.support.jsons import Json, without_nulls
-from appserver.threads.turn.retries import MAX_RETRIES, retrying
+from appserver.threads.turn.stream_retries import MAX_RETRIES, retrying
 from appserver.threads.turn.tracing import request_span
 from appserver.threads.turn.turn import Turn
 from appserver.threads.turn.usage import charge_goal, count

@@ -8,14 +8,15 @@ from appserver.protocol.items import CommandExecution
 from appserver.tools.call import ToolError, may_ask
 from appserver.tools.shell.rules import HostRule, Rule, RuleSet
 from appserver.tools.shell.runners import runs_arguments
-from appserver.tools.shell.script import Script, forces_removal
-from appserver.tools.shell.words import mentioned, program_name
+from appserver.tools.shell.script import Script
+from appserver.tools.shell.words import UNKNOWN, mentioned, program_name
 
 _DENIAL = (
     "permission denied|not permitted|read-only file system|network is unreachable|could not resolve|name resolution"
 )
 # A rule that names one of these and no more would allow any command at all.
 _RUN_ANYTHING = ("git", "python", "pypy", "node", "deno", "perl", "ruby", "php", "lua", "uvx")
+_FORCE = re.compile(r"-[a-zA-Z]*f|--f(o(r(ce?)?)?)?$")
 _UNCLEAR = "It is not clear what this script would run, so it may break the user's rules."
 
 
@@ -113,3 +114,18 @@ def _too_broad(prefix: list[str]) -> bool:
     program = program_name(prefix[0]).rstrip("0123456789.")
     command = " ".join([program, *(word for word in prefix[1:] if not word.startswith("-"))])
     return command in _RUN_ANYTHING or runs_arguments(command)
+
+
+def forces_removal(script: Script) -> bool:
+    """Whether it may run `rm -f`."""
+    for program, *arguments in script.possible:
+        if program_name(program) == "rm":
+            options = arguments[: arguments.index("--")] if "--" in arguments else arguments
+            if any(UNKNOWN in option for option in options):
+                options += [word for value in script.assigned for word in value.split()]
+            if any(_FORCE.match(option) or re.match(f"-[a-zA-Z]*{UNKNOWN}", option) for option in options):
+                return True
+    if script.understood:
+        return False
+    names = [program_name(word) for word in mentioned(script.text)]
+    return "rm" in names and any(map(_FORCE.match, names[names.index("rm") :]))

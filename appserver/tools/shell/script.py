@@ -12,15 +12,13 @@ from typing import NamedTuple, TypeVar
 import anyio.to_thread
 
 from appserver.tools.shell.runners import Inner, Source, behind
-from appserver.tools.shell.words import UNKNOWN, Words, mentioned, program_name
+from appserver.tools.shell.words import UNKNOWN, Words, program_name
 
 SHORT = 1024  # A script up to this long is read in about a millisecond, which a worker thread would only add to.
 READING_SECONDS = 2
 MAX_NESTING = 16
 
 T = TypeVar("T")
-
-_FORCE = re.compile(r"-[a-zA-Z]*f|--f(o(r(ce?)?)?)?$")
 
 
 class Script(NamedTuple):
@@ -45,21 +43,6 @@ def read_script(text: str) -> Script:
     except (TimeoutError, RecursionError):
         plain, reader.understood = [], False
     return Script(text, plain, list(reader.commands), reader.assigned, reader.understood)
-
-
-def forces_removal(script: Script) -> bool:
-    """Whether it may run `rm -f`."""
-    for program, *arguments in script.possible:
-        if program_name(program) == "rm":
-            options = arguments[: arguments.index("--")] if "--" in arguments else arguments
-            if any(UNKNOWN in option for option in options):
-                options += [word for value in script.assigned for word in value.split()]
-            if any(_FORCE.match(option) or re.match(f"-[a-zA-Z]*{UNKNOWN}", option) for option in options):
-                return True
-    if script.understood:
-        return False
-    names = [program_name(word) for word in mentioned(script.text)]
-    return "rm" in names and any(map(_FORCE.match, names[names.index("rm") :]))
 
 
 class _Reader:
