@@ -101,6 +101,7 @@ def test_a_change_must_be_run_only_if_the_task_asks_for_that(rig, serve, prompt,
     server, client, thread = guided(rig, serve, step("write", path="a.sh", content=""), step("run", command="sh a.sh"))
     ok(client.turn(thread, prompt))
     assert ["finish" in actions(body) for body in server.bodies] == [True, may_finish, True]
+    assert "give_up" not in actions(server.bodies[1])
 
 
 def test_a_model_that_gets_nowhere_is_left_only_the_way_out(rig, serve):
@@ -124,7 +125,7 @@ def test_a_rename_that_is_half_done_is_shown_what_is_left(rig, serve):
     steps = step("edit", path="a.py", old="def old", new="def new"), step("edit", path="a.py", old="old()", new="new()")
     server, client, thread = guided(rig, serve, *steps)
     ok(client.turn(thread, "In a.py, rename old to new."))
-    assert ["a.py: old()" in body["messages"][-1]["content"] for body in server.bodies] == [False, True, False]
+    assert ["'s/old/new/g' a.py" in body["messages"][-1]["content"] for body in server.bodies] == [False, True, False]
 
 
 def test_an_editor_or_a_blind_rewrite_reads_the_file_instead(rig, serve):

@@ -73,7 +73,6 @@ The next task is "rename cost to price", and cost is in bill.rb and lib/cart.rb.
 _ESCALATION = ("sandbox_permissions", "justification")
 _LONGEST_THOUGHT = 300  # Characters.
 _EXTRAS = (*_ESCALATION, "offset")  # Parameters that an action may leave out.
-_MOST_USES = 10  # Lines.
 _MOST_STALLS = 4
 _LONGEST_REMINDER = 600  # Bytes of the task.
 _NOTES = (*tags.REFERENCE_NOTES, *tags.SURVEY_PARTS, tags.SUMMARY, "<agents_md ", "<system>", "[Output of ")
@@ -145,6 +144,13 @@ class Course:
     def may_finish(self) -> bool:
         return not self.harm and not ((self.failing or self.unchecked) and _WANTS_A_RUN.search(self.task))
 
+    @property
+    def ending(self) -> str | None:
+        """It cannot give up on a change that it has yet to try, or it would do so to claim success."""
+        if self.may_finish:
+            return "finish"
+        return "give_up" if self.harm or self.stalls or not self.unchecked or self.last == "run" else None
+
     def allows(self, action: str) -> bool:
         """Each stall leaves fewer ways to go on, until the only one is to end."""
         if self.stalls >= _MOST_STALLS or (self.stalled and action == self.last):
@@ -208,7 +214,8 @@ class Guide:
         shapes = {name: fields for name, fields in shapes.items() if self.course.allows(name)}
         if "wait" in shapes:
             shapes["wait"] = {"session": {"enum": [self.course.running]}}
-        shapes["finish" if self.course.may_finish else "give_up"] = {"answer": text}
+        if ending := self.course.ending:
+            shapes[ending] = {"answer": text}
         # Offered an offset at other times, a small model reads only the end of a short file.
         optional = {"run": self._escalation, "read": {"offset": {"type": "integer"}} if self._paging else {}}
         choices = []
@@ -298,17 +305,16 @@ class Guide:
         edited = before.replace(as_text(step.get("old")), as_text(step.get("new")), 1)
         after = self._current[path] = as_text(step.get("content", edited))
         asked, had, has = (Counter(_NAME.findall(text)) for text in (self.course.task, before, after))
-        if len(gone := asked & (had - has)) != 1 or len(asked & (has - had)) != 1:
+        if len(gone := asked & (had - has)) != 1 or len(come := asked & (has - had)) != 1:
             return ""
-        [name] = gone
-        uses = [
-            f"{file}: {line.strip()}"
-            for file, text in self._current.items()
-            for line in text.splitlines()
-            if name in _NAME.findall(line)
-        ]
-        advice = f"These lines still have {name}. If the task covers them, change them all with one sed:"
-        return "\n".join([advice, *uses[:_MOST_USES]]) if uses else ""
+        [name], [new_name] = gone, come
+        files = {file: text for file, text in self._current.items() if name in _NAME.findall(text)}
+        if not files:
+            return ""
+        if all(text.count(name) == _NAME.findall(text).count(name) for text in files.values()):
+            command = f"sed -i 's/{name}/{new_name}/g' {shlex.join(files)}"
+            return f"{name} is still used. If the task covers every use, run: {command}"
+        return f"{name} is still used in {', '.join(files)}. If the task covers those uses, edit them too."
 
     def _heard(self, content: Content) -> Content:
         """The survey of the folder is stored after its prompt, and a small model heeds what comes last."""
