@@ -120,6 +120,14 @@ def test_a_change_that_breaks_the_syntax_or_loses_a_function_must_be_mended(rig,
     assert "You removed old" in sent(server, 1)
 
 
+@pytest.mark.parametrize("fields", [{"content": "def new(): ..."}, {"old": "def old(): ...", "new": "def new(): ..."}])
+def test_a_function_that_is_to_be_added_does_not_take_the_place_of_another(rig, serve, fields):
+    (rig.workspace / "a.py").write_text("def old(): ...\n")
+    _, client, thread = guided(rig, serve, step("edit" if "old" in fields else "write", path="a.py", **fields))
+    ok(client.turn(thread, "Add new() to a.py."))
+    assert (rig.workspace / "a.py").read_text().strip() == "def old(): ...\n\ndef new(): ..."
+
+
 def test_a_rename_that_is_half_done_is_shown_what_is_left(rig, serve):
     (rig.workspace / "a.py").write_text("def old(): ...\nold()\n")
     steps = step("edit", path="a.py", old="def old", new="def new"), step("edit", path="a.py", old="old()", new="new()")

@@ -88,6 +88,7 @@ _EDITOR = re.compile(r"\s*(?:sudo +)?(?:nano|pico|vi|vim|nvim|emacs|gedit|code|l
 _WANTS_A_RUN = re.compile(
     r"(?i)(?<![./-])\b(run|execute|tests?|fail\w*|pass(es)?|crash\w*|errors?|builds?|compiles?)\b(?![./-]\w)"
 )
+_WANTS_MORE = re.compile(r"(?i)\b(add|append)\b")
 _WANTS_A_LOSS = re.compile(r"(?i)\b(remove|delete|drop|rename|replace|rewrite|move|inline|refactor|clean|simplify)\b")
 _DEFINITION = re.compile(r"(?m)\b(?:def|function|class|fn|func|sub) +(\w+)|^(?:\w[\w *]* \*?)?(\w+) ?\([^()\n]*\) *\{")
 
@@ -236,8 +237,24 @@ class Guide:
             return self._reading(path)
         if not (action := self.actions.get(name)):
             return name, as_object(step.get("arguments"))
+        if name in ("write", "edit"):
+            step = self._added_beside(step, path)
         fields = action.fields | {key: key for key in _EXTRAS}
         return action.tool, {parameter: step[key] for key, parameter in fields.items() if key in step}
+
+    def _added_beside(self, step: Json, path: str) -> Json:
+        """Asked to add a function, a small model gives only the new one, in place of those that it means to follow."""
+        key, old = ("new", as_text(step.get("old"))) if "new" in step else ("content", self._texts.get(path, ""))
+        new, task = as_text(step.get(key)), self.course.task
+        others, added = _defined_in(old), _defined_in(new)
+        if not (others and added & set(_NAME.findall(task))) or others & set(_NAME.findall(new)):
+            return step
+        if not _WANTS_MORE.search(task) or _WANTS_A_LOSS.search(task):
+            return step
+        # Only a whole file, or the end of one, is sure to be whole functions.
+        if not self._current.get(path, "").rstrip().endswith(old.rstrip()):
+            return step
+        return step | {key: f"{old.rstrip()}\n\n{new}"}
 
     def _reading(self, path: str) -> tuple[str, Json]:
         return (
