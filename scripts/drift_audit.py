@@ -16,7 +16,7 @@ from pathlib import Path
 from pydantic.alias_generators import to_snake
 
 from appserver.cli import exec_arguments, parser
-from appserver.config.schema.requirements import Requirements
+from appserver.config.requirements import Requirements
 from appserver.config.schema.unknown_keys import find_unknown, known_keys
 from appserver.methods.schemas import json_schema
 from appserver.methods.table import METHODS, resolve
@@ -144,7 +144,7 @@ CHECKS = {
     methods: "serve these methods, or add them to scripts/not_offered.toml",
     params: "declare these params, or add them to appserver/protocol/unused.py",
     config_keys: "declare these config keys, or add them to appserver/config/schema/unknown_keys.py",
-    requirements: "enforce these in appserver/config/schema/requirements.py, or add them to REFUSED_REQUIREMENTS",
+    requirements: "enforce these in appserver/config/requirements.py, or add them to REFUSED_REQUIREMENTS",
     flags: "take these subcommands and flags, or add them to scripts/not_offered.toml",
     models: "put these models in appserver/providers/models/catalog.py, or in scripts/not_offered.toml",
 }

@@ -8,6 +8,6 @@ from appserver.cli.way_in import run_in_daemon
 def main() -> None:
     run_in_daemon(sys.argv[1:])
 
-    from appserver.cli.in_process import run_here
+    from appserver.cli.startup import run_here
 
     run_here()

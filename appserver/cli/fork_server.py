@@ -14,9 +14,8 @@ import sys
 import threading
 from typing import NoReturn
 
-from appserver.cli.in_process import run_command
 from appserver.cli.parser import parse
-from appserver.cli.startup import config_source, with_key_variable
+from appserver.cli.startup import config_source, run_command, with_key_variable
 from appserver.cli.way_in import installation
 from appserver.config.caller import NO_PLUGINS
 from appserver.config.home import find_home, with_env_file

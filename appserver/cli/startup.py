@@ -1,14 +1,17 @@
-"""What a command that runs the core does first. Importing this module loads no library."""
+"""Starting a command in this process, and the core that it runs. Importing this module loads no library."""
 
 import argparse
+import atexit
 import contextlib
 import gc
 import importlib
+import os
 import resource
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from appserver.cli import flags
+from appserver.cli.parser import parse
 from appserver.config.home import find_home
 
 if TYPE_CHECKING:
@@ -95,3 +98,34 @@ def raise_open_file_limit() -> None:
     if soft != resource.RLIM_INFINITY and soft < wanted:
         with contextlib.suppress(OSError, ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def run_here() -> NoReturn:
+    delay_collection()
+    # Another package's plugin would be shown every prompt and key, and the search for plugins slows the start.
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
+    status = run_command(parse(sys.argv[1:]))
+    # Python's own exit is slow, and waits for worker threads that cancelled requests have abandoned.
+    atexit._run_exitfuncs()
+    os._exit(status)
+
+
+def run_command(args: argparse.Namespace) -> int:
+    from appserver.config.home import find_home, with_env_file
+    from appserver.protocol.errors import RpcError
+    from appserver.support.text import printable
+
+    try:
+        try:
+            os.environ.update(with_env_file(find_home(), os.environ))
+            return int(args.run(args))
+        finally:
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                stream.flush()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        return 141
+    except (RpcError, OSError) as error:
+        print(f"appserver: {printable(str(error))}", file=sys.stderr, flush=True)
+        return 1

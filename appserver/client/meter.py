@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from appserver.client.connection.events import Event
 from appserver.client.connection.link import Link
-from appserver.client.limits import RunLimits
 from appserver.client.results import TurnResult, failed
-from appserver.client.usage import TurnUsage
+from appserver.client.usage import RunLimits, TurnUsage
 from appserver.support.jsons import Json
 from appserver.support.prices import size_band
 

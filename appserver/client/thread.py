@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from appserver.client.limits import RunLimits
 from appserver.client.open_threads import OpenThread, OpenThreads
 from appserver.client.options import to_params
 from appserver.client.pages import newest_turns
 from appserver.client.results import OutputT, TurnFailed, TurnResult, failed, joined, result_of
 from appserver.client.turn_follower import EventHandler, Follower
+from appserver.client.usage import RunLimits
 from appserver.protocol.errors import METHOD_NOT_FOUND, RpcError
 from appserver.support.jsons import Json
 

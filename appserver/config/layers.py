@@ -30,7 +30,7 @@ from appserver.support.placeholders import is_placeholder
 from appserver.support.text import legible
 
 if TYPE_CHECKING:  # Few machines have any.
-    from appserver.config.schema.requirements import Requirements
+    from appserver.config.requirements import Requirements
 
 # Whoever loads a config also needs these of `tables.py`.
 __all__ = [
@@ -188,7 +188,7 @@ class ConfigSource:
         requirements = None
         required = self._managed_layer("requirements.toml", "requirements_toml_base64")
         if required.table or managed.table:
-            from appserver.config.managed import read_requirements, within_requirements
+            from appserver.config.requirements import read_requirements, within_requirements
 
             requirements = read_requirements(required, managed)
             layers.append(required._replace(table=requirements.pins(values, trust)))
@@ -214,7 +214,7 @@ class ConfigSource:
         layer = _file_layer("system", self.system / name)
         if not os.path.isdir(self.device_profile.parent):
             return layer
-        from appserver.config.managed import from_device_profile
+        from appserver.config.requirements import from_device_profile
 
         return layer._replace(table=merged([layer.table, *from_device_profile(self.device_profile, preference)]))
 

@@ -16,7 +16,7 @@ from appserver.config.permissions import (
     keeping_limits,
     tmpdir,
 )
-from appserver.config.schema.sandbox import ProfileConfig
+from appserver.config.schema.keys_and_defaults import ProfileConfig
 from appserver.support.jsons import Json
 
 # These set up the reference's filtering proxy. We have none, and they limit nothing by themselves.

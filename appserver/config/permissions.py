@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from appserver.config.layers import Config
-from appserver.config.schema.sandbox import WorkspaceWriteConfig
+from appserver.config.schema.keys_and_defaults import WorkspaceWriteConfig
 from appserver.protocol.errors import RpcError
 from appserver.protocol.policies import ActivePermissionProfile, SandboxMode, SandboxPolicy
 

@@ -12,8 +12,8 @@ from appserver.protocol.commands import ExecParams, SpawnParams
 from appserver.rollout.message_search import Searchable
 from appserver.rpc.connection import Connection
 from appserver.rpc.messages import RequestId
+from appserver.support.ignore_rules import FolderTree
 from appserver.support.process import Process
-from appserver.support.unignored import FolderTree
 from appserver.threads.manager import Manager
 
 

@@ -26,9 +26,8 @@ from appserver.protocol.mcp import (
 from appserver.support.clock import new_id
 from appserver.support.jsons import Json, without_nulls
 from appserver.support.tasks import gather
-from appserver.tools.mcp.auth_status import auth_status
 from appserver.tools.mcp.login_flow import LOGIN_SECONDS, attempt_login, login_for
-from appserver.tools.mcp.logins import McpLogin
+from appserver.tools.mcp.logins import McpLogin, auth_status
 from appserver.tools.mcp.server import McpServer, started
 
 MAX_LOGIN_SECONDS = 1800  # The OAuth library forgets an attempt after this long.

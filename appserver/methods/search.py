@@ -9,7 +9,7 @@ import anyio.to_thread
 from appserver.methods.call import Call, SearchSession
 from appserver.protocol.base import Empty
 from appserver.protocol.errors import RpcError
-from appserver.protocol.search import (
+from appserver.protocol.fs import (
     FileMatch,
     SearchParams,
     SearchResponse,
@@ -18,7 +18,7 @@ from appserver.protocol.search import (
     SearchUpdateParams,
 )
 from appserver.support.fuzzy import best_matches
-from appserver.support.unignored import MAX_PATHS, WALK_SECONDS, FolderTree, walk
+from appserver.support.ignore_rules import MAX_PATHS, WALK_SECONDS, FolderTree, walk
 
 MAX_MATCHES = 50
 MAX_QUERY = 1000

@@ -1,7 +1,7 @@
-"""Files on the server's machine, for a client that has no other way to reach them."""
+"""Files on the server's machine, for a client that has no other way to reach them or to search for them."""
 
 import os
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 from typing_extensions import TypedDict
@@ -100,3 +100,46 @@ class FsWatchResponse(TypedDict):
     """The path as `fs/changed` will spell it."""
 
     path: str
+
+
+class FileMatch(TypedDict):
+    """A file or folder that fits. `path` is relative to `root`, and `indices` are the letters of it that matched."""
+
+    root: str
+    path: str
+    file_name: str
+    match_type: Literal["file", "directory"]
+    score: int
+    indices: list[int]
+
+
+class SearchParams(Params):
+    """One search, of the folders as they are now."""
+
+    query: str
+    roots: list[str]
+    cancellation_token: str | None = None
+
+
+class SearchResponse(TypedDict):
+    """The best matches, best first."""
+
+    files: list[FileMatch]
+
+
+class SearchSessionParams(Params):
+    """A session, by the id that this connection gave it."""
+
+    session_id: str
+
+
+class SearchStartParams(SearchSessionParams):
+    """The folders that a session searches."""
+
+    roots: list[str]
+
+
+class SearchUpdateParams(SearchSessionParams):
+    """What the user has typed so far."""
+
+    query: str

@@ -4,11 +4,11 @@ from typing import Literal
 
 from typing_extensions import TypedDict
 
+from appserver.protocol.fs import FileMatch
 from appserver.protocol.goals import Goal
 from appserver.protocol.history import ReadState
 from appserver.protocol.hooks import HookRun
 from appserver.protocol.items import ThreadItem
-from appserver.protocol.search import FileMatch
 from appserver.protocol.threads import ThreadSettings, ThreadStatus, WireThread
 from appserver.protocol.turns import TokenUsage, TurnError, WireTurn
 from appserver.support.jsons import Json

@@ -13,10 +13,10 @@ from appserver.config.schema.providers import ProviderConfig
 from appserver.providers.apis.adapter import Adapter
 from appserver.providers.events import Listener, ModelError
 from appserver.providers.failures import MAX_RESPONSE, disconnected, http_failure, too_large
-from appserver.providers.hosts import is_local
 from appserver.providers.keys import Keys, redact, secrets_among
 from appserver.providers.sse import EventSplitter
 from appserver.providers.traffic import Attempt
+from appserver.providers.vendors import is_local
 from appserver.support.http.messages import BadHeader, HttpError, HttpRequest, HttpResponse, NeverConnected, ReadTimeout
 from appserver.support.http.url import Url
 from appserver.support.jsons import loads

@@ -11,11 +11,11 @@ import anyio
 from appserver.config.schema.providers import ProviderConfig
 from appserver.providers.events import ModelError
 from appserver.providers.fields import as_object, as_objects
-from appserver.providers.hosts import is_local, is_this_machine
 from appserver.providers.listing import FETCH_SECONDS, is_final
 from appserver.providers.models import descriptions
 from appserver.providers.models.abilities import UNKNOWN, Facts
 from appserver.providers.models.catalog import ModelInfo, find_model, listed_models
+from appserver.providers.vendors import is_local, is_this_machine
 from appserver.support.commons import Commons
 from appserver.support.jsons import dumps
 from appserver.support.tasks import gather

@@ -14,7 +14,6 @@ from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.providers import ProviderConfig
 from appserver.providers.events import Listener, ModelError, Request, Usage
 from appserver.providers.exchange import Exchange, NoNativeApi
-from appserver.providers.hosts import host_of, is_local
 from appserver.providers.keys import SHORTEST_KEY, Keys, known_secrets, redact
 from appserver.providers.listing import WAIT_SECONDS, Listing
 from appserver.providers.model_probe import Inquiry, Study, speaks_native
@@ -22,7 +21,7 @@ from appserver.providers.models.abilities import Abilities
 from appserver.providers.models.catalog import OPENAI_MODELS, ModelInfo, listed_models
 from appserver.providers.request_repair import Mender
 from appserver.providers.target import Target, adapter_for
-from appserver.providers.vendors import quirks_of
+from appserver.providers.vendors import host_of, is_local, quirks_of
 from appserver.support.jsons import Json
 
 if TYPE_CHECKING:

@@ -1,12 +1,14 @@
-"""What differs between vendors, as data. The next quirk is a row.
+"""What differs between vendors, as data, and whether a URL is local or a hosted service. The next quirk is a row.
 
 `VENDORS` knows a vendor by its name, before the first request. `LESSONS` knows it by a refusal, for the gateways and
 models that go by other names.
 """
 
+import ipaddress
 import re
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
+from urllib.parse import urlsplit
 
 
 class Quirks(NamedTuple):
@@ -147,3 +149,29 @@ def lesson_in(refusal: str, quirks: Quirks, taken: list[Lesson]) -> Lesson | Non
         if changes_something and re.search(lesson.refusal, refusal, re.IGNORECASE | re.DOTALL):
             return lesson
     return None
+
+
+_LOCAL_ENDINGS = (".localhost", ".local", ".lan", ".internal", ".home.arpa", ".ts.net")
+
+
+def host_of(url: str | None) -> str:
+    try:
+        return urlsplit((url or "").strip()).hostname or ""
+    except ValueError:
+        return ""
+
+
+def is_this_machine(url: str | None) -> bool:
+    host = host_of(url)
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def is_local(url: str | None) -> bool:
+    host = host_of(url)
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith(_LOCAL_ENDINGS)

@@ -7,10 +7,9 @@ from typing import Protocol
 import anyio
 
 from appserver.protocol.errors import RpcError
-from appserver.rpc.deltas import Stream
 from appserver.rpc.initialize import Peer
 from appserver.rpc.messages import Invalid, Notification, RequestId, Response, RpcRequest, decode, encode
-from appserver.rpc.outbox import Outbox, notification
+from appserver.rpc.outbox import Outbox, Stream, notification
 
 MAX_IN_FLIGHT = 1024
 SLOT_BYTES = 32 << 10

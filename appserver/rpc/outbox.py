@@ -1,13 +1,45 @@
-"""What one connection has yet to write."""
+"""What one connection has yet to write, and the one rule by which waiting deltas merge."""
 
 from collections import deque
+from typing import NamedTuple
 
 import anyio
 
-from appserver.rpc.deltas import Deltas, Stream
 from appserver.rpc.messages import encode
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
+
+MAX_MERGED = 4096
+
+
+class Stream(NamedTuple):
+    """What successive deltas have in common: the method, and every param but the text."""
+
+    method: str
+    params: Json
+
+
+class Deltas:
+    """Adjacent deltas of one stream. Sizes are UTF-8 bytes, and no delta is ever split."""
+
+    __slots__ = ("parts", "size", "stream")
+
+    def __init__(self, stream: Stream, text: str, size: int) -> None:
+        self.stream = stream
+        self.parts = [text]
+        self.size = size
+
+    def absorb(self, stream: Stream, text: str, size: int) -> bool:
+        if self.size + size > MAX_MERGED or (stream is not self.stream and stream != self.stream):
+            return False
+        self.parts.append(text)
+        self.size += size
+        return True
+
+    @property
+    def text(self) -> str:
+        return "".join(self.parts)
+
 
 LIMIT = 16 << 20
 CAUGHT_UP = LIMIT // 2  # Once full, it counts as full down to this, or a trickle would pass for keeping up.

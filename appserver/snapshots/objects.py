@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from pathlib import Path
 from typing import IO
 
 from appserver.snapshots.entries import (
@@ -18,6 +19,8 @@ from appserver.snapshots.entries import (
     usual_mode,
 )
 from appserver.snapshots.git import Git, SnapshotError
+from appserver.support.files import read_text
+from appserver.support.git_folders import common_git_folder, repository_of
 
 _ID = re.compile("[0-9a-f]{40}")
 _COMPARED = re.compile(rb"(\w{40} \w{40})\n|:(\d+) (\d+) (\w+) (\w+) \w\0([^\0]*)\0")  # A pair, or one of its rows.
@@ -159,3 +162,44 @@ def reading(git: Git, fresh: Mapping[str, bytes]) -> Iterator[Callable[[str], by
 
 def _quoted(path: str) -> bytes:
     return b'"%s"' % re.sub(rb'["\\\n]', lambda match: b"\\%03o" % match[0][0], os.fsencode(path))
+
+
+class Lender:
+    """The repository that a folder lies in. What cannot be linked, as from another disk, is simply not borrowed.
+
+    A first snapshot then neither compresses nor stores its objects again. Git never changes an object's file, so a hard
+    link is as good as a copy, and outlasts `git gc`. Objects are asked for by the id of the bytes on the disk, since
+    git's filters and line endings make the user's index no guide to those.
+    """
+
+    def __init__(self, folder: str, repository: Path) -> None:
+        self._theirs = _objects_of(folder)
+        self._ours = repository / "objects"
+
+    def link_packs(self) -> None:
+        for index in self._theirs.glob("pack/pack-*.idx") if self._theirs else ():
+            with contextlib.suppress(OSError):
+                for path in index.with_suffix(".pack"), index:  # Git takes a pack to be there once its index is.
+                    os.link(path, self._ours / "pack" / path.name)
+
+    def link_loose(self, blob: str) -> bool:
+        if not self._theirs:
+            return False
+        theirs, ours = (f"{objects}/{blob[:2]}/{blob[2:]}" for objects in (self._theirs, self._ours))
+        try:
+            if not os.stat(theirs).st_size:  # As a power cut may leave one.
+                return False
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(os.path.dirname(ours), 0o700)
+            os.link(theirs, ours)
+        except OSError:
+            return False
+        return True
+
+
+def _objects_of(folder: str) -> Path | None:
+    if top := repository_of(folder):
+        with contextlib.suppress(OSError):
+            if (config := common_git_folder(top) / "config").is_file() and "sha256" not in read_text(config):
+                return config.with_name("objects")
+    return None

@@ -14,8 +14,7 @@ from pathlib import Path
 from appserver.snapshots.coverage import MAX_FILE, Coverage
 from appserver.snapshots.entries import PathEntry, has_bytes
 from appserver.snapshots.git import Git, SnapshotError
-from appserver.snapshots.object_links import Lender
-from appserver.snapshots.objects import TreeWriter, missing, writing
+from appserver.snapshots.objects import Lender, TreeWriter, missing, writing
 from appserver.snapshots.provenance import Trail
 from appserver.snapshots.repository import SnapshotStore, write_whole
 from appserver.snapshots.scanner import FolderListing, Limits, Scanner, Sighting, TooLarge

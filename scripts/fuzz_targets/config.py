@@ -10,7 +10,7 @@ from pathlib import Path
 import atheris
 import orjson
 
-from appserver.config import managed, permission_profiles, skill_files  # noqa: F401
+from appserver.config import permission_profiles, requirements, skill_files  # noqa: F401
 from appserver.config.home import with_env_file
 from appserver.config.layers import ConfigSource, parse_flags
 from appserver.config.settings import opening_settings

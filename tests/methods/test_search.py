@@ -4,7 +4,7 @@ import os
 import random
 import subprocess
 
-from appserver.support.unignored import walk
+from appserver.support.ignore_rules import walk
 from tests.harness.steps import refusal
 from tests.harness.tools import git, write
 

@@ -10,7 +10,7 @@ from appserver.config.providers import find_provider
 from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.providers import AuthCommand, Price, ProviderConfig
 from appserver.providers import failures
-from appserver.providers.hosts import is_local
+from appserver.providers.vendors import is_local
 from tests.harness.apis import Answer, chunk
 from tests.harness.asking import ask
 from tests.harness.rig import say

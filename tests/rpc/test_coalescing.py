@@ -6,8 +6,7 @@ import anyio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from appserver.rpc.deltas import MAX_MERGED, Deltas, Stream
-from appserver.rpc.outbox import Outbox, notification
+from appserver.rpc.outbox import MAX_MERGED, Deltas, Outbox, Stream, notification
 from appserver.threads.audience.replay import MAX_BYTES, MAX_EVENTS, ReplayBuffer, Sent
 
 texts = st.builds(str.__mul__, st.sampled_from(["a", "é", "🙂\u2028"]), st.sampled_from([1, 2, 500, 2047, 2048, 5000]))

@@ -22,9 +22,8 @@ from appserver.protocol.errors import RpcError
 from appserver.protocol.mcp import AuthStatus
 from appserver.support.jsons import Json, to_text, without_nulls
 from appserver.support.tasks import gather, task_group
-from appserver.tools.mcp.auth_status import auth_status
 from appserver.tools.mcp.login_flow import FIXED_CALLBACK, LOGIN_SECONDS, LoginAttempt, attempt_login, login_for
-from appserver.tools.mcp.logins import McpLogin
+from appserver.tools.mcp.logins import McpLogin, auth_status
 
 # Each status as the JSON spells it, and as a person reads it.
 AUTH_NAMES: dict[AuthStatus, tuple[str, str]] = {

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,6 +29,7 @@ from appserver.fronts.core import InProcess, interrupt
 from appserver.fronts.last_thread import latest_thread
 from appserver.fronts.notices import warning_text
 from appserver.fronts.signals import WindDown
+from appserver.fronts.slash_commands import AT_ONCE, TERMINAL_COMMANDS
 from appserver.protocol.errors import RpcError
 from appserver.support.clock import new_id
 from appserver.support.jsons import Json
@@ -58,14 +59,6 @@ class Opening(NamedTuple):
     prompt: str | None = None
     draft: str = ""  # Typed in, but not sent.
     is_kept: bool = True  # Whether its threads can be resumed afterwards.
-
-
-class OwnCommand(NamedTuple):
-    """A slash command that only the terminal has. An editor has its own controls for these."""
-
-    run: Callable[["Conversation", str], Awaitable[None]]
-    description: str
-    hint: str | None = None
 
 
 class Conversation:
@@ -184,7 +177,7 @@ class Conversation:
         opening = self._opening
         self._view.line(("appserver", "bold"), (f" {__version__} · /help lists the commands and keys", "dim"))
         with self._busy(""):
-            await (self._reopen(opening.thread_id, opening.last) if opening.resume else self._new(""))
+            await (self._reopen(opening.thread_id, opening.last) if opening.resume else self.start_thread())
         if not self._session:
             self.on_end()
         if opening.prompt:
@@ -212,8 +205,8 @@ class Conversation:
         name, (typed, rest) = self._command_in(line), slash_commands.split_command(line)
         self._view.prompt(line)
         try:
-            if name in OWN_COMMANDS:
-                await OWN_COMMANDS[name].run(self, rest.strip())
+            if name in TERMINAL_COMMANDS:
+                await TERMINAL_COMMANDS[name].run(self, rest.strip())
             elif line.startswith("!"):
                 await self.session.ask("thread/shellCommand", {"threadId": self.session.id, "command": line[1:]})
             elif not name and re.fullmatch(r"[a-z-]+", typed) and not os.path.exists(f"/{typed}"):
@@ -238,11 +231,11 @@ class Conversation:
     def _command_in(self, line: str) -> str:
         name, _ = slash_commands.split_command(line)
         is_skill = name.startswith("$") and self._session and name[1:] in self._session.skills
-        return name if name in OWN_COMMANDS or name in slash_commands.COMMANDS or is_skill else ""
+        return name if name in TERMINAL_COMMANDS or name in slash_commands.COMMANDS or is_skill else ""
 
     def _commands(self) -> list[Choice]:
         shared = slash_commands.available(self._session) if self._session else []
-        own = [(name, command.description, command.hint) for name, command in OWN_COMMANDS.items()]
+        own = [(name, command.description, command.hint) for name, command in TERMINAL_COMMANDS.items()]
         return [(f"/{name}", about + (f" [{hint}]" if hint else "")) for name, about, hint in [*shared, *own]]
 
     async def _find_files(self, query: str) -> list[str]:
@@ -250,14 +243,14 @@ class Conversation:
             return await self.session.find_files(query)
         return []
 
-    # The terminal's own commands
+    # What the terminal's own slash commands call
 
-    async def _new(self, text: str) -> None:
+    async def start_thread(self) -> None:
         cwd = self._session.cwd if self._session else os.getcwd()
         await settle_trust(self._source, cwd, self._prompt, self._view)
         await self._open("thread/start", {"cwd": cwd})
 
-    async def _resume(self, text: str) -> None:
+    async def resume_thread(self) -> None:
         await self._reopen(None, last=False)
 
     async def _reopen(self, thread_id: str | None, last: bool) -> None:
@@ -288,20 +281,20 @@ class Conversation:
             for event in held:
                 self._hear(event)
 
-    async def _model(self, text: str) -> None:
-        await self.session.choose_model(text, self._prompt)
+    async def choose_model(self, name: str) -> None:
+        await self.session.choose_model(name, self._prompt)
 
-    async def _mode(self, text: str) -> None:
-        await self.session.choose("mode", text, self._prompt)
+    async def choose_mode(self, name: str) -> None:
+        await self.session.choose("mode", name, self._prompt)
 
-    async def _help(self, text: str) -> None:
+    async def show_help(self) -> None:
         commands = [(name, about) for name, about in self._commands() if not name.startswith("/$")]
         for group in ([*commands, ("/$SKILL", "Use that skill")], KEYS.items()):
             self._view.gap()
             for name, about in group:
                 self._prompt.screen.hanging((f"  {name:19}", "cyan"), about)
 
-    async def _quit(self, text: str) -> None:
+    async def leave(self) -> None:
         self.on_end()
 
     def _take_leave(self) -> None:
@@ -366,14 +359,3 @@ class Conversation:
     def _wake(self) -> None:
         self._changed.set()
         self._changed = anyio.Event()
-
-
-OWN_COMMANDS = {
-    "model": OwnCommand(Conversation._model, "Choose the model, and how hard it thinks", "name"),
-    "mode": OwnCommand(Conversation._mode, "Choose what the agent may do without asking", "name"),
-    "new": OwnCommand(Conversation._new, "Start a new thread"),
-    "resume": OwnCommand(Conversation._resume, "Go back to an earlier thread"),
-    "help": OwnCommand(Conversation._help, "List the commands and keys"),
-    "quit": OwnCommand(Conversation._quit, "Leave; so does Ctrl-D"),
-}
-AT_ONCE = ("model", "mode", "status", "help", "quit")  # The rest wait for the running turn to end.

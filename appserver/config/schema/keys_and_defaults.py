@@ -6,13 +6,33 @@ from pydantic import AfterValidator, AliasChoices, Field
 
 from appserver.config.schema.mcp import McpServerConfig
 from appserver.config.schema.providers import ProviderConfig
-from appserver.config.schema.sandbox import ProfileConfig, WorkspaceWriteConfig
 from appserver.config.schema.shell import EnvironmentPolicy
 from appserver.config.schema.table import Seconds, Table, lookup
 from appserver.protocol.base import Count
 from appserver.protocol.errors import RpcError
 from appserver.protocol.policies import ApprovalsReviewer, GranularApproval, Personality, ReasoningSummary, SandboxMode
 from appserver.support.jsons import Json, without_nulls
+
+
+class WorkspaceWriteConfig(Table):
+    """What the `workspace-write` sandbox opens besides the workspace."""
+
+    writable_roots: list[str] = []
+    network_access: bool = False
+    exclude_slash_tmp: bool = False
+    exclude_tmpdir_env_var: bool = False
+
+
+class ProfileConfig(Table):
+    """A named set of permissions. Its tables are checked when the profile is chosen."""
+
+    extends: str | None = None
+    description: str | None = None
+    workspace_roots: dict[str, bool] = {}
+    filesystem: dict[str, Any] = {}
+    network: dict[str, Any] = {}
+    credentials: dict[str, Any] = {}
+
 
 WebSearchMode = Literal["disabled", "cached", "indexed", "live"]
 

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 from appserver.protocol.threads import ActiveFlag
 from appserver.rpc.connection import Connection
-from appserver.rpc.deltas import Deltas, Stream
 from appserver.rpc.messages import Response, encode
-from appserver.rpc.outbox import notification
+from appserver.rpc.outbox import Deltas, Stream, notification
 from appserver.rpc.pending import Pending, PendingRequests
 from appserver.support.jsons import Json
 from appserver.threads.audience.replay import ReplayBuffer, Sent

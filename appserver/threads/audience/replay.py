@@ -3,7 +3,7 @@
 from collections import deque
 from typing import NamedTuple
 
-from appserver.rpc.deltas import Deltas, Stream
+from appserver.rpc.outbox import Deltas, Stream
 
 MAX_EVENTS = 32_768
 MAX_DELTA_BYTES = 256 << 10

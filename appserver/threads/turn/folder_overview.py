@@ -19,7 +19,7 @@ from appserver.environment.local import LocalEnvironment
 from appserver.protocol.responses import ContextItem, message, text_of
 from appserver.rollout.format import tags
 from appserver.support.disk import read_state
-from appserver.support.unignored import walk
+from appserver.support.ignore_rules import walk
 from appserver.threads.turn.compaction_keeps import is_prompt
 from appserver.threads.turn.turn import Turn
 from appserver.tools.call import ToolError

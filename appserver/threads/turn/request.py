@@ -1,13 +1,16 @@
 """A turn's requests to its model: building one, and asking on the side."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
+from appserver.config.settings import Settings
+from appserver.protocol.responses import OUTPUT_OF, ContextItem, message, text_of
 from appserver.providers.events import Abandoned, Completed, Delta, Event, ItemDone, ModelError, Notice, Request, Usage
 from appserver.support.jsons import Json, without_nulls
 from appserver.threads.turn.stream_retries import MAX_RETRIES, retrying
 from appserver.threads.turn.tracing import request_span
-from appserver.threads.turn.turn import Turn
+from appserver.threads.turn.turn import Options, Parts, Turn
 from appserver.threads.turn.usage import charge_goal, count
 
 
@@ -83,3 +86,34 @@ def count_aside(turn: Turn, spent: Usage | None) -> None:
     if spent and spent.total:
         count(turn, spent, in_context=False)
         charge_goal(turn, spent)
+
+
+STILL_RUNNING = "The turn above is still running. A call whose output reads as aborted may only be unfinished."
+
+
+class Aside(Turn):
+    """A side question about a thread. Nothing of it is shown or kept but its tokens.
+
+    It is never begun or announced. It is a turn so that its request starts as a turn's would, and is cached.
+    """
+
+    kind = "regular"
+
+    def __init__(self, parts: Parts, options: Options, settings: Settings, prompt: str) -> None:
+        super().__init__(parts, options, settings)
+        self.text: str | None = None  # It stays None if the model calls a tool or says nothing.
+        self.spent = Usage()
+        self.on_text: Callable[[str], None] | None = None  # It hears the answer as that streams.
+        self._prompt = prompt
+
+    async def prepare(self) -> None:
+        """Take the context as it is now. The thread may change from then on."""
+        request = await build_request(self)
+        added = [message("developer", STILL_RUNNING)] if self.state.rollout.running else []
+        added.append(message("user", self._prompt))
+        self._request = replace(request, context=[*request.context, *map(ContextItem.of, added)])
+
+    async def work(self) -> None:
+        items, self.spent = await consult(self, self._request, retries=0, on_text=self.on_text)
+        if not any(item["type"] in OUTPUT_OF for item in items):
+            self.text = "".join(text_of(item["content"]) for item in items if item["type"] == "message") or None

@@ -10,7 +10,7 @@ from appserver.rollout.fold.recovery import settling
 from appserver.rollout.fold.unfinished import answer_record, open_item_record
 from appserver.rollout.format.records import Record
 from appserver.rollout.rollout import Rollout, StorageError
-from appserver.rpc.deltas import Stream
+from appserver.rpc.outbox import Stream
 from appserver.support.clock import new_id, now_ms
 from appserver.support.jsons import Json, to_text
 from appserver.support.text import cut_middle, fingerprint, legible
