@@ -80,8 +80,8 @@ def with_key_variable(source: "ConfigSource") -> "ConfigSource":
         return source
     from dataclasses import replace
 
+    from appserver.config.built_in_providers import find_provider
     from appserver.config.layers import merged
-    from appserver.config.providers import find_provider
 
     values = source.load("/").values  # No project can choose the provider.
     provider = find_provider(values, values.model_provider, source.caller.variables)

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
+from appserver.config.built_in_providers import BUILT_IN, find_provider
 from appserver.config.caller import STORE
-from appserver.config.providers import BUILT_IN, find_provider
 from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.providers import ProviderConfig
 from appserver.support.jsons import Json

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from appserver.config import permissions
+from appserver.config.built_in_providers import default_model
 from appserver.config.caller import Caller
 from appserver.config.environments import LOCAL, NONE, Environments
 from appserver.config.layers import Config, ConfigSource, expand
 from appserver.config.permission_profiles import configured, from_profile, with_limits
 from appserver.config.permissions import Permissions, WorkspaceRoots
-from appserver.config.providers import default_model
 from appserver.protocol.errors import RpcError
 from appserver.protocol.policies import (
     ApprovalPolicy,

@@ -2,7 +2,7 @@
 
 import re
 
-from appserver.config.providers import BUILT_IN
+from appserver.config.built_in_providers import BUILT_IN
 from appserver.config.settings import usual_model
 from appserver.methods.call import Call
 from appserver.methods.paging import by_offset

@@ -14,9 +14,9 @@ from appserver.providers.apis.adapter import Adapter
 from appserver.providers.events import Listener, ModelError
 from appserver.providers.failures import MAX_RESPONSE, disconnected, http_failure, too_large
 from appserver.providers.keys import Keys, redact, secrets_among
+from appserver.providers.quirks import is_local
 from appserver.providers.sse import EventSplitter
 from appserver.providers.traffic import Attempt
-from appserver.providers.vendors import is_local
 from appserver.support.http.messages import BadHeader, HttpError, HttpRequest, HttpResponse, NeverConnected, ReadTimeout
 from appserver.support.http.url import Url
 from appserver.support.jsons import loads

@@ -15,7 +15,7 @@ from appserver.providers.listing import FETCH_SECONDS, is_final
 from appserver.providers.models import descriptions
 from appserver.providers.models.abilities import UNKNOWN, Facts
 from appserver.providers.models.catalog import ModelInfo, find_model, listed_models
-from appserver.providers.vendors import is_local, is_this_machine
+from appserver.providers.quirks import is_local, is_this_machine
 from appserver.support.commons import Commons
 from appserver.support.jsons import dumps
 from appserver.support.tasks import gather

@@ -19,9 +19,9 @@ from appserver.providers.listing import WAIT_SECONDS, Listing
 from appserver.providers.model_probe import Inquiry, Study, speaks_native
 from appserver.providers.models.abilities import Abilities
 from appserver.providers.models.catalog import OPENAI_MODELS, ModelInfo, listed_models
+from appserver.providers.quirks import host_of, is_local, quirks_of
 from appserver.providers.request_repair import Mender
 from appserver.providers.target import Target, adapter_for
-from appserver.providers.vendors import host_of, is_local, quirks_of
 from appserver.support.jsons import Json
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from appserver.providers.model_probe import Study
 from appserver.providers.models.abilities import SMALL_PARAMETERS, Abilities, Facts, abilities_of, parameter_count
 from appserver.providers.models.catalog import guessed_window
 from appserver.providers.models.token_estimate import Gauge
-from appserver.providers.vendors import Quirks, quirks_of
+from appserver.providers.quirks import Quirks, quirks_of
 from appserver.support.text import tokens
 
 ADAPTERS = {

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from appserver.config.git import git_info
-from appserver.snapshots.coverage import signature
+from appserver.snapshots.covered_files import signature
 from appserver.snapshots.entries import is_within, outermost
 from appserver.snapshots.git import SnapshotError
 from appserver.snapshots.objects import compare

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from appserver.snapshots.coverage import Coverage, Inherited, signature
+from appserver.snapshots.covered_files import Coverage, Inherited, signature
 from appserver.snapshots.entries import PathEntry
 from appserver.snapshots.git import Git, SnapshotError
 from appserver.snapshots.provenance import Former, Trail

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from appserver.snapshots.coverage import MAX_FILE, Coverage
+from appserver.snapshots.covered_files import MAX_SNAPSHOT_FILE, Coverage
 from appserver.snapshots.entries import PathEntry, has_bytes
 from appserver.snapshots.git import Git, SnapshotError
 from appserver.snapshots.objects import Lender, TreeWriter, missing, writing
@@ -207,7 +207,7 @@ def _with_bytes(sighting: Sighting, folder: int | None) -> Read:
     if not sighting.now or sighting.now.kind != "file":
         return sighting, None
     try:
-        state = None if folder is None else read_state(os.path.basename(sighting.path), MAX_FILE, folder)
+        state = None if folder is None else read_state(os.path.basename(sighting.path), MAX_SNAPSHOT_FILE, folder)
     except OSError as error:
         if error.errno and not isinstance(error, PermissionError | FileNotFoundError):
             raise

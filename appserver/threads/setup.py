@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from appserver.config.agents_md import instruction_warnings, project_instructions
+from appserver.config.built_in_providers import find_provider
 from appserver.config.environments import LOCAL
 from appserver.config.layers import Config, ConfigError, ConfigSource, expand, merged
 from appserver.config.permission_profiles import configured
 from appserver.config.permissions import Permissions, with_table
-from appserver.config.providers import find_provider
 from appserver.config.restrictions import amended, as_overrides, missing_guards, restricted
 from appserver.config.roles import roles_of
 from appserver.config.schema.keys_and_defaults import ConfigValues

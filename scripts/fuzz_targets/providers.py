@@ -12,7 +12,7 @@ from appserver.providers.apis.ollama import Ollama
 from appserver.providers.apis.responses import Responses
 from appserver.providers.events import ItemDone, ModelError, Request
 from appserver.providers.models import descriptions
-from appserver.providers.vendors import lesson_in, quirks_of
+from appserver.providers.quirks import lesson_in, quirks_of
 from appserver.support.jsons import dumps
 from scripts.fuzz_targets.inputs import damaged, split_anywhere, target
 

@@ -6,11 +6,11 @@ import stat
 import pytest
 from pydantic import ValidationError
 
-from appserver.config.providers import find_provider
+from appserver.config.built_in_providers import find_provider
 from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.providers import AuthCommand, Price, ProviderConfig
 from appserver.providers import failures
-from appserver.providers.vendors import is_local
+from appserver.providers.quirks import is_local
 from tests.harness.apis import Answer, chunk
 from tests.harness.asking import ask
 from tests.harness.rig import say

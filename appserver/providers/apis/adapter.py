@@ -9,8 +9,8 @@ from appserver.providers import failures
 from appserver.providers.events import Completed, Event, Request, Usage
 from appserver.providers.fields import as_text
 from appserver.providers.models.catalog import sent_effort
+from appserver.providers.quirks import Quirks
 from appserver.providers.sse import EventSplitter
-from appserver.providers.vendors import Quirks
 from appserver.support.jsons import Json, dumps, loads, without_nulls
 
 # Starts the id of a reasoning item that we built, which no Responses service could look up.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from appserver.providers.apis.conversation import Content, Conversation, Image, PastCall, PastReasoning, Round
 from appserver.providers.apis.reply_text import END_THINK, THINK
 from appserver.providers.fields import as_object, as_text
-from appserver.providers.vendors import Quirks
+from appserver.providers.quirks import Quirks
 from appserver.support.jsons import Json, loads, to_text
 
 # Servers name the field for reasoning in two ways, and want it back under the name that they gave it.

@@ -12,7 +12,7 @@ from appserver.snapshots.git import Git
 from appserver.support.git_folders import git_folder, is_repository, repository_of
 from appserver.support.ignore_rules import IgnoreFiles, Rules, below, ignored, ignores_itself
 
-MAX_FILE = 32 << 20
+MAX_SNAPSHOT_FILE = 32 << 20
 MAX_IGNORED_FILE = 1 << 20
 
 
@@ -138,7 +138,7 @@ class Coverage:
             return path + name != self._home and os.access(path + name, os.R_OK | os.X_OK)
         if stat.S_ISLNK(status.st_mode):
             return name.lower() != ".gitmodules"
-        return stat.S_ISREG(status.st_mode) and status.st_size <= MAX_FILE
+        return stat.S_ISREG(status.st_mode) and status.st_size <= MAX_SNAPSHOT_FILE
 
 
 def signature(status: os.stat_result) -> int:
