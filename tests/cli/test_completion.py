@@ -16,7 +16,7 @@ def test_bash_completes_commands_flags_and_their_values(rig):
         )
         return ran.stdout.split()
 
-    assert sorted(completions("ex")) == ["exec", "export"]
+    assert sorted(completions("ex")) == ["exec", "exec-server", "export"]
     assert completions("exec", "--sk") == ["--skip-git-repo-check"]
     assert completions("exec", "--sandbox", "w") == ["workspace-write"]
 
