@@ -15,7 +15,7 @@ from appserver.threads.state.inputs import Input
 from appserver.threads.thread import LoadedThread
 from appserver.threads.turn.loop import RegularTurn
 from appserver.threads.turn.turn import Parts, Progress, Turn
-from appserver.tools.budget import output_budget
+from appserver.tools.output_truncation import output_budget
 from appserver.tools.shell.invocation import launch_script, shell_argv
 from appserver.tools.shell.session import Session, command_item
 

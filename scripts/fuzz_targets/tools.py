@@ -22,7 +22,7 @@ from appserver.tools.schemas import parameters
 from appserver.tools.shell import syntax  # noqa: F401  The reader imports it too late to be instrumented.
 from appserver.tools.shell.actions import command_actions
 from appserver.tools.shell.evaluator import evaluate
-from appserver.tools.shell.output import Redactor
+from appserver.tools.shell.output_capture import Redactor
 from appserver.tools.shell.policy import forces_removal
 from appserver.tools.shell.script import read_script
 from appserver.tools.shell.words import join_words

@@ -3,7 +3,7 @@
 import itertools
 import re
 
-from appserver.tools.shell.output import Redactor
+from appserver.tools.shell.output_capture import Redactor
 from tests.harness.hooking import RECORD, hook, install, payloads
 from tests.harness.rig import response
 from tests.harness.steps import (

@@ -19,7 +19,7 @@ from appserver.support.jsons import Json, without_nulls
 from appserver.support.tasks import in_worker
 from appserver.support.text import cut_middle, fingerprint, legible
 from appserver.threads.state.state import ThreadState
-from appserver.tools.budget import fitted, output_budget
+from appserver.tools.output_truncation import fitted, output_budget
 
 MAX_CHARS = 1 << 20
 MAX_ADDITIONAL = 4000

@@ -13,10 +13,10 @@ from appserver.environment.sandbox.launch import failure_advice
 from appserver.protocol.items import CommandExecution
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
-from appserver.tools.budget import output_budget
 from appserver.tools.call import ApprovalRequest, Plan, Refused, Report, ToolCall, ToolError, Writes, may_ask
 from appserver.tools.host import Host
 from appserver.tools.names import ESCALATING
+from appserver.tools.output_truncation import output_budget
 from appserver.tools.shell.invocation import launch_script, shell_argv
 from appserver.tools.shell.patches import with_apply_patch
 from appserver.tools.shell.policy import Ruling, judge, looks_denied, offers_rerun, proposed_rule

@@ -11,9 +11,9 @@ from appserver.support.clock import now_ms
 from appserver.support.images import image_part
 from appserver.support.jsons import Json, to_text
 from appserver.support.tasks import in_worker
-from appserver.tools.budget import fitted_and_kept
 from appserver.tools.call import Output, Plan, ToolCall
 from appserver.tools.host import Host
+from appserver.tools.output_truncation import fitted_and_kept
 from appserver.tools.schemas import parameters
 from appserver.tools.tool import Offer, function_spec
 

@@ -15,11 +15,11 @@ from appserver.providers.keys import redact
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json, to_text, without_nulls
 from appserver.support.tasks import gather
-from appserver.tools.budget import fitted, fitted_and_kept
 from appserver.tools.call import ApprovalRequest, Output, Plan, Report, ToolCall, ToolError, Writes, may_ask
 from appserver.tools.host import Host
 from appserver.tools.mcp.content import masked, resource_parts, tool_parts
 from appserver.tools.mcp.server import McpServer
+from appserver.tools.output_truncation import fitted, fitted_and_kept
 from appserver.tools.schemas import parameters
 from appserver.tools.tool import Offer, Tool, function_spec
 

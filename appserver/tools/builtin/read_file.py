@@ -15,11 +15,11 @@ from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
 from appserver.support.text import legible
 from appserver.tools import model_fit, names
-from appserver.tools.budget import output_budget
 from appserver.tools.builtin.edit_file import FilePath
 from appserver.tools.builtin.exec_command import ExecCommand
 from appserver.tools.call import HookView, Plan, Refused, ToolCall, ToolError
 from appserver.tools.host import Host
+from appserver.tools.output_truncation import output_budget
 from appserver.tools.tool import Tool
 
 if TYPE_CHECKING:

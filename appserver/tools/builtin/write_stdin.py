@@ -9,10 +9,10 @@ from pydantic import Field
 
 from appserver.support.clock import new_id, now_ms
 from appserver.support.jsons import Json
-from appserver.tools.budget import output_budget
 from appserver.tools.call import ApprovalRequest, Plan, Report, ToolCall, ToolError, Writes, may_ask
 from appserver.tools.host import Host
 from appserver.tools.model_fit import is_short
+from appserver.tools.output_truncation import output_budget
 from appserver.tools.tool import Tool
 
 if TYPE_CHECKING:

@@ -21,10 +21,10 @@ from appserver.providers.provider import Provider
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
 from appserver.support.text import cut_middle, tokens
-from appserver.tools.budget import Budget
 from appserver.tools.call import Report, Stage, ToolCall
+from appserver.tools.output_truncation import Budget
 from appserver.tools.shell.actions import command_actions
-from appserver.tools.shell.output import HeadAndTail, OutputFile, Redactor
+from appserver.tools.shell.output_capture import HeadAndTail, OutputFile, Redactor
 from appserver.tools.shell.script import SHORT, Script, read_script
 
 KEPT = 1 << 20

@@ -9,7 +9,7 @@ import anyio
 
 from appserver.environment.environment import MAX_FILE
 from appserver.providers.keys import spellings
-from appserver.tools.budget import whereabouts
+from appserver.tools.output_truncation import whereabouts
 
 REDACTED = b"[redacted]"
 _IN_MEMORY = 1 << 20
