@@ -16,7 +16,6 @@ from appserver.support.jsons import to_text
 from appserver.threads.agents import SubAgents, agent_state, reopen_child
 from appserver.threads.manager import Manager
 from appserver.threads.next_turn import go_on
-from appserver.threads.state.account import Account
 from appserver.threads.state.inputs import Input
 from appserver.threads.state.recorder import FileRecorder
 from appserver.threads.state.state import ThreadState
@@ -43,9 +42,9 @@ class Relations:
     def recorder(self, state: ThreadState, settings: Settings) -> FileRecorder:
         return self._manager.get(state.audience.lineage[-1].thread_id).state.recorder_for(settings)
 
-    def account_of(self, turn_id: str) -> Account | None:
-        running = filter(None, (thread.turn for thread in self._manager.loaded.values()))
-        return next((turn.account for turn in running if turn.id == turn_id), None)
+    def running(self, turn_id: str) -> Turn | None:
+        turns = filter(None, (thread.turn for thread in self._manager.loaded.values()))
+        return next((turn for turn in turns if turn.id == turn_id), None)
 
     async def reopen_unfinished(self, thread: LoadedThread) -> None:
         manager = self._manager

@@ -415,6 +415,20 @@ def test_a_durable_thread_with_a_secret_in_its_config_is_refused(rig, client, co
     assert "Name a variable" in said and "made-up" not in said and not list(rig.home.rglob("*.jsonl"))
 
 
+def test_what_a_sub_agent_spent_still_counts_against_its_parents_limit(rig, client):
+    parent = [spawn("Pay"), wait, *(shell(f"echo more {n}", login=False) for n in range(10))]
+    child = [shell(f"echo {n}", login=False) for n in range(4)]
+    play(rig, Delegate=parent, Pay=[*child, say("So far", threading.Event())])
+    thread = client.thread(durable=True)
+    turn = client.begin(thread, "Delegate", limits={"requests": 10})["id"]
+    client.until(lambda message: message.get("params", {}).get("delta") == "So far")
+    client.kill()
+    play(rig, Delegate=parent, Pay=[*child, say("Paid.")])
+    second = rig.start()
+    second.ask("thread/resume", threadId=thread)
+    assert second.finish(turn)["status"] == "failed" and len(rig.model.requests) <= 11  # One was cut off.
+
+
 def test_a_refusal_for_an_active_writer_says_when_to_try_again(rig, start):
     first, second = start(), start()
     thread, _ = paid_and_talking(rig, first)

@@ -36,7 +36,7 @@ class NoOtherThreads:
     def agents(self, turn):
         return None
 
-    root_rollout = account_of = agents
+    root_rollout = running = agents
 
     def recorder(self, state, settings):
         return FileRecorder()

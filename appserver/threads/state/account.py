@@ -59,6 +59,11 @@ class Account:
         spent = {"requests": sum(row["requests"] for row in rows), "tokens": sum(row["totalTokens"] for row in rows)}
         return {noun: left + spent[noun] for noun, left in self.allowance.items()}
 
+    @property
+    def payer_ids(self) -> list[str]:
+        """The other turns that are charged for what it spends."""
+        return [account.turn_id for account in self._lineage()[1:]]
+
     def restore(self, usage: list[ModelUsage]) -> None:
         """What it spent before it was cut off."""
         self._rows = {(row["provider"], row["model"]): row for row in usage}

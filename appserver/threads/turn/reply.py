@@ -102,6 +102,11 @@ class ReplyReader:
     def _note_progress(self, done: bool) -> None:
         turn = self._turn
         turn.state.rollout.append(turn_record(turn.id, usage=store_usage(turn.account.usage), done=done))
+        # A parent that waits finishes no response of its own, and its limits must hold if it is continued.
+        for payer in map(turn.others.running, turn.account.payer_ids):
+            if payer and payer.accepting:
+                with contextlib.suppress(StorageError):  # Its own next write fails it.
+                    payer.state.rollout.append(turn_record(payer.id, usage=store_usage(payer.account.usage)))
 
     def _save(self) -> None:
         self._saving = asyncio.get_running_loop().call_later(SAVE_SECONDS, self._save)

@@ -48,8 +48,8 @@ class OtherThreads(Protocol):
     def recorder(self, state: ThreadState, settings: Settings) -> FileRecorder:
         """That of the thread that the user talks to, which its sub-agents share."""
 
-    def account_of(self, turn_id: str) -> Account | None:
-        """Of a running turn."""
+    def running(self, turn_id: str) -> "Turn | None":
+        """The turn with this id, if this server is running it."""
 
 
 class Parts(NamedTuple):
@@ -330,5 +330,6 @@ class Turn(ABC):
     def _payer(self, options: Options) -> Account | None:
         if not options.payer_id:
             return None
-        of_goal = self.goals.payer
-        return of_goal if of_goal and of_goal.turn_id == options.payer_id else self.others.account_of(options.payer_id)
+        if (of_goal := self.goals.payer) and of_goal.turn_id == options.payer_id:
+            return of_goal
+        return paying.account if (paying := self.others.running(options.payer_id)) else None
