@@ -190,6 +190,13 @@ async def reopen_child(manager: Manager, parent: LoadedThread, given: Configured
     async with closed_on_failure(manager, rollout):
         stored = rollout.fold.settings if rollout.fold.settings.get("provider") == given.settings.provider else {}
         settings = replace(given.settings, **{key: stored[key] for key in ("model", "effort") if key in stored})
+        if rollout.fold.unfinished.to_continue:  # Its parent may have had these restrictions for one turn only.
+            own = rollout.fold.settings
+            settings = replace(
+                settings,
+                reviewer="user" if own.get("reviewer") == "user" else settings.reviewer,
+                has_environment=settings.has_environment and own.get("has_environment", True),
+            )
         config, settings = await in_worker(within_limits, given.config, settings, rollout.header.role_limits)
         setup = await in_worker(_inherited, parent, given, config, settings)
     return await manager.load(rollout, setup, parent.family, "resume", None)

@@ -429,6 +429,21 @@ def test_what_a_sub_agent_spent_still_counts_against_its_parents_limit(rig, clie
     assert second.finish(turn)["status"] == "failed" and len(rig.model.requests) <= 11  # One was cut off.
 
 
+def test_a_sub_agent_keeps_a_restriction_that_its_parent_had_for_one_turn(rig, client):
+    go = threading.Event()
+    play(rig, Delegate=[[go, *shell("true")], spawn("Pay"), say("Sent.")], Pay=[say("So far", threading.Event())])
+    thread = client.thread(durable=True)
+    turn = client.begin(thread, "Delegate")["id"]
+    client.ask("turn/settings/update", threadId=thread, turnId=turn, environments=[])
+    go.set()
+    said = client.until(lambda message: message.get("params", {}).get("delta") == "So far")
+    client.kill()
+    play(rig, Pay=[shell(PAY, login=False), say("Tried.")])
+    second = rig.start()
+    second.ask("thread/resume", threadId=thread)
+    assert ended(second, said["params"]["threadId"]) and not ledger(rig)
+
+
 def test_a_refusal_for_an_active_writer_says_when_to_try_again(rig, start):
     first, second = start(), start()
     thread, _ = paid_and_talking(rig, first)
