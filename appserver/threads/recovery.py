@@ -105,7 +105,7 @@ def _waits_for_answers(thread: LoadedThread) -> bool:
 
 
 def _may_park(manager: Manager, thread: LoadedThread) -> bool:
-    """Not if unloading would end something: a command, or its ties to a sub-agent."""
+    """Not if unloading would end something: a command, its ties to a sub-agent, or a message that is not stored."""
     left, now = thread.rollout.fold.unfinished.to_continue, anyio.current_time()
     if not (thread.turn and left and _waits_for_answers(thread)) or thread.state.closing:
         return False
@@ -115,7 +115,7 @@ def _may_park(manager: Manager, thread: LoadedThread) -> bool:
         return False
     commands = (session for session in thread.state.tool_state.sessions.values() if not session.exited.is_set())
     related = thread.rollout.header.parent_id or any(manager.below(thread.id))
-    return not (any(commands) or related)
+    return thread.turn.inbox.all_stored and not (any(commands) or related)
 
 
 async def _park(manager: Manager, thread: LoadedThread) -> None:

@@ -9,6 +9,7 @@ from functools import partial
 import pytest
 
 from tests.harness.delegating import play, spawn, wait
+from tests.harness.hooking import hook, install
 from tests.harness.rig import call, items, response, say, text
 from tests.harness.steps import finished, refusal, shell
 
@@ -442,6 +443,22 @@ def test_a_sub_agent_keeps_a_restriction_that_its_parent_had_for_one_turn(rig, c
     second = rig.start()
     second.ask("thread/resume", threadId=thread)
     assert ended(second, said["params"]["threadId"]) and not ledger(rig)
+
+
+def test_a_message_that_awaits_its_hook_is_kept_by_a_turn_that_waits_and_is_handed_over(rig):
+    install(rig, UserPromptSubmit=[hook("true")]).close()
+    client = rig.start("-c", "durable_wait_secs=0")
+    thread, turn = asking(rig, client)
+    client.ask("turn/steer", threadId=thread, expectedTurnId=turn, input=text("Keep the receipt."))
+    later, _ = asking(rig, client)
+    eventually(lambda: later not in client.ask("thread/loaded/list")["data"])
+    loaded = client.ask("thread/loaded/list")["data"]
+    client.close()
+    second = rig.start()
+    second.ask("thread/resume", threadId=thread)
+    second.write({"id": second.expect(APPROVAL)["id"], "result": ACCEPT})
+    assert second.finish(turn)["status"] == "completed" and "Keep the receipt." in rig.model.saw()
+    assert loaded == [thread]
 
 
 def test_a_refusal_for_an_active_writer_says_when_to_try_again(rig, start):

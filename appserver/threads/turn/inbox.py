@@ -92,6 +92,10 @@ class Inbox:
     def holds(self, client_id: str) -> bool:
         return any(entry.given.message and entry.given.message["clientId"] == client_id for entry in self.waiting)
 
+    @property
+    def all_stored(self) -> bool:
+        return all(entry.stored is not Stored.NOT_YET for entry in self.waiting)
+
     def is_screening(self, queued_id: str) -> bool:
         """Whether this entry of the queue is with the hooks."""
         return any(entry.given.queued_id == queued_id and entry.stored is Stored.NOT_YET for entry in self.waiting)

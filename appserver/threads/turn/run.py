@@ -71,10 +71,11 @@ async def _run(turn: Turn) -> WireTurn:
             error = await _attempt(turn)
         turn.stop_accepting()
         interrupted = turn.scope.cancel_called
-        if interrupted and not turn.fault and not _is_left(turn):
+        if interrupted and not turn.fault:
             with anyio.move_on_after(SCREENING_SECONDS), contextlib.suppress(RpcError):
                 await turn.inbox.admit()  # What was accepted is kept, if its hooks are quick to let it in.
-            await turn.hook("Interrupt")
+            if not _is_left(turn):
+                await turn.hook("Interrupt")
     except Exception as fault:
         error = _own_fault(fault)
     finally:
