@@ -274,3 +274,16 @@ def test_a_link_on_the_server_does_not_move_what_is_hidden_on_an_executor(tmp_pa
     cwd = f"{tmp_path}/home/app"
     parent = replace(from_mode("workspace-write"), paths=((f"{cwd}/secret", "deny"),))
     assert narrowed(parent, from_mode("read-only"), cwd, remote=True).with_access("deny") == [f"{cwd}/secret"]
+
+
+@pytest.mark.parametrize("denied", ["~", "~/notes"])
+def test_a_profiles_home_is_the_executors(rig, denied):
+    write(there := rig.root / "there", {"notes": "HIDDEN"})
+    (here := rig.root / "here").mkdir()
+    rig.variables["HOME"] = str(here)
+    rig.configure(tables=f'[permissions.p]\nextends = ":read-only"\nfilesystem."{denied}" = "deny"')
+    make_default(rig, program="env", args=[f"HOME={there}", rig.binary, "exec-server", "--listen", "stdio"])
+    client = rig.start()
+    thread = client.ask("thread/start", permissions="p", cwd=str(rig.workspace))["thread"]["id"]
+    said = perform(rig, client, thread, shell(f"cat {there}/notes; echo $((6*7))", login=False))
+    assert "42" in said and "HIDDEN" not in said

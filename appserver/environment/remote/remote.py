@@ -207,7 +207,10 @@ class RemoteEnvironment:
         greeting, learnt = await self._reach()
         if not greeting.home:
             return permissions
-        permissions = carried_over(permissions, [os.path.expanduser("~")], [greeting.home])
+        permissions = carried_over(permissions, [home := os.path.expanduser("~")], [greeting.home])
+        paths = dict(permissions.paths)
+        if home != "/" and paths.get(home, "write") != "write":  # The rule for `~` itself.
+            permissions = replace(permissions, paths=tuple(({greeting.home: paths[home]} | paths).items()))
         if greeting.ours or not permissions.sandboxed:
             return permissions
         if learnt.credentials is None:
