@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 _WILDCARD = r"\*+|\?|\[[!^]?\]?[^\]/]*\]|\{[^{}]*,[^{}]*\}"
 _ESCAPED = r"\[([*?\[{])\]"
@@ -25,10 +25,10 @@ def split(pattern: str) -> tuple[str, str]:
     return re.sub(_ESCAPED, r"\1", pattern[:slash]) or "/", pattern[slash + 1 :]
 
 
-def resolved(pattern: str) -> str:
+def resolved(pattern: str, real: Callable[[str], str] = os.path.realpath) -> str:
     """The same pattern, with the symbolic links in its folder followed."""
     folder, below = split(pattern)
-    return os.path.join(escape(os.path.realpath(folder)), below)
+    return os.path.join(escape(real(folder)), below)
 
 
 def to_regex(pattern: str, any_case: bool = False) -> str:

@@ -172,3 +172,12 @@ async def test_what_the_references_wire_lacks(kind, tmp_path, monkeypatch):
         assert (await environment.shell_snapshot("/bin/sh", variables, None, pytest.fail)).variables["FROM_PROFILE"]
         _, output, _ = await run(environment, work, "head -c 30000000 /dev/zero")
         assert len(output) == 30_000_000
+
+
+@every_kind
+async def test_a_glob_hides_files_though_its_folder_is_a_link(kind, tmp_path, monkeypatch):
+    async with opened(kind, tmp_path, monkeypatch) as (environment, work):
+        (link := tmp_path / "link").symlink_to(work), (work / "a.env").write_text("HIDDEN")
+        hiding = Permissions(WORKSPACE.policy, denied_globs=(f"{link}/**/*.env",))
+        for file in await environment.read(["a.env", str(work / "a.env")], hiding, str(link)):
+            assert not file.target.state and "denies" in file.problem

@@ -53,6 +53,7 @@ async def real_paths(link: Link, paths: Iterable[str]) -> dict[str, str]:
 async def read(link: Link, paths: Sequence[str], permissions: Permissions, cwd: str) -> list[FileFacts]:
     """`paths` are absolute and normal."""
     ruled = [cwd, *remote_rules(permissions, cwd)] if permissions.sandboxed or permissions.hides else []
+    ruled += [globs.split(pattern)[0] for pattern in permissions.denied_globs]
     metadata: dict[str, Json] = {}
 
     async def look() -> None:
@@ -68,7 +69,8 @@ async def read(link: Link, paths: Sequence[str], permissions: Permissions, cwd: 
         return known.get(path) or (os.path.join(real(folder), name) if name else path)
 
     rules = remote_rules(permissions, cwd, real)
-    denied = [re.compile(globs.to_regex(pattern, False), re.DOTALL) for pattern in permissions.denied_globs]
+    patterns = {*permissions.denied_globs, *(globs.resolved(pattern, real) for pattern in permissions.denied_globs)}
+    denied = [re.compile(globs.to_regex(pattern, False), re.DOTALL) for pattern in patterns]
     room = MAX_READ
 
     async def facts(path: str) -> FileFacts:
