@@ -26,6 +26,7 @@ HALF_DONE = -32050  # A restore failed, and so did putting its files back.
 
 KEPT = 8 << 20  # Of each process's output. Our executor holds a process up rather than drop what we have not heard.
 MAX_UNPACKED = 128 << 20
+MAX_URI = 16 << 10  # Room for the longest path, with each byte escaped.
 CHUNK_WEIGHT = 100  # What a piece of output costs beyond its bytes.
 
 
@@ -57,6 +58,8 @@ def from_uri(uri: object) -> str:
     """Raises ValueError."""
     if not (isinstance(uri, str) and uri.startswith("file:///")) or b"\0" in (path := unquote_to_bytes(uri[7:])):
         raise ValueError("a path must be a file:/// URI")
+    if len(uri) > MAX_URI:
+        raise ValueError("a path is too long")
     return os.path.normpath("/" + os.fsdecode(path).lstrip("/"))
 
 

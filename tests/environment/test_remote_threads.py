@@ -287,3 +287,12 @@ def test_a_profiles_home_is_the_executors(rig, denied):
     thread = client.ask("thread/start", permissions="p", cwd=str(rig.workspace))["thread"]["id"]
     said = perform(rig, client, thread, shell(f"cat {there}/notes; echo $((6*7))", login=False))
     assert "42" in said and "HIDDEN" not in said
+
+
+@pytest.mark.parametrize("padded", ["'file:///', 'more': 'x' * 8_000_000", "'file:///' + 'x' * 8_000_000"])
+def test_large_answers_about_many_paths_take_bounded_memory(rig, padded):
+    missing = 'error={"code": -32004, "message": "missing"}'
+    make_default(rig, program=sys.executable, args=["-c", FAULTY.replace(missing, f"result={{'path': {padded}}}")])
+    client = rig.start()
+    assert "the executor sent" in refusal(client, "thread/start", cwd="/a" * 25)[1]
+    assert peak_megabytes(client) < 250

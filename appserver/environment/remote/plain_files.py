@@ -4,12 +4,13 @@ Such an executor cannot be asked what a sandbox allows, so that is judged here, 
 """
 
 import contextlib
+import operator
 import os
 import re
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import anyio
 
@@ -26,16 +27,38 @@ from appserver.support.text import legible
 
 MAX_READ = 2 * MAX_FILE  # Of all the files of one call.
 
+T = TypeVar("T")
 
-async def ask_of_each(link: Link, method: str, paths: Iterable[str], **params: object) -> dict[str, Json]:
-    """All in one round trip. A path that the executor refuses, as it does one that is missing, is left out."""
-    found: dict[str, Json] = {}
+
+class _Metadata(NamedTuple):
+    size: int
+    changed_ms: int
+    is_folder: bool
+    is_file: bool
+    is_link: bool
+
+    @classmethod
+    def of(cls, answer: Json) -> "_Metadata":
+        kinds = (bool(answer.get(key)) for key in ("isDirectory", "isFile", "isSymlink"))
+        return cls(operator.index(answer["size"]), operator.index(answer["modifiedAtMs"]), *kinds)
+
+
+async def ask_of_each(
+    link: Link, method: str, paths: Iterable[str], take: Callable[[Json], T], **params: object
+) -> dict[str, T]:
+    """All in one round trip. A path that the executor refuses, as it does one that is missing, is left out.
+
+    Only what `take` makes of an answer is kept, since each may be as large as a message can be.
+    """
+    found: dict[str, T] = {}
 
     async def ask(path: str) -> None:
         with contextlib.suppress(Refusal):
-            found[path] = await link.ask(method, {"path": wire.to_uri(path), **params})
-            if not isinstance(found[path], dict):
-                raise Malformed(f"a malformed answer to `{method}`")
+            answer = await link.ask(method, {"path": wire.to_uri(path), **params})
+            try:
+                found[path] = take(answer)
+            except (ValueError, TypeError, LookupError, AttributeError):
+                raise Malformed(f"a malformed answer to `{method}`") from None
 
     await gather(ask, dict.fromkeys(paths))
     return found
@@ -43,21 +66,17 @@ async def ask_of_each(link: Link, method: str, paths: Iterable[str], **params: o
 
 async def real_paths(link: Link, paths: Iterable[str]) -> dict[str, str]:
     """Of those that exist."""
-    found = await ask_of_each(link, "fs/canonicalize", paths)
-    try:
-        return {path: wire.from_uri(answer.get("path")) for path, answer in found.items()}
-    except ValueError:
-        raise Malformed("a malformed answer to `fs/canonicalize`") from None
+    return await ask_of_each(link, "fs/canonicalize", paths, lambda answer: wire.from_uri(answer["path"]))
 
 
 async def read(link: Link, paths: Sequence[str], permissions: Permissions, cwd: str) -> list[FileFacts]:
     """`paths` are absolute and normal."""
     ruled = [cwd, *remote_rules(permissions, cwd)] if permissions.sandboxed or permissions.hides else []
     ruled += [globs.split(pattern)[0] for pattern in permissions.denied_globs]
-    metadata: dict[str, Json] = {}
+    metadata: dict[str, _Metadata] = {}
 
     async def look() -> None:
-        metadata.update(await ask_of_each(link, "fs/getMetadata", paths))
+        metadata.update(await ask_of_each(link, "fs/getMetadata", paths, _Metadata.of))
 
     async with task_group() as tasks:
         tasks.start_soon(look)
@@ -83,12 +102,9 @@ async def read(link: Link, paths: Sequence[str], permissions: Permissions, cwd: 
             return FileFacts(path, target, entry, "the sandbox has a /proc of its own")
         if not (about := metadata.get(path)):
             return FileFacts(path, target, entry)
-        size, changed_ms = about.get("size"), about.get("modifiedAtMs")
-        if not (isinstance(size, int) and isinstance(changed_ms, int)):
-            raise Malformed("a malformed answer to `fs/getMetadata`")
-        if about.get("isDirectory"):
+        if about.is_folder:
             return FileFacts(path, target, entry, "it is a folder, not a regular file")
-        if not about.get("isFile") or size > min(MAX_FILE, room):
+        if not about.is_file or about.size > min(MAX_FILE, room):
             return FileFacts(path, target, entry, f"it is not a regular file of at most {MAX_FILE >> 20} MiB")
         try:
             data = await _contents(link, target.path)
@@ -97,10 +113,10 @@ async def read(link: Link, paths: Sequence[str], permissions: Permissions, cwd: 
         if (room := room - len(data or b"")) < 0:
             raise OSError(f"these files hold over {MAX_READ >> 20} MiB")
         target = entry = target._replace(state=None if data is None else State(data, None))
-        if about.get("isSymlink"):
+        if about.is_link:
             place = os.path.join(real(os.path.dirname(path)), os.path.basename(path))
             entry = Place(place, State(os.fsencode(target.path), stat.S_IFLNK | 0o777), access(rules, place) == "write")
-        return FileFacts(path, target, entry, None, False, changed_ms)
+        return FileFacts(path, target, entry, None, False, about.changed_ms)
 
     return await gather(facts, paths)
 

@@ -16,9 +16,9 @@ from appserver.config.skill_prompts import MAX_SKILL
 from appserver.config.skills import MAX_DEPTH, Switches, project_roots
 from appserver.environment import wire
 from appserver.environment.environment import FileFacts, Project
-from appserver.environment.remote.connection import Malformed
 from appserver.environment.remote.plain_files import ask_of_each, real_paths
 from appserver.environment.remote.remote import RemoteEnvironment
+from appserver.support.jsons import Json
 from appserver.support.tasks import gather, in_worker
 from appserver.support.text import legible
 
@@ -93,17 +93,9 @@ async def read_skill_text(environment: RemoteEnvironment, project: Project, path
 
 async def _read_skills(environment: RemoteEnvironment, config: Config, project: Project) -> list["Skill"]:
     roots = list(map(str, project_roots(config, project.folders)))
-    walks = await ask_of_each(environment.link, "fs/walk", roots, options=_WALK)
-    try:
-        listed = {
-            Path(path)
-            for root, walk in walks.items()
-            for path in (wire.from_uri(entry["path"]) for entry in walk["entries"])
-            if path.startswith(root + "/") and os.path.basename(path) in ("SKILL.md", "openai.yaml")
-        }
-    except (ValueError, TypeError, LookupError):
-        raise Malformed("a malformed answer to `fs/walk`") from None
-    if not (skills := sorted(path for path in listed if path.name == "SKILL.md")[:MAX_SKILLS]):
+    walks = await ask_of_each(environment.link, "fs/walk", roots, _skill_files, options=_WALK)
+    listed = {path for root, paths in walks.items() for path in paths if path.is_relative_to(root)}
+    if not (skills := sorted(listed)[:MAX_SKILLS]):
         return []
     paths = [*skills, *(path.parent / "agents" / "openai.yaml" for path in skills)]
     files = dict(zip(paths, await environment.read(list(map(str, paths)), _ANYTHING, "/"), strict=True))
@@ -122,6 +114,11 @@ async def _read_skills(environment: RemoteEnvironment, config: Config, project: 
         return found
 
     return await in_worker(parse)
+
+
+def _skill_files(walk: Json) -> list[Path]:
+    paths = (wire.from_uri(entry["path"]) for entry in walk["entries"])
+    return sorted({Path(path) for path in paths if os.path.basename(path) == "SKILL.md"})[:MAX_SKILLS]
 
 
 def _text(file: FileFacts, project: Project) -> str:

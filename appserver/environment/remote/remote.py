@@ -215,7 +215,7 @@ class RemoteEnvironment:
             return permissions
         if learnt.credentials is None:
             usual = (os.path.join(greeting.home, name) for name in CREDENTIALS)
-            learnt.credentials = sorted(await plain_files.ask_of_each(self.link, "fs/getMetadata", usual))
+            learnt.credentials = sorted(await plain_files.ask_of_each(self.link, "fs/getMetadata", usual, bool))
         named = {*dict(permissions.paths), *permissions.writable_roots("/")}
         hidden = ((path, "deny") for path in learnt.credentials if path not in named)
         return replace(permissions, paths=(*hidden, *permissions.paths))
