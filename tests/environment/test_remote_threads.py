@@ -7,10 +7,16 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import AsyncMock, Mock
 
+import anyio
 import pytest
 
 from appserver.config.permissions import from_mode
+from appserver.environment.environment import Lost
+from appserver.environment.remote.connection import Dropped, Refusal
+from appserver.environment.remote.link import Greeting
+from appserver.environment.remote.process import RemoteProcess
 from appserver.environment.sandbox.narrowing import narrowed
 from tests.harness.delegating import spawn
 from tests.harness.executors import Relay, make_default, running
@@ -296,3 +302,24 @@ def test_large_answers_about_many_paths_take_bounded_memory(rig, padded):
     client = rig.start()
     assert "the executor sent" in refusal(client, "thread/start", cwd="/a" * 25)[1]
     assert peak_megabytes(client) < 250
+
+
+@pytest.mark.anyio
+async def test_a_start_is_not_repeated_once_the_executor_may_have_forgotten_it(monkeypatch):
+    greeting, connection, asked = Greeting("s", "/bin/sh", None, None, None, 0), Mock(fault=Dropped("silent")), []
+    now = anyio.current_time
+
+    async def ask(method, params, once=False):
+        asked.append(method)
+        if len(asked) == 1:
+            monkeypatch.setattr(anyio, "current_time", lambda: now() + 35)
+            raise connection.fault
+        if method == "process/read":
+            raise Refusal("unknown process id", -32600)
+
+    link = Mock(ask=ask, reach=AsyncMock(return_value=(connection, greeting)), session="s", listeners={})
+    async with RemoteProcess(link, "p", "s") as process:
+        await process.start("process/start", {})
+        with pytest.raises(Lost):
+            await process.wait()
+    assert asked == ["process/start", "process/read"]

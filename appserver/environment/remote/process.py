@@ -19,6 +19,7 @@ from appserver.support.process import Sink, StreamName
 MAX_WAITING = 3 * wire.KEPT  # Beyond this, the oldest output that has not been passed on is dropped.
 ACKNOWLEDGE_AFTER = wire.KEPT // 8
 LAST_OUTPUT_SECONDS = 0.1  # After the exit, for output that is on its way. What it left running may hold the pipes.
+REPEAT_SECONDS = 20  # The reference's executor forgets a process 30 s after its end, and would then start it again.
 LOST = b"\n... some output was lost on the way from the executor ...\n"
 
 
@@ -55,14 +56,16 @@ class RemoteProcess:
 
     async def start(self, method: str, params: Json) -> Any:
         """A start that a drop cut off is sent again. The executor refuses a repeat, so the program runs once."""
-        self._connection, _ = await self._link.reach()
-        self._session = self._link.session
+        self._connection, greeting = await self._link.reach()
+        self._session, sent_at = self._link.session, anyio.current_time()
         try:
             return await self._link.ask(method, params, once=True)
         except Dropped as error:
             if isinstance(error, Malformed) or not self._connection.fault:
                 raise Lost(error) from None
         async with self._in_its_session():
+            if not greeting.ours and anyio.current_time() - sent_at >= REPEAT_SECONDS:
+                return None  # `run` reads on if the executor knows it, and else says that it is lost.
             try:
                 return await self._link.ask(method, params, once=True)
             except Refusal as refusal:
