@@ -9,7 +9,7 @@ import atheris
 from scripts.fuzz_targets.inputs import TARGETS
 
 with atheris.instrument_imports(include=["appserver"]) if sys.argv[1:] else contextlib.nullcontext():
-    from scripts.fuzz_targets import config, providers, storage, terminal, tools, wire  # noqa: F401
+    from scripts.fuzz_targets import config, executor, providers, storage, terminal, tools, wire  # noqa: F401
 
 if not sys.argv[1:]:
     print(*TARGETS)
