@@ -25,6 +25,8 @@ _SECRET_NAME = (
 # These say where a secret is, or how it is used.
 _ABOUT_A_SECRET = r"(?i)[_-](FILE|PATH|DIR|SOCK|NAME|TYPE|METHOD|MODE|BACKEND|PROVIDER|HOST|DOMAIN|USER)$|KEYBOARD"
 _PASSWORD_IN_URL = r"(?i)://[^/:@\s]*:([^/@\s]+)@|password=([^&;\s]+)"
+_QUERY_PARAMETER = r"[?&]([\w-]+)=([^&#\s]+)"
+_NAMED_WORD = r"([^=:]*)[=:] *(?!.*\$\{)(.*)"  # A flag or a header with its value, unless that names a variable.
 # To redact a word such as these would garble the code and the logs that hold it, and protect nothing.
 _ORDINARY = r"(?i)(?:.{0,5}|\D{6,7}|\d{6,7}|postgres|password|changeme|localhost|disabled|required|development)"
 _START_UP_FILES = (
@@ -75,6 +77,8 @@ def start_up_variables(user_folder: Path) -> Iterator[tuple[str, str]]:
 def _secrets_in(name: str, value: str) -> Iterator[str]:
     for match in re.finditer(_PASSWORD_IN_URL, value):
         yield from (password := match[1] or match[2], unquote(password))
+    for parameter, given in re.findall(_QUERY_PARAMETER, value) if "://" in value else ():
+        yield from (given, unquote(given)) if looks_secret(parameter) else ()
     if looks_secret(name) and not (value.startswith(("/", "~/")) and os.path.exists(os.path.expanduser(value))):
         # Line by line, since a terminal changes the line ends of a private key. Its first and last lines are public.
         lines = (line.strip() for line in value.splitlines() if not line.startswith("-----"))
@@ -86,7 +90,8 @@ def inline_secret(table: object, path: tuple[str, ...] = ()) -> str | None:
     if isinstance(table, list):  # As in a command line, where a flag names the word after it.
         words = [word for word in table if isinstance(word, str)]
         flags = [(flag, word) for flag, word in itertools.pairwise(words) if flag.startswith("-")]
-        found = secret_values([*flags, *(word.partition("=")[::2] for word in words), *(("", word) for word in words)])
+        pairs = [(match[1], match[2]) for word in words if (match := re.match(_NAMED_WORD, word))]
+        found = secret_values([*flags, *pairs, *(("", word) for word in words)])
         nested = (inline_secret(member, path) for member in table if not isinstance(member, str))
         return ".".join(path) if found else next(filter(None, nested), None)
     if isinstance(table, dict):

@@ -103,7 +103,8 @@ def guards_in(hooks: Declared) -> Json:
 
 def reloaded(config: Config, settings: Settings, provider: Provider, hooks: Declared) -> Setup:
     """What the config files now say of hooks, servers, tools and skills. The settings and the provider stay."""
-    loaded = config.source.load(str(config.cwd), config.overrides, remote=config.remote)
+    cwd = settings.cwd if config.remote else str(config.cwd)
+    loaded = config.source.load(cwd, config.overrides, remote=config.remote and bool(settings.remote))
     fresh, _ = _narrowed(loaded, settings, config.role_limits)
     return complete_setup(fresh, settings, provider, Declared(fresh, hooks.missing))
 

@@ -108,9 +108,18 @@ class LoadedThread:
         self.state.settings = settings or self.state.settings
 
     async def update_settings(self, settings: Settings) -> None:
+        state, setup = self.state, None
+        if self._lacks_project(settings):
+            setup = await in_worker(reloaded, state.config, settings, state.provider, state.hooks.declared)
         if self.rollout.log.size:  # Settings alone are no reason to store a thread.
             await self.commit(settings=settings)
-        self.state.settings = settings
+        state.settings = settings
+        if setup:
+            self.take_up(setup._replace(settings=settings))
+
+    def _lacks_project(self, settings: Settings) -> bool:
+        """It was set up on an executor, and so has not read the rules and config of the folder that it now moves to."""
+        return self.state.config.remote and not settings.remote
 
     def take_up(self, setup: Setup) -> None:
         """Go on with another configuration. Its settings must be the thread's already."""
@@ -144,6 +153,8 @@ class LoadedThread:
     async def submit(self, given: Input, options: Options | None = None, settings: Settings | None = None) -> Turn:
         """Steer the running turn, or else start one. Either way the input is durable when this returns."""
         await self.pick_up()
+        if settings and self._lacks_project(settings):
+            await self.update_settings(settings)
         if not ((turn := self.turn) and turn.accepting):
             return await self.begin(RegularTurn(self.parts, options, settings), given, settings)
         await self._steer(turn, given, settings, INTERNAL_ERROR)

@@ -408,6 +408,8 @@ def test_a_sub_agents_turn_goes_on_under_its_parent(rig, client):
         {"model_providers.own": {"base_url": "http://127.0.0.1:1", "experimental_bearer_token": "made-up-1234"}},
         {"mcp_servers.one": {"command": "true", "env": {"API_TOKEN": "made-up-1234"}}},
         {"mcp_servers.one": {"command": "true", "args": ["--api-key", "made-up-1234"]}},
+        {"mcp_servers.one": {"command": "true", "args": ["--header", "Authorization: Bearer made-up-1234"]}},
+        {"mcp_servers.one": {"url": "http://127.0.0.1:1/mcp?v=2&api_key=made-up-1234"}},
         {"shell_environment_policy.set.DATABASE": "postgresql://me:made-up-1234@db/main"},
     ],
 )

@@ -127,6 +127,20 @@ def test_the_methods_and_a_server_that_does_not_know_the_environment(rig, client
     assert client.ask("environment/status", environmentId="box")["status"] == "disconnected"
 
 
+@pytest.mark.parametrize("with_a_turn", [True, False])
+def test_a_thread_that_moves_to_the_server_obeys_the_project_there(rig, our_box, with_a_turn):
+    rig.configure(tables=f'[projects."{rig.workspace}"]\ntrust_level = "trusted"')
+    rule = 'prefix_rule(pattern=["touch"], decision="forbidden")'
+    write(rig.workspace, {".codex/rules/a.rules": rule, "AGENTS.md": "Mind the fern."})
+    client = rig.start()
+    thread = our_box.thread(client)
+    move = {"environments": [{"environmentId": "local", "cwd": str(rig.workspace)}]}
+    if not with_a_turn:
+        client.ask("thread/settings/update", threadId=thread, **move)
+    perform(rig, client, thread, shell("touch made", login=False), **(move if with_a_turn else {}))
+    assert not (rig.workspace / "made").exists() and "Mind the fern." in json.dumps(rig.model.requests[-1])
+
+
 def test_undo_keeps_to_the_machine_that_was_changed(rig, client, our_box):
     write(our_box.folder, {"a": "old\n"}), write(rig.workspace, {"a": "new\n"})
     thread = our_box.thread(client, sandbox="workspace-write")

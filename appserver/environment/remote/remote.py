@@ -265,8 +265,8 @@ class RemoteEnvironment:
         given = (home + path[1:] if home and path.partition("/")[0] == "~" else path for path in paths)
         absolute = [os.path.normpath(os.path.join(cwd, path)) for path in given]
         found = await plain_files.read(self.link, absolute, permissions, cwd)
-        if len(self._sandboxes) > MAX_REMEMBERED:
-            self._sandboxes.clear()
+        for path in list(self._sandboxes)[:-MAX_REMEMBERED]:  # The newest may still be about to be written.
+            del self._sandboxes[path]
         enforced = permissions.sandboxed and not (await self._try_sandbox((permissions, cwd)))[0]
         sandbox = wire.to_sandbox((permissions, cwd)) if enforced else None
         for place in (file.target for file in found):
