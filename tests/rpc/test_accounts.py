@@ -38,12 +38,12 @@ def test_another_account_cannot_use_a_loopback_listener(rig):
 async def test_a_connection_is_its_accounts_only_while_a_process_holds_it(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as listening, socket.create_connection(listening.getsockname()) as peer:
         async with await SocketStream.from_socket(listening.accept()[0]) as stream:
-            assert await sockets._is_own_account(stream)
+            assert await sockets._is_own_account(stream, admits=lambda _: True)
             with monkeypatch.context() as patched:
                 patched.setattr(os, "geteuid", lambda: os.getuid() + 1)
-                assert not await sockets._is_own_account(stream)
+                assert not await sockets._is_own_account(stream, admits=lambda _: True)
             peer.close()
-            assert not await sockets._is_own_account(stream)
+            assert not await sockets._is_own_account(stream, admits=lambda _: True)
 
 
 def test_a_system_that_does_not_tell_accounts_apart_needs_a_token(rig):
