@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from appserver.cli import exec_arguments
-from appserver.cli.prompts import read_prompt, with_stdin
+from appserver.cli.prompt_argument import read_prompt, with_stdin
 from appserver.cli.startup import with_key_variable, with_local_provider
 from appserver.config.layers import Config, ConfigSource, merged
 from appserver.fronts.exec.job import Job

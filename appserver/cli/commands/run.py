@@ -10,7 +10,7 @@ from pathlib import Path
 import anyio
 
 from appserver.cli import flags
-from appserver.cli.prompts import read_prompt
+from appserver.cli.prompt_argument import read_prompt
 from appserver.cli.startup import chosen_by_flags, start_serving
 from appserver.cli.terminal.queued_output import QueuedOutput
 from appserver.cli.terminal.run import RunTerminal

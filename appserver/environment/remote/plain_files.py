@@ -31,6 +31,8 @@ T = TypeVar("T")
 
 
 class _Metadata(NamedTuple):
+    """What is kept of an executor's answer about one path."""
+
     size: int
     changed_ms: int
     is_folder: bool

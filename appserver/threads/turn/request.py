@@ -8,7 +8,7 @@ from appserver.config.settings import Settings
 from appserver.protocol.responses import OUTPUT_OF, ContextItem, message, text_of
 from appserver.providers.events import Abandoned, Completed, Delta, Event, ItemDone, ModelError, Notice, Request, Usage
 from appserver.support.jsons import Json, without_nulls
-from appserver.threads.turn.stream_retries import MAX_RETRIES, retrying
+from appserver.threads.turn.retry_backoff import MAX_RETRIES, retrying
 from appserver.threads.turn.tracing import request_span
 from appserver.threads.turn.turn import Options, Parts, Turn
 from appserver.threads.turn.usage import charge_goal, count

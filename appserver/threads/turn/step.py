@@ -14,7 +14,7 @@ from appserver.threads.turn.calls import Calls
 from appserver.threads.turn.instructions import fitted_request
 from appserver.threads.turn.reply import Outcome, ReplyReader
 from appserver.threads.turn.request import build_request
-from appserver.threads.turn.stream_retries import retrying
+from appserver.threads.turn.retry_backoff import retrying
 from appserver.threads.turn.tracing import request_span
 from appserver.threads.turn.turn import Turn
 from appserver.threads.turn.usage import announce_usage, charge_goal

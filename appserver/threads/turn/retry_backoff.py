@@ -1,4 +1,7 @@
-"""Asking the model again when its stream breaks, with waits that grow. `providers/endpoint.py` retries a refusal."""
+"""Asking the model again after a rate limit or a broken stream, with waits that grow and that clients are told of.
+
+Before it comes to that, `providers/endpoint.py` retries other passing faults in silence.
+"""
 
 import itertools
 from collections.abc import Awaitable, Callable
