@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import termios
+import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Literal, Self
@@ -71,6 +72,13 @@ def _readable_at_exit(pid: int) -> Iterator[int]:
         os.close(fd)
 
 
+def _let_children_be_interrupted() -> None:
+    """A shell starts a background job with these ignored. A child inherits that, but not a handler."""
+    for number in signal.SIGINT, signal.SIGQUIT:
+        if signal.getsignal(number) == signal.SIG_IGN and threading.current_thread() is threading.main_thread():
+            signal.signal(number, lambda *_: None)
+
+
 class Process:
     """A child process and its group. Leaving the `async with` block kills the whole group, unless it was disowned."""
 
@@ -92,6 +100,7 @@ class Process:
         That is for bubblewrap, and works only on Linux.
         """
         orphan_reaper.start()
+        _let_children_be_interrupted()
         self._input: int | None = None
         self._outputs: dict[StreamName, int] = {}
         self._writing = anyio.Lock(fast_acquire=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -92,6 +93,18 @@ async def test_processes(kind, tmp_path, monkeypatch):
         async with starting(environment, work, "echo $$ > draft; mv draft pid; exec sleep 600"):
             await until((work / "pid").exists)
         await until(lambda: not os.path.exists(f"/proc/{int((work / 'pid').read_text())}"))
+
+
+@pytest.mark.parametrize("kind", ["local", "our executor"])
+@pytest.mark.parametrize("name", ["INT", "QUIT"])
+async def test_a_command_hears_the_signals_that_a_background_server_ignores(kind, name, tmp_path, monkeypatch):
+    number = signal.Signals[f"SIG{name}"]
+    before = signal.signal(number, signal.SIG_IGN)
+    try:
+        async with opened(kind, tmp_path, monkeypatch) as (environment, work):
+            assert await run(environment, work, f"trap 'exit 9' {name}; kill -{name} $$") == (9, b"", b"")
+    finally:
+        signal.signal(number, before)
 
 
 @every_kind
