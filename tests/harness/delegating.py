@@ -39,3 +39,7 @@ def first_child(request):
 
 def wait(request):
     return agent("wait_agent", targets=[first_child(request)])
+
+
+def wait_for_newest(request):
+    return agent("wait_agent", targets=[json.loads(outputs(request)[-1]["output"])["agent_id"]])

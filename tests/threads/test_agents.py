@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import pytest
 
-from tests.harness.delegating import agent
+from tests.harness.delegating import agent, wait_for_newest
 from tests.harness.rig import response, say
 from tests.harness.steps import answer, finished, offered, outputs, restart
 from tests.harness.tools import CAUTIOUS, COMMAND, escalated, write
@@ -47,10 +47,6 @@ def hand(rig):
 
 def event(client, method, thread):
     return client.until(lambda m: m.get("method") == method and m["params"]["threadId"] == thread, method)["params"]
-
-
-def wait_for_newest(request):
-    return agent("wait_agent", targets=[json.loads(outputs(request)[-1]["output"])["agent_id"]])
 
 
 def test_lineage_holds_at_depth_and_across_a_restart(rig, hand):

@@ -5,7 +5,7 @@ import sys
 import threading
 
 from tests.harness import tiny_mcp
-from tests.harness.delegating import play, spawn, wait
+from tests.harness.delegating import play, spawn, wait, wait_for_newest
 from tests.harness.editor import CANCELLED, PERMISSION, TERMINALS, error_of, selected
 from tests.harness.execs import git
 from tests.harness.rig import message, response, say, text
@@ -141,7 +141,7 @@ def test_a_cancel_stops_the_sub_agents_too(rig, editor):
     editor.cancel(session)
     assert editor.result(asked)["stopReason"] == "cancelled"
     assert soon(lambda: not running(int((rig.workspace / "pid").read_text())), 20)
-    play(rig, AGAIN=[spawn("SECOND"), wait], SECOND=[shell("touch made")])
+    play(rig, AGAIN=[spawn("SECOND"), wait_for_newest], SECOND=[shell("touch made")])
     assert editor.prompt(session, "AGAIN") == "end_turn" and (rig.workspace / "made").exists()
 
 
