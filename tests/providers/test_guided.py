@@ -199,3 +199,41 @@ def test_no_file_is_shown_where_a_read_would_be_vetted_or_there_is_no_machine(ri
         trust(client)
     ok(client.turn(client.thread(model="tiny-3b", **{} if params == "a hook" else params), prompt))
     assert "MAIN" not in sent(server) and "other.py" not in sent(server)
+
+
+def test_a_change_is_run_at_once_and_an_edit_that_did_not_help_gives_way_to_a_rewrite(rig, serve):
+    (rig.workspace / "a.sh").write_text("exit 1\n")
+    check, edit = step("run", command="sh a.sh"), step("edit", path="a.sh", old="1", new="2")
+    server, client, thread = guided(rig, serve, edit, check, step("write", path="a.sh", content="exit 0\n"), check)
+    ok(client.turn(thread, "a.sh crashes. Fix it."))
+    offered = [actions(body) & {"run", "edit", "write"} for body in server.bodies]
+    assert offered[1:4] == [{"run"}, {"run", "write"}, {"run"}]
+
+
+@pytest.mark.parametrize("fields", [{"content": "true\n"}, {"old": "false", "new": "true"}])
+@pytest.mark.parametrize(
+    ("prompt", "after"), [("Make test_a.sh pass.", "false"), ("Update test_a.sh to pass.", "true")]
+)
+def test_the_test_that_must_pass_is_changed_only_if_the_task_says_so(rig, serve, fields, prompt, after):
+    (rig.workspace / "test_a.sh").write_text("false\n")
+    change = step("edit" if "old" in fields else "write", path="test_a.sh", **fields)
+    _, client, thread = guided(rig, serve, change, step("run", command="sh -c :"))
+    ok(client.turn(thread, prompt))
+    assert (rig.workspace / "test_a.sh").read_text().strip() == after
+
+
+def test_a_long_file_is_first_searched_for_what_the_task_names(rig, serve):
+    (rig.workspace / "a.py").write_text("".join(f"N_{n} = {n}\n" for n in range(200)))
+    server, client, thread = guided(rig, serve, *[step("read", path="a.py")] * 2)
+    ok(client.turn(thread, "Halve N_150 in a.py."))
+    results = [body["messages"][-1]["content"] for body in server.bodies[1:]]
+    assert [("N_150 = 150" in each, "N_10 = 10" in each) for each in results] == [(True, False), (True, True)]
+    assert "Nothing is changed yet" in results[0]
+
+
+def test_it_is_told_which_files_hold_a_name(rig, serve):
+    for name, text in {"a.py": "old_name = 1", "b.py": "print(old_name)", "c.py": "pass"}.items():
+        (rig.workspace / name).write_text(text)
+    server, client, thread = guided(rig, serve)
+    ok(client.turn(thread, "Rename old_name everywhere."))
+    assert "old_name is in 2 files: a.py b.py" in sent(server)

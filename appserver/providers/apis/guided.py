@@ -12,6 +12,7 @@ import json
 import re
 import shlex
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -75,10 +76,14 @@ _LONGEST_THOUGHT = 300  # Characters.
 _EXTRAS = (*_ESCALATION, "offset")  # Parameters that an action may leave out.
 _MOST_STALLS = 4
 _LONGEST_REMINDER = 600  # Bytes of the task.
+_FEW_FILES = 4
+_SHORT_FILE = 600  # Characters. A small model writes so much again more surely than it edits it.
 _NOTES = (*tags.REFERENCE_NOTES, *tags.SURVEY_PARTS, tags.SUMMARY, "<agents_md ", "<system>", "[Output of ")
 _LINE_NUMBER = re.compile(r"(?m)^\d+\t")
 _LIBRARY_FRAME = re.compile(r'(?m)^  File ".*/lib/python3.*\n(    .*\n)*|^ +at .*\bnode:.*\n|^ +[~^]+\n')
 _NAME = re.compile(r"\b[^\W\d]\w*")
+IDENTIFIER = re.compile(r"\b(?:\w+_\w+|[a-z]+[A-Z]\w*|\w{3,}(?=\())\b(?!\.\w)")
+_TEST_FILE = re.compile(r"(?i)(?:^|[/_.])(?:tests?|specs?|checks?)[/_.]")
 _EXIT = re.compile(r"(?m)^Process exited with code (-?\d+)$")
 _RUNNING = re.compile(r"(?m)^Process running with session ID (\d+)$")
 _LOOKS_OR_EDITS = re.compile(r"\s*(cat|ls|grep|rg|find|head|tail|wc|pwd|echo|sed|mv|cp|rm|mkdir|touch|chmod|git)\b")
@@ -88,6 +93,8 @@ _EDITOR = re.compile(r"\s*(?:sudo +)?(?:nano|pico|vi|vim|nvim|emacs|gedit|code|l
 _WANTS_A_RUN = re.compile(
     r"(?i)(?<![./-])\b(run|execute|tests?|fail\w*|pass(es)?|crash\w*|errors?|builds?|compiles?)\b(?![./-]\w)"
 )
+_WANTS_A_PASS = re.compile(r"(?i)\b(fail\w*|pass(es)?)\b")
+_MAY_CHANGE_TESTS = re.compile(r"(?i)\b(add|write|update|rename|typo|outdated|wrong|mistake)\b")
 _WANTS_MORE = re.compile(r"(?i)\b(add|append)\b")
 _WANTS_A_LOSS = re.compile(r"(?i)\b(remove|delete|drop|rename|replace|rewrite|move|inline|refactor|clean|simplify)\b")
 _DEFINITION = re.compile(r"(?m)\b(?:def|function|class|fn|func|sub) +(\w+)|^(?:\w[\w *]* \*?)?(\w+) ?\([^()\n]*\) *\{")
@@ -104,6 +111,8 @@ class Course:
     harm: str = ""  # What the last change broke, as advice on mending it.
     running: int = 0  # The session of a command that has not ended yet.
     stalled: bool = False  # The last step could bring nothing new, or was an edit that missed.
+    edited_in_vain: bool = False  # The last change was an edit, and a program has failed since.
+    only_looked: bool = True  # No step has done more than read or search.
     stalls: int = 0  # How many such steps there have been since the last change.
     taken: set[str] = field(default_factory=set)  # The steps since the last change.
     changes: set[str] = field(default_factory=set)  # The steps that changed something.
@@ -116,14 +125,16 @@ class Course:
         changed = writes and result.startswith("Success") and " is as it was." not in result
         running, exited = _RUNNING.search(result), _EXIT.search(result)
         if exited and not _LOOKS_OR_EDITS.match(command):
+            self.edited_in_vain = exited[1] != "0" and (self.edited_in_vain or (self.unchecked and self.last == "edit"))
             self.failing, self.unchecked = "" if exited[1] == "0" else command or self.failing, False
         elif exited and not _ONLY_LOOKS.match(command):
             changed = exited[1] == "0"
+        self.only_looked &= action == "read" or (action == "run" and bool(_ONLY_LOOKS.match(command)))
         self.last, self.running = action, int(running[1]) if running else 0
         self.stalled = repeated or reread or (writes and not changed)
         self.stalls += self.stalled
         if changed:
-            self.unchecked, self.harm = True, self._harm_in(step, result, replaced)
+            self.unchecked, self.edited_in_vain, self.harm = True, False, self._harm_in(step, result, replaced)
         if changed and not repeated:
             self.changes.add(key)
             self.taken, self.stalls = set(), 0
@@ -144,6 +155,17 @@ class Course:
     @property
     def may_finish(self) -> bool:
         return not self.harm and not ((self.failing or self.unchecked) and _WANTS_A_RUN.search(self.task))
+
+    @property
+    def must_check(self) -> bool:
+        """Left to itself, a small model imagines that its change has failed, and changes more."""
+        is_new = self.unchecked and self.last in ("write", "edit") and not self.stalled
+        return is_new and not (self.harm or self.may_finish)
+
+    @property
+    def keeps_tests(self) -> bool:
+        """Asked to make a test pass, a small model would rewrite the test."""
+        return bool(_WANTS_A_PASS.search(self.task)) and not _MAY_CHANGE_TESTS.search(self.task)
 
     @property
     def ending(self) -> str | None:
@@ -172,14 +194,18 @@ class Course:
             return f'It is still running. To wait for it, use "action": "wait", "session": {self.running}.'
         if self.may_finish and self.failing:
             return "That command failed. If the task is done without it, finish. If not, take the next step."
+        if self.may_finish and self.only_looked:
+            return "Nothing is changed yet. If the task asks for a change, make it now. If it is a question, finish."
         if self.may_finish:
             saved = "Your change is saved, and needs no check. " if self.unchecked else ""
             return f"{saved}If all of the task is done, finish. If not, take the next step."
         if self.failing and self.unchecked:
             return f"Run `{self.failing}` again to check your change."
+        if self.failing and self.keeps_tests:
+            return "It fails. The test is right, so leave it. Find the bug in the code, and fix that."
         if self.failing:
             return "It fails. Find the cause in the error and the files, and take the next step."
-        return "Nothing has been run since your change. Take the next step."
+        return "Your change is saved. Run the program to check it."
 
 
 class Guide:
@@ -202,6 +228,7 @@ class Guide:
         self._unseen: set[str] = set()  # Files that exist, and that the model has not been shown.
         self._texts: dict[str, str] = {}  # Files as it was shown them.
         self._current: dict[str, str] = {}  # The surveyed files, with its edits.
+        self._excerpts: dict[str, str] = {}  # Of surveyed files that are too long to show.
         self._paging = False  # The last result was one page of a long file.
         conversation.system.append(GUIDE.format(actions="\n".join(self._described())))
         if self.actions.keys() >= {"edit", "run"}:
@@ -213,6 +240,10 @@ class Guide:
         shapes = {name: dict.fromkeys(action.fields, text) for name, action in self.actions.items()}
         shapes |= {name: {"arguments": {"type": "object"}} for name in self._others}
         shapes = {name: fields for name, fields in shapes.items() if self.course.allows(name)}
+        if self.course.must_check and "run" in shapes:
+            shapes = {"run": shapes["run"]}
+        if self.course.edited_in_vain and "write" in shapes and self._are_files_short():
+            shapes.pop("edit", None)
         if "wait" in shapes:
             shapes["wait"] = {"session": {"enum": [self.course.running]}}
         if ending := self.course.ending:
@@ -229,18 +260,34 @@ class Guide:
         return {"anyOf": choices}
 
     def call_for(self, step: Json) -> tuple[str, Json]:
-        """A step that would open an editor, or replace a file unseen, reads that file instead."""
+        """A step that would open an editor, replace a file unseen or change the test that must pass, reads instead."""
         name, path = as_text(step.get("action")), as_text(step.get("path")).removeprefix("./")
         if name == "run" and (opened := _EDITOR.fullmatch(as_text(step.get("command")))):
             return self._reading(opened[1])
-        if name == "write" and path in self._unseen:
+        if (name == "write" and path in self._unseen) or (name in ("write", "edit") and self._is_kept_test(path)):
             return self._reading(path)
+        if name == "read" and (search := self._search_in(path)):
+            return "exec_command", {"cmd": search}
         if not (action := self.actions.get(name)):
             return name, as_object(step.get("arguments"))
         if name in ("write", "edit"):
             step = self._added_beside(step, path)
         fields = action.fields | {key: key for key in _EXTRAS}
         return action.tool, {parameter: step[key] for key, parameter in fields.items() if key in step}
+
+    def _are_files_short(self) -> bool:
+        return not self._excerpts and all(len(text) <= _SHORT_FILE for text in self._texts.values())
+
+    def _is_kept_test(self, path: str) -> bool:
+        is_there = path in self._unseen or path in self._texts
+        return is_there and self.course.keeps_tests and bool(_TEST_FILE.search(path))
+
+    def _search_in(self, path: str) -> str:
+        """A small model loses its way in a long file, so at first it gets only the parts that its task names."""
+        names = sorted(set(IDENTIFIER.findall(self.course.task)) & set(_NAME.findall(self._excerpts.get(path, ""))))
+        command = shlex.join(["grep", "-wF", "-C2", *(f"-e{name}" for name in names), "--", path])
+        is_first = to_text({"action": "run", "command": command}) not in self.course.taken
+        return command if names and is_first and "run" in self.actions else ""
 
     def _added_beside(self, step: Json, path: str) -> Json:
         """Asked to add a function, a small model gives only the new one, in place of those that it means to follow."""
@@ -346,10 +393,20 @@ class Guide:
                 path = text.removeprefix(tags.SURVEYED_FILE).partition('"')[0]
                 self._unseen.discard(path)
                 self._texts[path] = self._current[path] = text.partition("\n")[2].removesuffix("</file>")
+            elif text.startswith(tags.SURVEYED_PART):
+                heading, _, lines = text.removeprefix(tags.SURVEYED_PART).partition("\n")
+                self._excerpts[heading.rpartition(" has ")[0]] = lines
             elif text and not text.startswith(_NOTES):
                 self.course = Course(self.course.task if text == "Continue." else text)
-                self._texts, self._current = {}, {}  # The user may have changed them.
-        return survey + rest
+                self._texts, self._current, self._excerpts = {}, {}, {}  # The user may have changed them.
+        return [*survey, *(self._where_names_are() if survey else ()), *rest]
+
+    def _where_names_are(self) -> Iterator[str]:
+        """Or a small model takes "everywhere" for every file in the list. With many files, the survey may lack some."""
+        for name in sorted(set(IDENTIFIER.findall(self.course.task))):
+            files = [path for path, text in (self._texts | self._excerpts).items() if name in _NAME.findall(text)]
+            if 1 < len(files) <= _FEW_FILES:
+                yield f"{name} is in {len(files)} files: {shlex.join(files)}"
 
 
 class StepReader:

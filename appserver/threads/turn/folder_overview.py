@@ -17,6 +17,7 @@ import anyio.to_thread
 from appserver.environment.access import read_check
 from appserver.environment.local import LocalEnvironment
 from appserver.protocol.responses import ContextItem, message, text_of
+from appserver.providers.apis.guided import IDENTIFIER
 from appserver.rollout.format import tags
 from appserver.support.disk import read_state
 from appserver.support.ignore_rules import walk
@@ -30,10 +31,10 @@ MOST_SEARCHED = 1000  # Files.
 LARGEST_SEARCHED = 256 << 10  # Bytes.
 MOST_SHOWN = 6  # Files.
 LONGEST_SHOWN = 2500  # Characters of one file.
+MOST_LINES = 100  # Of one file. With more in so few characters it is data, which its first lines explain.
 ROOM = 5000  # Characters of all of them.
 
 _PATH = re.compile(r"[\w./-]*\w")
-_IDENTIFIER = re.compile(r"\b(?:\w+_\w+|[a-z]+[A-Z]\w*|\w{3,}(?=\())\b(?!\.\w)")
 _COMMON = {
     *("about", "change", "code", "does", "file", "files", "find", "folder", "from", "have", "hello", "here", "make"),
     *("please", "project", "should", "tell", "that", "then", "there", "this", "what", "where", "which", "with"),
@@ -97,12 +98,12 @@ def _parts(cwd: str, prompt: str, may_read: Callable[[str], bool]) -> Iterator[t
         return ""
 
     prompt = prompt[:LONGEST_SHOWN]  # A pasted log could hold thousands of names, and each is a search.
-    identifiers = set(_IDENTIFIER.findall(prompt))
+    identifiers = set(IDENTIFIER.findall(prompt))
     room = ROOM
     for path in _relevant(paths, prompt, identifiers, read)[:MOST_SHOWN]:
         text = read(path)
         lines = text.splitlines()
-        if len(text) <= min(room, LONGEST_SHOWN):
+        if len(text) <= min(room, LONGEST_SHOWN) and len(lines) <= MOST_LINES:
             part = f'{tags.SURVEYED_FILE}{path}" lines="{len(lines)}">\n{text}</file>'
         else:
             hits = [line for line in lines if any(name in line for name in identifiers)]
