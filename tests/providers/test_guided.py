@@ -214,11 +214,11 @@ def test_a_change_is_run_at_once_and_an_edit_that_did_not_help_gives_way_to_a_re
 @pytest.mark.parametrize(
     ("prompt", "after"), [("Make test_a.sh pass.", "false"), ("Update test_a.sh to pass.", "true")]
 )
-def test_the_test_that_must_pass_is_changed_only_if_the_task_says_so(rig, serve, fields, prompt, after):
+def test_the_test_that_must_pass_is_changed_only_if_the_task_says_so(rig, serve, fields, task, after):
     (rig.workspace / "test_a.sh").write_text("false\n")
     change = step("edit" if "old" in fields else "write", path="test_a.sh", **fields)
     _, client, thread = guided(rig, serve, change, step("run", command="sh -c :"))
-    ok(client.turn(thread, prompt))
+    ok(client.turn(thread, task))
     assert (rig.workspace / "test_a.sh").read_text().strip() == after
 
 

@@ -205,7 +205,7 @@ class Course:
             return "It fails. The test is right, so leave it. Find the bug in the code, and fix that."
         if self.failing:
             return "It fails. Find the cause in the error and the files, and take the next step."
-        return "Your change is saved. Run the program to check it."
+        return "Nothing has been run since your change. Take the next step."
 
 
 class Guide:
@@ -358,6 +358,9 @@ class Guide:
         shown = [noise.sub("", part) if isinstance(part, str) else part for part in call.result]
         if step["action"] == "read" and _LINE_NUMBER.match(result):  # Or the file would run on into the reminder.
             shown = [f'{tags.SURVEYED_FILE}{path}">\n{self._texts[path]}\n</file>']
+        heading, _, output = result.partition("\nOutput:")
+        if (exited := _EXIT.search(heading)) and exited[1] == "0" and not output.strip():
+            shown = ["The command succeeded."]  # A small model takes silence for a failure.
         uses = self._left_to_rename(step, path) if result.startswith("Success") else ""
         if step["action"] == "run" and self.course.unchecked:  # There is no telling what the command has changed.
             self._current.clear()
