@@ -211,9 +211,7 @@ def test_a_change_is_run_at_once_and_an_edit_that_did_not_help_gives_way_to_a_re
 
 
 @pytest.mark.parametrize("fields", [{"content": "true\n"}, {"old": "false", "new": "true"}])
-@pytest.mark.parametrize(
-    ("prompt", "after"), [("Make test_a.sh pass.", "false"), ("Update test_a.sh to pass.", "true")]
-)
+@pytest.mark.parametrize(("task", "after"), [("Make test_a.sh pass.", "false"), ("Update test_a.sh to pass.", "true")])
 def test_the_test_that_must_pass_is_changed_only_if_the_task_says_so(rig, serve, fields, task, after):
     (rig.workspace / "test_a.sh").write_text("false\n")
     change = step("edit" if "old" in fields else "write", path="test_a.sh", **fields)
@@ -237,3 +235,12 @@ def test_it_is_told_which_files_hold_a_name(rig, serve):
     server, client, thread = guided(rig, serve)
     ok(client.turn(thread, "Rename old_name everywhere."))
     assert "old_name is in 2 files: a.py b.py" in sent(server)
+
+
+def test_reading_what_a_command_has_changed_is_no_wasted_step(rig, serve):
+    (rig.workspace / "a.txt").write_text("old\n")
+    server, client, thread = guided(
+        rig, serve, step("run", command="sed -i s/old/new/ a.txt"), step("read", path="a.txt")
+    )
+    ok(client.turn(thread, "Change a.txt."))
+    assert "The command succeeded." in sent(server, 1) and "did not help" not in sent(server, 2)

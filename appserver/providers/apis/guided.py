@@ -229,6 +229,7 @@ class Guide:
         self._texts: dict[str, str] = {}  # Files as it was shown them.
         self._current: dict[str, str] = {}  # The surveyed files, with its edits.
         self._excerpts: dict[str, str] = {}  # Of surveyed files that are too long to show.
+        self._stale: set[str] = set()  # Files that a command may have changed since it saw them.
         self._paging = False  # The last result was one page of a long file.
         conversation.system.append(GUIDE.format(actions="\n".join(self._described())))
         if self.actions.keys() >= {"edit", "run"}:
@@ -346,7 +347,9 @@ class Guide:
         result = "\n".join(part for part in call.result if isinstance(part, str))
         path = as_text(step.get("path")).removeprefix("./")
         replaced = self._texts.get(path, "") if "content" in step else as_text(step.get("old"))
-        self.course.note(step, result, replaced, reread=step.keys() == {"action", "path"} and path in self._texts)
+        is_known = path in self._texts and path not in self._stale
+        self._stale.discard(path)
+        self.course.note(step, result, replaced, reread=step.keys() == {"action", "path"} and is_known)
         if path:  # What it has written itself, it may write over.
             self._texts[path] = _LINE_NUMBER.sub("", result) if step["action"] == "read" else ""
         self._paging = "Go on with offset" in result
@@ -364,6 +367,8 @@ class Guide:
         uses = self._left_to_rename(step, path) if result.startswith("Success") else ""
         if step["action"] == "run" and self.course.unchecked:  # There is no telling what the command has changed.
             self._current.clear()
+            if not _ONLY_LOOKS.match(as_text(step.get("command"))):
+                self._stale = set(self._texts)
         return Round([_written({"thought": thought} | step)], [*shown, self.course.reminder(uses)])
 
     def _left_to_rename(self, step: Json, path: str) -> str:
