@@ -244,3 +244,10 @@ def test_reading_what_a_command_has_changed_is_no_wasted_step(rig, serve):
     )
     ok(client.turn(thread, "Change a.txt."))
     assert "The command succeeded." in sent(server, 1) and "did not help" not in sent(server, 2)
+
+
+def test_a_question_is_not_taken_for_a_change(rig, serve):
+    (rig.workspace / "a.txt").write_text("old\n")
+    server, client, thread = guided(rig, serve, step("read", path="a.txt"))
+    ok(client.turn(thread, "What is in a.txt?"))
+    assert "change" not in server.bodies[1]["messages"][-1]["content"]

@@ -95,6 +95,7 @@ _WANTS_A_RUN = re.compile(
 )
 _WANTS_A_PASS = re.compile(r"(?i)\b(fail\w*|pass(es)?)\b")
 _MAY_CHANGE_TESTS = re.compile(r"(?i)\b(add|write|update|rename|typo|outdated|wrong|mistake)\b")
+_WANTS_AN_ANSWER = re.compile(r"(?i)\b(what|which|where|who|why|how|tell|show|list|explain|describe|summari[sz]e)\b")
 _WANTS_MORE = re.compile(r"(?i)\b(add|append)\b")
 _WANTS_A_LOSS = re.compile(r"(?i)\b(remove|delete|drop|rename|replace|rewrite|move|inline|refactor|clean|simplify)\b")
 _DEFINITION = re.compile(r"(?m)\b(?:def|function|class|fn|func|sub) +(\w+)|^(?:\w[\w *]* \*?)?(\w+) ?\([^()\n]*\) *\{")
@@ -194,7 +195,7 @@ class Course:
             return f'It is still running. To wait for it, use "action": "wait", "session": {self.running}.'
         if self.may_finish and self.failing:
             return "That command failed. If the task is done without it, finish. If not, take the next step."
-        if self.may_finish and self.only_looked:
+        if self.may_finish and self.only_looked and not _WANTS_AN_ANSWER.search(self.task):
             return "Nothing is changed yet. If the task asks for a change, make it now. If it is a question, finish."
         if self.may_finish:
             saved = "Your change is saved, and needs no check. " if self.unchecked else ""
