@@ -147,6 +147,8 @@ class FileRecorder:
 
     async def _turn_over(self, even_if_same: bool) -> None:
         async with self._lock:
+            if self._works and not self._snapshots:  # Their imports would hold up every stream.
+                await in_worker(self.snapshots, self._works[0].config.source)
             works, ending = self._current(), self._open
             if not (works or ending) or (works == set(ending.values()) and not even_if_same):
                 return

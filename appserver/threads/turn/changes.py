@@ -131,11 +131,14 @@ class TurnChanges:
         return Work(self._turns, self._roots, tuple(writable.items()), exact, self._config, self._stage.warn)
 
     async def _prepare(self) -> None:
+        def prepare() -> None:  # Its imports alone would hold up every stream.
+            snapshots = snapshots_of(self._config.source, self._recorder.remote)
+            snapshots.prepare(self._roots, self._state.id, allowance_of(self._config))
+
         try:
             place = (self._settings.remote or "", *self._roots)
             if not self._recorder.goes_on_for(self._turn_id) and _first_in_a_while(place):
-                source, remote, allowance = self._config.source, self._recorder.remote, allowance_of(self._config)
-                await in_worker(lambda: snapshots_of(source, remote).prepare(self._roots, self._state.id, allowance))
+                await in_worker(prepare)
         except Exception:  # It runs in the thread's task group, and must not end the thread.
             log("error", "preparing a snapshot failed", exc_info=True)
 
