@@ -156,7 +156,10 @@ def _with_input(fields: bytes, instructions: str, context: Iterable[ContextItem]
     own = f'"{OWN_REASONING}_'.encode()
     items = [dumps(message("developer", instructions))] if instructions else []
     items += [item.data for item in context if item.type != "reasoning" or own not in item.data]
-    return b"".join((fields[:-1], b',"input":[', b",".join(items), b"]}"))
+    items = items or [b""]
+    items[0] = b'%s,"input":[%s' % (fields[:-1], items[0])  # So that megabytes are copied only once.
+    items[-1] += b"]}"
+    return b",".join(items)
 
 
 def _with_calls(context: Iterable[ContextItem]) -> Iterator[ContextItem]:
