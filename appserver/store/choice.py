@@ -16,7 +16,7 @@ from appserver.support.jsons import Json
 from appserver.support.tasks import task_group
 
 VARIABLE = "APPSERVER_STORE"
-NO_DRIVER = 'a PostgreSQL store needs the extra `postgres`: run `pip install "appserver[postgres]"`'
+NO_DRIVER = 'a PostgreSQL store needs the extra `postgres`: run `pip install ".[postgres]"` in its clone'
 
 _from_environment: Json = {}
 
