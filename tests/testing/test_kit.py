@@ -55,6 +55,18 @@ def test_a_server_error_is_retried_in_silence_and_a_rate_limit_aloud(kit):
     assert len(kit.model_requests) == 3 and len({json.dumps(request["input"]) for request in kit.model_requests}) == 1
 
 
+def test_a_long_wait_for_the_provider_is_named_and_can_be_interrupted(kit):
+    kit.script({"status": 429, "retry_after": 3600})
+    client = kit.start()
+    thread = client.thread()
+    turn = client.begin(thread, "Hello.")
+    assert (
+        client.expect("error")["params"]["error"]["message"] == "Reconnecting... 1/5 in 3,600 s, as the provider asks"
+    )
+    client.ask("turn/interrupt", threadId=thread, turnId=turn["id"])
+    assert client.finish(turn["id"])["status"] == "interrupted"
+
+
 def test_a_last_failure_lasts_through_its_retries_and_is_not_met_again_after_a_crash(kit):
     kit.configure(OPEN + "model_providers.script = { request_max_retries = 1, stream_max_retries = 1 }")
     kit.script({"status": 500, "retry_after": 0.01})

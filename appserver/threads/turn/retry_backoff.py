@@ -30,8 +30,12 @@ async def retrying(turn: Turn, attempt: Callable[[bool], Awaitable[T]], most: in
             if not error.retryable or number > retries:
                 raise
             log("info", "retrying the model", attempt=number, cause=error.message)
+            wait = error.retry_after or min(FIRST_WAIT * 2 ** (number - 1), LONGEST_WAIT)
+            message = f"Reconnecting... {number}/{retries}"
+            if wait > LONGEST_WAIT:  # It would pass for a hang, and the user may rather stop the turn.
+                message += f" in {wait:,.0f} s, as the provider asks"
             info = {"responseStreamDisconnected": {"httpStatusCode": error.status}}
-            notice = {"message": f"Reconnecting... {number}/{retries}", "codexErrorInfo": info}
+            notice = {"message": message, "codexErrorInfo": info}
             turn.stage.notify("error", error=notice | {"additionalDetails": error.message}, willRetry=True)
-            await anyio.sleep(error.retry_after or min(FIRST_WAIT * 2 ** (number - 1), LONGEST_WAIT))
+            await anyio.sleep(wait)
     raise AssertionError
