@@ -110,9 +110,9 @@ class RestorePlan:
         return [change for _, change in sorted(net.items()) if change.before != change.after]
 
 
-def plan_restore(git: Git, folder: str, stretches: Sequence[Stretch], spared: Collection[str] = ()) -> RestorePlan:
+def plan_restore(git: Git, folder: Workspace, stretches: Sequence[Stretch], spared: Collection[str]) -> RestorePlan:
     """`stretches` are in the order in which they happened. What is `spared` stays as it is."""
-    return _Planner(git, _Foresight(Workspace(folder)), spared).take_back(stretches)
+    return _Planner(git, _Foresight(folder), spared).take_back(stretches)
 
 
 def net_changes(git: Git, stretches: Sequence[Stretch]) -> RestorePlan:

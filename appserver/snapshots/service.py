@@ -171,14 +171,20 @@ class Snapshots:
                 text += name_only(prefix_of(folder, base) + name, bool(before), bool(after))
         return LiveDiff(text, agreed)
 
-    def plan(self, stretches: Sequence[Json], base: str, on_conflict: OnConflict, owner: str | None = None) -> Planned:
-        """What taking them back would do. With an `owner`, both sides of each step are kept durably, for `apply`."""
+    def plan(
+        self, stretches: Sequence[Json], base: str, on_conflict: OnConflict, owner: str | None, cut_off: str | None
+    ) -> Planned:
+        """What taking them back would do. With an `owner`, both sides of each step are kept durably, for `apply`.
+
+        `cut_off` is the name of an `apply` that has yet to be cleared up.
+        """
+        draft = _draft(cut_off) if cut_off else None
         by_folder = _by_folder(stretches)
         spared = {folder: set[str]() for folder in by_folder}
-        plans = self._plans(by_folder, spared)
+        plans = self._plans(by_folder, spared, draft)
         while on_conflict == "skip" and any(plan.conflicts - spared[folder] for folder, plan in plans.items()):
             spared = {folder: spared[folder] | plan.conflicts for folder, plan in plans.items()}
-            plans = self._plans(by_folder, spared)
+            plans = self._plans(by_folder, spared, draft)
         conflicts: list[str] = []
         for folder, plan in plans.items():
             conflicts += map(_namer(folder, base), sorted(plan.conflicts | spared[folder]))
@@ -219,11 +225,13 @@ class Snapshots:
             self._trackers[folder] = tracker_of(self._store.home, tuple(self._store.variables.items()), folder)
         return self._trackers[folder]
 
-    def _plans(self, by_folder: dict[str, list[Stretch]], spared: dict[str, set[str]]) -> dict[str, RestorePlan]:
+    def _plans(
+        self, by_folder: dict[str, list[Stretch]], spared: dict[str, set[str]], stale_draft: str | None
+    ) -> dict[str, RestorePlan]:
         plans, returning = {}, set[str]()
         for folder, its in by_folder.items():
             with self._store.repository(folder).opened() as git:
-                plan = plans[folder] = plan_restore(git, folder, its, spared[folder])
+                plan = plans[folder] = plan_restore(git, Workspace(folder, stale_draft), its, spared[folder])
                 needed = {change.after.id for change in plan.changes if change.after and has_bytes(change.after)}
                 if missing(git, needed - plan.fresh.keys()):
                     raise SnapshotError("a snapshot is damaged")

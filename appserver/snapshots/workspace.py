@@ -16,8 +16,9 @@ MAX_REPLACED = 256 << 20  # What a restore replaces it must keep, for a redo.
 class Workspace:
     """Paths are relative to a real path, `root`."""
 
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, stale_draft: str | None = None) -> None:
         self._root = root
+        self._stale_draft = stale_draft  # Ours, left by a kill. It goes before any restore, so it is not in the way.
         self._names: dict[str, set[str]] = {}
 
     def look(self, path: str, read: bool = True) -> tuple[PathEntry | None, bytes | None]:
@@ -34,7 +35,8 @@ class Workspace:
             return PathEntry("left out"), None
 
     def names_in(self, path: str) -> list[str]:
-        return os.listdir(f"{self._root}/{path}") if is_folder(self.look(path, read=False)[0]) else []
+        names = os.listdir(f"{self._root}/{path}") if is_folder(self.look(path, read=False)[0]) else []
+        return [name for name in names if name != self._stale_draft]
 
     def apply(self, stages: Sequence[Stage], read: Callable[[str], bytes], draft: str) -> None:
         """All of them, or none. `draft` is the name of the one temporary file."""

@@ -159,7 +159,8 @@ class Undo:
 
     async def _plan(self, stretches: list[Json], on_conflict: OnConflict, owner: str | None = None) -> Planned:
         self._require_here(stretches)
-        return await in_worker(self._snapshots.plan, stretches, self._cwd, on_conflict, owner)
+        cut_off = self._cut_off.id if self._cut_off else None
+        return await in_worker(self._snapshots.plan, stretches, self._cwd, on_conflict, owner, cut_off)
 
     async def _since(self, turn_id: str) -> tuple[list[Span], Stretches]:
         """What has not been taken back of that turn and the later ones."""
@@ -181,9 +182,13 @@ class Undo:
         newest_first = (turns[position] for position in reversed(range(len(turns))))
         return list(itertools.takewhile(lambda turn: turn.offset >= offset, newest_first))
 
-    def _cut_off_steps(self) -> list[Json]:
+    @property
+    def _cut_off(self) -> Restore | None:
         restore = self._rollout.fold.snapshots.last_restore
-        return restore.steps if restore and not restore.finished else []
+        return restore if restore and not restore.finished else None
+
+    def _cut_off_steps(self) -> list[Json]:
+        return self._cut_off.steps if self._cut_off else []
 
     def _diff(self, spans: list[Span], with_text: bool) -> tuple[FilesChanged, str, bool]:
         stretches = self._stretches(spans)

@@ -265,5 +265,28 @@ def test_a_snapshot_that_hangs_holds_up_neither_an_interrupt_nor_a_shutdown(rig)
     assert not tree(rig.workspace)
 
 
+@pytest.mark.parametrize("mine", [False, True])
+def test_the_temporary_file_of_a_killed_redo_is_not_taken_for_the_users(rig, client, mine):
+    write(rig.workspace, {"swap": "a file\n"})
+    before, thread = tree(rig.workspace), client.thread()
+    turn = does(rig, client, thread, "rm swap; mkdir swap; echo new > swap/f")
+    restore(client, thread, turn)
+    redo(client, thread)
+    client.close()
+    [rollout] = rig.home.glob("sessions/**/*.jsonl")  # Both are put as a kill in the writing of `swap/f` leaves them.
+    lines = rollout.read_text().splitlines(keepends=True)
+    last = max(number for number, line in enumerate(lines) if '"state":"unfinished"' in line)
+    rollout.write_text("".join(lines[: last + 1]))
+    name = json.loads(lines[last])["payload"]["id"].encode().hex()[-12:]
+    (rig.workspace / "swap/f").rename(rig.workspace / f"swap/.appserver-{name}.tmp")
+    write(rig.workspace, {"swap/mine": "mine\n"} if mine else {})
+
+    client, left = rig.start(), tree(rig.workspace)
+    assert restore(client, thread, turn, dryRun=True)["conflicts"] == ["swap"] * mine
+    assert tree(rig.workspace) == left
+    assert restore(client, thread, turn)["applied"] != mine
+    assert tree(rig.workspace) == (left if mine else before)
+
+
 def test_kills_during_turns_restores_and_redos_lose_nothing(rig):
     assert torture_undo(rig, kills=2, seed=3).total() == 2

@@ -80,8 +80,10 @@ class RemoteSnapshots(Snapshots):
             return LiveDiff("", list(patched))
         return LiveDiff(legible(text), left_to_caller)
 
-    def plan(self, stretches: Sequence[Json], base: str, on_conflict: OnConflict, owner: str | None = None) -> Planned:
-        planned: Planned = self._call(Planned, "plan", stretches, base, on_conflict, owner)
+    def plan(
+        self, stretches: Sequence[Json], base: str, on_conflict: OnConflict, owner: str | None, cut_off: str | None
+    ) -> Planned:
+        planned: Planned = self._call(Planned, "plan", stretches, base, on_conflict, owner, cut_off)
         _check(planned.steps, "cwd", "before", "after")
         return planned._replace(steps=[step | {"environment": self._link.environment_id} for step in planned.steps])
 
