@@ -109,6 +109,8 @@ class Process:
         ends: dict[str, int] = {}
         try:
             self._connect(ends, stdin, merge, terminal)
+            if not terminal:  # A terminal hangs up by itself.
+                orphan_reaper.expect(ends["stdout"])
             self._child = subprocess.Popen(
                 argv,
                 cwd=cwd,
