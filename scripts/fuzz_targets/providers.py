@@ -139,6 +139,7 @@ def refusal(data):
     lesson_in(text, QUIRKS, [])
     loaded = descriptions.ollama_loaded_window(pages.get("running"), "m")
     assert descriptions.ollama_window_to_ask_for(pages.get("shown"), loaded, 1 << 30) > 0
-    dumps([descriptions.in_ollama_show(pages.get("shown")), descriptions.in_llamacpp_props(pages.get("props"))])
+    dumps(descriptions.in_ollama_show(pages.get("shown"))._asdict())
+    dumps(descriptions.in_llamacpp_props(pages.get("props"))._asdict())
     if isinstance(entry := pages.get("entry"), dict):
-        dumps(descriptions.in_listing(entry))
+        dumps(descriptions.in_listing(entry)._asdict())

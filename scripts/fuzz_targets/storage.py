@@ -26,7 +26,7 @@ from scripts.fuzz_targets.inputs import target, texts, with_an_odd_member
 DATA = Path(__file__).parents[2] / "tests/data"
 ROLLOUTS = [path.read_bytes().splitlines() for path in sorted(DATA.rglob("rollout-*.jsonl"))]
 INDEX = sqlite3.connect(":memory:")
-INDEX.executescript(index.SCHEMA)
+INDEX.executescript(index.SCHEMA + index.TRIGRAMS)
 
 
 @target()
