@@ -234,7 +234,8 @@ class Walk:
     def histories(self, client):
         found = {}
         for thread in self.threads:
-            with contextlib.suppress(RpcError):  # One that never had a turn has no file.
+            with contextlib.suppress(RpcError):
+                client.ask("thread/turns/list", threadId=thread, limit=1)  # Refused for one that has no file yet.
                 found[thread] = client.ask("thread/read", threadId=thread, includeTurns=True)["thread"]
         return found
 
@@ -297,6 +298,8 @@ def history_faults(walk, client, histories):
     for seen in client.log:
         params, (thread, prompt) = seen.get("params", {}), walk.prompts.get((client, seen.get("id")), (None, None))
         if prompt and (result := seen.get("result")):
+            if thread not in histories:
+                yield f"{thread} accepted a prompt, and cannot be read"
             turn = stored.get((thread, result.get("turnId") or result["turn"]["id"]))
             if turn and (count := json.dumps(turn["items"]).count(prompt[0]["text"])) != 1:
                 yield f"an accepted prompt is in its turn {count} times"
