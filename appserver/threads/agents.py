@@ -89,10 +89,8 @@ class SubAgents:
 
     async def close(self, thread_id: str) -> None:
         child = self._find(thread_id)
-        await self._manager.stop_turns(child)
-        for thread in reversed([child, *self._manager.below(child.id)]):  # Each is heard through those above it.
-            async with self._manager.order(thread.id):
-                await thread.close()
+        async with child.lock:
+            await self._manager.close_with_sub_agents(child)
 
     async def resume(self, thread_id: str) -> None:
         if not is_thread_id(thread_id) or (await self._manager.view(thread_id)).header.parent_id != self._header.id:

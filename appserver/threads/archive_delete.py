@@ -87,14 +87,12 @@ async def with_sub_agents(manager: Manager, action: Action, thread_id: str) -> l
 @contextlib.asynccontextmanager
 async def _closed(manager: Manager, thread: LoadedThread | None) -> AsyncIterator[None]:
     """Close the thread for what the store is to do. If that fails after all, clients hear that it was closed."""
-    if thread:
-        await manager.stop_turns(thread)
-        await thread.close()
+    closed = await manager.close_with_sub_agents(thread) if thread else []
     try:
         yield
     except Exception:
-        if thread:
-            thread.state.broadcast("thread/closed")
+        for member in closed:
+            member.state.broadcast("thread/closed")
         raise
 
 

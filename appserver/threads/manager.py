@@ -245,10 +245,20 @@ class Manager:
         if first:
             thread.state.broadcast("thread/closed")
 
-    async def stop_turns(self, thread: LoadedThread) -> None:
-        """End its turn and its sub-agents'. Do so before closing it, as their events reach clients through it."""
+    async def close_with_sub_agents(self, thread: LoadedThread) -> list[LoadedThread]:
+        """Returns those that it closed. The caller holds the thread's lock.
+
+        The deepest go first, as the end of their turns and commands reaches clients through those above them.
+        """
+        closed = [thread]
         while working := self.at_work(thread):
             await working[0].stop_turn()
+        while below := list(self.below(thread.id)):
+            closed.append(deepest := below[-1])
+            async with deepest.lock:
+                await deepest.close()
+        await thread.close()
+        return closed
 
     def interrupt_all(self) -> None:
         """The server is stopping."""

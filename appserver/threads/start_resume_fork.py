@@ -214,7 +214,7 @@ async def _pass_down(manager: Manager, parent: LoadedThread, config: Json | None
                     await child.change_setup(await in_worker(narrowed, child.state))
             except RpcError as error:  # It must not go on as it was. Reopened, it takes its parent's config.
                 parent.state.warn(f"The sub-agent {child.id} is closed, as it could not be restricted: {error.message}")
-                await child.close()
+                await manager.close_with_sub_agents(child)
 
 
 def _must_apply(params: OpenParams, setup: Setup, thread: LoadedThread) -> bool:

@@ -7,7 +7,7 @@ from collections import defaultdict
 import pytest
 
 from tests.harness.delegating import agent, wait_for_newest
-from tests.harness.rig import response, say
+from tests.harness.rig import call, response, say
 from tests.harness.steps import answer, finished, offered, outputs, restart
 from tests.harness.tools import CAUTIOUS, COMMAND, escalated, write
 
@@ -188,6 +188,16 @@ def test_the_end_of_a_childs_turn_is_heard_when_its_parent_goes(client, hand, me
     client.ask(method, threadId=parent)
     assert event(client, "turn/completed", child)["turn"]["status"] == "interrupted"
     gate.set()
+
+
+@pytest.mark.parametrize("verb", ["archive", "delete"])
+def test_the_end_of_a_childs_background_command_is_heard_when_the_parent_is_put_away(client, hand, verb):
+    root = client.thread()
+    child = hand.spawn(client, root, "serve", call("exec_command", cmd="sleep 600", login=False, yield_time_ms=250))
+    event(client, "turn/completed", child)
+    client.ask(f"thread/{verb}", threadId=root)
+    assert [item["status"] for item in finished(client, "commandExecution")] == ["failed"]
+    assert client.ask("thread/loaded/list")["data"] == []
 
 
 def test_the_end_of_a_grandchilds_turn_is_heard_when_the_child_is_closed(client, hand):
