@@ -66,6 +66,4 @@ async def _ending_sub_agents(manager: Manager, thread: LoadedThread, position: i
     while working := next(filter(works_for_them, manager.below(thread.id)), None):
         await working.stop_turn()
     yield
-    for child in reversed(list(filter(is_theirs, manager.below(thread.id)))):  # Each is heard through those above it.
-        async with manager.order(child.id):
-            await child.close()
+    await manager.close_sub_agents(thread, only=is_theirs)

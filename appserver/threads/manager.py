@@ -246,18 +246,22 @@ class Manager:
             thread.state.broadcast("thread/closed")
 
     async def close_with_sub_agents(self, thread: LoadedThread) -> list[LoadedThread]:
-        """Returns those that it closed. The caller holds the thread's lock.
-
-        The deepest go first, as the end of their turns and commands reaches clients through those above them.
-        """
-        closed = [thread]
+        """Returns those that it closed. The caller holds the thread's lock."""
         while working := self.at_work(thread):
             await working[0].stop_turn()
-        while below := list(self.below(thread.id)):
+        sub_agents = await self.close_sub_agents(thread)
+        await thread.close()
+        return [thread, *sub_agents]
+
+    async def close_sub_agents(
+        self, thread: LoadedThread, only: Callable[[LoadedThread], bool] | None = None
+    ) -> list[LoadedThread]:
+        """The deepest go first, as the end of their turns and commands reaches clients through those above them."""
+        closed = []
+        while below := list(filter(only, self.below(thread.id))):  # One may spawn another until it is closed.
             closed.append(deepest := below[-1])
             async with deepest.lock:
                 await deepest.close()
-        await thread.close()
         return closed
 
     def interrupt_all(self) -> None:

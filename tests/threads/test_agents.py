@@ -8,6 +8,7 @@ import pytest
 
 from tests.harness.delegating import agent, wait_for_newest
 from tests.harness.rig import call, response, say
+from tests.harness.setups import ROLE
 from tests.harness.steps import answer, finished, offered, outputs, restart
 from tests.harness.tools import CAUTIOUS, COMMAND, escalated, write
 
@@ -213,11 +214,10 @@ def test_the_end_of_a_grandchilds_turn_is_heard_when_the_child_is_closed(client,
 
 
 def test_a_child_that_cannot_take_its_parents_new_restriction_is_closed_with_its_own_children(rig, client, hand):
-    role = 'name = "bare"\ndescription = "Bare."\ndeveloper_instructions = "Work."\n'
-    write(rig.home, {"agents/bare.toml": role + 'shell_environment_policy.include_only = ["PATH"]'})
+    write(rig.home, {"agents/reader.toml": ROLE + 'shell_environment_policy.include_only = ["PATH"]'})
     root, gate = client.thread(config={"agents.max_depth": 2}), threading.Event()
     hand.replies["leaf"] = [say("deep", gate)]
-    child = hand.spawn(client, root, "middle", agent("spawn_agent", message="leaf"), agent_type="bare")
+    child = hand.spawn(client, root, "middle", agent("spawn_agent", message="leaf"), agent_type="reader")
     leaf = client.until(lambda m: m.get("params", {}).get("delta") == "deep")["params"]
     client.ask("thread/resume", threadId=root, config={"shell_environment_policy.include_only": ["HOME"]})
     assert f"The sub-agent {child} is closed" in event(client, "warning", root)["message"]
