@@ -74,6 +74,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("scripts/bench", description=__doc__)
     parser.add_argument("workloads", nargs="*", help=", ".join(WORKLOADS))
     parser.add_argument("--server", default=str(Path(sys.executable).with_name("appserver")), help="the executable")
+    parser.add_argument("--against", help="another executable in the reference's place, such as our last release")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies deltas, threads, turns and bytes")
     parser.add_argument("--alone", action="store_true", help="leave the reference out")
@@ -112,14 +113,15 @@ def main() -> int:
                 print(f"{figure:37}{value:11.1f}", flush=True)
         return 0
 
-    sides, rows = [args.server] if args.alone else [args.server, str(bundled_codex_path())], []
-    print(f"{'':38}{'appserver':>10}" + ("" if args.alone else f"{'reference':>11}{'ratio':>7}{'target':>8}"))
+    sides, rows = [args.server] if args.alone else [args.server, args.against or str(bundled_codex_path())], []
+    other, targets = ("other", dict.fromkeys(TARGETS, 1.0)) if args.against else ("reference", TARGETS)
+    print(f"{'':38}{'appserver':>10}" + ("" if args.alone else f"{other:>11}{'ratio':>7}{'target':>8}"))
     for name in args.workloads or WORKLOADS:
         for figure, values in measure(name, sides, args.rounds, args.scale):
             line = f"{figure:37}" + "".join(f"{statistics.median(side):11.1f}" for side in values)
             if not args.alone:
-                rows.append((figure, statistics.median(a / b for a, b in zip(*values, strict=True)), TARGETS[figure]))
-                line += f"{rows[-1][1]:7.2f}{TARGETS[figure]:8.2f}"
+                rows.append((figure, statistics.median(a / b for a, b in zip(*values, strict=True)), targets[figure]))
+                line += f"{rows[-1][1]:7.2f}{targets[figure]:8.2f}"
             print(line, flush=True)
     if args.chart:
         args.chart.write_text(chart(rows))
