@@ -20,7 +20,7 @@ from appserver.config.requirements import Requirements
 from appserver.config.schema.unknown_keys import find_unknown, known_keys
 from appserver.methods.schemas import json_schema
 from appserver.methods.table import METHODS, resolve
-from appserver.protocol.unused import IGNORED, REFUSED
+from appserver.protocol.unsupported_params import IGNORED, REFUSED
 from appserver.providers.models.catalog import OPENAI_MODELS
 from tests.harness.rig import Rig
 
@@ -142,7 +142,7 @@ def models(theirs):
 # Each check, and where to settle what it finds.
 CHECKS = {
     methods: "serve these methods, or add them to scripts/not_offered.toml",
-    params: "declare these params, or add them to appserver/protocol/unused.py",
+    params: "declare these params, or add them to appserver/protocol/unsupported_params.py",
     config_keys: "declare these config keys, or add them to appserver/config/schema/unknown_keys.py",
     requirements: "enforce these in appserver/config/requirements.py, or add them to REFUSED_REQUIREMENTS",
     flags: "take these subcommands and flags, or add them to scripts/not_offered.toml",

@@ -15,7 +15,7 @@ from pathlib import Path
 from codex_cli_bin import bundled_codex_path
 
 from appserver.snapshots.repository import SnapshotStore
-from appserver.snapshots.upkeep import size_of
+from appserver.snapshots.retention import size_of
 from tests.harness.rig import Client, Rig
 from tests.harness.steps import peak_megabytes
 from tests.harness.tools import git

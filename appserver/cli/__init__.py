@@ -2,7 +2,7 @@
 
 import sys
 
-from appserver.cli.way_in import run_in_daemon
+from appserver.cli.run_in_daemon import run_in_daemon
 
 
 def main() -> None:

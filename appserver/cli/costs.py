@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from appserver.cli.startup import config_source
-from appserver.cli.terminal.display import dollars
+from appserver.cli.terminal.formatting import dollars
 from appserver.config.schema.providers import ProviderConfig
 from appserver.protocol.errors import RpcError
 from appserver.rollout.fold.spending import Spent

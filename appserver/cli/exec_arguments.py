@@ -4,7 +4,7 @@ import argparse
 from typing import NoReturn
 
 from appserver import VERSION_LINE
-from appserver.cli import flags
+from appserver.cli import config_flags
 
 USAGE = """\
 %(prog)s [FLAGS] [PROMPT]
@@ -22,7 +22,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(misuse=parser.error, print_help=parser.print_help)
     parser.add_argument("-V", "--version", action="version", version=VERSION_LINE)
     parser.add_argument("words", nargs="*", metavar="PROMPT", help="what to ask; with `-` or none, stdin is read")
-    flags.add_settings(parser)
+    config_flags.add_settings(parser)
 
     add = parser.add_argument_group("input and output").add_argument
     add("--json", "--experimental-json", action="store_true", help="print events on stdout, one JSON object a line")
@@ -45,7 +45,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         takes = "store_true" if flag in ("worktree", "cloud") else "store"
         add(f"--{flag.replace('_', '-')}", action=takes, help=argparse.SUPPRESS)
 
-    flags.add_config_choices(config := parser.add_argument_group("config"))
+    config_flags.add_config_choices(config := parser.add_argument_group("config"))
     add = config.add_argument
     add("--ignore-user-config", action="store_true", help="skip the home's config.toml")
     add("--ignore-rules", action="store_true", help="skip the user's and the project's rule files")

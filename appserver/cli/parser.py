@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from appserver import VERSION_LINE
-from appserver.cli import exec_arguments, flags
+from appserver.cli import config_flags, exec_arguments
 
 COMMANDS = {
     "chat": "talk with the agent; `appserver [PROMPT]` does the same",
@@ -101,9 +101,9 @@ def parse(words: list[str]) -> argparse.Namespace:
         if word.endswith("--") and re.fullmatch(r"-\w+=?--|--[\w-]+=--", word):
             parser.error(f"{word}: `--` cannot be the value of a flag")
     args = parser.parse_args(words)
-    if flags.asks_always(args) and args.command not in ASKING:
+    if config_flags.asks_always(args) and args.command not in ASKING:
         parser.error("`-a untrusted` needs somebody to ask, so it goes only with `run` and a conversation")
-    args.overrides = flags.overrides(args)
+    args.overrides = config_flags.overrides(args)
     return args
 
 
@@ -113,8 +113,8 @@ def build(listed: Collection[str], filled: Collection[str]) -> argparse.Argument
     usage = "%(prog)s [FLAGS] [PROMPT]\n       %(prog)s [FLAGS] COMMAND ..."
     parser = argparse.ArgumentParser(prog="appserver", usage=usage, description=description)
     parser.add_argument("-V", "--version", action="version", version=VERSION_LINE)
-    flags.add_overrides(parser, "before")
-    flags.add_settings(parser)
+    config_flags.add_overrides(parser, "before")
+    config_flags.add_settings(parser)
     commands = parser.add_subparsers(
         prog="appserver", dest="command", required=True, metavar="COMMAND", parser_class=CommandParser
     )
@@ -125,7 +125,7 @@ def build(listed: Collection[str], filled: Collection[str]) -> argparse.Argument
             word = name.replace("-", "_")
             module = importlib.import_module(f"appserver.cli.commands.{FAMILIES.get(name, word)}")
             if name not in UNCONFIGURED:
-                flags.add_overrides(command, "after")
+                config_flags.add_overrides(command, "after")
             getattr(module, f"add_{word}_arguments")(command)
             command.set_defaults(run=getattr(module, f"{word}_command"))
     return parser
@@ -188,7 +188,7 @@ def _command_position(words: list[str]) -> int | None:
     if not words[0].startswith("-"):
         return 0
     parser = argparse.ArgumentParser()
-    flags.add_overrides(parser, "before")
+    config_flags.add_overrides(parser, "before")
     exec_arguments.add_flags(parser)
     return next(word_positions(parser, words), None)
 

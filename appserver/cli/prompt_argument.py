@@ -5,7 +5,7 @@ import select
 import stat
 import sys
 
-from appserver.config.reading import decoded
+from appserver.config.text_files import decoded
 from appserver.protocol.errors import RpcError
 from appserver.support.lines import MAX_LINE
 from appserver.support.text import legible

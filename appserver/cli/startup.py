@@ -10,7 +10,7 @@ import resource
 import sys
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from appserver.cli import flags
+from appserver.cli import config_flags
 from appserver.cli.parser import parse
 from appserver.config.home import find_home
 
@@ -58,7 +58,7 @@ def chosen_by_flags(args: argparse.Namespace, source: "ConfigSource") -> dict[st
     from appserver.config.layers import SERVER_ONLY
 
     config = {key: value for key, value in source.flags.items() if key not in SERVER_ONLY}
-    return {"config": config or None} | ({"approvalPolicy": "untrusted"} if flags.asks_always(args) else {})
+    return {"config": config or None} | ({"approvalPolicy": "untrusted"} if config_flags.asks_always(args) else {})
 
 
 def with_local_provider(args: argparse.Namespace, source: "ConfigSource") -> "ConfigSource":

@@ -20,7 +20,7 @@ from appserver.rpc.pending import Pending
 from appserver.support.jsons import Json
 
 if TYPE_CHECKING:
-    from appserver.client.functions import HostTool
+    from appserver.client.function_tools import HostTool
 
 Functions = Iterable[Callable[..., object]]
 
@@ -246,6 +246,6 @@ class OpenThreads:
 def tools_of(functions: Functions) -> "dict[str, HostTool]":
     if not (given := list(functions)):
         return {}
-    from appserver.client.functions import host_tools
+    from appserver.client.function_tools import host_tools
 
     return host_tools(given)

@@ -16,7 +16,7 @@ from appserver.support.jsons import Json
 Changes = dict[str, Literal["add", "update", "delete"]]
 
 if TYPE_CHECKING:
-    from appserver.client.outputs import OutputType
+    from appserver.client.structured_output import OutputType
 
 REPAIR = "Your answer does not fit the schema: {faults}\nReply with the corrected JSON alone, and do no further work."
 KEPT_FOR_REPAIR = ("threadId", "outputSchema", "serviceTierForTurn", "environments", "rootTurnId", "parentTurnId")
@@ -271,7 +271,7 @@ class Thread:
 
 
 def _output_type(output: type[OutputT]) -> "OutputType[OutputT]":
-    from appserver.client.outputs import OutputType  # It imports pydantic.
+    from appserver.client.structured_output import OutputType  # It imports pydantic.
 
     return OutputType(output)
 

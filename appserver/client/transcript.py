@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from appserver.support.clock import iso, new_id, now_ms
-from appserver.support.files import append_line, make_folder, private, replacing
 from appserver.support.jsons import Json
+from appserver.support.private_files import append_line, make_folder, private, replacing
 
 VERSION = 3
 

@@ -14,12 +14,12 @@ import anyio
 from appserver.client.connection.events import Event, Mailbox
 from appserver.client.connection.process import ServerExited
 from appserver.client.errors import ThreadEmpty, ThreadNotFound, is_passing
-from appserver.client.meter import Meter
 from appserver.client.open_threads import OpenThread, OpenThreads
 from appserver.client.pages import newest_turns
 from appserver.client.responder import STORED_REQUESTS
 from appserver.client.results import TurnResult, result_of
 from appserver.client.usage import RunLimits
+from appserver.client.usage_meter import Meter
 from appserver.protocol.errors import RpcError
 from appserver.rpc.messages import Response
 from appserver.rpc.pending import Pending

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from appserver.config.layers import LEADS_OUTSIDE, Config
-from appserver.config.reading import read_prose
+from appserver.config.text_files import read_prose
 from appserver.support.text import legible
 
 NAMES = ("AGENTS.override.md", "AGENTS.md")

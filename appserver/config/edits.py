@@ -15,11 +15,11 @@ from tomlkit.exceptions import TOMLKitError
 from appserver.config.layers import Config, ConfigSource
 from appserver.config.schema.table import lookup
 from appserver.config.shared_home import decides
-from appserver.config.tables import ConfigError, merged, read_table, split_key
+from appserver.config.toml_tables import ConfigError, merged, read_table, split_key
 from appserver.protocol.config import ConfigEdit
 from appserver.protocol.errors import RpcError
-from appserver.support.files import locked, read_text, replacing
 from appserver.support.jsons import Json, digest
+from appserver.support.private_files import locked, read_text, replacing
 
 Style = Callable[[object], object]
 

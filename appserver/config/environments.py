@@ -10,7 +10,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from appserver.config.layers import ConfigSource
 from appserver.config.schema.table import Table
-from appserver.config.tables import ConfigError, read_table
+from appserver.config.toml_tables import ConfigError, read_table
 from appserver.protocol.base import explain
 from appserver.protocol.errors import RpcError
 from appserver.support.jsons import Json

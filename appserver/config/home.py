@@ -24,7 +24,7 @@ def with_env_file(home: Path, given: Mapping[str, str]) -> dict[str, str]:
         return variables
     from dotenv.parser import parse_stream
 
-    from appserver.config.reading import read_prose
+    from appserver.config.text_files import read_prose
     from appserver.support.log import log
 
     try:

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from appserver.config.caller import Caller
-from appserver.config.git import main_checkout
-from appserver.config.reading import read_prose
+from appserver.config.git_info import main_checkout
 from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.table import lookup
 from appserver.config.schema.unknown_keys import find_unknown, known_keys
 from appserver.config.shared_home import without_foreign_models
-from appserver.config.tables import (
+from appserver.config.text_files import read_prose
+from appserver.config.toml_tables import (
     ConfigError,
     Layer,
     culprit,
@@ -26,13 +26,13 @@ from appserver.config.tables import (
 )
 from appserver.support.commons import Commons
 from appserver.support.jsons import Json
-from appserver.support.placeholders import is_placeholder
+from appserver.support.mount_placeholders import is_placeholder
 from appserver.support.text import legible
 
 if TYPE_CHECKING:  # Few machines have any.
     from appserver.config.requirements import Requirements
 
-# Whoever loads a config also needs these of `tables.py`.
+# Whoever loads a config also needs these of `toml_tables.py`.
 __all__ = [
     "Config", "ConfigError", "ConfigSource", "Layer", "expand", "lookup", "merged", "parse_flags", "place",
     "read_table", "split_key", "validate",

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePath
 
 from appserver.config.layers import Config
+from appserver.config.protected_paths import PROTECTED
 from appserver.config.schema.keys_and_defaults import WorkspaceWriteConfig
 from appserver.protocol.errors import RpcError
 from appserver.protocol.policies import ActivePermissionProfile, SandboxMode, SandboxPolicy
@@ -16,7 +17,6 @@ BUILT_IN: dict[str, SandboxMode] = {
     ":workspace": "workspace-write",
     ":danger-full-access": "danger-full-access",
 }
-PROTECTED = (".git", ".codex", ".agents", ".aws")  # Read-only directly under a writable root.
 # What `:minimal` stands for: the folders without which no program starts.
 SYSTEM_FOLDERS = ("/bin", "/sbin", "/usr", "/etc") + (
     (

@@ -13,7 +13,7 @@ from pydantic import AliasChoices, Field, ValidationError
 
 from appserver.config.schema.keys_and_defaults import ConfigValues, WebSearchMode
 from appserver.config.schema.table import Table
-from appserver.config.tables import ConfigError, Layer, place, validate
+from appserver.config.toml_tables import ConfigError, Layer, place, validate
 from appserver.protocol.base import explain
 from appserver.protocol.errors import RpcError
 from appserver.protocol.policies import ApprovalPolicy, ApprovalsReviewer, SandboxMode

@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
 from appserver.config.layers import SESSION, Config, Layer, lookup, merged, validate
-from appserver.config.narrowing import TOOL_FEATURES, narrowed_values
 from appserver.config.permission_profiles import NETWORK_LIMITS
+from appserver.config.role_narrowing import TOOL_FEATURES, narrowed_values
 from appserver.config.schema.keys_and_defaults import OLD_FEATURE_NAMES
-from appserver.config.settings import Settings
+from appserver.config.thread_settings import Settings
 from appserver.support.jsons import Json
 
 Leaves = dict[tuple[str, ...], object]

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from appserver.config.layers import Config
 from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.unknown_keys import ROLE_KEYS, find_unknown, role_keys
-from appserver.config.tables import ConfigError, Layer, merged, place, read_table, validate
+from appserver.config.toml_tables import ConfigError, Layer, merged, place, read_table, validate
 from appserver.support.jsons import Json
 from appserver.support.text import legible
 

@@ -9,9 +9,9 @@ from typing import Any, Literal
 
 import yaml
 
-from appserver.config.reading import read_prose
 from appserver.config.schema.table import lookup
 from appserver.config.skill_prompts import MAX_SKILL
+from appserver.config.text_files import read_prose
 from appserver.protocol.config import FileError, Skill
 from appserver.support.jsons import Json
 from appserver.support.text import camel, legible

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from appserver.config.layers import Config
-from appserver.config.reading import read_prose
+from appserver.config.text_files import read_prose
 from appserver.support.text import BYTES_PER_TOKEN, normalized
 
 if TYPE_CHECKING:

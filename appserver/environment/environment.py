@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from appserver.config.permissions import Permissions
-from appserver.support.disk import State
 from appserver.support.jsons import Json
 from appserver.support.process import Sink, StreamName
+from appserver.support.user_files import State
 
 if TYPE_CHECKING:
     from appserver.protocol.config import Skill

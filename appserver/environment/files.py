@@ -6,10 +6,10 @@ import stat
 from collections.abc import Callable, Sequence
 
 from appserver.config.permissions import Permissions
-from appserver.environment.access import access, access_rules, read_check
 from appserver.environment.environment import MAX_FILE, Edit, FileFacts, Place
-from appserver.support.disk import State, opened_folder, read_state, write_state
+from appserver.environment.path_access import access, access_rules, read_check
 from appserver.support.text import legible, normalized
+from appserver.support.user_files import State, opened_folder, read_state, write_state
 
 
 def read(paths: Sequence[str], permissions: Permissions | None, cwd: str) -> list[FileFacts]:

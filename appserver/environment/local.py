@@ -11,16 +11,17 @@ from typing import Any
 
 import anyio.to_thread
 
-from appserver.config.permissions import PROTECTED, Permissions
+from appserver.config.permissions import Permissions
+from appserver.config.protected_paths import PROTECTED
 from appserver.environment import files
-from appserver.environment.access import Rules, access_rules, project_above
-from appserver.environment.buffers import Buffers, EditorFiles
+from appserver.environment.editor_buffers import Buffers, EditorFiles
 from appserver.environment.environment import Confinement, Edit, FileFacts, Lost, Process, ShellSnapshot
+from appserver.environment.path_access import Rules, access_rules, project_above
 from appserver.environment.sandbox.launch import ThreadSandbox
 from appserver.environment.shell_snapshot import ShellSnapshots
 from appserver.environment.thread_folder import ThreadFolder
 from appserver.support.jsons import Json
-from appserver.support.placeholders import clear_placeholder, first_missing
+from appserver.support.mount_placeholders import clear_placeholder, first_missing
 from appserver.support.process import SYSTEM_PATH, user_shell
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 
 import anyio
 
-from appserver.environment.access import access, access_rules, writable_link
 from appserver.environment.environment import Confinement, ShellSnapshot, StreamName
+from appserver.environment.path_access import access, access_rules, writable_link
 from appserver.environment.sandbox.launch import ThreadSandbox
 
 TERMINAL_SECONDS = 8

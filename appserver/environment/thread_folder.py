@@ -9,8 +9,8 @@ import shutil
 import time
 from pathlib import Path
 
-from appserver.environment.access import Rules, hook_outputs
-from appserver.support.files import make_folder, private
+from appserver.environment.path_access import Rules, hook_outputs
+from appserver.support.private_files import make_folder, private
 
 MAX_OUTPUTS = 256 << 20  # Bytes for each thread. Past that, its oldest outputs go.
 MAX_UNUSED_DAYS = 7

@@ -17,14 +17,14 @@ from appserver.config.layers import ConfigSource
 from appserver.fronts.daemon_link import DaemonLink
 from appserver.methods import server
 from appserver.rpc.connection import Connection
-from appserver.rpc.memory import MemoryTransport
+from appserver.rpc.in_memory import MemoryTransport
 from appserver.rpc.outbox import Outbox
 from appserver.support.jsons import Json
 from appserver.support.tasks import task_group
 from appserver.threads.manager import Manager
 
 if TYPE_CHECKING:
-    from appserver.environment.buffers import EditorFiles
+    from appserver.environment.editor_buffers import EditorFiles
 
 
 class InProcess:

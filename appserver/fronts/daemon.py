@@ -14,14 +14,14 @@ from appserver.fronts.acp import serving as acp
 from appserver.fronts.acp.greeting import EditorAbilities
 from appserver.fronts.daemon_link import Guest, server_wide
 from appserver.methods import server
-from appserver.rpc import descriptors
+from appserver.rpc import daemon_socket
 from appserver.rpc.connection import Connection
 from appserver.rpc.early_stdio import Handover
 from appserver.rpc.sockets import ACCEPT_PAUSE_SECONDS
 from appserver.rpc.stdio import Stdio
 from appserver.support import pipes
-from appserver.support.confinement import is_confined_alike
 from appserver.support.log import log
+from appserver.support.socket_peer import is_confined_alike
 from appserver.support.tasks import in_worker, task_group
 from appserver.threads.manager import Manager
 
@@ -55,7 +55,7 @@ async def _greet(manager: Manager, own: object, door: socket.socket) -> None:
             if not is_confined_alike(door):  # Nothing of its request is read.
                 return
             door.settimeout(REQUEST_SECONDS)
-            request, files = await in_worker(descriptors.receive, door)
+            request, files = await in_worker(daemon_socket.receive, door)
             stdio = stack.enter_context(contextlib.ExitStack())
             for file in files[:2]:
                 stdio.callback(os.close, file)
@@ -64,7 +64,7 @@ async def _greet(manager: Manager, own: object, door: socket.socket) -> None:
             theirs, guest = pickle.loads(request)
             if theirs != own or manager.draining:
                 return
-            caller.sendall(descriptors.TAKEN)
+            caller.sendall(daemon_socket.TAKEN)
             caller.setblocking(False)
             status = 1
             try:

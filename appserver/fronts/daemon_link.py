@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 from appserver import __version__
 from appserver.config.layers import SERVER_ONLY, ConfigSource
-from appserver.rpc import descriptors
+from appserver.rpc import daemon_socket
 from appserver.rpc.early_stdio import Handover
 from appserver.rpc.stdio import Stdio
 from appserver.support import pipes
@@ -44,7 +44,7 @@ def knock(guest: Guest, files: list[int]) -> socket.socket | None:
     if source.caller.variable("APPSERVER_TRACE"):  # A trace is redacted by the secrets of its own process.
         return None
     request = server_wide(source.caller.variables), guest._replace(source=replace(source, commons=Commons()))
-    return descriptors.send(str(source.home / descriptors.CORE), pickle.dumps(request), files)
+    return daemon_socket.send(str(source.home / daemon_socket.CORE), pickle.dumps(request), files)
 
 
 class DaemonLink(Stdio):
@@ -60,13 +60,13 @@ class DaemonLink(Stdio):
     @classmethod
     def open(cls, source: ConfigSource) -> Self | None:
         """None if there is no daemon, or it will not serve this caller. It blocks, briefly."""
-        if not (source.home / descriptors.CORE).exists():
+        if not (source.home / daemon_socket.CORE).exists():
             return None
         (their_input, writing), (reading, their_output) = os.pipe(), os.pipe()
         door = knock(Guest("app-server", source), [their_input, their_output])
         os.close(their_input)
         os.close(their_output)
-        if door and descriptors.is_taken(door):
+        if door and daemon_socket.is_taken(door):
             return cls(door, reading, writing)
         os.close(reading)
         os.close(writing)

@@ -1,5 +1,6 @@
 """Words that every front tells a person: what went wrong, and what a command would do."""
 
+import re
 import shlex
 
 from appserver.client.connection.events import Event
@@ -36,3 +37,11 @@ def without_shell(command: str) -> str:
         case [shell, "-c" | "-lc", script] if shell.endswith("sh"):
             return script
     return command
+
+
+def fenced(text: str, language: str = "") -> str:
+    """A Markdown code block that no backticks in the text can end."""
+    longest = max(map(len, re.findall("`{3,}", text)), default=2)
+    fence = "`" * (longest + 1)
+    body = text.removesuffix("\n")
+    return f"{fence}{language}\n{body}\n{fence}"

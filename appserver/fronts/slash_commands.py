@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Awaitable, Callable, Iterable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from appserver.client.pages import Ask
 from appserver.fronts.last_change import (
     OnConflict,
     beyond_the_text,
@@ -13,8 +14,9 @@ from appserver.fronts.last_change import (
     undo_last,
     why_nothing,
 )
+from appserver.fronts.modes_models import SessionOptions
+from appserver.fronts.notices import fenced
 from appserver.fronts.review_targets import check_revision
-from appserver.fronts.session import PersonSession, fenced
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.support.jsons import Json
 from appserver.support.tasks import in_worker
@@ -22,6 +24,27 @@ from appserver.support.text import cut_middle
 
 MAX_DIFF = 256 << 10  # Bytes of a diff that go into a message.
 _CHOICES: dict[str, OnConflict] = {"": None, "force": "force", "skip": "skipConflicts"}
+
+
+class PersonSession(Protocol):
+    """All that a slash command may touch of an open thread, in an editor or at the terminal."""
+
+    id: str
+    cwd: str
+    options: SessionOptions
+    skills: Json  # By name.
+
+    @property
+    def usage(self) -> Json | None:
+        """The thread's tokens, as last reported."""
+
+    async def ask(self, method: str, params: Json) -> Any:
+        """Make a request of the core."""
+
+    async def run_turn(self, method: str, **params: object) -> None:
+        """Start a turn with this method of the core, and return once all of it has been shown."""
+
+    def say(self, markdown: str) -> None: ...
 
 
 async def diff(session: PersonSession, text: str) -> None:
@@ -166,6 +189,12 @@ TERMINAL_COMMANDS = {
     "quit": TerminalCommand(lambda it, _: it.leave(), "Leave; so does Ctrl-D"),
 }
 AT_ONCE = ("model", "mode", "status", "help", "quit")  # At the terminal, the rest wait for the running turn to end.
+
+
+async def usable_skills(ask: Ask, cwd: str) -> Json:
+    """Those that can be used in this folder, by name."""
+    [found] = (await ask("skills/list", {"cwds": [cwd]}))["data"]
+    return {skill["name"]: skill for skill in found["skills"] if skill["enabled"]}
 
 
 def available(session: PersonSession) -> list[tuple[str, str, str | None]]:

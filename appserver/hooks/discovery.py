@@ -9,7 +9,7 @@ from appserver.hooks.events import GUARDS
 from appserver.support.text import legible
 
 if TYPE_CHECKING:  # Most threads have no hooks, and never load what reads them.
-    from appserver.hooks.hook import Hook
+    from appserver.hooks.declarations import Hook
     from appserver.protocol.hooks import HooksEntry
 
 _STOPPED = {"PreToolUse": "No tool can run", "UserPromptSubmit": "No prompt is let in"}

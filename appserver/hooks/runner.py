@@ -1,7 +1,5 @@
 """A thread's hooks: which of them run at an event, and what they decide together."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
@@ -11,32 +9,28 @@ import uuid
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 import anyio.to_thread
 from anyio.abc import TaskGroup
 
-from appserver.environment.access import hook_outputs
 from appserver.environment.environment import StreamName
 from appserver.environment.local import LocalEnvironment
+from appserver.environment.path_access import hook_outputs
+from appserver.hooks.declarations import Hook
 from appserver.hooks.discovery import Declared
 from appserver.hooks.events import CONTEXT_LIMIT, EVENTS
-from appserver.hooks.hook import Hook
 from appserver.hooks.outcome import HookOutcome, read_outcome
 from appserver.protocol.errors import RpcError
+from appserver.protocol.hooks import HookRun
 from appserver.protocol.items import HookPromptFragment
-from appserver.protocol.responses import text_of
+from appserver.protocol.responses_api import text_of
 from appserver.support.clock import now_ms
-from appserver.support.files import make_folder, private
 from appserver.support.jsons import Json, dumps, to_text
+from appserver.support.private_files import make_folder, private
 from appserver.support.tasks import gather, in_worker, task_group
 from appserver.support.text import BYTES_PER_TOKEN, fingerprint, snake, tokens, truncated
-
-if TYPE_CHECKING:  # Most threads have no hooks, and never load what runs them.
-    from appserver.hooks.hook import Hook
-    from appserver.hooks.outcome import HookOutcome
-    from appserver.protocol.hooks import HookRun
 
 BACKGROUND_AT_ONCE = 8
 
@@ -156,7 +150,6 @@ class Hooks:
             self._finished.append(outcome)
 
     async def _execute(self, hook: Hook, payload: Json) -> HookOutcome:
-
         outcome = await execute(hook, payload, self._call_mcp, self.declared.config.caller.for_its_programs)
         for name in ("reason", "feedback", "warning", "context"):  # A hook has all of the server's variables.
             if text := getattr(outcome, name):

@@ -2,7 +2,7 @@
 
 import anyio.to_thread
 
-from appserver.config.credentials import forget_key, key_in_environment, refuse_if_forbidden, store_key, stored_key
+from appserver.config.auth_json import forget_key, key_in_environment, refuse_if_forbidden, store_key, stored_key
 from appserver.methods.call import Call
 from appserver.protocol.account import (
     AccountResponse,

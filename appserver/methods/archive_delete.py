@@ -1,6 +1,6 @@
 """Looking after stored threads: archiving, deleting, naming and marking them."""
 
-from appserver.config.git import without_credentials
+from appserver.config.git_info import without_credentials
 from appserver.methods.call import Call
 from appserver.protocol.base import Empty, ThreadParams
 from appserver.protocol.errors import RpcError

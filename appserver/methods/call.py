@@ -7,8 +7,8 @@ from functools import partial
 import anyio
 
 from appserver.config.layers import Config, ConfigSource
-from appserver.config.settings import absolute_cwd
-from appserver.protocol.commands import ExecParams, SpawnParams
+from appserver.config.thread_settings import absolute_cwd
+from appserver.protocol.command_exec import ExecParams, SpawnParams
 from appserver.rollout.message_search import Searchable
 from appserver.rpc.connection import Connection
 from appserver.rpc.messages import RequestId

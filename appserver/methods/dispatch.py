@@ -21,17 +21,17 @@ from appserver.methods.table import (
 )
 from appserver.protocol.base import Params
 from appserver.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
-from appserver.protocol.unused import is_ignored
+from appserver.protocol.unsupported_params import is_ignored
 from appserver.rpc.connection import Connection
+from appserver.rpc.in_memory import MemoryTransport
 from appserver.rpc.initialize import Peer, greeting
-from appserver.rpc.memory import MemoryTransport
 from appserver.rpc.messages import RpcRequest
 from appserver.store.store import Busy
 from appserver.support.jsons import Json
 from appserver.support.log import bind, log
 from appserver.support.text import legible
+from appserver.threads.durable_upkeep import load
 from appserver.threads.manager import Manager
-from appserver.threads.recovery import load
 
 MAX_UNKNOWN = 200  # The params that one connection is warned of.
 READS_AT_ONCE = 4  # Of one method, on one connection. Each holds its answer in memory until that is queued.

@@ -8,13 +8,13 @@ from appserver.methods.paging import make_cursor, page_size, read_cursor
 from appserver.protocol.base import Empty, ThreadParams
 from appserver.protocol.durable import RequestAnswerParams, RequestsListParams, RequestsListResponse
 from appserver.protocol.errors import RpcError
-from appserver.protocol.requests import fault_in_answer
+from appserver.protocol.server_requests import fault_in_answer
 from appserver.protocol.turns import TurnStartResponse
 from appserver.rollout.fold.unfinished import answer_record
 from appserver.rollout.rollout import Rollout
 from appserver.store.query import Query
+from appserver.threads.durable_upkeep import wake_when_possible
 from appserver.threads.next_turn import go_on
-from appserver.threads.recovery import wake_when_possible
 
 CURSORS = "requests"
 

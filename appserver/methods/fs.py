@@ -29,7 +29,7 @@ from appserver.protocol.fs import (
     FsWatchResponse,
     FsWriteParams,
 )
-from appserver.support.files import replacing, sync_folder
+from appserver.support.private_files import replacing, sync_folder
 from appserver.support.text import legible
 
 MAX_FILE = 45 << 20  # In base64, it still fits on one line of the protocol.

@@ -3,7 +3,7 @@
 import re
 
 from appserver.config.built_in_providers import BUILT_IN
-from appserver.config.settings import usual_model
+from appserver.config.thread_settings import usual_model
 from appserver.methods.call import Call
 from appserver.methods.paging import by_offset
 from appserver.protocol.account import (

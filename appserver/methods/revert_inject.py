@@ -8,10 +8,10 @@ from appserver.methods.history import all_turns, backwards_cursors
 from appserver.protocol.base import Empty
 from appserver.protocol.errors import RpcError
 from appserver.protocol.history import InjectItemsParams, RevertParams, RevertResponse, RollbackParams
-from appserver.protocol.responses import checked_items
+from appserver.protocol.responses_api import checked_items
 from appserver.protocol.threads import ThreadResponse
 from appserver.threads.manager import Manager
-from appserver.threads.state.inputs import Input
+from appserver.threads.state.user_input import Input
 from appserver.threads.thread import LoadedThread
 
 
@@ -23,7 +23,7 @@ async def revert(call: Call, params: RevertParams) -> RevertResponse:
         raise RpcError(f"turn not found: {params.before_turn_id}")
     async with _ending_sub_agents(call.manager, thread, position):
         if thread.state.config.values.undo.on_revert if params.restore_files is None else params.restore_files:
-            from appserver.methods.files import revert_with_files
+            from appserver.methods.undo import revert_with_files
 
             await revert_with_files(thread, params.before_turn_id, position)
         else:

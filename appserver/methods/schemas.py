@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 from appserver.methods.table import METHODS, resolve
 from appserver.protocol.initialize import InitializeParams, InitializeResponse
 from appserver.protocol.notifications import NOTIFICATIONS, Members
-from appserver.protocol.requests import SERVER_REQUESTS
+from appserver.protocol.server_requests import SERVER_REQUESTS
 from appserver.support.jsons import Json, to_text
 
 DIALECT = "https://json-schema.org/draft/2020-12/schema"

@@ -25,8 +25,8 @@ from appserver.support.jsons import Json
 from appserver.support.log import log, unblocked_stderr
 from appserver.support.tasks import gather, in_worker, task_group
 from appserver.support.text import legible
+from appserver.threads.durable_upkeep import claim_work, tend
 from appserver.threads.manager import Manager
-from appserver.threads.recovery import claim_work, tend
 from appserver.threads.thread import LoadedThread
 
 # Seconds for hooks and for unread output, once told to stop. Turns are stored however long that takes.

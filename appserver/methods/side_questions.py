@@ -9,7 +9,7 @@ from appserver.protocol.base import Empty
 from appserver.protocol.errors import INTERNAL_ERROR, RpcError
 from appserver.protocol.turns import SampleCancelParams, SampleParams, SampleResponse
 from appserver.providers.events import ModelError
-from appserver.threads.turn.request import Aside
+from appserver.threads.turn.model_request import Aside
 from appserver.threads.turn.turn import Options
 
 MAX_PROMPT = 4000  # Bytes.

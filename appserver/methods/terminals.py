@@ -3,7 +3,7 @@
 from appserver.methods.call import Call
 from appserver.methods.paging import by_offset
 from appserver.protocol.base import Empty, ThreadParams
-from appserver.protocol.commands import (
+from appserver.protocol.command_exec import (
     ShellCommandParams,
     Terminal,
     TerminalListParams,

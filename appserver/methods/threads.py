@@ -10,7 +10,7 @@ from appserver.methods.call import Call
 from appserver.methods.history import all_turns, backwards_cursors, turns_page
 from appserver.methods.table import resolve
 from appserver.protocol.base import ThreadParams
-from appserver.protocol.responses import checked_items
+from appserver.protocol.responses_api import checked_items
 from appserver.protocol.threads import (
     OpenParams,
     ThreadForkParams,

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from appserver.config.settings import Settings
+from appserver.config.thread_settings import Settings
 from appserver.methods.call import Call
 from appserver.protocol.base import Empty, ThreadParams
 from appserver.protocol.errors import RpcError, ThreadRefusal
@@ -20,9 +20,9 @@ from appserver.protocol.turns import (
     TurnSteerResponse,
 )
 from appserver.rollout.rollout import Rollout
-from appserver.threads.state import inputs
+from appserver.threads.state import user_input
 from appserver.threads.thread import LoadedThread
-from appserver.threads.turn import cut_off
+from appserver.threads.turn import after_crash
 from appserver.threads.turn.compaction import CompactionTurn
 from appserver.threads.turn.turn import Options
 
@@ -47,11 +47,13 @@ async def start(call: Call, params: TurnStartParams) -> TurnStartResponse:
     before = thread.state.settings
     settings = before.updated(params, thread.config)
     if params.tool_output:
-        given = inputs.tool_output(thread.state, params.tool_output)
+        given = user_input.tool_output(thread.state, params.tool_output)
     else:
         given = await _prompt(thread, settings, params)
     call.let_interrupts_pass()  # A turn has the input before anything else waits, and only its sync is slow.
-    turn = await thread.submit(inputs.with_additional(given, thread.told, params.additional_context), options, settings)
+    turn = await thread.submit(
+        user_input.with_additional(given, thread.told, params.additional_context), options, settings
+    )
     _spread_settings(call, thread, before)
     return {"turn": turn.to_wire()}
 
@@ -66,7 +68,9 @@ async def steer(call: Call, params: TurnSteerParams) -> TurnSteerResponse:
         return {"turnId": earlier["id"]}
     given = await _prompt(thread, thread.state.settings, params)
     call.let_interrupts_pass()
-    await thread.steer(params.expected_turn_id, inputs.with_additional(given, thread.told, params.additional_context))
+    await thread.steer(
+        params.expected_turn_id, user_input.with_additional(given, thread.told, params.additional_context)
+    )
     return {"turnId": params.expected_turn_id}
 
 
@@ -104,7 +108,7 @@ async def _stop_unattended(call: Call, params: TurnInterruptParams) -> bool:
         if loaded:
             await loaded.end_cut_off()
         else:
-            await commit(*cut_off.end_records(rollout))
+            await commit(*after_crash.end_records(rollout))
     return True
 
 
@@ -119,8 +123,8 @@ async def start_review(call: Call, params: ReviewStartParams) -> ReviewStartResp
 
     thread = call.manager.get(params.thread_id)
     label, prompt = describe_target(params.target)
-    item = inputs.user_message([{"type": "text", "text": prompt}])
-    turn = await thread.begin(ReviewTurn(thread.parts, label, prompt), inputs.Input([], item))
+    item = user_input.user_message([{"type": "text", "text": prompt}])
+    turn = await thread.begin(ReviewTurn(thread.parts, label, prompt), user_input.Input([], item))
     return {"turn": turn.to_wire() | {"items": [item]}, "reviewThreadId": thread.id}
 
 
@@ -150,15 +154,15 @@ async def update_turn_settings(call: Call, params: TurnSettingsParams) -> TurnSe
     return {"status": "applied"}
 
 
-async def _prompt(thread: LoadedThread, settings: Settings, params: InputParams) -> inputs.Input:
-    return await inputs.prompt(thread.state, settings, params.input, params.client_user_message_id)
+async def _prompt(thread: LoadedThread, settings: Settings, params: InputParams) -> user_input.Input:
+    return await user_input.prompt(thread.state, settings, params.input, params.client_user_message_id)
 
 
 def _spread_settings(call: Call, thread: LoadedThread, before: Settings) -> None:
     if (settings := thread.state.settings) != before:
         call.then_broadcast("thread/settings/updated", threadId=thread.id, threadSettings=settings.to_wire())
         for turn in filter(None, (child.turn for child in call.manager.below(thread.id))):
-            from appserver.threads.agent_config import within_parent
+            from appserver.threads.subagent_config import within_parent
 
             # An idle sub-agent is narrowed when it is next sent work.
             turn.restrict(within_parent(turn.config, turn.settings, settings))

@@ -18,7 +18,7 @@ from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
 from appserver.protocol.errors import RpcError
-from appserver.protocol.unused import REFUSED
+from appserver.protocol.unsupported_params import REFUSED
 from appserver.support.text import camel
 
 Count = Annotated[int, Field(ge=0)]
@@ -40,7 +40,7 @@ class Model(BaseModel):
 
 
 class Params(Model):
-    """A request's params. One that is not declared is ignored, unless `unused.py` refuses it."""
+    """A request's params. One that is not declared is ignored, unless `unsupported_params.py` refuses it."""
 
     model_config = ConfigDict(alias_generator=camel, validate_by_name=True)
 

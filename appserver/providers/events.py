@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from appserver.protocol.responses import ContextItem
+from appserver.protocol.responses_api import ContextItem
 from appserver.support.jsons import Json
 
 

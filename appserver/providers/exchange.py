@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from appserver.providers import window
+from appserver.providers import context_window
 from appserver.providers.apis.adapter import Adapter
 from appserver.providers.events import (
     Abandoned,
@@ -28,7 +28,7 @@ from appserver.support.log import log
 from appserver.support.prices import priced_tier
 
 if TYPE_CHECKING:
-    from appserver.providers.endpoint import Endpoint
+    from appserver.providers.http_requests import Endpoint
 
 
 class NoNativeApi(Exception):
@@ -52,7 +52,7 @@ class Exchange:
         refused: tuple[bytes, Refusal] | None = None
         while True:
             adapter = target.adapter(mender.fitted(), mender.quirks)
-            window.require_room(target, adapter.request)
+            context_window.require_room(target, adapter.request)
             body = adapter.encode()
             if refused and refused[0] == body:  # The change does not touch this API.
                 raise refused[1]
@@ -82,10 +82,10 @@ class Exchange:
         """Raises if the error turns out to mean something else."""
         target = self._target
         counted = error.usage if error.usage and not error.usage.estimated else None
-        if isinstance(error, CutOff) and window.stopped_the_answer(target, counted):
+        if isinstance(error, CutOff) and context_window.stopped_the_answer(target, counted):
             raise window_filled(error.usage) from None
         if isinstance(error, Refusal) and error.context_full:
-            window.learn_from(target, self._request, error)
+            context_window.learn_from(target, self._request, error)
         if isinstance(error, Refusal) and error.unreadable_answer:
             target.call_lost_at = len(self._request.context)
             target.slips += 1
@@ -114,8 +114,8 @@ class Exchange:
                 self._finished += _characters(event.item)
         if isinstance(last := events[-1], Completed):
             counted, last.usage, self._charged = last.usage or Usage(), self._spent(adapter), True
-            if window.was_cut(target, request, counted):
-                events[-1:-1] = self._untold(window.HISTORY_DROPPED)
+            if context_window.was_cut(target, request, counted):
+                events[-1:-1] = self._untold(context_window.HISTORY_DROPPED)
             target.gauge.accept(request, counted.input, counted.cached > 0)
         await self._listener(events)
 
@@ -123,7 +123,7 @@ class Exchange:
         target, request = self._target, self._request
         if not request.tools or target.gauge.has_accepted:
             return []
-        found = list(window.misgivings(target, request))
+        found = list(context_window.misgivings(target, request))
         if target.study.facts.tools is False and self._mender.quirks.tools and not target.guided:
             found.append("The server says that the model cannot call tools, so it may be unable to do any work.")
         return found

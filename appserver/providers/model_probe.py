@@ -11,7 +11,7 @@ import anyio
 from appserver.config.schema.providers import ProviderConfig
 from appserver.providers.events import ModelError
 from appserver.providers.fields import as_object, as_objects
-from appserver.providers.listing import FETCH_SECONDS, is_final
+from appserver.providers.model_list import FETCH_SECONDS, is_final
 from appserver.providers.models import descriptions
 from appserver.providers.models.abilities import UNKNOWN, Facts
 from appserver.providers.models.catalog import ModelInfo, find_model, listed_models
@@ -21,7 +21,7 @@ from appserver.support.jsons import dumps
 from appserver.support.tasks import gather
 
 if TYPE_CHECKING:
-    from appserver.providers.endpoint import Endpoint
+    from appserver.providers.http_requests import Endpoint
 
 _PAGES = {"ollama": "/api/ps", "lmstudio": "/api/v0/models", "llamacpp": "/props"}
 _PAUSE_FACTOR = 10  # An inquiry that left something open is repeated, but not before ten times as long as it took.

@@ -12,10 +12,10 @@ import anyio
 from appserver.config.layers import ConfigSource
 from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.providers import ProviderConfig
+from appserver.providers.api_keys import SHORTEST_KEY, Keys, known_secrets, redact
 from appserver.providers.events import Listener, ModelError, Request, Usage
 from appserver.providers.exchange import Exchange, NoNativeApi
-from appserver.providers.keys import SHORTEST_KEY, Keys, known_secrets, redact
-from appserver.providers.listing import WAIT_SECONDS, Listing
+from appserver.providers.model_list import WAIT_SECONDS, Listing
 from appserver.providers.model_probe import Inquiry, Study, speaks_native
 from appserver.providers.models.abilities import Abilities
 from appserver.providers.models.catalog import OPENAI_MODELS, ModelInfo, listed_models
@@ -25,7 +25,7 @@ from appserver.providers.target import Target, adapter_for
 from appserver.support.jsons import Json
 
 if TYPE_CHECKING:
-    from appserver.providers.endpoint import Endpoint
+    from appserver.providers.http_requests import Endpoint
     from appserver.support.http.client import HttpClient
     from appserver.support.http.messages import HttpRequest, HttpResponse
 
@@ -81,7 +81,7 @@ class Provider:
         """Do the slow part of a first request that needs no network. It blocks, so call it in a worker."""
         if self.scripted:
             return
-        importlib.import_module("appserver.providers.endpoint")
+        importlib.import_module("appserver.providers.http_requests")
         adapter_for(self.config.wire_api)
         if (self.config.base_url or "").startswith("https:"):
             from appserver.support.http.messages import HttpError
@@ -245,7 +245,7 @@ class Provider:
 
     @cached_property
     def _endpoint(self) -> "Endpoint":
-        from appserver.providers.endpoint import Endpoint
+        from appserver.providers.http_requests import Endpoint
 
         dump_to = self._source.home / DUMP_FOLDER if self._values.dump_model_requests else None
         return Endpoint(self.id, self.config, self._keys, adapter_for(self.config.wire_api), dump_to, self._send)

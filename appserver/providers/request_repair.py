@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from appserver.protocol.responses import ContextItem
+from appserver.protocol.responses_api import ContextItem
 from appserver.providers import error_patterns
 from appserver.providers.events import Request
 from appserver.providers.failures import Refusal

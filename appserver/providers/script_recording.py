@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from appserver.protocol.responses import OUTPUT_OF, text_of
+from appserver.protocol.responses_api import OUTPUT_OF, text_of
 from appserver.protocol.turns import TurnError
 from appserver.providers.scripted import opened_by, prompt_in
 from appserver.rollout.fold.turns import StoredTurn

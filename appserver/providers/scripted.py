@@ -20,19 +20,19 @@ from pydantic import Field, ValidationError
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.schema.table import Table
 from appserver.protocol.base import Count
-from appserver.protocol.responses import ContextItem, text_of
+from appserver.protocol.responses_api import ContextItem, text_of
+from appserver.providers.api_keys import Keys
 from appserver.providers.apis.adapter import OWN_REASONING, assistant_message, fresh_id
 from appserver.providers.apis.responses import Responses
-from appserver.providers.endpoint import Endpoint
 from appserver.providers.events import Completed, Event, ItemDone, Listener, ModelError, Request, Usage
 from appserver.providers.failures import status_phrase
-from appserver.providers.keys import Keys
+from appserver.providers.http_requests import Endpoint
 from appserver.providers.models.catalog import ModelInfo
 from appserver.providers.provider import DUMP_FOLDER, Provider
 from appserver.rollout.format import tags
-from appserver.support.files import read_text
 from appserver.support.http.messages import HttpRequest, HttpResponse, ReadTimeout
 from appserver.support.jsons import Json, dumps, loads, to_text, without_nulls
+from appserver.support.private_files import read_text
 from appserver.support.text import tokens
 
 BASE_URL = "http://scripted.invalid/v1"  # Only for errors and dumps to show.

@@ -7,7 +7,7 @@ import bisect
 import itertools
 from collections.abc import Iterator
 
-from appserver.protocol.responses import message
+from appserver.protocol.responses_api import message
 from appserver.rollout.fold.fold import TURN_ENDS
 from appserver.rollout.format import tags
 from appserver.rollout.format.header import Header

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import anyio
 
 from appserver.protocol.errors import INTERNAL_ERROR, RpcError
-from appserver.protocol.responses import ContextItem
+from appserver.protocol.responses_api import ContextItem
 from appserver.rollout.fold.fold import Fold
 from appserver.rollout.format.header import Header
-from appserver.rollout.format.policy import Level, kind_of, level_of
 from appserver.rollout.format.records import MALFORMED, Place, Record, Span, decode, encode
+from appserver.rollout.format.what_is_stored import Level, kind_of, level_of
 from appserver.rollout.log import InDoubt, Log, MemoryLog, lines
 from appserver.support.clock import iso, now_ms
 from appserver.support.jsons import Json, loads

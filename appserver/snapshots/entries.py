@@ -11,7 +11,7 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
-from appserver.support.disk import State
+from appserver.support.user_files import State
 
 NOTE = "\x01"
 NOTE_MODE = "160000"

@@ -19,8 +19,8 @@ from appserver.snapshots.entries import (
     usual_mode,
 )
 from appserver.snapshots.git import Git, SnapshotError
-from appserver.support.files import read_text
 from appserver.support.git_folders import common_git_folder, repository_of
+from appserver.support.private_files import read_text
 
 _ID = re.compile("[0-9a-f]{40}")
 _COMPARED = re.compile(rb"(\w{40} \w{40})\n|:(\d+) (\d+) (\w+) (\w+) \w\0([^\0]*)\0")  # A pair, or one of its rows.

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from appserver.snapshots.entries import is_within
 from appserver.snapshots.repository import SnapshotStore
-from appserver.support.files import make_folder, private
+from appserver.support.private_files import make_folder, private
 
 
 class WorkMailbox:

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from appserver.config.git import git_info
+from appserver.config.git_info import git_info
 from appserver.snapshots.covered_files import signature
 from appserver.snapshots.entries import is_within, outermost
 from appserver.snapshots.git import SnapshotError

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from appserver.snapshots.git import Git, SnapshotError, find_git
-from appserver.support.files import make_folder, private, sync_file
+from appserver.support.private_files import make_folder, private, sync_file
 
 
 class SnapshotStore(NamedTuple):

@@ -15,7 +15,7 @@ from appserver.snapshots.entries import PathEntry
 from appserver.snapshots.git import Git, SnapshotError
 from appserver.snapshots.provenance import Former, Trail
 from appserver.support.ignore_rules import ignores_itself
-from appserver.support.placeholders import is_placeholder
+from appserver.support.mount_placeholders import is_placeholder
 from appserver.support.watcher import Watcher
 
 GLANCE = 256  # How many entries of a left-out folder are looked at. Changes beyond those are heard of from inotify.

@@ -12,20 +12,20 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from appserver.protocol.files import FilesChanged
-from appserver.snapshots import upkeep
+from appserver.protocol.undo import FilesChanged
+from appserver.snapshots import retention
 from appserver.snapshots.diffs import name_only, prefix_of, render
 from appserver.snapshots.entries import Move, Stage, blob_id, has_bytes, is_folder, outermost, parents
 from appserver.snapshots.git import SnapshotError
 from appserver.snapshots.objects import compare, missing, reading, write_sides
 from appserver.snapshots.other_writers import WorkMailbox
-from appserver.snapshots.plans import RestorePlan, net_changes, plan_restore
 from appserver.snapshots.recording import Claim, Recorded, Recording
 from appserver.snapshots.repository import SnapshotStore
+from appserver.snapshots.restore_merge import RestorePlan, net_changes, plan_restore
+from appserver.snapshots.restore_writes import HalfDone, Workspace
 from appserver.snapshots.scanner import Limits
 from appserver.snapshots.stretches import Stretch
 from appserver.snapshots.tracker import Tracker, tracker_of
-from appserver.snapshots.workspace import HalfDone, Workspace
 from appserver.support.ignore_rules import IgnoreFiles
 from appserver.support.jsons import Json
 from appserver.support.text import legible
@@ -102,7 +102,7 @@ class Snapshots:
         for tracker in sorted(map(self._tracker, roots), key=lambda each: len(each.folder)):
             if not any(outer.covers(tracker.folder) for outer in done):
                 tracker.prepare(owner, allowance.of_one_folder)
-                upkeep.tidy_if_due(self._store, tracker, allowance.size, allowance.days)
+                retention.tidy_if_due(self._store, tracker, allowance.size, allowance.days)
                 done.append(tracker)
 
     def record(self, claims: Sequence[Claim], allowance: Allowance) -> Recorded:
@@ -112,7 +112,7 @@ class Snapshots:
         for (_, root), closing in recorded.closings.items():
             if self._latest.get(root) != closing["after"]:  # Most calls add nothing to the store.
                 self._latest[root] = closing["after"]
-                upkeep.tidy_if_due(self._store, self._tracker(root), allowance.size, allowance.days)
+                retention.tidy_if_due(self._store, self._tracker(root), allowance.size, allowance.days)
         return recorded
 
     def close_late(self, root: str, owner: str, allowance: Allowance) -> Json:
@@ -215,10 +215,10 @@ class Snapshots:
                     Workspace(folder).remove_drafts(changes, _draft(name))
 
     def share(self, owner: str, heir: str) -> None:
-        upkeep.share(self._store, owner, heir)
+        retention.share(self._store, owner, heir)
 
     def free(self, owner: str) -> None:
-        upkeep.free(self._store, owner)
+        retention.free(self._store, owner)
 
     def _tracker(self, root: str) -> Tracker:
         if (folder := os.path.realpath(root)) not in self._trackers:

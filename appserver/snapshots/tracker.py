@@ -18,8 +18,8 @@ from appserver.snapshots.objects import Lender, TreeWriter, missing, writing
 from appserver.snapshots.provenance import Trail
 from appserver.snapshots.repository import SnapshotStore, write_whole
 from appserver.snapshots.scanner import FolderListing, Limits, Scanner, Sighting, TooLarge
-from appserver.support.disk import opened_folder, read_state
 from appserver.support.ignore_rules import IgnoreFiles
+from appserver.support.user_files import opened_folder, read_state
 
 MAX_SECONDS = 60
 REFUSAL_SECONDS = 600  # How long a folder that is past a limit is not looked at again.

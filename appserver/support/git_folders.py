@@ -5,8 +5,8 @@ import os
 import re
 from pathlib import Path
 
-from appserver.support.files import read_text
-from appserver.support.placeholders import is_placeholder
+from appserver.support.mount_placeholders import is_placeholder
+from appserver.support.private_files import read_text
 
 
 def is_repository(folder: str) -> bool:

@@ -13,7 +13,7 @@ from appserver.rollout.rollout import Rollout, StorageError
 from appserver.store.store import NotStored
 from appserver.support.tasks import in_worker
 from appserver.threads.manager import Manager
-from appserver.threads.state.recorder import snapshots_of
+from appserver.threads.state.snapshot_recorder import snapshots_of
 from appserver.threads.thread import LoadedThread
 
 Action = Callable[[Manager, str], Awaitable[None]]
@@ -109,7 +109,7 @@ async def free_snapshots(source: ConfigSource, thread_id: str) -> None:
 def _remove_copies(home: Path, thread_id: str) -> None:
     """Parts of a thread that were written outside its store."""
     from appserver.hooks.runner import remove_spills
-    from appserver.providers.traffic import remove_dumps
+    from appserver.providers.request_dumps import remove_dumps
 
     ThreadFolder(home, thread_id).delete()
     remove_spills(home, thread_id)

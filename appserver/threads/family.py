@@ -4,21 +4,21 @@ import contextlib
 
 import anyio
 
-from appserver.config.settings import Settings
+from appserver.config.thread_settings import Settings
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import agent_status
-from appserver.protocol.responses import message
+from appserver.protocol.responses_api import message
 from appserver.rollout.log import TakenOver
 from appserver.rollout.rollout import Rollout
 from appserver.store.query import Query
 from appserver.store.store import Busy
 from appserver.support.jsons import to_text
-from appserver.threads.agents import SubAgents, agent_state, reopen_child
 from appserver.threads.manager import Manager
 from appserver.threads.next_turn import go_on
-from appserver.threads.state.inputs import Input
-from appserver.threads.state.recorder import FileRecorder
+from appserver.threads.state.snapshot_recorder import FileRecorder
 from appserver.threads.state.state import ThreadState
+from appserver.threads.state.user_input import Input
+from appserver.threads.subagents import SubAgents, agent_state, reopen_child
 from appserver.threads.thread import LoadedThread
 from appserver.threads.turn.turn import Turn
 

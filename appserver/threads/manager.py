@@ -13,7 +13,7 @@ from anyio.abc import TaskGroup, TaskStatus
 
 from appserver.config.caller import Caller
 from appserver.config.layers import ConfigSource
-from appserver.environment.buffers import EditorFiles
+from appserver.environment.editor_buffers import EditorFiles
 from appserver.protocol.errors import RpcError, ThreadRefusal
 from appserver.protocol.threads import WireThread
 from appserver.rollout.format.header import Header

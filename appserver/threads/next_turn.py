@@ -10,7 +10,7 @@ from appserver.protocol.turns import WireTurn
 from appserver.rollout.fold.queue import queue_record
 from appserver.rollout.rollout import StorageError
 from appserver.support.log import log
-from appserver.threads.state import inputs, queue
+from appserver.threads.state import queue, user_input
 from appserver.threads.state.goals import reminder
 from appserver.threads.state.state import Unreachable
 from appserver.threads.thread import LoadedThread
@@ -45,7 +45,7 @@ async def start_queued(thread: LoadedThread, entry_id: str | None) -> WireTurn:
         await thread.commit(queue_record(drop=entry["id"], held=False))
         thread.state.broadcast("thread/queue/changed")
         return earlier
-    given = await inputs.prompt(thread.state, thread.state.settings, entry["input"], entry["clientUserMessageId"])
+    given = await user_input.prompt(thread.state, thread.state.settings, entry["input"], entry["clientUserMessageId"])
     given.queued_id = entry["id"]
     turn = await thread.begin(RegularTurn(thread.parts), given, None, queue_record(held=False))
     return turn.to_wire()

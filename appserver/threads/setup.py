@@ -15,8 +15,15 @@ from appserver.config.restrictions import amended, as_overrides, missing_guards,
 from appserver.config.roles import roles_of
 from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.providers import ProviderConfig
-from appserver.config.settings import KEYS, Settings, absolute_cwd, chosen_environment, opening_settings, requested_cwd
 from appserver.config.skills import find_skills
+from appserver.config.thread_settings import (
+    KEYS,
+    Settings,
+    absolute_cwd,
+    chosen_environment,
+    opening_settings,
+    requested_cwd,
+)
 from appserver.environment.sandbox.narrowing import within
 from appserver.hooks.discovery import Declared
 from appserver.protocol.errors import RpcError
@@ -131,7 +138,7 @@ def _narrowed(config: Config, settings: Settings, role_limits: Sequence[Json]) -
     config = restricted(config, settings)
     if not role_limits:
         return config, settings
-    from appserver.threads.agent_config import within_limits
+    from appserver.threads.subagent_config import within_limits
 
     return within_limits(config, settings, role_limits)
 

@@ -9,10 +9,10 @@ import anyio
 
 from appserver.config.agents_md import base_instructions
 from appserver.config.environments import LOCAL
-from appserver.config.git import git_info
+from appserver.config.git_info import git_info
 from appserver.config.layers import ConfigSource, expand, merged
 from appserver.config.secrets import inline_secret
-from appserver.config.settings import chosen_environment, requested_cwd
+from appserver.config.thread_settings import chosen_environment, requested_cwd
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import OpenParams, ThreadForkParams, ThreadResumeParams, ThreadStartParams
 from appserver.rollout.format.header import Header
@@ -196,7 +196,7 @@ async def _rejoin(manager: Manager, thread: LoadedThread, params: ThreadResumePa
 
 async def _pass_down(manager: Manager, parent: LoadedThread, config: Json | None) -> None:
     """Give the open sub-agents their parent's new `config`, and take from them whatever else it has lost."""
-    from appserver.threads.agent_config import within_parent
+    from appserver.threads.subagent_config import within_parent
 
     params = OpenParams(config=without_settings(expand((config or {}).items())))
 

@@ -8,7 +8,7 @@ import anyio
 from anyio.abc import TaskStatus
 
 from appserver.config.layers import Config, ConfigError
-from appserver.config.settings import Settings
+from appserver.config.thread_settings import Settings
 from appserver.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, RpcError, ThreadRefusal
 from appserver.protocol.turns import WireTurn
 from appserver.rollout.fold.unfinished import turn_record
@@ -20,10 +20,10 @@ from appserver.support.tasks import in_worker
 from appserver.threads.setup import Setup, reloaded
 from appserver.threads.state import queue
 from appserver.threads.state.goals import Goals
-from appserver.threads.state.inputs import Input
-from appserver.threads.state.servers import Servers
+from appserver.threads.state.mcp_servers import Servers
 from appserver.threads.state.state import ThreadState
-from appserver.threads.turn import cut_off, run
+from appserver.threads.state.user_input import Input
+from appserver.threads.turn import after_crash, lifecycle
 from appserver.threads.turn.loop import RegularTurn
 from appserver.threads.turn.turn import Options, OtherThreads, Parts, Turn
 
@@ -167,7 +167,7 @@ class LoadedThread:
     async def continue_turn(self) -> Turn:
         """Go on with the last turn, which was cut off."""
         await self.rollout.settled()
-        return await self.begin(cut_off.rebuilt(self.parts))
+        return await self.begin(after_crash.rebuilt(self.parts))
 
     async def pick_up(self) -> None:
         """Go on with whatever a durable thread was doing when it was cut off."""
@@ -179,13 +179,13 @@ class LoadedThread:
             except OSError as error:
                 raise StorageError(error) from None
             self.newly_loaded = False
-        if problem := cut_off.why_not_continue(self.rollout):
+        if problem := after_crash.why_not_continue(self.rollout):
             await self.end_cut_off(problem)
         elif self.rollout.fold.unfinished.to_continue:
             await self.continue_turn()
 
     async def end_cut_off(self, error: str | None = None) -> None:
-        await self.commit(*cut_off.end_records(self.rollout, error))
+        await self.commit(*after_crash.end_records(self.rollout, error))
         ended = shown_turn(self.rollout, self.rollout.fold.history.turns[-1], "notLoaded", with_usage=True)
         self.goals.held = True
         self.state.audience.notify("turn/completed", {"turn": ended})
@@ -211,13 +211,13 @@ class LoadedThread:
             raise ThreadRefusal("threadNotFound", f"thread not found: {self.id}")
         self.turn, self.rollout.running = turn, turn.id
         try:
-            await run.begin(turn, given, settings or self.state.settings, list(also))
+            await lifecycle.begin(turn, given, settings or self.state.settings, list(also))
         except BaseException:
             self.turn = self.rollout.running = None
             turn.ended.set()
             raise
         self.state.settings = settings or self.state.settings
-        self.goals.running_account = turn.account
+        self.goals.running_budget = turn.budget
         self.goals.held = turn.scope.cancel_called  # It may have been interrupted during the commit.
         self.state.tasks.start_soon(self._run, turn)
         return turn
@@ -316,7 +316,7 @@ class LoadedThread:
 
     async def _run(self, turn: Turn) -> None:
         try:
-            await run.run(turn)
+            await lifecycle.run(turn)
         finally:
             self.turn = self.rollout.running = None
             turn.ended.set()

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from appserver.config.environments import LOCAL
 from appserver.config.layers import Config
 from appserver.protocol.errors import RpcError
-from appserver.protocol.files import FilesChanged, FilesDiffResponse, FilesRestoreResponse
-from appserver.protocol.responses import message
+from appserver.protocol.responses_api import message
+from appserver.protocol.undo import FilesChanged, FilesDiffResponse, FilesRestoreResponse
 from appserver.rollout.fold.snapshots import Restore, Span, closed, closing_record, restore_record
 from appserver.rollout.fold.turns import StoredTurn
 from appserver.rollout.format.records import Record, response_item
@@ -27,7 +27,7 @@ from appserver.support.clock import new_id
 from appserver.support.jsons import Json
 from appserver.support.tasks import in_worker
 from appserver.support.text import legible
-from appserver.threads.state.recorder import allowance_of, snapshots_of
+from appserver.threads.state.snapshot_recorder import allowance_of, snapshots_of
 
 if TYPE_CHECKING:
     from appserver.environment.remote.remote import RemoteEnvironment

@@ -6,12 +6,12 @@ from collections.abc import Callable
 import anyio
 
 from appserver.protocol.errors import RpcError
-from appserver.protocol.responses import message
+from appserver.protocol.responses_api import message
 from appserver.rollout.format.records import response_item
 from appserver.rollout.rollout import StorageError
 from appserver.support.clock import new_id
 from appserver.support.jsons import Json
-from appserver.threads.state.inputs import Input
+from appserver.threads.state.user_input import Input
 from appserver.threads.thread import LoadedThread
 from appserver.threads.turn.loop import RegularTurn
 from appserver.threads.turn.turn import Parts, Progress, Turn
@@ -66,14 +66,14 @@ async def _run(turn: Turn, script: str, milliseconds: int, tell: Callable[[Json]
     argv = shell_argv(turn.config, environment.shell, script)
     item = command_item(new_id(), argv, turn.settings.cwd)
     item["source"] = "userShell"
-    session = Session(item, script, turn.stage, tool_state, environment, turn.provider)
-    turn.stage.start(item)
+    session = Session(item, script, turn.publisher, tool_state, environment, turn.provider)
+    turn.publisher.start(item)
     launching = launch_script(
         turn,
         environment,
         argv,
         item["cwd"],
-        stage=turn.stage,
+        publisher=turn.publisher,
         session_id=tool_state.session_id,
         call_id=item["id"],
     )

@@ -7,7 +7,7 @@ import anyio
 
 from appserver.config.layers import Config
 from appserver.config.permissions import Permissions
-from appserver.config.settings import Settings
+from appserver.config.thread_settings import Settings
 from appserver.protocol.items import ThreadItem
 from appserver.providers.provider import Provider
 from appserver.support.jsons import Json
@@ -110,7 +110,7 @@ def may_ask(settings: Settings, kind: Literal["sandbox_approval", "rules", "mcp_
     return policy["granular"][kind] if isinstance(policy, dict) else policy != "never"
 
 
-class Stage(Protocol):
+class Publisher(Protocol):
     """Shows a turn's work to clients, and stores it. It outlasts the turn, as a command may."""
 
     ids: dict[str, str]  # threadId and turnId.

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from anyio.abc import TaskGroup
 
 from appserver.config.layers import Config
-from appserver.config.settings import Settings
+from appserver.config.thread_settings import Settings
 from appserver.environment.environment import Environment
 from appserver.protocol.goals import Goal, GoalSetParams
 from appserver.protocol.items import AgentState, UserInput
 from appserver.providers.provider import Provider
-from appserver.tools.call import Stage, ToolError
-from appserver.tools.patch.seen import Seen
+from appserver.tools.call import Publisher, ToolError
+from appserver.tools.patch.seen_files import Seen
 
 if TYPE_CHECKING:  # Most turns use none of these, and never import them.
     from appserver.tools.mcp.server import McpServer
@@ -85,7 +85,7 @@ class Host(NamedTuple):
     config: Config
     settings: Settings
     provider: Provider
-    stage: Stage
+    publisher: Publisher
     tool_state: ToolState
     goals: GoalKeeper | None
     agents: Agents | None

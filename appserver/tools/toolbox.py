@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from appserver.support.jsons import Json
-from appserver.tools.builtin import agents, goals
+from appserver.tools.builtin import goals, subagents
 from appserver.tools.builtin.apply_patch import ApplyPatch
 from appserver.tools.builtin.dynamic import dynamic_offers
 from appserver.tools.builtin.edit_file import EditFile, WriteFile
@@ -32,11 +32,11 @@ ANYWHERE: tuple[type[Tool], ...] = (
     goals.GetGoal,
     goals.CreateGoal,
     goals.UpdateGoal,
-    agents.SpawnAgent,
-    agents.SendInput,
-    agents.WaitAgent,
-    agents.CloseAgent,
-    agents.ResumeAgent,
+    subagents.SpawnAgent,
+    subagents.SendInput,
+    subagents.WaitAgent,
+    subagents.CloseAgent,
+    subagents.ResumeAgent,
 )
 
 

@@ -17,8 +17,8 @@ import psycopg
 from codex_cli_bin import bundled_codex_path
 
 from appserver.rollout.message_search import caseless
-from appserver.store.postgres import grams, lists
-from appserver.store.postgres.database import Address, connect, rows, transaction
+from appserver.store.postgres import lists, search_grams
+from appserver.store.postgres.connections import Address, connect, rows, transaction
 from appserver.store.query import Query
 from appserver.support.clock import new_id
 from scripts.benchmark.workloads import Figures, completed, ms_since, turns
@@ -162,7 +162,7 @@ def _fill(url: str, count: int) -> None:
                 thread_id = new_id()
                 for turn, length in enumerate((6, 30)):
                     said = " ".join([COMMON, *chance.choices(words, k=length), "" if number % 10_000 else RARE])
-                    copy.write_row((thread_id, number, turn, said.encode(), grams.of_text(said)))
+                    copy.write_row((thread_id, number, turn, said.encode(), search_grams.of_text(said)))
         # Building these afterwards is much quicker than adding to them.
         indexes = connection.execute("select indexname, indexdef from pg_indexes where indexname ~ 'grams'").fetchall()
         for name, _ in indexes:

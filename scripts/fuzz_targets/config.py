@@ -13,7 +13,7 @@ import orjson
 from appserver.config import permission_profiles, requirements, skill_files  # noqa: F401
 from appserver.config.home import with_env_file
 from appserver.config.layers import ConfigSource, parse_flags
-from appserver.config.settings import opening_settings
+from appserver.config.thread_settings import opening_settings
 from appserver.hooks.events import EVENTS
 from appserver.hooks.outcome import read_outcome
 from appserver.protocol.errors import RpcError
@@ -22,7 +22,7 @@ from appserver.rpc.messages import encode
 from appserver.support import globs
 from appserver.support.ignore_rules import IgnoreRules
 from appserver.support.jsons import dumps
-from appserver.threads.agent_config import within_limits
+from appserver.threads.subagent_config import within_limits
 from scripts.fuzz_targets.inputs import damaged, target, texts, with_an_odd_member
 
 _scratch = tempfile.TemporaryDirectory(prefix="fuzz-")

@@ -17,9 +17,9 @@ from appserver.rollout.rollout import Rollout
 from appserver.rollout.summary import summarize
 from appserver.rollout.wire_turns import shown_turn
 from appserver.rpc.messages import encode
-from appserver.store.files import texts as index
-from appserver.store.postgres import grams
-from appserver.store.postgres.database import Address
+from appserver.store.files import search_index as index
+from appserver.store.postgres import search_grams
+from appserver.store.postgres.connections import Address
 from appserver.support.jsons import packed
 from scripts.fuzz_targets.inputs import target, texts, with_an_odd_member
 
@@ -63,7 +63,7 @@ def search(data):
     if not found:
         return
     assert all(0 <= snippet.start < snippet.end <= len(snippet.text) for snippet in found)
-    assert _members(grams.of_term(caseless(term))) <= _members(grams.of_text(caseless(text)))
+    assert _members(search_grams.of_term(caseless(term))) <= _members(search_grams.of_text(caseless(text)))
     INDEX.execute("insert into threads_1 (id) values ('thread')")
     INDEX.execute("insert into owners_1 values (1, 'thread')")
     INDEX.execute("insert into trigrams_1 (rowid, text) values (1, ?)", [index._searchable([text])])

@@ -7,23 +7,23 @@ import shlex
 
 from appserver.providers.apis.anthropic import for_anthropic
 from appserver.providers.apis.flat_tools import FlatTools
-from appserver.providers.apis.reply_text import is_written_call
+from appserver.providers.apis.tags_in_text import is_written_call
 from appserver.providers.fields import as_objects
 from appserver.support.jsons import dumps, loads
 from appserver.tools.call import ToolError
 from appserver.tools.mcp.content import resource_parts, tool_parts
 from appserver.tools.mcp.stateless import routing_headers
 from appserver.tools.patch.alignment import shared_runs
-from appserver.tools.patch.matching import patched
+from appserver.tools.patch.apply_chunks import patched
+from appserver.tools.patch.encoding import BOM, decoded, encoded, numbered, split_lines
 from appserver.tools.patch.replacing import replaced
 from appserver.tools.patch.syntax import parse_patch
-from appserver.tools.patch.text import BOM, decoded, encoded, numbered, split_lines
 from appserver.tools.schemas import parameters
 from appserver.tools.shell import syntax  # noqa: F401  The reader imports it too late to be instrumented.
-from appserver.tools.shell.actions import command_actions
-from appserver.tools.shell.evaluator import evaluate
+from appserver.tools.shell.approval_policy import forces_removal
+from appserver.tools.shell.command_actions import command_actions
 from appserver.tools.shell.output_capture import Redactor
-from appserver.tools.shell.policy import forces_removal
+from appserver.tools.shell.rules_evaluator import evaluate
 from appserver.tools.shell.script import read_script
 from appserver.tools.shell.words import join_words
 from appserver.tools.tool import read_arguments

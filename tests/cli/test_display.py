@@ -11,7 +11,7 @@ import threading
 
 import pytest
 
-from appserver.cli.terminal import display
+from appserver.cli.terminal import formatting
 from appserver.cli.terminal.screen import ERASE_LINE, Screen
 from tests.harness.rig import say
 from tests.harness.steps import PATCHING_MODEL, patch, shell, soon
@@ -43,18 +43,18 @@ def test_a_diff_is_coloured_by_its_hunks_and_not_by_how_a_line_begins(terminal):
 
 
 def test_a_table_lines_up_wide_characters_and_keeps_each_row_on_one_line(capsys):
-    display.print_table(["NAME", "N", "NOTE"], [["漢字", "1", "two\nlines"], ["a", "100", ""]], right=["N"])
+    formatting.print_table(["NAME", "N", "NOTE"], [["漢字", "1", "two\nlines"], ["a", "100", ""]], right=["N"])
     assert capsys.readouterr().out.splitlines() == ["NAME    N  NOTE", "漢字    1  two lines", "a     100"]
 
 
 def test_slow_work_shows_a_bar_that_is_erased_and_quick_work_shows_nothing(terminal, monkeypatch):
     monkeypatch.setattr(sys, "stderr", terminal)
-    monkeypatch.setattr(display, "PATIENCE", 60)
-    with display.progress("Quick", 4):
+    monkeypatch.setattr(formatting, "PATIENCE", 60)
+    with formatting.progress("Quick", 4):
         pass
     assert terminal.getvalue() == ""
-    monkeypatch.setattr(display, "PATIENCE", 0)
-    with display.progress("Slow", 4) as advance:
+    monkeypatch.setattr(formatting, "PATIENCE", 0)
+    with formatting.progress("Slow", 4) as advance:
         advance()
         assert soon(lambda: "Slow " + "━" * 6 + "─" * 18 + " 1/4" in re.sub(STYLE, "", terminal.getvalue()), 30)
     assert terminal.getvalue().endswith(ERASE_LINE)

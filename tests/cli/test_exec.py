@@ -12,7 +12,7 @@ import pytest
 from appserver.cli.exec_arguments import settle
 from appserver.cli.parser import parse
 from appserver.client import Event
-from appserver.config.tables import ConfigError, parse_flags
+from appserver.config.toml_tables import ConfigError, parse_flags
 from appserver.fronts.exec.events import JsonEvents
 from tests.harness.execs import events, git, in_repository, refuse, run, shown, spawn, thread_of
 from tests.harness.rig import say

@@ -6,7 +6,7 @@ import pty
 import subprocess
 import time
 
-from appserver.cli.stored import short_ids
+from appserver.cli.find_thread import short_ids
 from tests.harness.steps import talk
 from tests.rollout.story import command, thaw
 

@@ -95,7 +95,7 @@ def test_status_reads_no_stdin_and_loads_no_server(env):
     command = [sys.executable, "-X", "importtime", "-m", "appserver", "login", "status"]
     with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         imported = {line.split()[-1] for line in process.stderr}
-    assert "appserver.config.credentials" in imported and not imported & {"anyio", "pydantic_core", "h11"}
+    assert "appserver.config.auth_json" in imported and not imported & {"anyio", "pydantic_core", "h11"}
 
 
 @pytest.mark.parametrize("store", ["keyring", "ephemeral"])

@@ -3,7 +3,7 @@
 import json
 import time
 
-from appserver.cli.terminal.display import rounded
+from appserver.cli.terminal.formatting import rounded
 from tests.harness.rig import say
 from tests.harness.steps import fork, talk
 from tests.rollout.story import command

@@ -11,7 +11,7 @@ import anyio
 import pytest
 from pydantic import BaseModel, Field
 
-from appserver.client.functions import HostTool, host_tools
+from appserver.client.function_tools import HostTool, host_tools
 from tests.harness.rig import call, response
 from tests.harness.steps import function, outputs
 

@@ -8,7 +8,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field
 
 from appserver.client import TurnFailed
-from appserver.client.outputs import OutputType
+from appserver.client.structured_output import OutputType
 from tests.harness.rig import say
 
 pytestmark = pytest.mark.anyio

@@ -5,7 +5,7 @@ from codex_cli_bin import bundled_codex_path
 
 from appserver.config.schema.unknown_keys import REFUSED as REFUSED_KEYS
 from appserver.methods.table import METHODS
-from appserver.protocol.unused import REFUSED
+from appserver.protocol.unsupported_params import REFUSED
 from scripts import drift_audit
 from tests.harness.steps import refusal
 

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings, strategies
 
 from appserver.config.agents_md import base_instructions, home_instructions, project_instructions
-from appserver.config.credentials import forget_key, store_key, stored_key
+from appserver.config.auth_json import forget_key, store_key, stored_key
 from appserver.config.home import with_env_file
 from appserver.config.layers import ConfigError, ConfigSource
-from appserver.config.reading import decoded
 from appserver.config.secrets import without_password
 from appserver.config.skills import find_skills
+from appserver.config.text_files import decoded
 from appserver.hooks.discovery import Declared
 from appserver.protocol.errors import RpcError
 from appserver.support.jsons import dumps

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from appserver.config.schema.keys_and_defaults import FEATURES, ConfigValues, WorkspaceWriteConfig
 from appserver.config.schema.mcp import McpServerConfig
-from appserver.config.schema.shell import EnvironmentPolicy
+from appserver.config.schema.shell_environment import EnvironmentPolicy
 from tests.harness.steps import refusal
 from tests.harness.tools import commit_all, git, write
 

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from appserver.config.roles import find_roles, roles_of
-from appserver.config.settings import opening_settings
+from appserver.config.thread_settings import opening_settings
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import OpenParams
-from appserver.threads.agent_config import for_child, within_limits
+from appserver.threads.subagent_config import for_child, within_limits
 from tests.harness.tools import granular
 
 WIDE = 'sandbox_mode = "danger-full-access"\n'

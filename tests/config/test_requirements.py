@@ -6,7 +6,7 @@ import plistlib
 import pytest
 
 from appserver.config.layers import ConfigError
-from appserver.config.settings import opening_settings
+from appserver.config.thread_settings import opening_settings
 from appserver.hooks.discovery import Declared
 from appserver.protocol.errors import RpcError
 from appserver.protocol.threads import OpenParams

@@ -6,7 +6,7 @@ import pytest
 
 from appserver.client.usage import TurnUsage
 from appserver.providers.events import Usage
-from appserver.threads.state.account import Account
+from appserver.threads.state.budget import Budget
 from tests.harness.rig import message, say
 from tests.harness.steps import hold, shell
 from tests.harness.vendors import launch
@@ -109,11 +109,11 @@ def test_an_answer_that_is_interrupted_or_breaks_off_is_estimated_and_a_refusal_
 
 @pytest.mark.parametrize("sizes", [(1000, 400_000), (400_000, 1000), (400_000, 400_000)])
 def test_a_continued_turn_keeps_the_sizes_of_its_earlier_requests(sizes):
-    whole, continued = Account("whole", None, None), Account("continued", None, None)
+    whole, continued = Budget("whole", None, None), Budget("continued", None, None)
     for size in sizes:
         continued.restore(whole.usage)
-        for account in whole, continued:
-            account.begin_request("openai", "gpt-5.5")
-            account.charge("openai", "gpt-5.5", Usage(input=size, total=size))
-        earlier, continued = continued, Account("continued", None, None)
+        for budget in whole, continued:
+            budget.begin_request("openai", "gpt-5.5")
+            budget.charge("openai", "gpt-5.5", Usage(input=size, total=size))
+        earlier, continued = continued, Budget("continued", None, None)
     assert earlier.usage == whole.usage and "rates" in whole.usage[0]

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from appserver.config.protected_paths import CREDENTIALS
 from appserver.config.secrets import secret_values
-from appserver.environment.access import CREDENTIALS
 from tests.harness.hooking import hook, install
 from tests.harness.rig import call, response
 from tests.harness.sandboxes import as_shipped, succeeding

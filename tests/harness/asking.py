@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from appserver.protocol.responses import ContextItem, message
+from appserver.protocol.responses_api import ContextItem, message
 from appserver.providers.events import Completed, Delta, ItemDone, ModelError, Request
 from appserver.support.jsons import to_text
 

@@ -9,7 +9,7 @@ import pytest
 from appserver.config.layers import ConfigSource
 from appserver.methods.server import running
 from appserver.protocol.threads import ThreadResumeParams, ThreadStartParams
-from appserver.store.files import tables
+from appserver.store.files import list_index
 from appserver.store.files.caches import Index
 from appserver.threads import archive_delete, start_resume_fork
 from tests.harness.steps import talk
@@ -58,7 +58,7 @@ def test_a_first_list_that_is_cut_off_goes_on_from_where_it_was(tmp_path, monkey
     (tmp_path / FOLDER).mkdir(parents=True)
     for number in range(5):
         (tmp_path / FOLDER / NAME.format(number)).touch()
-    read, summarize = [], tables.summarize
+    read, summarize = [], list_index.summarize
 
     def cut_off_at_the_fourth(rollout):
         read.append(rollout.header.id)
@@ -66,8 +66,8 @@ def test_a_first_list_that_is_cut_off_goes_on_from_where_it_was(tmp_path, monkey
             raise KeyboardInterrupt
         return summarize(rollout)
 
-    monkeypatch.setattr(tables, "SAVE_SECONDS", -1)
-    monkeypatch.setattr(tables, "summarize", cut_off_at_the_fourth)
+    monkeypatch.setattr(list_index, "SAVE_SECONDS", -1)
+    monkeypatch.setattr(list_index, "summarize", cut_off_at_the_fourth)
     with pytest.raises(KeyboardInterrupt):
         Index(tmp_path).refresh()
     Index(tmp_path).refresh()

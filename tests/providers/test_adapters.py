@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from appserver.protocol.responses import message, text_of
+from appserver.protocol.responses_api import message, text_of
 from appserver.providers.apis.flat_tools import FlatTools
 from appserver.providers.events import ModelError
 from tests.harness.apis import NAME, Answer, chunk, content_block, signed

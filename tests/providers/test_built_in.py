@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from appserver.config.auth_json import store_key
 from appserver.config.built_in_providers import default_model, find_provider
-from appserver.config.credentials import store_key
 from appserver.config.layers import ConfigSource
 from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.providers import ProviderConfig

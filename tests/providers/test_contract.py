@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.providers import ProviderConfig
-from appserver.protocol.responses import message, text_of
+from appserver.protocol.responses_api import message, text_of
 from appserver.providers.apis.adapter import OPENING_REASONING
 from appserver.providers.events import ItemAdded, ModelError, Usage
 from appserver.providers.model_probe import Study

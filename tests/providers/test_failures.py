@@ -11,7 +11,7 @@ import anyio
 import httpcore2
 import pytest
 
-from appserver.config.credentials import store_key
+from appserver.config.auth_json import store_key
 from appserver.config.schema.providers import AuthCommand
 from tests.harness.apis import APIS, Answer
 from tests.harness.asking import ask

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from appserver.protocol.responses import message
+from appserver.protocol.responses_api import message
 from tests.harness.asking import ask, call, result, tool, user
 from tests.harness.rig import say
 from tests.harness.vendors import chat, chat_call, claude, images, notices, png, refusal, side, stream

@@ -1,6 +1,6 @@
 import pytest
 
-from appserver.protocol.responses import text_of
+from appserver.protocol.responses_api import text_of
 from tests.harness.asking import ask, request, result, user
 from tests.harness.service import Plain
 

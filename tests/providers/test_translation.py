@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from appserver.protocol.responses import ContextItem, message
+from appserver.protocol.responses_api import ContextItem, message
 from appserver.providers.apis.adapter import Terms
 from appserver.providers.quirks import Quirks
 from appserver.providers.target import adapter_for

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from appserver.protocol.responses import message
+from appserver.protocol.responses_api import message
 from appserver.rollout.fold.context import Context
 
 

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from appserver.snapshots import scanner, upkeep
+from appserver.snapshots import retention, scanner
 from appserver.snapshots.git import SnapshotError
 from appserver.snapshots.objects import compare, missing
 from appserver.snapshots.repository import SnapshotStore
@@ -98,12 +98,12 @@ def test_old_snapshots_go_first_and_freeing_one_owner_spares_the_others(tmp_path
         with tracker.repository.opened() as git:
             return [snapshot for snapshot in snapshots if snapshot not in missing(git, snapshots)]
 
-    upkeep.tidy(store, 1 << 30, 6.5)
+    retention.tidy(store, 1 << 30, 6.5)
     assert kept() == snapshots[2:]
-    upkeep.tidy(store, 900_000, 30)
-    assert kept() == snapshots[4:] and upkeep.size_of(store) < 900_000
-    upkeep.free(store, "owner1")
-    assert kept() == snapshots[4:7] and upkeep.size_of(store) < 700_000
+    retention.tidy(store, 900_000, 30)
+    assert kept() == snapshots[4:] and retention.size_of(store) < 900_000
+    retention.free(store, "owner1")
+    assert kept() == snapshots[4:7] and retention.size_of(store) < 700_000
     with pytest.raises(SnapshotError, match="no snapshot"):
         changed(tracker, snapshots[6], snapshots[7])
     assert tracker.take(["owner1"], LIMITS) == snapshots[7] and kept() == snapshots[4:]

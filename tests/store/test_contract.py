@@ -5,12 +5,12 @@ import random
 import pytest
 
 from appserver.protocol.errors import RpcError
-from appserver.rollout.fold.recovery import settling, waiting
+from appserver.rollout.fold.in_flight import settling, waiting
 from appserver.rollout.forks_reverts import Cut, revert_records
 from appserver.rollout.format.records import Record, event
 from appserver.rollout.message_search import caseless
 from appserver.rollout.summary import summarize
-from appserver.store.files import texts
+from appserver.store.files import search_index
 from appserver.store.files.store import FileStore
 from appserver.store.query import Query
 from appserver.store.store import Archived, Busy, NotStored
@@ -254,8 +254,8 @@ async def test_a_sqlite_without_trigrams_searches_and_forgets_beside_one_that_ha
     new = FileStore(tmp_path)
     kept, deleted = await stored(new, "a needle"), await stored(new, "a secret needle")
     assert len(await found(new, said="needle")) == 2
-    monkeypatch.setattr(texts, "HAS_TRIGRAMS", False)
-    monkeypatch.setattr(texts, "TRIGRAMS", texts.TRIGRAMS.replace("'trigram ", "'unknown "))
+    monkeypatch.setattr(search_index, "HAS_TRIGRAMS", False)
+    monkeypatch.setattr(search_index, "TRIGRAMS", search_index.TRIGRAMS.replace("'trigram ", "'unknown "))
     old = FileStore(tmp_path)
     assert await found(old, said="SECRET") == [deleted]
     await old.delete(deleted)

@@ -15,9 +15,9 @@ from appserver.rollout.forks_reverts import Cut, revert_records
 from appserver.rollout.format.records import event
 from appserver.rollout.log import TakenOver
 from appserver.rollout.rollout import StorageError
-from appserver.store.postgres import copies, database, lists, schema
+from appserver.store.postgres import connections, lists, local_copies, schema
 from appserver.store.postgres.changes import label_digests
-from appserver.store.postgres.database import Address
+from appserver.store.postgres.connections import Address
 from appserver.store.postgres.store import CLAIM, open_postgres
 from appserver.store.query import Query
 from appserver.store.store import NotStored
@@ -61,7 +61,7 @@ def sql(url):
 @contextlib.contextmanager
 def impatient():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(database, "RETRY_SECONDS", 0.5)
+        patch.setattr(connections, "RETRY_SECONDS", 0.5)
         yield
 
 
@@ -270,7 +270,7 @@ async def test_a_server_that_has_had_a_thread_fetches_only_what_is_new(ours, the
 
 
 async def test_only_so_many_copies_are_kept(ours, monkeypatch):
-    monkeypatch.setattr(copies, "MOST_THREADS", 3)
+    monkeypatch.setattr(local_copies, "MOST_THREADS", 3)
 
     async def open_files(threads):
         for _ in range(threads):
@@ -369,7 +369,7 @@ async def test_reads_that_queue_behind_others_on_a_slow_link_are_waited_for(ours
         return len((await ours.database.read("select repeat('x', 400000)::bytea"))[0][0])
 
     await gather(read, range(4))
-    monkeypatch.setattr(database, "RETRY_SECONDS", 1.5)
+    monkeypatch.setattr(connections, "RETRY_SECONDS", 1.5)
     link.bytes_a_second = 400_000
     assert await gather(read, range(12)) == [400_000] * 12
 
@@ -390,12 +390,12 @@ async def test_a_sweep_and_a_page_of_requests_read_a_few_rows_of_a_hundred_thous
     page = {"descending": False, "unlisted_too": True, "waiting": True}
     queries = [Query(27, start=(0, ""), **page), Query(27, start=(70_000, ""), **page)]
     queries += [Query(27, labels=labels, **page), Query(27, included_ids=["50000"], **page)]
-    async with open_postgres(url, 15) as store, await database.connect(Address(url)) as connection:
+    async with open_postgres(url, 15) as store, await connections.connect(Address(url)) as connection:
         await store.check()
         await connection.execute(CROWD.replace("%s", f"array['\\x{label_digests(labels)[0].hex()}'::bytea]"))
 
         async def check(statement, values, rows_found):
-            [([explained],)] = await database.rows(connection, f"explain (analyze, format json) {statement}", values)
+            [([explained],)] = await connections.rows(connection, f"explain (analyze, format json) {statement}", values)
             nodes = [explained["Plan"]]
             for node in nodes:
                 nodes += node.get("Plans", [])

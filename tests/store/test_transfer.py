@@ -8,8 +8,8 @@ import pytest
 
 from appserver.rollout.wire_turns import shown_turn
 from appserver.store.files.store import FileStore
+from appserver.store.postgres.import_export import Outcome, Transfer
 from appserver.store.postgres.store import open_postgres
-from appserver.store.postgres.transfer import Outcome, Transfer
 from appserver.store.store import Busy
 from tests.harness.steps import install, prompts
 from tests.harness.storing import begin, content, found, said, stored, turn

@@ -15,12 +15,12 @@ from appserver.rollout.rollout import Rollout
 from appserver.rollout.wire_turns import shown_turn
 from appserver.threads.audience.audience import Clients
 from appserver.threads.setup import set_up
-from appserver.threads.state import inputs
+from appserver.threads.state import user_input
 from appserver.threads.state.goals import Goals
-from appserver.threads.state.recorder import FileRecorder
-from appserver.threads.state.servers import Servers
+from appserver.threads.state.mcp_servers import Servers
+from appserver.threads.state.snapshot_recorder import FileRecorder
 from appserver.threads.state.state import ThreadState
-from appserver.threads.turn import run
+from appserver.threads.turn import lifecycle
 from appserver.threads.turn.loop import RegularTurn
 from appserver.threads.turn.turn import Options, Parts, Progress
 
@@ -52,8 +52,8 @@ def scripted_thread(folder, monkeypatch, rollout, **params):
 
 
 async def begin(turn):
-    given = await inputs.prompt(turn.state, turn.settings, [{"type": "text", "text": "Make it."}])
-    await run.begin(turn, given, turn.settings, [])
+    given = await user_input.prompt(turn.state, turn.settings, [{"type": "text", "text": "Make it."}])
+    await lifecycle.begin(turn, given, turn.settings, [])
 
 
 async def run_a_turn(tmp_path, monkeypatch):
@@ -61,7 +61,7 @@ async def run_a_turn(tmp_path, monkeypatch):
     turn = RegularTurn(scripted_thread(tmp_path, monkeypatch, rollout := empty_rollout()))
     async with turn.state.tasks as tasks:
         await begin(turn)
-        await run.run(turn)
+        await lifecycle.run(turn)
         tasks.cancel_scope.cancel()
     return shown_turn(rollout, rollout.fold.history.turns[0], "full")
 
@@ -80,7 +80,7 @@ async def test_a_turn_that_waits_for_an_approval_can_be_rebuilt_from_its_data_an
     first.state.audience.ask = never_answer
     async with first.state.tasks as tasks:
         await begin(first)
-        tasks.start_soon(run.run, first)
+        tasks.start_soon(lifecycle.run, first)
         await asked.wait()
         log = first.state.rollout.log
         stored = log.read(0, log.size)
@@ -94,7 +94,7 @@ async def test_a_turn_that_waits_for_an_approval_can_be_rebuilt_from_its_data_an
     second = RegularTurn(parts, options, turn_id=first.id, started_ms=first.started_ms, progress=progress)
     second.state.audience.ask = accept
     async with second.state.tasks as tasks:
-        await run.run(second)
+        await lifecycle.run(second)
         tasks.cancel_scope.cancel()
     [shown] = (shown_turn(rollout, turn, "full") for turn in rollout.fold.history.turns)
     assert [item["type"] for item in shown["items"]] == ["userMessage", "fileChange", "agentMessage"]
@@ -107,7 +107,7 @@ async def test_a_turn_calls_a_tool_and_answers(tmp_path, monkeypatch):
     assert (shown["status"], (tmp_path / "made").read_text()) == ("completed", "hello")
 
 
-@pytest.mark.parametrize("step", ["changes.TurnChanges.close", "loop.RegularTurn.conclude"])
+@pytest.mark.parametrize("step", ["file_changes.TurnChanges.close", "loop.RegularTurn.conclude"])
 async def test_a_bug_at_the_end_of_a_turn_fails_only_that_turn(tmp_path, monkeypatch, step):
     monkeypatch.setattr(f"appserver.threads.turn.{step}", None)
     shown = await run_a_turn(tmp_path, monkeypatch)

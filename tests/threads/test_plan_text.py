@@ -2,7 +2,7 @@
 
 import pytest
 
-from appserver.threads.turn.message import PlanSplitter
+from appserver.threads.turn.streamed_message import PlanSplitter
 from tests.harness.rig import say
 from tests.harness.steps import finished
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from appserver.providers.apis.reply_text import is_written_call
-from appserver.tools.repeats import STOP_AT, Repeats
+from appserver.providers.apis.tags_in_text import is_written_call
+from appserver.tools.loop_detection import STOP_AT, Repeats
 from tests.harness.rig import call, response, say
 from tests.harness.steps import outputs, shell
 

@@ -8,9 +8,9 @@ import subprocess
 import pytest
 
 from appserver.config.permissions import from_mode
-from appserver.config.settings import Settings
+from appserver.config.thread_settings import Settings
 from appserver.tools.call import ToolError
-from appserver.tools.shell.policy import judge
+from appserver.tools.shell.approval_policy import judge
 from appserver.tools.shell.rules import Rule, RuleSet
 from appserver.tools.shell.script import read_script
 

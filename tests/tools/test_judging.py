@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from appserver.config.permissions import from_mode
-from appserver.config.settings import Settings
+from appserver.config.thread_settings import Settings
 from appserver.tools.call import ToolError
-from appserver.tools.shell.actions import command_actions
-from appserver.tools.shell.policy import judge, proposed_rule
+from appserver.tools.shell.approval_policy import judge, proposed_rule
+from appserver.tools.shell.command_actions import command_actions
 from appserver.tools.shell.rules import RuleSet, parse_rules
 from appserver.tools.shell.script import read_script
 from tests.harness.tools import granular

@@ -13,7 +13,7 @@ from appserver.tools.builtin.read_file import ReadFile
 from appserver.tools.builtin.view_image import ViewImage
 from appserver.tools.call import HookView, ToolCall, ToolError
 from appserver.tools.host import Host
-from appserver.tools.patch.seen import Seen
+from appserver.tools.patch.seen_files import Seen
 from tests.harness.asking import PIXEL
 
 pytestmark = pytest.mark.anyio
@@ -56,7 +56,7 @@ async def plan_on(environment, tool, **arguments):
             model="scripted", has_environment=True, cwd=PROJECT, permissions=permissions, approval_policy="on-request"
         ),
         "provider": SimpleNamespace(without_key=str, abilities=lambda model: SimpleNamespace(window=100_000)),
-        "stage": SimpleNamespace(start=list, complete=list),
+        "publisher": SimpleNamespace(start=list, complete=list),
         "tool_state": SimpleNamespace(environment_for=lambda settings: environment, seen=Seen()),
         "patched": patched,
     }

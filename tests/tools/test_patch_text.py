@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from appserver.environment import files
 from appserver.tools.call import ToolError
 from appserver.tools.patch.alignment import shared_runs
+from appserver.tools.patch.apply_chunks import patched
 from appserver.tools.patch.changes import intents_of, paths_of, plan
 from appserver.tools.patch.diff import TurnDiff
-from appserver.tools.patch.matching import patched
 from appserver.tools.patch.replacing import replaced
 from appserver.tools.patch.syntax import parse_patch
 from tests.harness.tools import git

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from appserver.config.permissions import Permissions, from_mode, from_policy
-from appserver.environment.access import access, access_rules, readable
+from appserver.environment.path_access import access, access_rules, readable
 from appserver.environment.sandbox.narrowing import narrowed
 from appserver.rollout.format.stored_permissions import load_permissions, store_permissions
 from appserver.support import globs

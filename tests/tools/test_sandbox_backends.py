@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from appserver.config.permissions import Permissions, from_policy
-from appserver.environment import access
+from appserver.environment import path_access
 from appserver.environment.sandbox import seatbelt, self_test
 from appserver.environment.sandbox.launch import ThreadSandbox
 from appserver.environment.sandbox.plan import make_plan
@@ -105,7 +105,7 @@ def allows(plan, operation, path):
 
 
 def test_the_profile_says_what_our_own_tools_obey(tmp_path, monkeypatch):
-    monkeypatch.setattr(access, "IGNORES_CASE", True)
+    monkeypatch.setattr(path_access, "IGNORES_CASE", True)
     work = tmp_path / 'a "b") (allow default) [c]+\\'
     write(work, {"conf/keys/public": "", "deep/old.env": ""})
     paths = ((f"{work}/conf/keys", "deny"), (f"{work}/conf/keys/public", "read"))
@@ -118,12 +118,14 @@ def test_the_profile_says_what_our_own_tools_obey(tmp_path, monkeypatch):
         "read": ["../outside", ".git", ".GIT/hooks/x", ".Codex", "conf/keys/public"],
         "deny": ["conf/keys", "conf/KEYS/private", "deep/old.env", "later/new.ENV", ".env/inside"],
     }
-    rules = access.access_rules(permissions, str(work))
+    rules = path_access.access_rules(permissions, str(work))
     for how, names in expected.items():
         for path in (os.path.normpath(work / name) for name in names):
             assert allows(plan, "file-read-data", path) == (how != "deny"), path
             assert allows(plan, "file-write-create", path) == (how == "write"), path
-            assert (access.access(rules, path) if access.readable(permissions, str(work), path) else "deny") == how
+            assert (
+                path_access.access(rules, path) if path_access.readable(permissions, str(work), path) else "deny"
+            ) == how
     removable = [name for name in ("", "/conf", "/deep", "/new") if allows(plan, "file-write-unlink", f"{work}{name}")]
     assert removable == ["/new"]
     assert not allows(plan, "network-outbound", "") and allows(plan._replace(network=True), "network-outbound", "")

@@ -80,7 +80,7 @@ def read_token(args: argparse.Namespace) -> bytes | None:
         raise RpcError("--ws-auth capability-token and --ws-token-file PATH go together")
     if not args.ws_auth:
         return None
-    from appserver.support.files import read_text
+    from appserver.support.private_files import read_text
 
     try:
         token = read_text(args.ws_token_file).strip()

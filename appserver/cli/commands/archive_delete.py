@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import anyio
 
+from appserver.cli.find_thread import EVERYTHING, thread_id_of, title, with_store
 from appserver.cli.startup import config_source, start_serving
-from appserver.cli.stored import EVERYTHING, thread_id_of, title, with_store
 from appserver.cli.terminal.screen import Screen
 from appserver.client import Client
 from appserver.client.client import attached

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from appserver.cli import flags
+from appserver.cli import config_flags
 from appserver.cli.startup import chosen_by_flags, start_serving, with_key_variable, with_local_provider
 from appserver.support.text import legible
 
@@ -49,7 +49,7 @@ def resume_command(args: argparse.Namespace) -> int:
     source = _start(args)
     words, thread_id = [*args.words, *args.literal_words], None
     if words and not args.last:
-        from appserver.cli.stored import thread_id_of
+        from appserver.cli.find_thread import thread_id_of
 
         thread_id = thread_id_of(source, words.pop(0))
     prompt = legible(" ".join(words)).strip()
@@ -84,14 +84,14 @@ def need_terminal(args: argparse.Namespace) -> None:
 def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(misuse=parser.error)
     parser.add_argument("-C", "--cd", metavar="DIR", help="start as if in this folder")
-    flags.add_settings(parser)
-    flags.add_config_choices(parser.add_argument_group("config"))
+    config_flags.add_settings(parser)
+    config_flags.add_config_choices(parser.add_argument_group("config"))
 
 
 def _start(args: argparse.Namespace) -> "ConfigSource":
     need_terminal(args)
     source = start_serving(args)
-    flags.check_features(args)
+    config_flags.check_features(args)
     if args.cd:
         os.chdir(args.cd)
     return with_local_provider(args, with_key_variable(replace(source, profile=args.profile)))

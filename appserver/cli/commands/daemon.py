@@ -20,14 +20,14 @@ from appserver import __version__
 from appserver.cli.startup import start_serving
 from appserver.config.home import find_home
 from appserver.protocol.errors import RpcError
-from appserver.rpc import descriptors
+from appserver.rpc import daemon_socket
 
 CONTROL = "app-server-control/app-server-control.sock"  # In the home, where the reference's daemon has it.
 FOLDER = "appserver/daemon"
 # What commands and first turns would otherwise import, beside the handlers.
 _WARM = """
-    cli.commands.acp cli.commands.exec cli.commands.exec_job cli.commands.exec_output cli.stored
-    cli.terminal.queued_output fronts.exec.runner providers.endpoint providers.apis.responses
+    cli.commands.acp cli.commands.exec cli.commands.exec_job cli.commands.exec_output cli.find_thread
+    cli.terminal.queued_output fronts.exec.runner providers.http_requests providers.apis.responses
     tools.builtin.command_attempts
 """
 
@@ -113,10 +113,10 @@ def _stop(home: Path) -> None:
 def _run(args: argparse.Namespace, home: Path) -> int:
     import anyio
 
-    from appserver.cli.fork_server import serve_commands
+    from appserver.cli.daemon_prefork import serve_commands
     from appserver.fronts.daemon import serve_daemon
     from appserver.rpc.sockets import bound
-    from appserver.support.confinement import can_be_told
+    from appserver.support.socket_peer import can_be_told
 
     if not can_be_told():
         raise RpcError("a daemon would serve nobody here, as this system does not show how a caller is confined")
@@ -128,7 +128,7 @@ def _run(args: argparse.Namespace, home: Path) -> int:
         path.mkdir(0o700, parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         state = _lock(home)
-        commands = stack.enter_context(bound(f"unix://{home / descriptors.COMMANDS}", authenticated=False))
+        commands = stack.enter_context(bound(f"unix://{home / daemon_socket.COMMANDS}", authenticated=False))
         daemon_alive, held = os.pipe()
         if not os.fork():
             for file in held, state.fileno():
@@ -138,7 +138,7 @@ def _run(args: argparse.Namespace, home: Path) -> int:
         commands.close()
         core, control = (
             stack.enter_context(bound(f"unix://{home / path}", authenticated=False))
-            for path in (descriptors.CORE, CONTROL)
+            for path in (daemon_socket.CORE, CONTROL)
         )
 
         def announce() -> None:
@@ -153,7 +153,7 @@ def _run(args: argparse.Namespace, home: Path) -> int:
 
 
 def _lock(home: Path) -> IO[str]:
-    from appserver.support.files import private
+    from appserver.support.private_files import private
 
     state = open(home / FOLDER / "state", "a", opener=private)  # noqa: SIM115  Held until the process ends.
     for _ in range(20):  # Whoever asks whether one is running holds the lock for an instant.

@@ -13,17 +13,17 @@ import anyio
 
 from appserver import __version__
 from appserver.cli.commands.daemon import running_daemon
+from appserver.cli.find_thread import with_store
 from appserver.cli.startup import config_source
-from appserver.cli.stored import with_store
-from appserver.cli.terminal.display import progress
+from appserver.cli.terminal.formatting import progress
 from appserver.cli.terminal.screen import Screen, say_json
 from appserver.config.layers import Config, ConfigSource
 from appserver.config.skills import find_skills
-from appserver.environment.access import access_rules
+from appserver.environment.path_access import access_rules
 from appserver.environment.sandbox.self_test import NoSandbox, proven_backend
 from appserver.hooks.discovery import Declared
 from appserver.protocol.errors import RpcError
-from appserver.protocol.responses import ContextItem, message, text_of
+from appserver.protocol.responses_api import ContextItem, message, text_of
 from appserver.protocol.threads import OpenParams
 from appserver.protocol.turns import USAGE_LIMITS
 from appserver.providers.events import Event, ItemDone, ModelError, Notice, Request
@@ -194,7 +194,7 @@ def _store(source: ConfigSource) -> list[Finding]:
 
 def _database(url: str) -> list[Finding]:
     need_driver()
-    from appserver.store.postgres.database import Address
+    from appserver.store.postgres.connections import Address
     from appserver.store.postgres.health import examine
 
     return [Finding("store", *verdict) for verdict in anyio.run(examine, Address(url))]

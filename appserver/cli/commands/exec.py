@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from appserver.cli import exec_arguments, flags
+from appserver.cli import config_flags, exec_arguments
 from appserver.cli.startup import start_serving
 
 
@@ -23,7 +23,7 @@ def exec_command(args: argparse.Namespace, action: str | None = None) -> int:
 
 def _execute(args: argparse.Namespace) -> int:
     source = start_serving(args)
-    flags.check_features(args)
+    config_flags.check_features(args)
 
     from dataclasses import replace
 
@@ -40,7 +40,7 @@ def _execute(args: argparse.Namespace) -> int:
     source, config = configure(args, source)
     thread_id = None
     if args.thread is not None:
-        from appserver.cli.stored import thread_id_of
+        from appserver.cli.find_thread import thread_id_of
 
         thread_id = thread_id_of(source, args.thread)
     job = replace(make_job(args, config), thread_id=thread_id)

@@ -8,13 +8,13 @@ from dataclasses import replace
 from markdown_it import MarkdownIt
 
 from appserver.cli.costs import Bill, Pricer
+from appserver.cli.find_thread import EVERYTHING, every_thread, find_thread, with_store
 from appserver.cli.startup import config_source
-from appserver.cli.stored import EVERYTHING, every_thread, find_thread, with_store
-from appserver.cli.terminal.display import counted
+from appserver.cli.terminal.formatting import counted
 from appserver.cli.terminal.screen import say, say_json
 from appserver.protocol.items import ThreadItem, UserInput
 from appserver.protocol.threads import WireThread
-from appserver.rollout.format.policy import is_memory
+from appserver.rollout.format.what_is_stored import is_memory
 from appserver.rollout.rollout import Rollout
 from appserver.rollout.summary import summarize
 from appserver.rollout.wire_turns import shown_turn

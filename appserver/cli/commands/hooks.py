@@ -7,8 +7,8 @@ from appserver.cli.startup import config_source
 from appserver.cli.terminal.screen import say, say_json
 from appserver.config.edits import edit_config
 from appserver.config.layers import ConfigSource
+from appserver.hooks.declarations import Hook
 from appserver.hooks.discovery import Declared
-from appserver.hooks.hook import Hook
 from appserver.protocol.config import ConfigEdit
 from appserver.support.jsons import to_text
 from appserver.support.text import printable

@@ -6,8 +6,7 @@ import sys
 from pathlib import Path
 
 from appserver.cli.startup import config_source
-from appserver.config.caller import Caller
-from appserver.config.credentials import (
+from appserver.config.auth_json import (
     MAX_KEY,
     forget_key,
     key_in_environment,
@@ -15,6 +14,7 @@ from appserver.config.credentials import (
     store_key,
     stored_key,
 )
+from appserver.config.caller import Caller
 from appserver.config.home import find_home
 from appserver.protocol.errors import RpcError
 

@@ -10,9 +10,9 @@ import webbrowser
 import anyio
 import anyio.to_thread
 
-from appserver.cli.flags import add_overrides
+from appserver.cli.config_flags import add_overrides
 from appserver.cli.startup import config_source
-from appserver.cli.terminal.display import print_table
+from appserver.cli.terminal.formatting import print_table
 from appserver.cli.terminal.screen import say, say_json
 from appserver.config.edits import edit_config
 from appserver.config.layers import Config, ConfigSource, lookup, read_table

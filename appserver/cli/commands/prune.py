@@ -11,10 +11,10 @@ from typing import NamedTuple
 import anyio
 
 from appserver.cli.commands import archive_delete
+from appserver.cli.find_thread import EVERYTHING, every_thread, families, short_ids, title, with_store
 from appserver.cli.startup import config_source
-from appserver.cli.stored import EVERYTHING, every_thread, families, short_ids, title, with_store
-from appserver.cli.terminal import display
-from appserver.cli.terminal.display import print_table, progress
+from appserver.cli.terminal import formatting
+from appserver.cli.terminal.formatting import print_table, progress
 from appserver.cli.terminal.screen import say
 from appserver.protocol.errors import RpcError
 from appserver.rollout.summary import Summary
@@ -34,7 +34,11 @@ class OldThread(NamedTuple):
 
 def add_prune_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--older-than", type=display.duration, required=True, metavar="AGE", help="unused for this long, as 30d or 1y"
+        "--older-than",
+        type=formatting.duration,
+        required=True,
+        metavar="AGE",
+        help="unused for this long, as 30d or 1y",
     )
     parser.add_argument("--archived", action="store_true", help="only archived threads")
     parser.add_argument("--force", action="store_true", help="delete them; without this they are only listed")
@@ -55,7 +59,7 @@ def prune_command(args: argparse.Namespace) -> int:
         [
             thread.short_id,
             time.strftime("%Y-%m-%d", time.localtime(thread.updated_at)),
-            display.size(thread.size),
+            formatting.size(thread.size),
             thread.title,
         ]
         for thread in old
@@ -111,4 +115,4 @@ async def _delete(args: argparse.Namespace, old: list[OldThread]) -> dict[str, s
 
 
 def _totals(threads: list[OldThread]) -> tuple[str, str]:
-    return display.counted(len(threads), "thread"), display.size(sum(thread.size for thread in threads))
+    return formatting.counted(len(threads), "thread"), formatting.size(sum(thread.size for thread in threads))

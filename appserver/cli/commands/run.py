@@ -9,11 +9,11 @@ from pathlib import Path
 
 import anyio
 
-from appserver.cli import flags
+from appserver.cli import config_flags
 from appserver.cli.prompt_argument import read_prompt
 from appserver.cli.startup import chosen_by_flags, start_serving
 from appserver.cli.terminal.queued_output import QueuedOutput
-from appserver.cli.terminal.run import RunTerminal
+from appserver.cli.terminal.run_view import RunTerminal
 from appserver.client import Client, Thread, TurnFailed, TurnResult, mirror_transcript
 from appserver.client.client import HELLO, linked
 from appserver.client.items import text_of
@@ -41,13 +41,13 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
         help="chat messages to seed a fresh thread with",
     )
     parser.add_argument("--transcript", metavar="FILE", type=transcript, help="mirror the turn into this file")
-    flags.add_settings(parser)
+    config_flags.add_settings(parser)
     parser.set_defaults(misuse=parser.error)
 
 
 def run_command(args: argparse.Namespace) -> int:
     source = start_serving(args)
-    flags.check_features(args)
+    config_flags.check_features(args)
     if args.resume:
         try:
             args.resume = thread_id(source, args.resume)
@@ -145,7 +145,7 @@ def _ending_with(prompt: str, history: list[Json]) -> list[Json]:
 
 def thread_id(source: ConfigSource, given: str) -> str:
     """One that matches nothing is left for the server to refuse. Raises RpcError if several match."""
-    from appserver.cli.stored import matching_id, with_store
+    from appserver.cli.find_thread import matching_id, with_store
 
     return with_store(source, lambda store: matching_id(store, given)) or given
 

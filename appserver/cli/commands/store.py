@@ -5,15 +5,15 @@ import sys
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from appserver.cli.flags import add_overrides
+from appserver.cli.config_flags import add_overrides
 from appserver.cli.startup import config_source
-from appserver.cli.terminal.display import progress
+from appserver.cli.terminal.formatting import progress
 from appserver.cli.terminal.screen import say, say_json
 from appserver.protocol.errors import RpcError
 from appserver.support.text import printable
 
 if TYPE_CHECKING:
-    from appserver.store.postgres.transfer import Transfer
+    from appserver.store.postgres.import_export import Transfer
 
 ACTIONS = {
     "import": "copy the home's threads into the store",
@@ -52,8 +52,8 @@ async def _transfer(args: argparse.Namespace) -> tuple[Counter[str], dict[str, s
     if not (shared := choose(source)):
         raise RpcError(NO_STORE)
     need_driver()
+    from appserver.store.postgres.import_export import Transfer
     from appserver.store.postgres.store import open_postgres
-    from appserver.store.postgres.transfer import Transfer
 
     async with open_postgres(*shared) as store:
         await store.check()
@@ -62,8 +62,8 @@ async def _transfer(args: argparse.Namespace) -> tuple[Counter[str], dict[str, s
 
 async def _copy_all(transfer: "Transfer", importing: bool) -> tuple[Counter[str], dict[str, str]]:
     """How many threads had each outcome, and what went wrong with any."""
-    from appserver.store.postgres.database import StoreFailed
-    from appserver.store.postgres.transfer import Outcome
+    from appserver.store.postgres.connections import StoreFailed
+    from appserver.store.postgres.import_export import Outcome
 
     ids = sorted(transfer.files) if importing else await transfer.stored_ids()
     copy = transfer.to_store if importing else transfer.to_home

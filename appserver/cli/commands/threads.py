@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from appserver.cli.costs import Bill, Pricer
+from appserver.cli.find_thread import EVERYTHING, every_thread, families, find_thread, short_ids, title, with_store
 from appserver.cli.startup import config_source
-from appserver.cli.stored import EVERYTHING, every_thread, families, find_thread, short_ids, title, with_store
-from appserver.cli.terminal import display
-from appserver.cli.terminal.display import progress, table_lines
+from appserver.cli.terminal import formatting
+from appserver.cli.terminal.formatting import progress, table_lines
 from appserver.cli.terminal.screen import Screen, Span, say, say_json
 from appserver.protocol.items import prompt_text
 from appserver.rollout.fold.turns import StoredTurn
@@ -161,11 +161,11 @@ def _cells(summary: Summary, bill: Bill, narrow: bool) -> list[Span]:
     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(thread["updatedAt"]))
     folder, model = thread["cwd"], thread["model"] or "-"
     if narrow:
-        when = display.age(time.time() - thread["updatedAt"])
+        when = formatting.age(time.time() - thread["updatedAt"])
         if Path(folder).is_relative_to(home := os.path.expanduser("~")):
             folder = str("~" / Path(folder).relative_to(home))
         folder, model = _tail(folder, NARROW), _tail(model, NARROW)
-    return [(when, "dim"), (folder, "blue"), model, display.rounded(bill.tokens), bill.cost_text, title(summary)]
+    return [(when, "dim"), (folder, "blue"), model, formatting.rounded(bill.tokens), bill.cost_text, title(summary)]
 
 
 def _highlighted(snippet: str, term: str, narrow: bool) -> list[Span]:

@@ -8,9 +8,9 @@ from functools import partial
 
 import anyio
 
-from appserver.cli import stored
+from appserver.cli import find_thread
 from appserver.cli.startup import start_serving
-from appserver.cli.terminal.display import print_diff, progress
+from appserver.cli.terminal.formatting import print_diff, progress
 from appserver.cli.terminal.screen import Screen
 from appserver.client.client import attached
 from appserver.client.errors import ThreadBusy
@@ -105,7 +105,7 @@ def add_thread(parser: argparse.ArgumentParser) -> None:
 
 def ask_core(args: argparse.Namespace, question: Question) -> Json | None:
     source = start_serving(args)
-    thread_id = stored.thread_id_of(source, args.thread) if args.thread else None
+    thread_id = find_thread.thread_id_of(source, args.thread) if args.thread else None
     with progress("Looking at the files"):
         return anyio.run(_ask, source, thread_id, question)
 

@@ -6,10 +6,10 @@ import time
 from collections import defaultdict
 
 from appserver.cli.costs import Bill, Pricer
+from appserver.cli.find_thread import every_thread, families, short_ids, title, with_store
 from appserver.cli.startup import config_source
-from appserver.cli.stored import every_thread, families, short_ids, title, with_store
-from appserver.cli.terminal import display
-from appserver.cli.terminal.display import bar, print_table, progress
+from appserver.cli.terminal import formatting
+from appserver.cli.terminal.formatting import bar, print_table, progress
 from appserver.cli.terminal.screen import Span, say, say_json
 from appserver.rollout.fold.spending import PERIOD, Spent
 from appserver.rollout.summary import Summary
@@ -20,7 +20,9 @@ BAR = 16
 
 def add_usage_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--by", choices=["day", "model", "thread"], default="day", help="what a row is (default: day)")
-    parser.add_argument("--since", type=display.duration, metavar="AGE", help="only this far back, as 12h, 30d or 8w")
+    parser.add_argument(
+        "--since", type=formatting.duration, metavar="AGE", help="only this far back, as 12h, 30d or 8w"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
@@ -44,9 +46,9 @@ def usage_command(args: argparse.Namespace) -> int:
     rows.append([*((text, "bold") for text in ("total", *_figures(total))), "", ""])
     print_table([args.by.upper(), *FIGURES, "TOKENS", "TITLE" if by_thread else ""], rows, right=FIGURES)
     if unpriced := total.requests - total.priced_requests:
-        print(f"No price is known for {display.counted(unpriced, 'request')}, marked ? or +.", file=sys.stderr)
+        print(f"No price is known for {formatting.counted(unpriced, 'request')}, marked ? or +.", file=sys.stderr)
     if total.estimated_requests:
-        some = display.counted(total.estimated_requests, "request")
+        some = formatting.counted(total.estimated_requests, "request")
         print(f"The tokens of {some} were not reported, and are estimated. Their costs are marked ~.", file=sys.stderr)
     return 0
 
@@ -74,5 +76,5 @@ def _key(by: str, thread_id: str, spent: Spent) -> str:
 
 
 def _figures(bill: Bill) -> list[str]:
-    inputs, outputs = display.rounded(bill.input_tokens), display.rounded(bill.output_tokens)
+    inputs, outputs = formatting.rounded(bill.input_tokens), formatting.rounded(bill.output_tokens)
     return [f"{bill.requests:,}", inputs, bill.cached_text, outputs, bill.cost_text]

@@ -12,10 +12,10 @@ import anyio
 from anyio.abc import TaskGroup
 
 from appserver import __version__
+from appserver.cli.terminal.approvals_questions import Questioner
 from appserver.cli.terminal.conversation_view import ConversationView
-from appserver.cli.terminal.display import FRAME, counted
-from appserver.cli.terminal.prompt import Choice, Completions, Prompt
-from appserver.cli.terminal.questions import Questioner
+from appserver.cli.terminal.formatting import FRAME, counted
+from appserver.cli.terminal.input_area import Choice, Completions, Prompt
 from appserver.cli.terminal.queued_output import QueuedOutput
 from appserver.cli.terminal.screen import Span
 from appserver.cli.terminal.session import TerminalSession, pick_thread, settle_trust

@@ -2,7 +2,7 @@
 
 import time
 
-from appserver.cli.terminal.display import counted
+from appserver.cli.terminal.formatting import counted
 from appserver.cli.terminal.markdown import MarkdownStream
 from appserver.cli.terminal.screen import Screen
 from appserver.cli.terminal.turn_view import MARGIN, SPOKEN, TurnView

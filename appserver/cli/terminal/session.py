@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from appserver.cli.terminal.conversation_view import ConversationView
-from appserver.cli.terminal.display import age, counted, dollars, rounded
-from appserver.cli.terminal.prompt import Prompt
+from appserver.cli.terminal.formatting import age, counted, dollars, rounded
+from appserver.cli.terminal.input_area import Prompt
 from appserver.cli.terminal.screen import Span
 from appserver.client.connection.events import Event
 from appserver.client.open_threads import OpenThreads
@@ -19,8 +19,8 @@ from appserver.config.layers import ConfigSource
 from appserver.fronts.core import follow_turn
 from appserver.fronts.exec.job import MODES
 from appserver.fronts.last_thread import recent_threads
-from appserver.fronts.options import SessionOptions
-from appserver.fronts.session import usable_skills
+from appserver.fronts.modes_models import SessionOptions
+from appserver.fronts.slash_commands import usable_skills
 from appserver.protocol.errors import RpcError
 from appserver.support.jsons import Json
 from appserver.support.tasks import in_worker

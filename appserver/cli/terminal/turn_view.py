@@ -6,7 +6,7 @@ import time
 
 import anyio
 
-from appserver.cli.terminal.display import FRAME, PATIENCE, spinner, token_summary
+from appserver.cli.terminal.formatting import FRAME, PATIENCE, spinner, token_summary
 from appserver.cli.terminal.screen import Screen, Span
 from appserver.client.connection.events import Event
 from appserver.client.items import headline, outcome, setback

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, AliasChoices, Field
 
 from appserver.config.schema.mcp import McpServerConfig
 from appserver.config.schema.providers import ProviderConfig
-from appserver.config.schema.shell import EnvironmentPolicy
+from appserver.config.schema.shell_environment import EnvironmentPolicy
 from appserver.config.schema.table import Seconds, Table, lookup
 from appserver.protocol.base import Count
 from appserver.protocol.errors import RpcError

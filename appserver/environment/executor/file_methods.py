@@ -12,12 +12,12 @@ from pydantic import AfterValidator
 
 from appserver.config.permissions import from_mode
 from appserver.environment import files, wire
-from appserver.environment.access import access, access_rules, read_check
 from appserver.environment.environment import Edit, FileFacts, State
+from appserver.environment.path_access import access, access_rules, read_check
 from appserver.protocol.base import Count, Params
-from appserver.support.disk import opened_folder
 from appserver.support.jsons import Json
 from appserver.support.text import legible
+from appserver.support.user_files import opened_folder
 
 UriPath = Annotated[str, AfterValidator(wire.from_uri)]
 

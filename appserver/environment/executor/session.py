@@ -11,14 +11,14 @@ import anyio
 from anyio.abc import TaskStatus
 
 from appserver.config.permissions import Permissions
-from appserver.config.schema.shell import EnvironmentPolicy
+from appserver.config.schema.shell_environment import EnvironmentPolicy
 from appserver.environment import wire
-from appserver.environment.access import Rules
 from appserver.environment.environment import Confinement, Edit, FileFacts, ShellSnapshot
 from appserver.environment.executor import file_methods
 from appserver.environment.executor.file_methods import FileRequest, UriPath
 from appserver.environment.executor.processes import Served
 from appserver.environment.local import LocalEnvironment
+from appserver.environment.path_access import Rules
 from appserver.environment.thread_folder import ThreadFolder
 from appserver.protocol.base import Count, Params, validator
 from appserver.protocol.errors import METHOD_NOT_FOUND, RpcError

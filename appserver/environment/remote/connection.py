@@ -12,7 +12,7 @@ from anyio.abc import ByteStream
 
 from appserver.config.caller import Caller
 from appserver.config.environments import Executor
-from appserver.config.schema.shell import CORE, only
+from appserver.config.schema.shell_environment import CORE, only
 from appserver.rpc.messages import Invalid, Notification, Response, decode, encode
 from appserver.rpc.outbox import Outbox
 from appserver.rpc.pending import PendingRequests

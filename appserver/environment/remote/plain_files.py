@@ -16,8 +16,8 @@ import anyio
 
 from appserver.config.permissions import Permissions
 from appserver.environment import wire
-from appserver.environment.access import access, remote_rules
 from appserver.environment.environment import MAX_FILE, Edit, FileFacts, Place, State
+from appserver.environment.path_access import access, remote_rules
 from appserver.environment.remote.connection import Dropped, Malformed, Refusal
 from appserver.environment.remote.link import Link
 from appserver.support import globs

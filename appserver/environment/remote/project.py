@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from appserver.config.agents_md import instruction_names, within_budget
 from appserver.config.layers import LEADS_OUTSIDE, Config, is_not_of_project
 from appserver.config.permissions import Permissions, from_mode
-from appserver.config.reading import prose
 from appserver.config.skill_prompts import MAX_SKILL
 from appserver.config.skills import MAX_DEPTH, Switches, project_roots
+from appserver.config.text_files import prose
 from appserver.environment import wire
 from appserver.environment.environment import FileFacts, Project
 from appserver.environment.remote.plain_files import ask_of_each, real_paths

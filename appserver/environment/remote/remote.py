@@ -12,9 +12,10 @@ import anyio
 
 from appserver.config.layers import ConfigSource
 from appserver.config.permissions import Permissions, carried_over, from_mode
+from appserver.config.protected_paths import CREDENTIALS
 from appserver.environment import wire
-from appserver.environment.access import CREDENTIALS, Rules
 from appserver.environment.environment import Confinement, Edit, FileFacts, Place, Process, ShellSnapshot, StreamName
+from appserver.environment.path_access import Rules
 from appserver.environment.remote import plain_files
 from appserver.environment.remote.connection import Dropped, Malformed, Refusal
 from appserver.environment.remote.link import Greeting, Link

@@ -13,11 +13,11 @@ from typing import Any
 
 import anyio
 
-from appserver.environment.access import Rules, access, outermost_first, writable_link
+from appserver.environment.path_access import Rules, access, outermost_first, writable_link
 from appserver.environment.sandbox.plan import SandboxPlan
 from appserver.environment.sandbox.seccomp import socket_filter
 from appserver.support import pipes
-from appserver.support.placeholders import placeholder
+from appserver.support.mount_placeholders import placeholder
 from appserver.support.process import Process, StreamName, ended
 
 APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")

@@ -2,15 +2,14 @@
 
 import contextlib
 import os
-import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import anyio.to_thread
 
 from appserver.config.permissions import Permissions
-from appserver.environment.access import Rules, access
 from appserver.environment.environment import Confinement
+from appserver.environment.path_access import Rules, access
 from appserver.environment.thread_folder import ThreadFolder
 from appserver.support.process import Process
 
@@ -26,19 +25,6 @@ CACHES = {
     "CCACHE_DIR": ".cache/ccache",
     "ZIG_GLOBAL_CACHE_DIR": ".cache/zig",
 }
-
-_SOCKET_ADVICE = (
-    "With the network closed, the sandbox opens no Unix sockets, which Python's `forkserver` start method and "
-    '`multiprocessing.Manager` need. Call `multiprocessing.set_start_method("spawn")`, or run this outside the sandbox.'
-)
-_LAST_WORDS = 16_000  # Characters. A command gives its reason for failing near its end.
-_NOT_WRITABLE = (
-    r"(?i)read-only file system|\bEROFS\b|\.(git|codex|agents|aws)\b.{0,40}busy|'\.' already exists and is not an empty"
-)
-_NO_NETWORK = (
-    r"(?i)could not resolve host|name resolution|network is unreachable|EAI_AGAIN|\bENOTFOUND|dns error"
-    r"|connection refused|ECONNREFUSED|(couldn't|could not) connect to server"
-)
 
 
 class ThreadSandbox:
@@ -114,19 +100,6 @@ class ThreadSandbox:
             way_in = await backend.open_loopback(self._held)
             self._loopbacks.append((confinement, way_in))
             return way_in
-
-
-def failure_advice(permissions: Permissions, output: str, way_out: str | None) -> str | None:
-    """For a sandboxed command that failed, with an error that does not point at the sandbox."""
-    if not permissions.network and "/multiprocessing/" in output and "[Errno 1] Operation not permitted" in output:
-        return _SOCKET_ADVICE
-    if re.search(_NOT_WRITABLE, last := output[-_LAST_WORDS:]):
-        cause = "The sandbox does not let that be written."
-    elif not permissions.network and re.search(_NO_NETWORK, last):
-        cause = "The sandbox has no network, and does not reach servers that were started outside it."
-    else:
-        return None
-    return f"{cause} If that is what this needs, {way_out or 'tell the user'}."
 
 
 def _scratch_variables(env: dict[str, str], rules: Rules, temporary: str) -> dict[str, str]:

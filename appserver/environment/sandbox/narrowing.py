@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from appserver.config.layers import Config, Layer, validate
 from appserver.config.permission_profiles import configured
-from appserver.config.permissions import PROTECTED, Permissions, carried_over, from_mode, from_paths, with_table
-from appserver.config.settings import Settings
-from appserver.environment.access import Rules, access, access_rules, left_open, private_places, remote_rules
+from appserver.config.permissions import Permissions, carried_over, from_mode, from_paths, with_table
+from appserver.config.protected_paths import PROTECTED
+from appserver.config.thread_settings import Settings
+from appserver.environment.path_access import Rules, access, access_rules, left_open, private_places, remote_rules
 from appserver.support.jsons import Json
 
 _ROLE_KEYS = ("sandbox_mode", "sandbox_workspace_write", "default_permissions", "permissions")

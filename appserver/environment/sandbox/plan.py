@@ -4,8 +4,9 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from appserver.config.permissions import PROTECTED, Permissions
-from appserver.environment.access import (
+from appserver.config.permissions import Permissions
+from appserver.config.protected_paths import PROTECTED
+from appserver.environment.path_access import (
     Rules,
     access,
     access_rules,
@@ -17,7 +18,7 @@ from appserver.environment.access import (
     writable_link,
 )
 from appserver.support import globs
-from appserver.support.placeholders import first_missing
+from appserver.support.mount_placeholders import first_missing
 
 
 class SandboxPlan(NamedTuple):

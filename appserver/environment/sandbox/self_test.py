@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import anyio
 
-from appserver.environment.access import Rules
+from appserver.environment.path_access import Rules
 from appserver.environment.sandbox.plan import SandboxPlan
 from appserver.support.process import Process, StreamName
 

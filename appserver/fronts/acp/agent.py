@@ -27,8 +27,8 @@ from appserver.fronts.acp.params import (
 )
 from appserver.fronts.acp.routing import Inbox, Router
 from appserver.fronts.acp.session import EditorSession
-from appserver.fronts.options import SessionOptions
-from appserver.fronts.session import usable_skills
+from appserver.fronts.modes_models import SessionOptions
+from appserver.fronts.slash_commands import usable_skills
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.rpc.connection import MAX_IN_FLIGHT
 from appserver.support.jsons import Json, without_nulls

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from appserver.client.connection.events import Event, Mailbox
 from appserver.client.connection.process import ServerExited
 from appserver.fronts.acp.backend import Backend
-from appserver.fronts.acp.questions import refuse
+from appserver.fronts.acp.permission_requests import refuse
 from appserver.protocol.errors import RpcError
 from appserver.rpc.messages import RpcRequest
 

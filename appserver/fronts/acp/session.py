@@ -12,9 +12,9 @@ from appserver.client.connection.process import ServerExited
 from appserver.fronts.acp.backend import Backend, require_key, turn_failure
 from appserver.fronts.acp.editor import Editor
 from appserver.fronts.acp.params import Workplace
-from appserver.fronts.acp.questions import Questions
-from appserver.fronts.acp.view import SessionView
-from appserver.fronts.options import SessionOptions
+from appserver.fronts.acp.permission_requests import Questions
+from appserver.fronts.acp.session_updates import SessionView
+from appserver.fronts.modes_models import SessionOptions
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.providers.failures import CutOff
 from appserver.rpc.messages import RpcRequest

@@ -5,7 +5,7 @@ from typing import Literal
 
 from appserver.client.connection.link import Link
 from appserver.config.layers import Config
-from appserver.config.settings import Settings, opening_settings
+from appserver.config.thread_settings import Settings, opening_settings
 from appserver.fronts.last_thread import latest_thread
 from appserver.protocol.threads import OpenParams
 from appserver.support.jsons import Json

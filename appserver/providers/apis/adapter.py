@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, NamedTuple
 
-from appserver.protocol.responses import message
+from appserver.protocol.responses_api import message
 from appserver.providers import failures
 from appserver.providers.events import Completed, Event, Request, Usage
 from appserver.providers.fields import as_text

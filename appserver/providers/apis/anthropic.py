@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from appserver.providers import failures
 from appserver.providers.apis.adapter import Terms
-from appserver.providers.apis.conversation import Content, Image, PastCall, PastReasoning, Round
+from appserver.providers.apis.strict_dialogue import Content, Image, PastCall, PastReasoning, Round
 from appserver.providers.apis.translator import PartialCall, Translator
 from appserver.providers.events import ModelError, Request, Usage
 from appserver.providers.fields import as_count, as_object, as_text

@@ -18,8 +18,8 @@ from typing import NamedTuple
 
 from pydantic_core import from_json
 
-from appserver.providers.apis.conversation import Content, Conversation, PastCall, PastReasoning, Round
-from appserver.providers.apis.reply_text import Reply
+from appserver.providers.apis.strict_dialogue import Content, Conversation, PastCall, PastReasoning, Round
+from appserver.providers.apis.tags_in_text import Reply
 from appserver.providers.fields import as_object, as_text
 from appserver.rollout.format import tags
 from appserver.support.jsons import Json, to_text

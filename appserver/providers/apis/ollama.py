@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from appserver.providers import failures
 from appserver.providers.apis.adapter import Terms
 from appserver.providers.apis.chat_messages import results_and_user, with_system
-from appserver.providers.apis.conversation import Image, PastReasoning, Round
+from appserver.providers.apis.strict_dialogue import Image, PastReasoning, Round
 from appserver.providers.apis.translator import OpenTranslator
 from appserver.providers.events import Request, Usage
 from appserver.providers.fields import as_count, as_object, as_objects, as_text

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from appserver.protocol.responses import UNTRUSTED, ContextItem, message
+from appserver.protocol.responses_api import UNTRUSTED, ContextItem, message
 from appserver.providers import failures
 from appserver.providers.apis.adapter import OWN_REASONING, Adapter, fresh_id
 from appserver.providers.events import Delta, ItemAdded, ItemDone, ModelError, Request, SummaryPartAdded, Usage

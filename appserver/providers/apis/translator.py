@@ -12,9 +12,9 @@ from appserver.providers.apis.adapter import (
     assistant_message,
     fresh_id,
 )
-from appserver.providers.apis.conversation import CallIds, Conversation
 from appserver.providers.apis.flat_tools import FlatTools
-from appserver.providers.apis.reply_text import THINK, TextReader
+from appserver.providers.apis.strict_dialogue import CallIds, Conversation
+from appserver.providers.apis.tags_in_text import THINK, TextReader
 from appserver.providers.events import Delta, ItemAdded, ItemDone, Notice, Request, SummaryPartAdded
 from appserver.providers.failures import Endless
 from appserver.support.jsons import Json, to_text

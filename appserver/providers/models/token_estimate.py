@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from appserver.protocol.responses import ContextItem
+from appserver.protocol.responses_api import ContextItem
 from appserver.providers.events import Request
 from appserver.support.jsons import dumps
 from appserver.support.text import tokens

@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from appserver.protocol.responses import (
+from appserver.protocol.responses_api import (
     COMPACTIONS,
     OUTPUT_OF,
     REQUIRED,

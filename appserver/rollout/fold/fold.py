@@ -13,8 +13,8 @@ from appserver.protocol.threads import GitInfo
 from appserver.protocol.turns import TokenUsage
 from appserver.rollout.fold.context import Context, without_foreign_prompts
 from appserver.rollout.fold.history import History
+from appserver.rollout.fold.in_flight import Unsettled
 from appserver.rollout.fold.queue import Queue
-from appserver.rollout.fold.recovery import Unsettled
 from appserver.rollout.fold.snapshots import Snapshots
 from appserver.rollout.fold.spending import Spent, add_spent
 from appserver.rollout.fold.turns import StoredTurn

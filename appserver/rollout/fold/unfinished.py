@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from appserver.protocol.durable import WaitingRequest
-from appserver.protocol.responses import OUTPUT_OF, output_for
+from appserver.protocol.responses_api import OUTPUT_OF, output_for
 from appserver.rollout.format.records import Record, response_item
 from appserver.support.jsons import Json
 

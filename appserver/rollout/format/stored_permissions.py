@@ -3,7 +3,8 @@
 import os
 from dataclasses import replace
 
-from appserver.config.permissions import PROTECTED, SYSTEM_FOLDERS, Permissions, from_mode, from_paths, tmpdir
+from appserver.config.permissions import SYSTEM_FOLDERS, Permissions, from_mode, from_paths, tmpdir
+from appserver.config.protected_paths import PROTECTED
 from appserver.rollout.format.records import MALFORMED
 from appserver.support.jsons import Json
 

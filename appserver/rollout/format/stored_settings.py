@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from appserver.config.settings import Settings
+from appserver.config.thread_settings import Settings
 from appserver.protocol.policies import ApprovalsReviewer, Personality, ReasoningSummary
 from appserver.rollout.format.records import Record, event
 from appserver.rollout.format.shapes import folder_or_none, text_or_none

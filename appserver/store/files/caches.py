@@ -11,9 +11,9 @@ from typing import TypeVar
 from appserver.rollout.rollout import Rollout
 from appserver.rollout.summary import Summary
 from appserver.store.files.checkpoints import AT_UNLOAD, Checkpoint
-from appserver.store.files.database import CacheDatabase
-from appserver.store.files.tables import SCHEMA, Tables
-from appserver.store.files.texts import Texts
+from appserver.store.files.list_index import SCHEMA, Tables
+from appserver.store.files.search_index import Texts
+from appserver.store.files.sqlite_cache import CacheDatabase
 from appserver.store.query import Query
 
 T = TypeVar("T")

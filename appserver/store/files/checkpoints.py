@@ -10,8 +10,8 @@ from appserver.rollout.format.header import Header
 from appserver.rollout.format.records import MALFORMED
 from appserver.rollout.log import Log
 from appserver.rollout.rollout import Folded, Rollout
-from appserver.support.files import replacing
 from appserver.support.jsons import dumps, loads
+from appserver.support.private_files import replacing
 
 # The new bytes that are worth a checkpoint. Opening asks for more, as a list may open thousands of rollouts.
 AT_UNLOAD = 256 << 10

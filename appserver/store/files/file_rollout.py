@@ -19,7 +19,7 @@ from appserver.store.files.checkpoints import AT_OPENING, Checkpoint
 from appserver.store.files.layout import RolloutFile, find_files
 from appserver.store.files.log import FileLog, open_to_append
 from appserver.support.clock import iso
-from appserver.support.files import replacing
+from appserver.support.private_files import replacing
 
 CHUNK = 64 << 10
 

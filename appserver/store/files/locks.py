@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from appserver.store.store import Busy
-from appserver.support.files import locked, private
+from appserver.support.private_files import locked, private
 
 COORDINATION = ".coordination.lock"
 

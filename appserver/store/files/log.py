@@ -10,8 +10,8 @@ import anyio
 
 from appserver.rollout.log import CHUNK
 from appserver.store.files.layout import displaced
-from appserver.support.files import make_folder, private, replacing, sync_file, sync_folder
 from appserver.support.log import log
+from appserver.support.private_files import make_folder, private, replacing, sync_file, sync_folder
 from appserver.support.tasks import in_worker
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from appserver.store.store import LETTER_SECONDS
-from appserver.support.files import replacing
+from appserver.support.private_files import replacing
 from appserver.support.tasks import in_worker
 
 STALE_SECONDS = 60

@@ -4,8 +4,8 @@ import contextlib
 from pathlib import Path
 
 from appserver.support.clock import iso, now_ms
-from appserver.support.files import append_line, locked, replacing
 from appserver.support.jsons import dumps, loads
+from appserver.support.private_files import append_line, locked, replacing
 
 
 class Names:

@@ -25,8 +25,8 @@ from appserver.store.files.names import Names
 from appserver.store.query import Query
 from appserver.store.store import Archived, NotStored
 from appserver.support.clock import now_ms
-from appserver.support.files import make_folder, replacing, sync_folder
 from appserver.support.log import log
+from appserver.support.private_files import make_folder, replacing, sync_folder
 from appserver.support.tasks import in_worker
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from appserver.rollout.message_search import Utterance, caseless, utterances
 from appserver.rollout.rollout import Rollout
 from appserver.rollout.summary import Summary, summarize
-from appserver.store.postgres import grams
-from appserver.store.postgres.database import key, raw
+from appserver.store.postgres import search_grams
+from appserver.store.postgres.connections import key, raw
 from appserver.store.query import source_kinds
 from appserver.support.jsons import Json, packed, to_text
 
@@ -80,12 +80,12 @@ class RolloutChange:
                 "running": None if self.running is None else raw(self.running),
                 **(listing._asdict() if listing else dict.fromkeys(SummaryRow._fields)),
                 "preview": None if preview is None else raw(preview),
-                "preview_grams": None if preview is None else grams.of_text(preview),
+                "preview_grams": None if preview is None else search_grams.of_text(preview),
                 "reverted": [] if number else list(map(raw, self.reverted)),
                 "turn_ids": [raw(utterance.turn_id) for utterance in said],
                 "texts": [raw(utterance.text) for utterance in said],
                 "caseless": list(map(raw, folded)),
-                "grams": list(map(grams.of_text, folded)),
+                "grams": list(map(search_grams.of_text, folded)),
             }
             yield range(start, min(self.end, start + PIECE_BYTES)), values
             listing = preview = None

@@ -6,7 +6,7 @@ import anyio
 import psycopg
 
 from appserver.store.postgres import schema
-from appserver.store.postgres.database import RETRY_SECONDS, Address, StoreFailed, connect, rows
+from appserver.store.postgres.connections import RETRY_SECONDS, Address, StoreFailed, connect, rows
 
 SETTINGS = """
 select current_setting('server_version'), current_setting('synchronous_commit'), current_setting('fsync'),

@@ -4,9 +4,9 @@ from psycopg import AsyncConnection
 
 from appserver.rollout.message_search import caseless, first_snippet
 from appserver.rollout.summary import Summary
-from appserver.store.postgres import grams
+from appserver.store.postgres import search_grams
 from appserver.store.postgres.changes import digest, label_digests
-from appserver.store.postgres.database import Database, Row, key, raw, rows, transaction
+from appserver.store.postgres.connections import Database, Row, key, raw, rows, transaction
 from appserver.store.query import Query
 from appserver.support.jsons import Json
 from appserver.support.tasks import in_worker
@@ -83,7 +83,7 @@ async def page_statement(connection: AsyncConnection, query: Query) -> tuple[str
 def holders_statement(field: str, term: str) -> tuple[str, Json]:
     table, matches = TERMS[field]
     statement = f"select thread_id from {table} where grams @> %(grams)s::smallint[] and {matches} limit %(limit)s"
-    return statement, {field: raw(term), "grams": grams.of_term(term), "limit": FEW + 1}
+    return statement, {field: raw(term), "grams": search_grams.of_term(term), "limit": FEW + 1}
 
 
 def _terms(query: Query) -> dict[str, str]:

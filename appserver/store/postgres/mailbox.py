@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from appserver.store.postgres.database import Database, key
+from appserver.store.postgres.connections import Database, key
 from appserver.store.postgres.log import PostgresLog
 from appserver.store.store import LETTER_SECONDS
 

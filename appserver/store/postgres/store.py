@@ -13,10 +13,10 @@ from appserver.protocol.errors import ThreadRefusal
 from appserver.rollout.format.header import Header
 from appserver.rollout.rollout import Folded, Rollout
 from appserver.rollout.summary import Summary
-from appserver.store.postgres import grams, lists, schema
+from appserver.store.postgres import lists, schema, search_grams
 from appserver.store.postgres.changes import RolloutChange
-from appserver.store.postgres.copies import Copies, Copy
-from appserver.store.postgres.database import Address, Database, Row, key, raw, rows
+from appserver.store.postgres.connections import Address, Database, Row, key, raw, rows
+from appserver.store.postgres.local_copies import Copies, Copy
 from appserver.store.postgres.log import PostgresLog, PostgresRollout
 from appserver.store.postgres.mailbox import PostgresMailbox
 from appserver.store.postgres.spool import SpooledLog
@@ -157,7 +157,9 @@ class PostgresStore:
 
     async def rename(self, thread_id: str, name: str) -> None:
         async def work(connection: AsyncConnection, deadline: float) -> bool:
-            return bool(await rows(connection, RENAME, [raw(name), grams.of_text(name), deadline, key(thread_id)]))
+            return bool(
+                await rows(connection, RENAME, [raw(name), search_grams.of_text(name), deadline, key(thread_id)])
+            )
 
         if (log := self._logs.get(thread_id)) and not log.writer.size:
             await log.catch_up()

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from psycopg import AsyncConnection
 
 from appserver.store.postgres.changes import RolloutChange, Shown
-from appserver.store.postgres.copies import Copy, Mark
-from appserver.store.postgres.database import Database, rows, transaction
+from appserver.store.postgres.connections import Database, rows, transaction
+from appserver.store.postgres.local_copies import Copy, Mark
 from appserver.store.postgres.spool import Spool
 from appserver.support.jsons import Json
 from appserver.support.tasks import in_worker

@@ -198,7 +198,7 @@ class Audience:
 
 
 def _fault_in(method: str, result: object) -> str | None:
-    from appserver.protocol.requests import fault_in_answer  # It brings every type of the protocol with it.
+    from appserver.protocol.server_requests import fault_in_answer  # It brings every type of the protocol with it.
 
     return fault_in_answer(method, result)
 

@@ -3,15 +3,15 @@
 from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.protocol.errors import RpcError
 from appserver.protocol.goals import Goal, GoalSetParams
-from appserver.protocol.responses import message
+from appserver.protocol.responses_api import message
 from appserver.protocol.turns import USAGE_LIMITS, WireTurn
 from appserver.providers.events import Usage
 from appserver.rollout.format.records import Record
 from appserver.support.clock import now_ms
-from appserver.threads.state import prompts
-from appserver.threads.state.account import Account
-from appserver.threads.state.inputs import Input
+from appserver.threads import prompts
+from appserver.threads.state.budget import Budget
 from appserver.threads.state.state import ThreadState
+from appserver.threads.state.user_input import Input
 
 MAX_OBJECTIVE = 4000
 MAX_EMPTY_TURNS = 3
@@ -47,7 +47,7 @@ def changed(current: Goal | None, params: GoalSetParams, values: ConfigValues) -
     return _checked(goal)
 
 
-def goal_record(goal: Goal | None, payer: Account | None = None) -> Record:
+def goal_record(goal: Goal | None, payer: Budget | None = None) -> Record:
     """A goal that the model made is stored with what its payer may still spend. A client's change makes it theirs."""
     return Record("appserver_goal", {"goal": goal, **({"allowance": payer.allowance} if payer else {})})
 
@@ -61,9 +61,9 @@ class Goals:
 
     def __init__(self, state: ThreadState) -> None:
         self.held = False  # By an interrupt, until the next turn, resume or change of goal.
-        self.running_account: Account | None = None  # That of the newest turn.
+        self.running_budget: Budget | None = None  # That of the newest turn.
         self._state = state
-        self._payer: Account | None = None
+        self._payer: Budget | None = None
         self._charged: str | None = None  # The last turn that worked while the goal was active.
         self._paid_up = False  # That turn has ended the goal, and is charged no more tokens.
         self._empty_turns = 0
@@ -77,12 +77,12 @@ class Goals:
         return self._state.rollout.fold.goal
 
     @property
-    def payer(self) -> Account | None:
-        """The account of the turn in which the model made the goal, so that a goal is no way round a limit."""
+    def payer(self) -> Budget | None:
+        """The limits of the turn in which the model made the goal, so that a goal is no way round a limit."""
         if (allowance := self._state.rollout.fold.goal_allowance) is None:
             return None
         if not self._payer:  # That turn ran before the thread was loaded, so the thread's id stands for its own.
-            self._payer = Account(self._state.id, allowance.get("requests"), allowance.get("tokens"))
+            self._payer = Budget(self._state.id, allowance.get("requests"), allowance.get("tokens"))
         return self._payer
 
     @property
@@ -96,7 +96,7 @@ class Goals:
             self._charge(turn_id)
         goal = changed(None if fresh else self.current, params, self._state.config.values)
         if fresh:
-            self._payer = self.running_account
+            self._payer = self.running_budget
         return self._store(goal, self._payer if fresh else None)
 
     def spend(self, turn_id: str, usage: Usage) -> bool:
@@ -132,7 +132,7 @@ class Goals:
     def _charge(self, turn_id: str) -> None:
         self._charged, self._paid_up = turn_id, False
 
-    def _store(self, goal: Goal, new_payer: Account | None = None) -> Goal:
+    def _store(self, goal: Goal, new_payer: Budget | None = None) -> Goal:
         self._state.rollout.append(goal_record(goal, new_payer or self.payer))
         self._state.broadcast("thread/goal/updated", turnId=self._state.rollout.running, goal=goal)
         return goal

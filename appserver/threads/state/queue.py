@@ -7,7 +7,7 @@ from appserver.rollout.fold.queue import queue_record
 from appserver.rollout.format.records import Record
 from appserver.rollout.rollout import Rollout
 from appserver.support.clock import new_id
-from appserver.threads.state.inputs import check_prompt
+from appserver.threads.state.user_input import check_prompt
 
 MAX_ENTRIES = 1000
 

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from appserver.config.settings import Settings
 from appserver.config.skills import find_skills
-from appserver.environment.buffers import EditorFiles
+from appserver.config.thread_settings import Settings
+from appserver.environment.editor_buffers import EditorFiles
 from appserver.environment.environment import Environment, Project
 from appserver.environment.local import LocalEnvironment
 from appserver.environment.thread_folder import ThreadFolder
 from appserver.hooks.runner import Hooks, Verdict
 from appserver.protocol.errors import RpcError
-from appserver.protocol.responses import message
+from appserver.protocol.responses_api import message
 from appserver.protocol.threads import ThreadStatus
 from appserver.rollout.fold.unfinished import ended_record
 from appserver.rollout.format.records import Record, response_item
@@ -25,7 +25,7 @@ from appserver.support.tasks import in_worker
 from appserver.support.text import legible
 from appserver.threads.audience.audience import Audience, Clients
 from appserver.threads.setup import Setup
-from appserver.threads.state.recorder import FileRecorder
+from appserver.threads.state.snapshot_recorder import FileRecorder
 from appserver.tools.host import ToolState
 
 if TYPE_CHECKING:

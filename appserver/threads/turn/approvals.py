@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import anyio.lowlevel
 
 from appserver.config.permissions import from_policy
-from appserver.protocol.responses import ContextItem, message, text_of
+from appserver.protocol.responses_api import ContextItem, message, text_of
 from appserver.providers.events import ModelError
 from appserver.rollout.format.records import Record
 from appserver.support.clock import new_id, now_ms
@@ -19,9 +19,9 @@ from appserver.support.jsons import loads, to_text
 from appserver.support.log import log
 from appserver.support.tasks import in_worker
 from appserver.support.text import cut_middle
-from appserver.threads.state import prompts
+from appserver.threads import prompts
 from appserver.threads.turn.compaction_keeps import kept_prompts
-from appserver.threads.turn.request import build_request, consult
+from appserver.threads.turn.model_request import build_request, consult
 from appserver.threads.turn.turn import Turn
 from appserver.tools.call import ApprovalRequest, Refused
 
@@ -57,7 +57,7 @@ async def approve(turn: Turn, approval: ApprovalRequest) -> None:
         if not verdict.allow:
             raise Refused(f"This was denied: {verdict.reason}\nDo not try to reach the same end another way.")
         return
-    result = await turn.stage.ask_about(approval.call.id, approval.method, params)
+    result = await turn.publisher.ask_about(approval.call.id, approval.method, params)
     match _elicited(result) if approval.action["type"] == "mcpToolCall" else _decided(result):
         case "accept":
             return
@@ -137,7 +137,7 @@ async def _prejudge(turn: Turn, approval: ApprovalRequest) -> Judgement | None:
 
 async def _review(turn: Turn, approval: ApprovalRequest) -> Judgement:
     told = {"reviewId": new_id(), "targetItemId": approval.call.id, "action": approval.action, "startedAtMs": now_ms()}
-    turn.stage.notify("item/autoApprovalReview/started", **told, review={"status": "inProgress", "rationale": None})
+    turn.publisher.notify("item/autoApprovalReview/started", **told, review={"status": "inProgress", "rationale": None})
     review: dict[str, str | None] = {"status": "aborted", "rationale": None}
     try:
         judgement = await _ask_reviewer(turn, approval)
@@ -146,7 +146,7 @@ async def _review(turn: Turn, approval: ApprovalRequest) -> Judgement:
         turn.state.rollout.append(Record("appserver_approval_review", stored))
         return judgement
     finally:
-        turn.stage.notify(
+        turn.publisher.notify(
             "item/autoApprovalReview/completed", **told, review=review, completedAtMs=now_ms(), decisionSource="agent"
         )
 

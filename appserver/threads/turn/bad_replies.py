@@ -6,7 +6,7 @@ from typing import NamedTuple
 from appserver.support.jsons import Json, loads, to_text
 from appserver.support.tasks import in_worker
 from appserver.support.text import cut_middle
-from appserver.threads.state import prompts
+from appserver.threads import prompts
 from appserver.threads.turn.turn import Turn
 
 SHOWN_MISFIT = 400  # Bytes.
@@ -33,7 +33,7 @@ async def find_slip(turn: Turn) -> Slip | None:
         try:
             misfit = await in_worker(_misfit, answer, schema)
         except Exception as error:  # Providers take schemas that the library cannot read, as with `\p{L}` in a pattern.
-            turn.stage.warn(f"The answer could not be checked against `outputSchema`: {str(error)[:SHOWN_MISFIT]}")
+            turn.publisher.warn(f"The answer could not be checked against `outputSchema`: {str(error)[:SHOWN_MISFIT]}")
             return None
         if not misfit:
             return None
@@ -48,7 +48,7 @@ async def find_slip(turn: Turn) -> Slip | None:
 async def _is_call(turn: Turn, answer: str) -> bool:
     if not _MAY_HOLD_A_CALL.search(answer):
         return False
-    from appserver.providers.apis.reply_text import is_written_call
+    from appserver.providers.apis.tags_in_text import is_written_call
 
     # A code block with nothing around it is how some models call. If it comes again, it is meant as a quotation.
     text = answer if turn.progress.corrected else unfenced(answer)

@@ -7,17 +7,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from appserver.config.agents_md import home_instructions, subfolder_instructions, subfolders
-from appserver.config.permissions import PROTECTED, tmpdir
-from appserver.config.settings import Settings
+from appserver.config.permissions import tmpdir
+from appserver.config.protected_paths import PROTECTED
 from appserver.config.skill_prompts import skill_listing
-from appserver.environment.access import read_check
+from appserver.config.thread_settings import Settings
+from appserver.environment.path_access import read_check
 from appserver.protocol.items import ThreadItem
-from appserver.protocol.responses import message
+from appserver.protocol.responses_api import message
 from appserver.rollout.format.records import Record, response_item
 from appserver.support.jsons import Json
 from appserver.support.tasks import in_worker
 from appserver.support.text import fingerprint
-from appserver.threads.state import prompts
+from appserver.threads import prompts
 from appserver.threads.turn.turn import Turn
 from appserver.tools.call import may_ask
 from appserver.tools.names import ESCALATING

@@ -1,4 +1,4 @@
-"""Shrinking the model's context. The visible history stays whole, and a failure leaves the context as it was."""
+"""When and how the model's context is shrunk. The visible history stays whole, and a failure changes nothing."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,18 +7,18 @@ from typing import Literal
 import anyio.lowlevel
 
 from appserver.protocol.items import ContextCompaction
-from appserver.protocol.responses import COMPACTIONS, OUTPUT_OF, REQUIRED, ContextItem, fault_in, message, text_of
+from appserver.protocol.responses_api import COMPACTIONS, OUTPUT_OF, REQUIRED, ContextItem, fault_in, message, text_of
 from appserver.providers.events import ModelError, Request
 from appserver.rollout.format.records import Record
 from appserver.support.clock import new_id
 from appserver.support.jsons import Json, dumps
 from appserver.support.text import cut_middle, tokens
-from appserver.threads.state import prompts
-from appserver.threads.turn import usage
+from appserver.threads import prompts
 from appserver.threads.turn.bad_replies import unfenced
 from appserver.threads.turn.briefing import briefing
 from appserver.threads.turn.compaction_keeps import is_prompt, kept_prompts, with_briefing, without_oldest
-from appserver.threads.turn.request import build_request, consult, count_aside
+from appserver.threads.turn.model_request import build_request, consult, count_aside
+from appserver.threads.turn.token_usage import announce_usage, count_context, usable_window, window
 from appserver.threads.turn.tracing import request_span
 from appserver.threads.turn.turn import Turn
 
@@ -27,6 +27,7 @@ REMOTE_PROMPT_TOKENS = 64_000
 LEAST_PROMPT_TOKENS = 300
 REMOTE_RETRIES = 2
 CRAMPED = 0.8  # Of the window. A compaction that leaves more is not repeated until the context has grown.
+LEAST_GROWTH = 500  # Tokens that a context must have gained, to be compacted again after that did little good.
 SHOWN_COMMAND = 300  # Bytes.
 TOO_LONG = "This output was dropped, as it did not fit in the context."
 
@@ -42,12 +43,38 @@ class CompactionTurn(Turn):
         await compact(self)
 
 
+def token_limit(turn: Turn) -> int:
+    given, whole = turn.config.values.model_auto_compact_token_limit, window(turn)
+    return min(whole * 9 // 10, whole if given is None else given)
+
+
+def is_full(turn: Turn) -> bool:
+    context = turn.context.fold.context
+    skipped = context.prefix if turn.config.values.model_auto_compact_token_limit_scope == "body_after_prefix" else 0
+    full = context.used > 0 and (context.used - skipped >= token_limit(turn) or context.used >= usable_window(turn))
+    return full and _worth_compacting(turn)
+
+
+def is_nearly_full(turn: Turn) -> bool:
+    """Whether to compact once the turn's work is done, so that the next prompt need not wait for it."""
+    percent = turn.config.values.model_post_turn_compact_threshold_percent
+    past_threshold = turn.context.fold.context.used * 100 >= usable_window(turn) * percent
+    return percent > 0 and (is_full(turn) or (past_threshold and _worth_compacting(turn)))
+
+
+def _worth_compacting(turn: Turn) -> bool:
+    """What one compaction could not free the next cannot either, so that waits until there is more."""
+    context = turn.context.fold.context
+    growth = context.used - context.prefix if context.prefix else 0
+    return not turn.state.cramped or growth >= max(LEAST_GROWTH, token_limit(turn) // 8)
+
+
 async def compact(turn: Turn, trigger: Trigger = "manual", overflowed: bool = False) -> None:
     """Raises ModelError. The item then stays open, because clients read its completion as success."""
-    turn.account.check()
+    turn.budget.check()
     await _consult_hooks(turn, "PreCompact", trigger)
     item: ContextCompaction = {"type": "contextCompaction", "id": new_id()}
-    turn.stage.start(item)
+    turn.publisher.start(item)
     request = await build_request(turn)
     room = _room_for_prompts(turn, request, overflowed)
     summary = ""
@@ -64,9 +91,9 @@ async def compact(turn: Turn, trigger: Trigger = "manual", overflowed: bool = Fa
     compacted = Record("compacted", {"message": summary, "replacement_history": history})
     turn.context.append(compacted, Record("appserver_briefing", told))
     held = turn.context.fold.context.used + tokens(len(request.instructions))
-    usage.count_context(turn, held)
-    usage.announce_usage(turn)
-    turn.stage.complete(item)
+    count_context(turn, held)
+    announce_usage(turn)
+    turn.publisher.complete(item)
     if turn.context is turn.state.rollout:
         turn.state.restart_session("compact")
         _note_if_cramped(turn, held + tokens(len(dumps(request.tools))))
@@ -76,9 +103,9 @@ async def compact(turn: Turn, trigger: Trigger = "manual", overflowed: bool = Fa
 def _note_if_cramped(turn: Turn, held: int) -> None:
     """`held` is all that the next request will carry."""
     items = turn.context.fold.context.used - tokens(len(turn.instructions))
-    cramped = held >= usage.usable_window(turn) * CRAMPED or items >= usage.token_limit(turn)
+    cramped = held >= usable_window(turn) * CRAMPED or items >= token_limit(turn)
     if cramped and not turn.state.cramped:
-        turn.stage.warn(
+        turn.publisher.warn(
             f"Compaction freed little: instructions, tools and the summary alone take about {held} tokens of the "
             "context. Shorten AGENTS.md, switch off tools or skills, or use a larger context window."
         )
@@ -87,7 +114,7 @@ def _note_if_cramped(turn: Turn, held: int) -> None:
 
 def _room_for_prompts(turn: Turn, request: Request, overflowed: bool) -> int:
     """Half of what the instructions and tools leave, or a small window would be full again at once."""
-    room = usage.token_limit(turn) - tokens(len(request.instructions) + len(dumps(request.tools)))
+    room = token_limit(turn) - tokens(len(request.instructions) + len(dumps(request.tools)))
     if overflowed:  # The window is smaller than what was refused, whatever we took it to be.
         room = min(room, _size(request.context))
     return max(room // 2, LEAST_PROMPT_TOKENS)
@@ -102,7 +129,7 @@ async def _consult_hooks(turn: Turn, event: str, trigger: Trigger) -> None:
 async def _summarise(turn: Turn, request: Request) -> list[Json]:
     own = turn.config.values.compact_prompt or turn.config.file_text("experimental_compact_prompt_file") or ""
     asking = ContextItem.of(message("user", own.strip() or prompts.SUMMARISE))
-    from appserver.providers.apis.reply_text import is_written_call
+    from appserver.providers.apis.tags_in_text import is_written_call
 
     context, questions = request.context, [asking]
     while True:
@@ -145,12 +172,12 @@ def _still_open(turn: Turn) -> list[Json]:
 async def _compact_remotely(turn: Turn, request: Request, budget: int) -> list[Json]:
     context = list(request.context)
     for position in reversed(range(len(context))):
-        if _size(context) <= usage.usable_window(turn) or not context[position].type.endswith("call_output"):
+        if _size(context) <= usable_window(turn) or not context[position].type.endswith("call_output"):
             break
         context[position] = ContextItem.of(context[position].decode() | {"output": TOO_LONG})
     try:
         if not turn.config.values.feature("remote_compaction_v2"):
-            turn.account.begin_request(turn.settings.provider, turn.settings.model)
+            turn.budget.begin_request(turn.settings.provider, turn.settings.model)
             with request_span(turn) as traced:
                 output, traced.usage = await turn.provider.compacted(replace(request, context=context))
             count_aside(turn, traced.usage)

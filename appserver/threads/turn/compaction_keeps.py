@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from appserver.protocol.responses import OUTPUT_OF, ContextItem, message, text_of
+from appserver.protocol.responses_api import OUTPUT_OF, ContextItem, message, text_of
 from appserver.rollout.format import tags
 from appserver.support.jsons import Json
 from appserver.support.text import BYTES_PER_TOKEN, cut_middle
-from appserver.threads.state.prompts import SUMMARY_PREAMBLE
+from appserver.threads.prompts import SUMMARY_PREAMBLE
 
 _NOT_PROMPTS = (*tags.REFERENCE_NOTES, *tags.OUR_NOTES, SUMMARY_PREAMBLE)
 

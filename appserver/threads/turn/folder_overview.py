@@ -14,13 +14,13 @@ from pathlib import PurePath
 import anyio.from_thread
 import anyio.to_thread
 
-from appserver.environment.access import read_check
 from appserver.environment.local import LocalEnvironment
-from appserver.protocol.responses import ContextItem, message, text_of
+from appserver.environment.path_access import read_check
+from appserver.protocol.responses_api import ContextItem, message, text_of
 from appserver.providers.apis.guided import IDENTIFIER
 from appserver.rollout.format import tags
-from appserver.support.disk import read_state
 from appserver.support.ignore_rules import walk
+from appserver.support.user_files import read_state
 from appserver.threads.turn.compaction_keeps import is_prompt
 from appserver.threads.turn.turn import Turn
 from appserver.tools.call import ToolError

@@ -14,14 +14,14 @@ import anyio
 
 from appserver.hooks.runner import Verdict
 from appserver.protocol.items import prompt_text
-from appserver.protocol.responses import message
+from appserver.protocol.responses_api import message
+from appserver.rollout.fold.in_flight import settling, waiting, withdrawn
 from appserver.rollout.fold.queue import queue_record
-from appserver.rollout.fold.recovery import settling, waiting, withdrawn
 from appserver.rollout.format.records import Record, response_item
 from appserver.support.clock import new_id, now_ms
-from appserver.threads.state.inputs import Input
 from appserver.threads.state.state import ThreadState
-from appserver.threads.turn.stage import TurnStage
+from appserver.threads.state.user_input import Input
+from appserver.threads.turn.item_publisher import ItemPublisher
 
 Screen = Callable[[str], Awaitable[Verdict]]  # Shows a prompt's text to the hooks.
 
@@ -58,13 +58,13 @@ class Accepted:
 class Inbox:
     """One turn's waiting input. The model gets none of it before it is durable."""
 
-    def __init__(self, state: ThreadState, stage: TurnStage, screen: Screen | None) -> None:
+    def __init__(self, state: ThreadState, publisher: ItemPublisher, screen: Screen | None) -> None:
         self.waiting: deque[Accepted] = deque()
         self.open = True
         self.left_in_queue = False  # The turn ended before the hooks had judged its prompt from the queue.
         self._state = state
         self._rollout = state.rollout
-        self._stage = stage
+        self._publisher = publisher
         self._screen = screen
 
     async def accept(self, given: Input, ahead: list[Record], in_place: bool = False) -> Accepted:
@@ -160,7 +160,7 @@ class Inbox:
             records.append(Record("appserver_briefing", given.told))
         if given.item:
             given.item["startedAtMs"] = given.item["completedAtMs"] = now_ms()
-            records += self._rollout.fold.item_records(self._stage.ids["turnId"], given.item)
+            records += self._rollout.fold.item_records(self._publisher.ids["turnId"], given.item)
         if in_place:
             return Accepted(given, records, Stored.IN_PLACE)
         if given.message and self._screen and self._state.hooks.awaited_at("UserPromptSubmit"):
@@ -173,8 +173,8 @@ class Inbox:
         elif entry.stored is Stored.NOT_YET:
             self._store_verdict(entry, entry.records)
         if item := entry.given.item:
-            self._stage.start(item)
-            self._stage.announce_end(item)
+            self._publisher.start(item)
+            self._publisher.announce_end(item)
 
     def _withdraw(self, entry: Accepted) -> None:
         if entry.stored is Stored.PROVISIONALLY:

@@ -5,20 +5,21 @@ import contextlib
 from anyio.lowlevel import checkpoint
 
 from appserver.protocol.items import HookPrompt, HookPromptFragment, prompt_text
-from appserver.protocol.responses import message
+from appserver.protocol.responses_api import message
 from appserver.protocol.turns import WireTurn
 from appserver.providers.events import ModelError
 from appserver.rollout.format.records import Record, response_item
 from appserver.support.clock import new_id
-from appserver.threads.state import prompts
-from appserver.threads.turn import briefing, usage
+from appserver.threads import prompts
+from appserver.threads.turn import briefing
 from appserver.threads.turn.bad_replies import find_slip
-from appserver.threads.turn.calls import finish_unanswered
-from appserver.threads.turn.compaction import compact
+from appserver.threads.turn.compaction import compact, is_full, is_nearly_full
 from appserver.threads.turn.inbox import Screen
-from appserver.threads.turn.reply import Outcome
-from appserver.threads.turn.request import schema_waits
+from appserver.threads.turn.model_reply import Outcome
+from appserver.threads.turn.model_request import schema_waits
 from appserver.threads.turn.step import sample
+from appserver.threads.turn.token_usage import usable_window
+from appserver.threads.turn.tool_calls import finish_unanswered
 from appserver.threads.turn.turn import Turn
 
 MAX_STOP_BLOCKS = 25
@@ -47,7 +48,7 @@ class RegularTurn(Turn):
             if not (model_is_due or self.inbox.waiting):
                 model_is_due = await self._wind_down()
             going_on = model_is_due or bool(self.inbox.waiting)
-            if compacting := going_on and usage.is_full(self):
+            if compacting := going_on and is_full(self):
                 await compact(self, "auto")
             # After a compaction, send one request without the waiting input, so that the model resumes its work.
             # Never do so twice in a row.
@@ -57,8 +58,8 @@ class RegularTurn(Turn):
         self._notify()
 
     def opening(self) -> list[Record] | None:
-        self._assumed_window = usage.usable_window(self)
-        self._briefed = not (usage.is_full(self) or self.state.hooks.may_precede_prompt)
+        self._assumed_window = usable_window(self)
+        self._briefed = not (is_full(self) or self.state.hooks.may_precede_prompt)
         return briefing.news(self) if self._briefed else None
 
     async def may_ask_model(self) -> bool:
@@ -77,7 +78,7 @@ class RegularTurn(Turn):
         """Everything up to and including the prompt. False if a hook has ended the turn."""
         if not self._briefed:
             await self.provider.learn(self.settings.model)
-            if usage.is_full(self):
+            if is_full(self):
                 await compact(self, "auto")
             self.context.append(*briefing.news(self))
         if not await start_session(self):
@@ -88,7 +89,7 @@ class RegularTurn(Turn):
             return False
         await self.provider.learn(self.settings.model)
         # The window may be smaller than was assumed, and a model's server that is sent too much may drop history.
-        if usage.usable_window(self) < self._assumed_window and usage.is_full(self):
+        if usable_window(self) < self._assumed_window and is_full(self):
             await compact(self, "auto")
         await self.servers.wait_briefly()
         self.progress.opened = True
@@ -105,7 +106,7 @@ class RegularTurn(Turn):
         context = await self.context.context(self.settings.provider)
         if context and context[-1].decode().get("role") == "assistant":
             self.brief([prompts.CUT_OFF])
-        if usage.is_full(self):
+        if is_full(self):
             await compact(self, "auto")
         self.context.append(*briefing.news(self))
         await self._admit()
@@ -130,7 +131,7 @@ class RegularTurn(Turn):
 
             place = header.id, self.id, self.settings.cwd, header.originator
             if warning := start_notify(self.config, *place, self.progress.prompts, self.progress.answer_text):
-                self.stage.warn(warning)
+                self.publisher.warn(warning)
 
     async def _wind_down(self) -> bool:
         """The model is done. True if it has slipped, or a hook says otherwise."""
@@ -149,7 +150,7 @@ class RegularTurn(Turn):
         if await sent_back_to_work(self, progress.stop_blocks):
             progress.stop_blocks += 1
             return True
-        if usage.is_nearly_full(self) and not self.inbox.waiting:
+        if is_nearly_full(self) and not self.inbox.waiting:
             with contextlib.suppress(ModelError):  # The work is done, and the next turn can try again.
                 await compact(self, "auto")
         return False
@@ -165,7 +166,7 @@ async def step(turn: Turn) -> bool:
     except ModelError as refusal:
         if not refusal.context_full:
             raise
-        turn.account.check()
+        turn.budget.check()
         try:
             await compact(turn, "auto", overflowed=True)
         except ModelError:
@@ -220,7 +221,7 @@ async def sent_back_to_work(turn: Turn, blocks: int) -> bool:
         turn.state.warn(f"Stop hooks have blocked {MAX_STOP_BLOCKS} times, so the turn ends here.")
         return False
     item: HookPrompt = {"type": "hookPrompt", "id": new_id(), "fragments": verdict.reasons}
-    turn.stage.show(item, response_item(message("user", *map(_tagged, verdict.reasons))))
+    turn.publisher.show(item, response_item(message("user", *map(_tagged, verdict.reasons))))
     return True
 
 

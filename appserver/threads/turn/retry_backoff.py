@@ -1,6 +1,6 @@
 """Asking the model again after a rate limit or a broken stream, with waits that grow and that clients are told of.
 
-Before it comes to that, `providers/endpoint.py` retries other passing faults in silence.
+Before it comes to that, `providers/http_requests.py` retries other passing faults in silence.
 """
 
 import itertools
@@ -23,7 +23,7 @@ async def retrying(turn: Turn, attempt: Callable[[bool], Awaitable[T]], most: in
     """`attempt` is told whether it is the last."""
     retries = min(most, turn.provider.config.stream_max_retries)
     for number in itertools.count(1):
-        turn.account.begin_request(turn.settings.provider, turn.settings.model)
+        turn.budget.begin_request(turn.settings.provider, turn.settings.model)
         try:
             return await attempt(number > retries)
         except ModelError as error:
@@ -36,6 +36,6 @@ async def retrying(turn: Turn, attempt: Callable[[bool], Awaitable[T]], most: in
                 message += f" in {wait:,.0f} s, as the provider asks"
             info = {"responseStreamDisconnected": {"httpStatusCode": error.status}}
             notice = {"message": message, "codexErrorInfo": info}
-            turn.stage.notify("error", error=notice | {"additionalDetails": error.message}, willRetry=True)
+            turn.publisher.notify("error", error=notice | {"additionalDetails": error.message}, willRetry=True)
             await anyio.sleep(wait)
     raise AssertionError

@@ -7,18 +7,18 @@ from dataclasses import replace
 from appserver.environment.sandbox.narrowing import read_only
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import AgentMessage
-from appserver.protocol.responses import message
+from appserver.protocol.responses_api import message
 from appserver.protocol.turns import ReviewTarget, verdict_text
 from appserver.rollout.format.records import MALFORMED, response_item
 from appserver.rollout.log import MemoryLog
 from appserver.rollout.rollout import Rollout
 from appserver.support.clock import new_id
 from appserver.support.jsons import Json, loads
-from appserver.threads.state import prompts
+from appserver.threads import prompts
 from appserver.threads.turn import briefing
 from appserver.threads.turn.loop import advance, step
-from appserver.threads.turn.message import HiddenMessage, Message
-from appserver.threads.turn.reply import Outcome
+from appserver.threads.turn.model_reply import Outcome
+from appserver.threads.turn.streamed_message import HiddenMessage, Message
 from appserver.threads.turn.turn import Parts, Turn
 
 UNFINISHED = "The review did not finish."
@@ -60,7 +60,7 @@ class ReviewTurn(Turn):
         self._prompt = prompt
 
     async def work(self) -> None:
-        self.stage.show({"type": "enteredReviewMode", "id": new_id(), "review": self._label})
+        self.publisher.show({"type": "enteredReviewMode", "id": new_id(), "review": self._label})
         text = UNFINISHED
         try:
             await self.inbox.admit()
@@ -72,12 +72,12 @@ class ReviewTurn(Turn):
         finally:
             answer: AgentMessage = {"type": "agentMessage", "id": new_id(), "text": text, "phase": None}
             asked = message("user", prompts.REVIEWED.format(label=self._label))
-            self.stage.show({"type": "exitedReviewMode", "id": new_id(), "review": text})
-            self.stage.show(answer, response_item(asked), response_item(message("assistant", text)))
+            self.publisher.show({"type": "exitedReviewMode", "id": new_id(), "review": text})
+            self.publisher.show(answer, response_item(asked), response_item(message("assistant", text)))
             advance(self, Outcome(answer, worked=True))
 
     def new_message(self, added: Json) -> Message:
-        return HiddenMessage(self.stage, added, self.context)
+        return HiddenMessage(self.publisher, added, self.context)
 
 
 def _verdict(text: str) -> str:

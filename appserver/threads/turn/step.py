@@ -8,16 +8,16 @@ from appserver.providers.events import Completed, ModelError
 from appserver.providers.failures import Endless
 from appserver.rollout.format.stored_turns import store_counts
 from appserver.support.tasks import task_group
-from appserver.threads.state import prompts
-from appserver.threads.state.account import wire_counts
-from appserver.threads.turn.calls import Calls
-from appserver.threads.turn.instructions import fitted_request
-from appserver.threads.turn.reply import Outcome, ReplyReader
-from appserver.threads.turn.request import build_request
+from appserver.threads import prompts
+from appserver.threads.state.budget import wire_counts
+from appserver.threads.turn.model_reply import Outcome, ReplyReader
+from appserver.threads.turn.model_request import build_request
 from appserver.threads.turn.retry_backoff import retrying
+from appserver.threads.turn.system_prompt import fitted_request
+from appserver.threads.turn.token_usage import announce_usage, charge_goal
+from appserver.threads.turn.tool_calls import Calls
 from appserver.threads.turn.tracing import request_span
 from appserver.threads.turn.turn import Turn
-from appserver.threads.turn.usage import announce_usage, charge_goal
 
 HOOK_SECONDS = 1  # For PostModelRequest hooks, when an interrupt is waiting.
 

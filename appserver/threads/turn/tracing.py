@@ -39,8 +39,8 @@ def turn_span(turn: Turn) -> Iterator[Findings]:
         yield findings
         if ended := findings.ended:
             span.set_attribute("appserver.turn.status", ended["status"])
-            span.set_attribute("gen_ai.usage.input_tokens", sum(row["inputTokens"] for row in turn.account.usage))
-            span.set_attribute("gen_ai.usage.output_tokens", sum(row["outputTokens"] for row in turn.account.usage))
+            span.set_attribute("gen_ai.usage.input_tokens", sum(row["inputTokens"] for row in turn.budget.usage))
+            span.set_attribute("gen_ai.usage.output_tokens", sum(row["outputTokens"] for row in turn.budget.usage))
             if ended["error"]:
                 recorder.fail(span, _kind(ended["error"]["codexErrorInfo"]))
         if recorder.wants_content:

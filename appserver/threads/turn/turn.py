@@ -11,28 +11,28 @@ import anyio
 
 from appserver.config.layers import Config
 from appserver.config.restrictions import restricted
-from appserver.config.settings import Settings
+from appserver.config.thread_settings import Settings
 from appserver.hooks.runner import Verdict
 from appserver.protocol.items import AgentMessage
-from appserver.protocol.responses import message
+from appserver.protocol.responses_api import message
 from appserver.protocol.turns import Cause, WireTurn
 from appserver.rollout.fold.unfinished import turn_record
 from appserver.rollout.format.records import Record, response_item
 from appserver.rollout.rollout import Rollout, StorageError
 from appserver.support.clock import new_id, now_ms
 from appserver.support.jsons import Json, without_nulls
-from appserver.threads.state.account import Account
+from appserver.threads.state.budget import Budget
 from appserver.threads.state.goals import Goals
-from appserver.threads.state.recorder import FileRecorder, TurnOf
-from appserver.threads.state.servers import Servers
+from appserver.threads.state.mcp_servers import Servers
+from appserver.threads.state.snapshot_recorder import FileRecorder, TurnOf
 from appserver.threads.state.state import ThreadState
-from appserver.threads.turn.changes import TurnChanges
+from appserver.threads.turn.file_changes import TurnChanges
 from appserver.threads.turn.inbox import Inbox, Screen
-from appserver.threads.turn.instructions import base_instructions
-from appserver.threads.turn.message import Message, PlanMessage
-from appserver.threads.turn.stage import TurnStage
+from appserver.threads.turn.item_publisher import ItemPublisher
+from appserver.threads.turn.streamed_message import Message, PlanMessage
+from appserver.threads.turn.system_prompt import base_instructions
 from appserver.tools.host import Agents, Host
-from appserver.tools.repeats import Repeats
+from appserver.tools.loop_detection import Repeats
 from appserver.tools.toolbox import Toolbox
 
 
@@ -98,7 +98,7 @@ class Progress:
 
 
 class Turn(ABC):
-    """One prompt and everything that the agent does about it, until it stops. `run.py` begins and ends it."""
+    """One prompt and everything that the agent does about it, until it stops. `lifecycle.py` begins and ends it."""
 
     kind: ClassVar[Literal["regular", "compact", "review"]]
     resumable: ClassVar[bool] = False  # Whether it can be continued after it is cut off.
@@ -129,13 +129,13 @@ class Turn(ABC):
 
         values = self.config.values
         limits = options.max_requests or values.max_turn_requests, options.max_tokens or values.max_turn_tokens
-        self.account = Account(self.id, *limits, self._payer(options))
+        self.budget = Budget(self.id, *limits, self._payer(options))
         self.context = self.state.rollout  # Where the model's context is kept.
-        self.stage = TurnStage(self.state.rollout, self.state.audience, self.id)
-        self.inbox = Inbox(self.state, self.stage, self.screen)
+        self.publisher = ItemPublisher(self.state.rollout, self.state.audience, self.id)
+        self.inbox = Inbox(self.state, self.publisher, self.screen)
         root = TurnOf(rollout, self.root_id) if (rollout := self.others.root_rollout(self.state)) else None
         recorder = self.others.recorder(self.state, self.settings)
-        self.changes = TurnChanges(self.state, self.settings, self.stage, recorder, root)
+        self.changes = TurnChanges(self.state, self.settings, self.publisher, recorder, root)
         self.repeats = Repeats()
         self.host = self._new_host()
 
@@ -174,7 +174,7 @@ class Turn(ABC):
         return None
 
     def new_message(self, added: Json) -> Message:
-        return (PlanMessage if self.settings.mode == "plan" else Message)(self.stage, added)
+        return (PlanMessage if self.settings.mode == "plan" else Message)(self.publisher, added)
 
     @cached_property
     def instructions(self) -> str:
@@ -197,7 +197,7 @@ class Turn(ABC):
         if settings.restrictions != self.settings.restrictions:
             # A sub-agent that it spawns from now on reloads its config from the thread's present overrides.
             self.config = replace(restricted(self.config, settings), overrides=self.state.config.overrides)
-            self.account.tighten(self.config.values.max_turn_requests, self.config.values.max_turn_tokens, None)
+            self.budget.tighten(self.config.values.max_turn_requests, self.config.values.max_turn_tokens, None)
         self.newly_restricted = True
         self._use(settings)
 
@@ -231,7 +231,7 @@ class Turn(ABC):
 
     def tighten(self, options: Options) -> None:
         """It has been steered by someone with limits of their own."""
-        self.account.tighten(options.max_requests, options.max_tokens, self._payer(options))
+        self.budget.tighten(options.max_requests, options.max_tokens, self._payer(options))
         if self.resumable and (options.max_requests or options.max_tokens or options.payer_id):
             self.state.rollout.append_or_keep(self.options_record())
 
@@ -241,7 +241,7 @@ class Turn(ABC):
         if self.accepting:
             self.accepting, self.replaced, self.cause = False, replacing, None if fault else cause
             if self.is_durable and self.will_go_on and (left := self.state.rollout.fold.unfinished.turn):
-                self.stage.withheld = left.to_carry_on
+                self.publisher.withheld = left.to_carry_on
                 sessions = self.state.tool_state.sessions
                 for session in list(sessions.values()):
                     if session.turn_id == self.id and session.item["id"] in left.commands:
@@ -271,7 +271,7 @@ class Turn(ABC):
 
     def options_record(self, **more: object) -> Record:
         """What a server needs to continue it."""
-        limits = {f"max_{noun}": most for noun, most in self.account.limits.items()}
+        limits = {f"max_{noun}": most for noun, most in self.budget.limits.items()}
         options = vars(self.options) | {"metadata": self.options.metadata or None} | limits | more
         return turn_record(self.id, options=without_nulls(options))
 
@@ -320,16 +320,16 @@ class Turn(ABC):
             config=self.config,
             settings=self.settings,
             provider=self.provider,
-            stage=self.stage,
+            publisher=self.publisher,
             tool_state=self.state.tool_state,
             goals=self.goals if self.goals.available and values.feature("goals") else None,
             agents=self.others.agents(self) if values.feature("multi_agent") else None,
             patched=self.changes.patched,
         )
 
-    def _payer(self, options: Options) -> Account | None:
+    def _payer(self, options: Options) -> Budget | None:
         if not options.payer_id:
             return None
         if (of_goal := self.goals.payer) and of_goal.turn_id == options.payer_id:
             return of_goal
-        return paying.account if (paying := self.others.running(options.payer_id)) else None
+        return paying.budget if (paying := self.others.running(options.payer_id)) else None

@@ -118,7 +118,7 @@ async def plan_changes(
             item["status"] = "failed"
             raise ToolError(str(error)) from None
         finally:
-            host.stage.complete(item)
+            host.publisher.complete(item)
         for path, _, after in (change.edits[-1] for change in planned if change.known):
             if after:
                 host.tool_state.seen.wrote(path, after.data)
@@ -128,7 +128,7 @@ async def plan_changes(
 
     def drop(refusal: Refused) -> None:
         item["status"] = refusal.status
-        host.stage.complete(item)
+        host.publisher.complete(item)
 
     asks = outside or settings.approval_policy == "untrusted"
     return Plan(
@@ -137,7 +137,7 @@ async def plan_changes(
 
 
 def _has_seen(host: Host, file: FileFacts) -> bool:
-    from appserver.tools.patch.text import BOM, decoded, shown
+    from appserver.tools.patch.encoding import BOM, decoded, shown
 
     def as_shown() -> str | None:
         text = decoded(file.target.state.data) if file.target.state else ""

@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol
 
 from appserver.config.permissions import Permissions, lifted
 from appserver.environment.environment import Environment, Process
-from appserver.environment.sandbox.launch import failure_advice
+from appserver.environment.sandbox.denials import failure_advice, looks_denied
 from appserver.protocol.items import CommandExecution
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
@@ -17,13 +17,13 @@ from appserver.tools.call import ApprovalRequest, Plan, Refused, Report, ToolCal
 from appserver.tools.host import Host
 from appserver.tools.names import ESCALATING
 from appserver.tools.output_truncation import output_budget
+from appserver.tools.shell.approval_policy import Ruling, judge, offers_rerun, proposed_rule
 from appserver.tools.shell.invocation import launch_script, shell_argv
 from appserver.tools.shell.patches import with_apply_patch
-from appserver.tools.shell.policy import Ruling, judge, looks_denied, offers_rerun, proposed_rule
 from appserver.tools.shell.rules import Rule, current_rules
-from appserver.tools.shell.runners import SHELLS
 from appserver.tools.shell.script import Script, off_loop_if_long, read_script
 from appserver.tools.shell.session import Session, command_item
+from appserver.tools.shell.wrapper_commands import SHELLS
 
 MAX_SESSIONS = 64
 TERMINAL = (24, 80)
@@ -107,7 +107,7 @@ class CommandAttempts:
 
     def _session(self, host: Host, call: ToolCall, item: CommandExecution) -> Session:
         cmd, tty = self._asked.cmd, self._asked.tty
-        return Session(item, cmd, host.stage, host.tool_state, host.environment, host.provider, call, tty)
+        return Session(item, cmd, host.publisher, host.tool_state, host.environment, host.provider, call, tty)
 
     async def _collect(self, host: Host, session: Session) -> Report:
         waiting = max(250, min(self._asked.yield_time_ms, 30_000))
@@ -154,7 +154,7 @@ class CommandAttempts:
             host.environment,
             self._argv(host, with_apply_patch(self._asked.cmd, host.environment.patch_program)),
             item["cwd"],
-            stage=host.stage,
+            publisher=host.publisher,
             session_id=host.tool_state.session_id,
             call_id=item["id"],
             confinement=session.confinement,
@@ -226,7 +226,7 @@ class CommandAttempts:
 
 async def _sandbox_problem(host: Host) -> str | None:
     try:
-        return await host.environment.sandbox_problem(host.settings.permissions, host.settings.cwd, host.stage.warn)
+        return await host.environment.sandbox_problem(host.settings.permissions, host.settings.cwd, host.publisher.warn)
     except OSError as error:
         raise ToolError(f"The command was not run: {error}") from None
 

@@ -72,14 +72,14 @@ class AskClient:
             "success": None,
             "durationMs": None,
         }
-        host.stage.start(item)
+        host.publisher.start(item)
         began, success = now_ms(), False
         content: list[Json] = [{"type": "inputText", "text": "The client gave no valid answer to this call."}]
         for_model = list(map(_to_model, content))
         try:
             asked = {"namespace": call.namespace, "tool": call.name, "arguments": call.arguments}
             asked["supportedResultFormat"] = "structuredContent"
-            match _with_content(await host.stage.ask("item/tool/call", callId=call.id, **asked)):
+            match _with_content(await host.publisher.ask("item/tool/call", callId=call.id, **asked)):
                 case {"success": bool(given), "contentItems": list(parts)} if all(told := await _to_models(parts)):
                     success, content, for_model = given, parts, told
         finally:
@@ -87,7 +87,7 @@ class AskClient:
             item["success"] = success
             item["contentItems"] = content
             item["durationMs"] = now_ms() - began
-            host.stage.complete(item)
+            host.publisher.complete(item)
         return await fitted_and_kept(host, host.tool_state.environment_for(host.settings), for_model)
 
 

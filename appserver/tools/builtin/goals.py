@@ -65,7 +65,7 @@ class UpdateGoal(GoalTool):
 def _change(host: Host, fresh: bool, **fields: object) -> str:
     assert host.goals
     try:
-        return _report(host.goals.change(GoalSetParams.parse(host.stage.ids | fields), fresh))
+        return _report(host.goals.change(GoalSetParams.parse(host.publisher.ids | fields), fresh))
     except RpcError as error:
         raise ToolError(error.message) from None
 

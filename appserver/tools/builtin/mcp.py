@@ -11,7 +11,7 @@ import anyio.to_thread
 
 from appserver.protocol.errors import RpcError
 from appserver.protocol.items import McpToolCall
-from appserver.providers.keys import redact
+from appserver.providers.api_keys import redact
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json, to_text, without_nulls
 from appserver.support.tasks import gather
@@ -181,7 +181,7 @@ def _item(call: ToolCall, server: str, tool: str, read_only: bool | None) -> Mcp
 
 def _shown(host: Host, call: ToolCall, server: str, tool: str) -> contextlib.AbstractContextManager[McpToolCall]:
     """For a call that only reads, and so needs no approval."""
-    host.stage.start(item := _item(call, server, tool, read_only=True))
+    host.publisher.start(item := _item(call, server, tool, read_only=True))
     return _completing(host, item)
 
 
@@ -201,7 +201,7 @@ def _complete(host: Host, item: McpToolCall, failure: str) -> None:
         item["status"] = "failed"
         item["error"] = {"message": failure}
     item["durationMs"] = now_ms() - (item["startedAtMs"] or 0)
-    host.stage.complete(item)
+    host.publisher.complete(item)
 
 
 async def _refuse(host: Host, item: McpToolCall) -> Output:

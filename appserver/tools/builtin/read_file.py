@@ -101,7 +101,7 @@ class ReadFile(Tool):
         finally:
             item["status"], item["exitCode"] = "failed" if failed else "completed", int(failed)
             item["aggregatedOutput"], item["durationMs"] = text, now_ms() - began
-            host.stage.complete(item)
+            host.publisher.complete(item)
         return text
 
     def _action(self, path: str) -> CommandAction:
@@ -109,7 +109,7 @@ class ReadFile(Tool):
         return {"type": "read", "command": self.command, "name": os.path.basename(path), "path": path}
 
     def _page(self, file: FileFacts, room: int, without_key: Callable[[str], str]) -> str:
-        from appserver.tools.patch.text import LONGEST_LINE, decoded, numbered, shown, split_lines
+        from appserver.tools.patch.encoding import LONGEST_LINE, decoded, numbered, shown, split_lines
 
         if file.problem or not file.target.state:
             raise ToolError(f"Cannot read {self.path}: {file.problem or 'there is no such file'}.")
@@ -134,7 +134,7 @@ class ReadFile(Tool):
 
 async def _asks(host: Host, argv: list[str], script: "Script") -> bool:
     """Raises ToolError if the user's rules forbid it. The environment judges access, so it needs no working sandbox."""
-    from appserver.tools.shell.policy import judge
+    from appserver.tools.shell.approval_policy import judge
     from appserver.tools.shell.rules import current_rules
 
     try:
@@ -146,4 +146,4 @@ async def _asks(host: Host, argv: list[str], script: "Script") -> bool:
 
 def _drop(host: Host, item: CommandExecution, refusal: Refused) -> None:
     item["status"] = refusal.status
-    host.stage.complete(item)
+    host.publisher.complete(item)

@@ -57,7 +57,7 @@ class RequestUserInput(Tool):
         if host.settings.mode != "plan" and not host.config.values.feature(IN_ANY_MODE):
             raise ToolError("request_user_input is only available in Plan mode. Ask in your reply instead.")
         questions = [question.model_dump() | {"isOther": True, "isSecret": False} for question in self.questions]
-        result = await host.stage.ask(
+        result = await host.publisher.ask(
             "item/tool/requestUserInput", itemId=call.id, questions=questions, isBlocking=True
         )
         answers = result.get("answers") if isinstance(result, dict) else None

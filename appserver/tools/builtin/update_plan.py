@@ -33,5 +33,5 @@ class UpdatePlan(Tool):
         if host.settings.mode == "plan":
             raise ToolError("update_plan tracks work under way. In Plan mode, write a <proposed_plan> block instead.")
         steps = [{"step": s.step, "status": s.status.replace("in_progress", "inProgress")} for s in self.plan]
-        host.stage.notify("turn/plan/updated", explanation=self.explanation, plan=steps)
+        host.publisher.notify("turn/plan/updated", explanation=self.explanation, plan=steps)
         return "Plan updated."

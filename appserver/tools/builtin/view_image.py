@@ -47,6 +47,6 @@ class ViewImage(Tool):
         except ValueError as error:
             raise ToolError(f"Cannot view {path}: {error}") from None
         item: ImageView = {"type": "imageView", "id": call.id, "path": path}
-        host.stage.start(item)
-        host.stage.complete(item)
+        host.publisher.start(item)
+        host.publisher.complete(item)
         return [{"type": "input_image", "image_url": url, "detail": self.detail}]

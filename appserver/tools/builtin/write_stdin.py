@@ -54,7 +54,7 @@ class WriteStdin(Tool):
         writes = Writes(confinement=session.confinement)
         perform = partial(self._type_and_collect, host, session)
         # Another server can take over the wait for a command that it can adopt.
-        only_waits = bool(session.reserved) and not self.chars and session.turn_id == host.stage.ids["turnId"]
+        only_waits = bool(session.reserved) and not self.chars and session.turn_id == host.publisher.ids["turnId"]
         return Plan(perform, approval=approval, only_waits=only_waits, so_far=so_far, writes=writes)
 
     async def _type_and_collect(self, host: Host, session: "Session") -> Report:
@@ -70,7 +70,7 @@ class WriteStdin(Tool):
     async def _type(self, host: Host, session: "Session") -> None:
         assert session.process
         ids = {"itemId": session.item["id"], "processId": str(session.id)}
-        host.stage.notify("item/commandExecution/terminalInteraction", **ids, stdin=self.chars)
+        host.publisher.notify("item/commandExecution/terminalInteraction", **ids, stdin=self.chars)
         if not session.tty:
             session.process.interrupt()
             return

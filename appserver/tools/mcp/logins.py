@@ -12,10 +12,10 @@ import anyio.to_thread
 from appserver.config.layers import ConfigSource
 from appserver.config.schema.mcp import McpServerConfig
 from appserver.protocol.mcp import AuthStatus
-from appserver.support.files import read_text, replacing
 from appserver.support.http.client import HttpClient, client_for
 from appserver.support.http.messages import HttpError, HttpRequest
 from appserver.support.http.url import Url
+from appserver.support.private_files import read_text, replacing
 from appserver.tools.mcp.headers import fixed_headers
 from appserver.tools.mcp.transport import LoginRequired
 

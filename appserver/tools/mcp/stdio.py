@@ -12,15 +12,15 @@ from appserver.config.caller import Caller
 from appserver.config.layers import Config
 from appserver.config.permissions import Permissions
 from appserver.config.schema.mcp import McpServerConfig
-from appserver.config.schema.shell import CORE, only
-from appserver.environment.access import access, access_rules, writable_link
+from appserver.config.schema.shell_environment import CORE, only
 from appserver.environment.environment import Confinement, Process, StreamName
 from appserver.environment.local import LocalEnvironment
+from appserver.environment.path_access import access, access_rules, writable_link
 from appserver.support.jsons import Json, dumps
 from appserver.support.lines import LineSplitter
 from appserver.support.tasks import in_worker, task_group
 from appserver.tools.mcp.transport import Exited, McpTransport, Receive
-from appserver.tools.shell.environment import command_environment, start_up_environment
+from appserver.tools.shell.variables import command_environment, start_up_environment
 
 STDERR_KEPT = 1000
 GOODBYE_SECONDS = 0.5  # To exit once its stdin is closed.

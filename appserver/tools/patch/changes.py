@@ -10,10 +10,10 @@ from typing import Literal, NamedTuple
 from appserver.environment.environment import Edit, FileFacts, Place, State
 from appserver.support.text import legible
 from appserver.tools.call import ToolError
-from appserver.tools.patch.matching import patched
+from appserver.tools.patch.apply_chunks import patched
+from appserver.tools.patch.encoding import decoded, encoded
 from appserver.tools.patch.replacing import rewritten
 from appserver.tools.patch.syntax import Kind, parse_patch
-from appserver.tools.patch.text import decoded, encoded
 
 
 class Intent(NamedTuple):

@@ -13,7 +13,7 @@ from appserver.support.git_folders import git_quoted
 from appserver.support.text import legible
 from appserver.tools.patch.alignment import shared_runs
 from appserver.tools.patch.changes import Change
-from appserver.tools.patch.text import shown, split_lines
+from appserver.tools.patch.encoding import shown, split_lines
 
 
 def to_wire(change: Change) -> FileUpdateChange:

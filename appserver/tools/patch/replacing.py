@@ -7,9 +7,9 @@ from itertools import accumulate, islice
 
 from appserver.tools.call import ToolError
 from appserver.tools.patch.alignment import Run, shared_runs
-from appserver.tools.patch.fitting import PASSES, File, indent_of
-from appserver.tools.patch.matching import Search, line_numbers
-from appserver.tools.patch.text import BOM, bare, ending_of, shown, split_lines
+from appserver.tools.patch.apply_chunks import Search, line_numbers
+from appserver.tools.patch.encoding import BOM, bare, ending_of, shown, split_lines
+from appserver.tools.patch.loose_matching import PASSES, File, indent_of
 
 _COUNTED = 100
 _NEWLINE = r"(?:\r\n|(?<!\r)\n)"

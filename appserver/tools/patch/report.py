@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 from appserver.tools.patch.alignment import Run, shared_runs
 from appserver.tools.patch.changes import Change
-from appserver.tools.patch.text import BOM, numbered, shown, split_lines
+from appserver.tools.patch.encoding import BOM, numbered, shown, split_lines
 
 MAX_CHECKED = 512 << 10  # Characters. Python's parser holds up every other thread while it works.
 SHOWN_BYTES = 3000

@@ -9,8 +9,8 @@ from typing import Any
 from appserver.config.layers import Config
 from appserver.config.secrets import secret_values
 from appserver.environment.environment import Confinement, Environment, Process, ShellSnapshot
-from appserver.tools.call import Configured, Stage
-from appserver.tools.shell.environment import command_environment, inherited, inheriting, start_up_environment
+from appserver.tools.call import Configured, Publisher
+from appserver.tools.shell.variables import command_environment, inherited, inheriting, start_up_environment
 
 # Even with `-c`, zsh reads .zshenv, and bash reads .bashrc under ssh. Either could undo the environment policy.
 _NO_START_UP = {"bash": ["--norc"], "zsh": ["-f"]}
@@ -30,7 +30,7 @@ async def launch_script(
     argv: list[str],
     workdir: str,
     *,
-    stage: Stage,
+    publisher: Publisher,
     session_id: str,
     call_id: str,
     confinement: Confinement | None = None,
@@ -42,10 +42,10 @@ async def launch_script(
     if variables:
         turn.provider.hide(secret_values(list(variables.items())))
     shell, option, script = argv
-    ids = (stage.ids["threadId"], session_id, call_id)
+    ids = (publisher.ids["threadId"], session_id, call_id)
     snapshot = None
     if option == "-lc" and config.values.feature("shell_snapshot"):
-        snapshot = await environment.shell_snapshot(shell, start_up_environment(config), confinement, stage.warn)
+        snapshot = await environment.shell_snapshot(shell, start_up_environment(config), confinement, publisher.warn)
     if snapshot:
         unexported = {name: value for name, (value, _) in snapshot.unexported.items()}
         turn.provider.hide(secret_values([*snapshot.variables.items(), *unexported.items()]))

@@ -8,7 +8,7 @@ from functools import lru_cache
 import anyio
 
 from appserver.environment.environment import MAX_FILE
-from appserver.providers.keys import spellings
+from appserver.providers.api_keys import spellings
 from appserver.tools.output_truncation import whereabouts
 
 REDACTED = b"[redacted]"

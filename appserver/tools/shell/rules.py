@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 import anyio.to_thread
 
-from appserver.support.files import append_line, read_text
 from appserver.support.jsons import Json
+from appserver.support.private_files import append_line, read_text
 from appserver.tools.shell.words import UNKNOWN, could_be, program_name
 
 MAX_FILE = 8 << 20
-_EVALUATOR = Path(__file__).with_name("evaluator.py")
+_EVALUATOR = Path(__file__).with_name("rules_evaluator.py")
 _WAIT_SECONDS = 60  # The evaluator limits its own CPU time. This is for one that never gets to run.
 
 

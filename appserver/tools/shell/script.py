@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeVar
 
 import anyio.to_thread
 
-from appserver.tools.shell.runners import Inner, Source, behind
 from appserver.tools.shell.words import UNKNOWN, Words, program_name
+from appserver.tools.shell.wrapper_commands import Inner, Source, behind
 
 SHORT = 1024  # A script up to this long is read in about a millisecond, which a worker thread would only add to.
 READING_SECONDS = 2

@@ -21,9 +21,9 @@ from appserver.providers.provider import Provider
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
 from appserver.support.text import cut_middle, tokens
-from appserver.tools.call import Report, Stage, ToolCall
+from appserver.tools.call import Publisher, Report, ToolCall
 from appserver.tools.output_truncation import Budget
-from appserver.tools.shell.actions import command_actions
+from appserver.tools.shell.command_actions import command_actions
 from appserver.tools.shell.output_capture import HeadAndTail, OutputFile, Redactor
 from appserver.tools.shell.script import SHORT, Script, read_script
 
@@ -71,7 +71,7 @@ class Session:
         self,
         item: CommandExecution,
         script: str,
-        stage: Stage,
+        publisher: Publisher,
         owner: Owner,
         environment: Environment,
         provider: Provider,
@@ -91,7 +91,7 @@ class Session:
         self.exited.set()
         self.gone = self.exited  # Set once all that it left in the background has ended too.
         self._held = True
-        self._stage = stage
+        self._publisher = publisher
         self._owner = owner
         self._launched = self.exited
         self._provider = provider
@@ -172,7 +172,7 @@ class Session:
 
     @property
     def turn_id(self) -> str:
-        return self._stage.ids["turnId"]
+        return self._publisher.ids["turnId"]
 
     async def _live(self, launching: AbstractAsyncContextManager[Process], exited: anyio.Event) -> None:
         began, code, gone = now_ms(), 128 + signal.SIGKILL, self.gone
@@ -188,7 +188,7 @@ class Session:
                     await self._show(self._redactor.close())
                     await self._file.bring_up_to_date()
                     if rest := self._decoder.decode(b"", final=True):
-                        await self._stage.output(self.item["id"], rest)
+                        await self._publisher.output(self.item["id"], rest)
                     # What it left in the background lives until the thread ends, and must not block on a full pipe.
                     while not process.wrapped and process.signal(0):
                         self._finish(exited, code, began)
@@ -213,7 +213,7 @@ class Session:
         self._unread.add(data)
         self._file.add(data)
         if room > 0 and (text := self._decoder.decode(data[:room])):
-            await self._stage.output(self.item["id"], text)
+            await self._publisher.output(self.item["id"], text)
         await self._file.save_if_large()
 
     def _finish(self, exited: anyio.Event, code: int, began: int) -> None:
@@ -232,7 +232,7 @@ class Session:
     def _complete(self) -> None:
         if self.exited.is_set() and not self._held:
             with contextlib.suppress(RpcError):  # The record waits for room, and the turn's next write fails the turn.
-                self._stage.complete(self.item)
+                self._publisher.complete(self.item)
 
 
 async def _discard(_: StreamName, data: bytes) -> None:

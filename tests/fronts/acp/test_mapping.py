@@ -2,15 +2,15 @@
 
 import pytest
 
-from appserver.fronts.acp import calls
+from appserver.fronts.acp import tool_calls
 from appserver.fronts.acp.content import title_of, to_blocks, to_input
-from appserver.fronts.session import fenced
+from appserver.fronts.notices import fenced
 from appserver.protocol.errors import RpcError
 
 
 def diff_of(kind, diff, **more):
     change = {"path": "/w/a", "kind": {"type": kind, **more}, "diff": diff}
-    [shown] = calls.describe({"type": "fileChange", "changes": [change]})["content"]
+    [shown] = tool_calls.describe({"type": "fileChange", "changes": [change]})["content"]
     return shown["path"], shown.get("oldText"), shown["newText"]
 
 
@@ -26,7 +26,7 @@ def test_a_diff_is_the_two_sides_of_its_hunks():
     [("/bin/bash -lc 'echo \"a b\"'", 'echo "a b"'), ("python -c 1", "python -c 1"), ("echo 'open", "echo 'open")],
 )
 def test_a_title_leaves_out_the_shell(command, title):
-    assert calls.without_shell(command) == title
+    assert tool_calls.without_shell(command) == title
 
 
 def test_output_cannot_end_its_own_fence():
