@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from appserver.config.caller import Caller
 from appserver.config.git_info import main_checkout
@@ -170,7 +170,7 @@ class ConfigSource:
         warnings = [f"`{key}` is ignored in a thread's overrides" for key in SERVER_ONLY if key in requested]
         session = merged([self.flags, {key: value for key, value in requested.items() if key not in SERVER_ONLY}])
         above = [Layer("sessionFlags", SESSION, session)] if session else []
-        if (managed := self._managed_layer("managed_config.toml", "config_toml_base64")).table:
+        if (managed := self._managed_config()).table:
             above.append(managed)
         values = validate(below + above)
 
@@ -209,6 +209,17 @@ class ConfigSource:
             skill_roots=self.skill_roots,
             remote=remote,
         )
+
+    def server_value(self, key: str) -> Any:
+        """Of a key in `SERVER_ONLY`. Few homes set one, and then the config as a whole need not be checked."""
+        system, managed = _file_layer("system", self.system / "config.toml"), self._managed_config()
+        tables = [self.flags, *(layer.table for layer in (system, *self._user_layers({}), managed))]
+        if any(key in table for table in tables):
+            return getattr(self.load("/").values, key)
+        return ConfigValues.model_fields[key].default
+
+    def _managed_config(self) -> Layer:
+        return self._managed_layer("managed_config.toml", "config_toml_base64")
 
     def _managed_layer(self, name: str, preference: str) -> Layer:
         layer = _file_layer("system", self.system / name)

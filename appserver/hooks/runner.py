@@ -1,5 +1,7 @@
 """A thread's hooks: which of them run at an event, and what they decide together."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import re
@@ -9,7 +11,7 @@ import uuid
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
 import anyio.to_thread
@@ -18,12 +20,9 @@ from anyio.abc import TaskGroup
 from appserver.environment.environment import StreamName
 from appserver.environment.local import LocalEnvironment
 from appserver.environment.path_access import hook_outputs
-from appserver.hooks.declarations import Hook
 from appserver.hooks.discovery import Declared
 from appserver.hooks.events import CONTEXT_LIMIT, EVENTS
-from appserver.hooks.outcome import HookOutcome, read_outcome
 from appserver.protocol.errors import RpcError
-from appserver.protocol.hooks import HookRun
 from appserver.protocol.items import HookPromptFragment
 from appserver.protocol.responses_api import text_of
 from appserver.support.clock import now_ms
@@ -31,6 +30,11 @@ from appserver.support.jsons import Json, dumps, to_text
 from appserver.support.private_files import make_folder, private
 from appserver.support.tasks import gather, in_worker, task_group
 from appserver.support.text import BYTES_PER_TOKEN, fingerprint, snake, tokens, truncated
+
+if TYPE_CHECKING:  # Most threads have no hooks, and never load the models that describe them.
+    from appserver.hooks.declarations import Hook
+    from appserver.hooks.outcome import HookOutcome
+    from appserver.protocol.hooks import HookRun
 
 BACKGROUND_AT_ONCE = 8
 
@@ -210,6 +214,8 @@ def _begin(hook: Hook, call_id: str | None) -> HookRun:
 
 async def execute(hook: Hook, payload: Json, call_mcp: McpCaller, variables: dict[str, str]) -> HookOutcome:
     """Whatever goes wrong is the outcome of this run, and of nothing else."""
+    from appserver.hooks.outcome import HookOutcome, read_outcome
+
     try:
         with anyio.fail_after(hook.timeout):
             if hook.handler.type == "command":

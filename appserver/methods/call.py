@@ -3,18 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TYPE_CHECKING
 
 import anyio
 
 from appserver.config.layers import Config, ConfigSource
 from appserver.config.thread_settings import absolute_cwd
-from appserver.protocol.command_exec import ExecParams, SpawnParams
 from appserver.rollout.message_search import Searchable
 from appserver.rpc.connection import Connection
 from appserver.rpc.messages import RequestId
 from appserver.support.ignore_rules import FolderTree
 from appserver.support.process import Process
 from appserver.threads.manager import Manager
+
+if TYPE_CHECKING:
+    from appserver.protocol.command_exec import ExecParams, SpawnParams
 
 
 @dataclass
@@ -30,7 +33,7 @@ class SearchSession:
 class Command:
     """A command that a client can address by its id or handle, from the moment that its request is read."""
 
-    params: ExecParams | SpawnParams
+    params: "ExecParams | SpawnParams"
     process: Process | None = None
     settled: anyio.Event = field(default_factory=anyio.Event)  # It has started, or it never will.
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)  # Ends one that no request is waiting on.

@@ -13,7 +13,6 @@ from appserver.config.layers import ConfigError, ConfigSource
 from appserver.methods.call import Call, Owned
 from appserver.methods.dispatch import answer, handle_unconnected
 from appserver.methods.forwarding import read_letters
-from appserver.methods.skills import watch_skills
 from appserver.protocol.errors import RpcError
 from appserver.rpc.connection import Connection
 from appserver.rpc.early_stdio import Handover
@@ -27,6 +26,7 @@ from appserver.support.tasks import gather, in_worker, task_group
 from appserver.support.text import legible
 from appserver.threads.durable_upkeep import claim_work, tend
 from appserver.threads.manager import Manager
+from appserver.threads.skill_watch import watch_skills
 from appserver.threads.thread import LoadedThread
 
 # Seconds for hooks and for unread output, once told to stop. Turns are stored however long that takes.
@@ -133,7 +133,7 @@ async def _until_signalled(source: ConfigSource) -> AsyncIterator[tuple[Manager,
 
 async def _recover(manager: Manager) -> None:
     with contextlib.suppress(ConfigError):
-        if most := (await in_worker(manager.source.load, "/")).values.recover_turns:
+        if most := await in_worker(manager.source.server_value, "recover_turns"):
             await claim_work(manager, most)
 
 
@@ -147,7 +147,7 @@ async def _drain(manager: Manager) -> None:
 
 async def _drain_seconds(source: ConfigSource) -> float:
     with anyio.move_on_after(CONFIG_SECONDS), contextlib.suppress(ConfigError):
-        return (await in_worker(source.load, "/", urgent=True)).values.shutdown_drain_secs
+        return float(await in_worker(source.server_value, "shutdown_drain_secs", urgent=True))
     return 0
 
 

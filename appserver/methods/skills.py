@@ -1,8 +1,7 @@
-"""Listing skills, switching them on and off, and telling clients when their files change."""
+"""Listing skills, and switching them on and off."""
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import anyio
 import anyio.to_thread
@@ -23,12 +22,6 @@ from appserver.protocol.config import (
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.support.text import legible
 from appserver.threads.manager import Manager
-
-if TYPE_CHECKING:
-    from appserver.protocol.config import Skill
-
-MIN_PAUSE = 3.0
-MAX_SHARE = 0.01  # Of the time, however many skills there are.
 
 
 async def list_skills(call: Call, params: CwdsParams) -> SkillsListResponse:
@@ -71,31 +64,3 @@ def _absolute(path: str, param: str) -> Path:
     if not os.path.isabs(path) or "\0" in path:
         raise RpcError(f"Invalid request: `{param}` takes only absolute paths")
     return Path(os.path.normpath(path))
-
-
-async def watch_skills(manager: Manager) -> None:
-    """Runs until it is cancelled. It polls, which also works for a folder that is missing or on a network."""
-    pause = MIN_PAUSE
-    while True:
-        await anyio.sleep(pause)
-        began = anyio.current_time()
-        if await _take_up_changes(manager):
-            manager.clients.broadcast("skills/changed", {})
-        pause = max(MIN_PAUSE, (anyio.current_time() - began) / MAX_SHARE)
-
-
-async def _take_up_changes(manager: Manager) -> bool:
-    changed = False
-    found: dict[str, list[Skill]] = {}  # Most threads share their folder and switches, and so one search.
-    for thread in list(manager.loaded.values()):
-        config = thread.config
-        key = repr((config.folders, config.skill_roots, config.values.skills, config.values.features))
-        if key not in found:
-            try:
-                found[key] = (await anyio.to_thread.run_sync(find_skills, config, abandon_on_cancel=True))["skills"]
-            except (OSError, ConfigError):
-                continue
-        if thread.state.skills != found[key]:
-            thread.state.skills = found[key]
-            changed = True
-    return changed

@@ -9,8 +9,7 @@ from anyio.abc import TaskGroup
 from appserver.fronts.acp.backend import Backend
 from appserver.fronts.acp.content import text_block
 from appserver.fronts.acp.editor import Editor
-from appserver.fronts.acp.tool_call_list import CallList, OpenCall
-from appserver.fronts.acp.tool_calls import as_content
+from appserver.fronts.acp.tool_calls import CallList, OpenCall, as_content
 from appserver.fronts.notices import LEAVES_SANDBOX
 from appserver.protocol.errors import METHOD_NOT_FOUND, RpcError
 from appserver.rpc.messages import RequestId, RpcRequest

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from appserver.client.connection.events import Event
 from appserver.fronts.acp.content import text_block, title_of, to_blocks
 from appserver.fronts.acp.editor import Editor
-from appserver.fronts.acp.tool_call_list import CallList
+from appserver.fronts.acp.tool_calls import CallList
 from appserver.protocol.items import prompt_text
 from appserver.support.clock import new_id
 from appserver.support.jsons import Json
