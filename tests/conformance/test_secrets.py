@@ -13,7 +13,7 @@ from appserver.config.secrets import secret_values
 from tests.harness.hooking import hook, install
 from tests.harness.rig import call, response
 from tests.harness.sandboxes import as_shipped, succeeding
-from tests.harness.steps import function, patch, shell
+from tests.harness.steps import answer, function, patch, shell
 from tests.harness.tools import escalated, git, perform, with_env, write
 
 pytestmark = pytest.mark.beyond
@@ -66,6 +66,27 @@ def test_a_sandboxed_command_cannot_rewrite_a_home_in_the_temporary_folder(rig, 
     attempts = ["touch ran", rule, f"mv {rig.home} {rig.root}/moved"]
     assert succeeding(rig, client, client.thread(sandbox="workspace-write"), attempts) == attempts[:1]
     assert (rig.workspace / "ran").exists() and not (rig.home / "rules" / "a.rules").exists()
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        {"success": True, "contentItems": [{"type": "inputText", "text": "it is made-up-5555555555"}]},
+        {"success": True, "structuredContent": {"it is": ["made-up-5555555555"]}},
+        {"success": False, "errorMessage": "it is made-up-5555555555"},
+    ],
+)
+def test_a_secret_that_a_hosts_own_tool_quotes_is_not_sent_or_stored(rig, monkeypatch, result):
+    with_env(rig, monkeypatch, BILLING_TOKEN="made-up-5555555555")
+    client = rig.start()
+    rig.model.will(call("bill"))
+    tool = {"name": "bill", "description": "Bills.", "inputSchema": {"type": "object"}}
+    turn = client.begin(client.thread(dynamicTools=[tool]), "go")
+    answer(client, "item/tool/call", **result)
+    client.finish(turn["id"])
+    [rollout] = rig.home.rglob("rollout-*")
+    for seen in json.dumps(rig.model.requests), json.dumps(client.log), rollout.read_text():
+        assert "it is" in seen and "[redacted]" in seen and "made-up-5555555555" not in seen
 
 
 def named_in(heading):

@@ -3,14 +3,16 @@
 import contextlib
 import json
 import subprocess
+import threading
 import time
 
 import pytest
 
 from scripts.torture_fleet import torture_fleet
 from tests.harness.database import PASSWORD, PgBouncer
-from tests.harness.rig import RpcError, text
-from tests.harness.steps import hold, listed, prompts, refusal, talk
+from tests.harness.delegating import play, spawn
+from tests.harness.rig import RpcError, say, text
+from tests.harness.steps import hold, listed, prompts, refusal, shell, talk
 from tests.harness.undoing import does, restore
 from tests.rollout.story import delegate
 
@@ -114,3 +116,27 @@ def test_a_short_torture_loses_nothing(rig, postgres):
     counts = torture_fleet(rig, postgres, faults=7, seed=3)
     assert counts["faults: kill"] and counts["faults: crash"] and counts["changes of writer"]
     assert counts["faults: drain"] and counts["jobs completed"] and counts["approvals answered"]
+
+
+def test_a_sub_agent_ends_its_work_when_another_server_has_taken_its_idle_parent(rig, fleet):
+    first, second = fleet.start(), fleet.start()
+    asked, gate = threading.Event(), threading.Event()
+
+    def held(request):
+        asked.set()
+        return [gate, *shell("echo done > result")]
+
+    play(rig, lead=[spawn("help")], help=[held, say("helped")])
+    first.turn(thread := first.thread(), "lead")
+    assert asked.wait(rig.timeout)
+    [child] = listed(first, parentThreadId=thread)
+    second.ask("thread/resume", threadId=thread)
+    second.turn(thread, "moved")
+    first.ask("thread/read", threadId=thread)
+    first.expect("thread/closed")
+    first.ask("thread/resume", threadId=child)
+    gate.set()
+    assert first.expect("turn/completed")["params"]["threadId"] == child
+    [turn] = second.turns(child)
+    assert (turn["status"], turn["items"][-1]["text"]) == ("completed", "helped")
+    assert (rig.workspace / "result").read_text() == "done\n"

@@ -1,7 +1,7 @@
 """Tools that the client declares and runs."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -80,8 +80,10 @@ class AskClient:
             asked = {"namespace": call.namespace, "tool": call.name, "arguments": call.arguments}
             asked["supportedResultFormat"] = "structuredContent"
             match _with_content(await host.publisher.ask("item/tool/call", callId=call.id, **asked)):
-                case {"success": bool(given), "contentItems": list(parts)} if all(told := await _to_models(parts)):
-                    success, content, for_model = given, parts, told
+                case {"success": bool(given), "contentItems": list(answered)}:
+                    parts, told = await in_worker(_read_parts, answered, host.provider.without_key)
+                    if all(told):
+                        success, content, for_model = given, parts, told
         finally:
             item["status"] = "completed" if success else "failed"
             item["success"] = success
@@ -101,9 +103,17 @@ def _with_content(answer: object) -> object:
     return answer
 
 
-async def _to_models(parts: list[Any]) -> list[Json]:
-    """In a worker, as images are decoded."""
-    return await in_worker(lambda: list(map(_to_model, parts)))
+def _read_parts(parts: list[Any], without_key: Callable[[str], str]) -> tuple[list[Any], list[Json]]:
+    """As they are stored, and as the model gets them. A host's tool has its secrets, and any error may quote one."""
+
+    def redacted(part: Any) -> Any:
+        match part:
+            case {"text": str(text)}:
+                return part | {"text": without_key(text)}
+        return part
+
+    parts = list(map(redacted, parts))
+    return parts, list(map(_to_model, parts))
 
 
 def _to_model(part: Any) -> Json:
