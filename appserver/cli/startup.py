@@ -34,7 +34,7 @@ def start_serving(args: argparse.Namespace) -> "ConfigSource":
     """Import the core and tune the process for it. A command that can answer a client sooner does so before this."""
 
     source = config_source(args)
-    importlib.import_module("appserver.methods.server")
+    importlib.import_module("appserver.methods.server_lifecycle")
     gc.freeze()
     gc.set_threshold(WHILE_SERVING)  # Each turn leaves some 13 KB that only the collector can free.
     sys.setswitchinterval(0.0002)  # A worker that is reading a long rollout must not hold up streams.

@@ -90,7 +90,7 @@ class Environments(NamedTuple):
 
     @classmethod
     def read(cls, source: ConfigSource) -> "Environments":
-        added = source.commons.get(Added, None)
+        added = source.resources.get(Added, None)
         if url := source.caller.variable(VARIABLE):
             if url.lower() == NONE:
                 return cls(NONE, False, VARIABLE, added)
@@ -129,7 +129,7 @@ class Environments(NamedTuple):
 
 def add_executor(source: ConfigSource, table: Json) -> None:
     executor = _executor(table, "Invalid request")
-    source.commons.get(Added, None)[executor.id] = executor
+    source.resources.get(Added, None)[executor.id] = executor
 
 
 def _executor(table: Json, said_by: str) -> Executor:

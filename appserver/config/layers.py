@@ -24,9 +24,9 @@ from appserver.config.toml_tables import (
     split_key,
     validate,
 )
-from appserver.support.commons import Commons
 from appserver.support.jsons import Json
 from appserver.support.mount_placeholders import is_placeholder
+from appserver.support.server_resources import ServerResources
 from appserver.support.text import legible
 
 if TYPE_CHECKING:  # Few machines have any.
@@ -143,7 +143,9 @@ class ConfigSource:
     device_profile: Path = DEVICE_PROFILE
     skill_roots: list[Path] = field(default_factory=list)  # What `skills/extraRoots/set` last said.
     caller: Caller = field(default_factory=Caller.of_this_process)
-    commons: Commons = field(default_factory=Commons)  # Those of the server that the caller is connected to.
+    resources: ServerResources = field(
+        default_factory=ServerResources
+    )  # Those of the server that the caller is connected to.
 
     @property
     def user_file(self) -> Path:

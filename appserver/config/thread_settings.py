@@ -57,7 +57,7 @@ class Settings:
     mode_instructions: str | None = None
     has_environment: bool = True  # False after `environments: []`: no tool may touch any machine.
     environment: str | None = None  # The id of its machine. None is this one, where that was the default.
-    restrictions: Json | None = None  # From the `config` of its requests. See `restrictions.py`.
+    restrictions: Json | None = None  # From the `config` of its requests. See `stored_restrictions.py`.
 
     def __post_init__(self) -> None:
         if self.service_tier == "fast":  # Its name in menus and config files. The API knows only the other.

@@ -13,7 +13,7 @@ from appserver.config.layers import ConfigSource
 from appserver.fronts.acp import serving as acp
 from appserver.fronts.acp.greeting import EditorAbilities
 from appserver.fronts.daemon_link import Guest, server_wide
-from appserver.methods import server
+from appserver.methods import server_lifecycle
 from appserver.rpc import daemon_socket
 from appserver.rpc.connection import Connection
 from appserver.rpc.early_stdio import Handover
@@ -45,7 +45,7 @@ async def serve_daemon(
                 except OSError:  # Such as too many open files, which passes when guests leave.
                     await anyio.sleep(ACCEPT_PAUSE_SECONDS)
 
-    await server.serve_sockets(source, control, None, admits=is_confined_alike, also=greet_guests)
+    await server_lifecycle.serve_sockets(source, control, None, admits=is_confined_alike, also=greet_guests)
 
 
 async def _greet(manager: Manager, own: object, door: socket.socket) -> None:
@@ -102,7 +102,7 @@ async def _serve(manager: Manager, guest: Guest, handover: Handover, signals: As
             await connection.write()
 
     async def stop(number: signal.Signals) -> None:
-        await server.stop_guest(manager, connection, guest.source, may_drain=number == signal.SIGTERM)
+        await server_lifecycle.stop_guest(manager, connection, guest.source, may_drain=number == signal.SIGTERM)
 
     async def watch() -> None:
         first = await anext(signals)
@@ -117,7 +117,7 @@ async def _serve(manager: Manager, guest: Guest, handover: Handover, signals: As
             try:
                 async with task_group() as watching:
                     watching.start_soon(watch)
-                    await server.serve_guest(manager, connection, guest.source)
+                    await server_lifecycle.serve_guest(manager, connection, guest.source)
                     watching.cancel_scope.cancel()
             finally:
-                connection.finish(server.AFTER_SIGNAL)
+                connection.finish(server_lifecycle.AFTER_SIGNAL)

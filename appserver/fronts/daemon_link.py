@@ -15,7 +15,7 @@ from appserver.rpc import daemon_socket
 from appserver.rpc.early_stdio import Handover
 from appserver.rpc.stdio import Stdio
 from appserver.support import pipes
-from appserver.support.commons import Commons
+from appserver.support.server_resources import ServerResources
 
 # These hold for a whole process, so a caller that differs from the daemon in one of them serves itself.
 _SERVER_WIDE = ("HOME", "TMPDIR", "APPSERVER_STORE", "APPSERVER_LOG")
@@ -43,7 +43,7 @@ def knock(guest: Guest, files: list[int]) -> socket.socket | None:
         return None
     if source.caller.variable("APPSERVER_TRACE"):  # A trace is redacted by the secrets of its own process.
         return None
-    request = server_wide(source.caller.variables), guest._replace(source=replace(source, commons=Commons()))
+    request = server_wide(source.caller.variables), guest._replace(source=replace(source, resources=ServerResources()))
     return daemon_socket.send(str(source.home / daemon_socket.CORE), pickle.dumps(request), files)
 
 

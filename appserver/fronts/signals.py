@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable
 import anyio
 
 from appserver.client.connection.process import ServerExited
-from appserver.fronts.core import InProcess
+from appserver.fronts.in_process_server import InProcess
 from appserver.protocol.errors import RpcError
 from appserver.support.tasks import task_group
 

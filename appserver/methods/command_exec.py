@@ -31,7 +31,7 @@ from appserver.protocol.command_exec import (
 )
 from appserver.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError
 from appserver.support.process import Process, StreamName
-from appserver.tools.shell.variables import inherited
+from appserver.tools.shell.command_env import inherited
 
 TIMEOUT_MS = 10_000
 OUTPUT_CAP = 1 << 20

@@ -168,7 +168,7 @@ def warm_up_soon(thread: LoadedThread) -> None:
 
     def begin() -> None:
         key = state.provider.config.base_url, state.settings.model
-        warmed: set[object] = state.config.source.commons.get(set, "warmed up")
+        warmed: set[object] = state.config.source.resources.get(set, "warmed up")
         if not (thread.turn or state.closing or key in warmed):
             warmed.add(key)
             state.tasks.start_soon(_warm_up, thread)

@@ -40,7 +40,7 @@ class Model(BaseModel):
 
 
 class Params(Model):
-    """A request's params. One that is not declared is ignored, unless `unsupported_params.py` refuses it."""
+    """A request's params. One that is not declared is ignored, unless it is listed as refused."""
 
     model_config = ConfigDict(alias_generator=camel, validate_by_name=True)
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from appserver.providers.events import ModelError, Request, Usage
 from appserver.providers.failures import Refusal
+from appserver.providers.model_at_provider import Target
 from appserver.providers.models.abilities import SMALL_WINDOW
 from appserver.providers.models.token_estimate import estimate
-from appserver.providers.target import Target
 
 HISTORY_DROPPED = (
     "The server seems to have dropped part of the conversation to fit its context window. "

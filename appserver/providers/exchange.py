@@ -20,9 +20,9 @@ from appserver.providers.events import (
     Usage,
 )
 from appserver.providers.failures import CutOff, Refusal, window_filled
-from appserver.providers.fields import as_objects, as_text
+from appserver.providers.lenient_json import as_objects, as_text
+from appserver.providers.model_at_provider import Target
 from appserver.providers.request_repair import Mender
-from appserver.providers.target import Target
 from appserver.support.jsons import Json
 from appserver.support.log import log
 from appserver.support.prices import priced_tier

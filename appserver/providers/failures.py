@@ -8,7 +8,7 @@ from typing import Any
 
 from appserver.providers import error_patterns
 from appserver.providers.events import ModelError, Usage
-from appserver.providers.fields import as_count, as_object, as_objects, as_text
+from appserver.providers.lenient_json import as_count, as_object, as_objects, as_text
 from appserver.support.jsons import Json, loads, to_text
 
 MAX_RESPONSE = 32 << 20  # Far past any real answer. A stream that never ends must not fill memory and disk.

@@ -8,7 +8,7 @@ import anyio
 
 from appserver.providers.events import ModelError
 from appserver.providers.models.catalog import ModelInfo
-from appserver.support.commons import Commons
+from appserver.support.server_resources import ServerResources
 
 WAIT_SECONDS = 1.5
 FETCH_SECONDS = 30
@@ -22,7 +22,7 @@ Fetch = Callable[[], Awaitable[list[ModelInfo]]]
 class Listing:
     """One provider's list, fetched in the background and kept for a while."""
 
-    commons: Commons
+    resources: ServerResources
     models: list[ModelInfo] = field(default_factory=list)
     answered: bool = False  # Whether the server has given a list, or has said that it has none.
     _stale_at: float = 0
@@ -34,7 +34,7 @@ class Listing:
         now = time.monotonic()
         if not self._fetching and self._stale_at <= now:
             self._fetching = anyio.Event()
-            self.commons.start_soon(self._refresh, fetch, self._fetching)
+            self.resources.start_soon(self._refresh, fetch, self._fetching)
             self._wait_until = now + WAIT_SECONDS
         if self._fetching and not self.models:
             with anyio.move_on_after(None if patiently else self._wait_until - now):

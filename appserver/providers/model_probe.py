@@ -10,14 +10,14 @@ import anyio
 
 from appserver.config.schema.providers import ProviderConfig
 from appserver.providers.events import ModelError
-from appserver.providers.fields import as_object, as_objects
+from appserver.providers.lenient_json import as_object, as_objects
 from appserver.providers.model_list import FETCH_SECONDS, is_final
 from appserver.providers.models import descriptions
 from appserver.providers.models.abilities import UNKNOWN, Facts
 from appserver.providers.models.catalog import ModelInfo, find_model, listed_models
 from appserver.providers.quirks import is_local, is_this_machine
-from appserver.support.commons import Commons
 from appserver.support.jsons import dumps
+from appserver.support.server_resources import ServerResources
 from appserver.support.tasks import gather
 
 if TYPE_CHECKING:
@@ -49,12 +49,12 @@ class Study:
         self.note(native_window=None)
         self._ask_at = 0
 
-    async def pursue(self, commons: Commons, inquiry: "Inquiry", seconds: float) -> None:
+    async def pursue(self, resources: ServerResources, inquiry: "Inquiry", seconds: float) -> None:
         """An answer that takes longer than `seconds` is there for later requests."""
         now = time.monotonic()
         if not self._asking and self._ask_at is not None and self._ask_at <= now:
             self._asking = anyio.Event()
-            commons.start_soon(self._ask, inquiry, self._asking)
+            resources.start_soon(self._ask, inquiry, self._asking)
             self._wait_until = now + seconds
         if self._asking and now < self._wait_until:
             with anyio.move_on_after(self._wait_until - now):

@@ -15,13 +15,13 @@ from appserver.config.schema.providers import ProviderConfig
 from appserver.providers.api_keys import SHORTEST_KEY, Keys, known_secrets, redact
 from appserver.providers.events import Listener, ModelError, Request, Usage
 from appserver.providers.exchange import Exchange, NoNativeApi
+from appserver.providers.model_at_provider import Target, adapter_for
 from appserver.providers.model_list import WAIT_SECONDS, Listing
 from appserver.providers.model_probe import Inquiry, Study, speaks_native
 from appserver.providers.models.abilities import Abilities
 from appserver.providers.models.catalog import OPENAI_MODELS, ModelInfo, listed_models
 from appserver.providers.quirks import host_of, is_local, quirks_of
 from appserver.providers.request_repair import Mender
-from appserver.providers.target import Target, adapter_for
 from appserver.support.jsons import Json
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ class Provider:
             if not study.settled and self._may_tell_of(model):
                 inquiry = Inquiry(self._endpoint, self.config, model, self._server, self._whole_list)
                 await study.pursue(
-                    self._source.commons, inquiry, _LEARN_LOCAL_SECONDS if self._server else _LEARN_SECONDS
+                    self._source.resources, inquiry, _LEARN_LOCAL_SECONDS if self._server else _LEARN_SECONDS
                 )
 
     def load(self) -> None:
@@ -201,7 +201,7 @@ class Provider:
     def _target(self, model: str) -> Target:
         if model not in self._targets:
             config = self.config
-            study = self._source.commons.get(Study, (config.base_url, config.wire_api, speaks_native(config), model))
+            study = self._source.resources.get(Study, (config.base_url, config.wire_api, speaks_native(config), model))
             self._targets[model] = Target(self.id, self._names, config, self._values, model, study)
         return self._targets[model]
 
@@ -217,7 +217,7 @@ class Provider:
         return config.wire_api == "chat" and is_local(config.base_url)  # It may be Ollama under another name.
 
     def _listing(self) -> Listing:
-        return self._source.commons.get(Listing, repr((self.config, self._keys.at_hand())), self._source.commons)
+        return self._source.resources.get(Listing, repr((self.config, self._keys.at_hand())), self._source.resources)
 
     async def _whole_list(self) -> list[ModelInfo] | None:
         with contextlib.suppress(ModelError):
@@ -254,7 +254,7 @@ class Provider:
     def _http(self) -> "HttpClient":
         from appserver.support.http.client import client_for
 
-        return client_for(self._source.commons, self._source.caller.variables)
+        return client_for(self._source.resources, self._source.caller.variables)
 
     async def _send(self, request: "HttpRequest") -> "HttpResponse":
         return await self._http.send(request)

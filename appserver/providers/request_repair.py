@@ -9,9 +9,9 @@ from appserver.protocol.responses_api import ContextItem
 from appserver.providers import error_patterns
 from appserver.providers.events import Request
 from appserver.providers.failures import Refusal
-from appserver.providers.fields import as_objects, as_text
+from appserver.providers.lenient_json import as_objects, as_text
+from appserver.providers.model_at_provider import Target
 from appserver.providers.quirks import Lesson, lesson_in
-from appserver.providers.target import Target
 from appserver.support.jsons import Json, loads, to_text
 from appserver.support.text import fingerprint
 

@@ -29,7 +29,7 @@ from appserver.providers.failures import status_phrase
 from appserver.providers.http_requests import Endpoint
 from appserver.providers.models.catalog import ModelInfo
 from appserver.providers.provider import DUMP_FOLDER, Provider
-from appserver.rollout.format import tags
+from appserver.rollout.format import message_markers
 from appserver.support.http.messages import HttpRequest, HttpResponse, ReadTimeout
 from appserver.support.jsons import Json, dumps, loads, to_text, without_nulls
 from appserver.support.private_files import read_text
@@ -41,7 +41,12 @@ BASE_URL = "http://scripted.invalid/v1"  # Only for errors and dumps to show.
 MARKER = "tool_search_output"
 WAITING_SHOWN = 10
 
-_NOT_PROMPTS = (*tags.REFERENCE_NOTES, *tags.OUR_NOTES, tags.HOOK_PROMPT, tags.SUMMARY)
+_NOT_PROMPTS = (
+    *message_markers.REFERENCE_NOTES,
+    *message_markers.OUR_NOTES,
+    message_markers.HOOK_PROMPT,
+    message_markers.SUMMARY,
+)
 _OPENED = re.compile(r'^Process running with session ID (\d+)$|\A\{"agent_id": ?"([^"]+)"', re.MULTILINE)
 
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]

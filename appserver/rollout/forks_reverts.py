@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from appserver.protocol.responses_api import message
 from appserver.rollout.fold.fold import TURN_ENDS
-from appserver.rollout.format import tags
+from appserver.rollout.format import message_markers
 from appserver.rollout.format.header import Header
 from appserver.rollout.format.records import Record, decode, encode, event, response_item
 from appserver.rollout.log import lines
@@ -40,7 +40,7 @@ _OUTLAST_REVERTS = (
 # A command may end during a later turn, and still belongs to its own.
 _MAY_COME_LATE = ("item_completed", "exec_command_end")
 
-_UNCOUNTED = (*tags.REFERENCE_NOTES, tags.HOOK_PROMPT)
+_UNCOUNTED = (*message_markers.REFERENCE_NOTES, message_markers.HOOK_PROMPT)
 
 
 class Cut:

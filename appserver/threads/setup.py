@@ -11,11 +11,11 @@ from appserver.config.environments import LOCAL
 from appserver.config.layers import Config, ConfigError, ConfigSource, expand, merged
 from appserver.config.permission_profiles import configured
 from appserver.config.permissions import Permissions, with_table
-from appserver.config.restrictions import amended, as_overrides, missing_guards, restricted
 from appserver.config.roles import roles_of
 from appserver.config.schema.keys_and_defaults import ConfigValues
 from appserver.config.schema.providers import ProviderConfig
 from appserver.config.skills import find_skills
+from appserver.config.stored_restrictions import amended, as_overrides, missing_guards, restricted
 from appserver.config.thread_settings import (
     KEYS,
     Settings,

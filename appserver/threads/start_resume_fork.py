@@ -22,9 +22,9 @@ from appserver.store.store import Archived, NotStored
 from appserver.support.clock import new_id, now_ms
 from appserver.support.jsons import Json
 from appserver.support.tasks import in_worker
-from appserver.threads.archive_delete import free_snapshots, share_snapshots
 from appserver.threads.family import Relations
 from appserver.threads.manager import Manager, closed_on_failure, new_rollout
+from appserver.threads.rename_archive_delete import free_snapshots, share_snapshots
 from appserver.threads.setup import Setup, guards_in, set_up, set_up_stored, without_settings
 from appserver.threads.state.state import ThreadState
 from appserver.threads.thread import LoadedThread

@@ -8,7 +8,7 @@ from appserver.providers.models.catalog import is_known
 from appserver.support.jsons import Json
 from appserver.support.text import BYTES_PER_TOKEN, tokens, truncation_notice
 from appserver.tools.call import Configured
-from appserver.tools.model_fit import is_short
+from appserver.tools.tools_for_model import is_short
 
 USUAL_TOKENS = 12_250  # With the lines around it, 50 KB.
 

@@ -14,7 +14,7 @@ from appserver.rpc.messages import too_deep
 from appserver.support.jsons import Json, loads, to_text
 from appserver.tools.call import HookView, Output, Plan, Report, ToolCall, ToolError
 from appserver.tools.host import Host
-from appserver.tools.model_fit import is_openai, is_short
+from appserver.tools.tools_for_model import is_openai, is_short
 
 _SCALARS = {str: "string", bool: "boolean", int: "integer", float: "number"}
 

@@ -93,7 +93,7 @@ async def _use(answers):
     )
     source = ConfigSource(HOME)
     with patch.object(Connection, "_over_socket", talk):
-        async with source.commons.open():
+        async with source.resources.open():
             add_executor(source, {"id": "box", "url": "ws://127.0.0.1:1"})
             environment = RemoteEnvironment(link := Link(source, "box"))
             snapshots = environment.snapshots()

@@ -8,7 +8,7 @@ import shlex
 from appserver.providers.apis.anthropic import for_anthropic
 from appserver.providers.apis.flat_tools import FlatTools
 from appserver.providers.apis.tags_in_text import is_written_call
-from appserver.providers.fields import as_objects
+from appserver.providers.lenient_json import as_objects
 from appserver.support.jsons import dumps, loads
 from appserver.tools.call import ToolError
 from appserver.tools.mcp.content import resource_parts, tool_parts

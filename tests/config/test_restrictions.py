@@ -3,8 +3,8 @@
 import pytest
 
 from appserver.config.layers import ConfigSource, lookup
-from appserver.config.restrictions import LIMITS
 from appserver.config.roles import LIMITS as ROLE_LIMITS
+from appserver.config.stored_restrictions import LIMITS
 from appserver.config.thread_settings import KEYS
 from appserver.protocol.threads import OpenParams
 from appserver.support.jsons import dumps, loads

@@ -35,7 +35,7 @@ async def opened(kind, root, monkeypatch):
     (root / ".ssh/id").write_text("MADE-UP-KEY")
     monkeypatch.setenv("HOME", str(root)), monkeypatch.setenv("CODEX_HOME", str(home))
     source = ConfigSource(home)
-    async with source.commons.open():
+    async with source.resources.open():
         if kind == "local":
             environment = LocalEnvironment(ThreadFolder(home, new_id()))
         else:

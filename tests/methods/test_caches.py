@@ -7,11 +7,11 @@ import anyio
 import pytest
 
 from appserver.config.layers import ConfigSource
-from appserver.methods.server import running
+from appserver.methods.server_lifecycle import running
 from appserver.protocol.threads import ThreadResumeParams, ThreadStartParams
 from appserver.store.files import list_index
 from appserver.store.files.caches import Index
-from appserver.threads import archive_delete, start_resume_fork
+from appserver.threads import rename_archive_delete, start_resume_fork
 from tests.harness.steps import talk
 
 FOLDER = "sessions/2025/01/01"
@@ -38,7 +38,7 @@ async def reload(manager, thread_id):
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("close", [archive_delete.delete, archive_delete.archive, reload])
+@pytest.mark.parametrize("close", [rename_archive_delete.delete, rename_archive_delete.archive, reload])
 async def test_a_rollout_is_let_go_however_its_thread_is_closed(rig, monkeypatch, close):
     monkeypatch.setenv("HOME", str(rig.root))
     monkeypatch.setattr("appserver.threads.manager.WORTH_COLLECTING", 1)

@@ -52,5 +52,5 @@ async def connect(service, tmp_path, monkeypatch):
         return make_provider(provider_id, config, ConfigValues(**values or {}), source)
 
     connect.source = source
-    async with source.commons.open():
+    async with source.resources.open():
         yield connect

@@ -15,8 +15,8 @@ from appserver.config.schema.providers import ProviderConfig
 from appserver.protocol.responses_api import message, text_of
 from appserver.providers.apis.adapter import OPENING_REASONING
 from appserver.providers.events import ItemAdded, ModelError, Usage
+from appserver.providers.model_at_provider import ADAPTERS, Target
 from appserver.providers.model_probe import Study
-from appserver.providers.target import ADAPTERS, Target
 from appserver.support.http.messages import HttpError
 from tests.harness.apis import APIS, Answer, Refusal
 from tests.harness.asking import IMAGE, PIXEL, ask, call, namespace, request, result, tool, user

@@ -1,7 +1,7 @@
 """Reading a provider's JSON."""
 
 from appserver.providers.events import Usage
-from appserver.providers.fields import openai_usage
+from appserver.providers.lenient_json import openai_usage
 
 
 def test_a_count_too_large_to_add_up_and_store_is_no_count():

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from appserver.protocol.responses_api import ContextItem, message
 from appserver.providers.apis.adapter import Terms
+from appserver.providers.model_at_provider import adapter_for
 from appserver.providers.quirks import Quirks
-from appserver.providers.target import adapter_for
 from tests.harness.asking import IMAGE, call, request, result, tool, user
 
 TRANSLATED = pytest.mark.parametrize("translated", ["chat", "anthropic", "ollama"])

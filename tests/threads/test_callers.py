@@ -9,8 +9,8 @@ import pytest
 from appserver.client.client import attached
 from appserver.config.caller import Caller
 from appserver.config.layers import ConfigSource
-from appserver.fronts.core import InProcess
-from appserver.methods.server import running
+from appserver.fronts.in_process_server import InProcess
+from appserver.methods.server_lifecycle import running
 from tests.harness.rig import say
 from tests.harness.steps import outputs, shell
 

@@ -59,18 +59,18 @@ def app_server_command(args: argparse.Namespace) -> int:
 
     import anyio
 
-    from appserver.methods import server
+    from appserver.methods import server_lifecycle
 
     if args.strict_config and (unknown := source.load().unknown_keys):
         raise RpcError(unknown[0])
     if args.listen == STDIO:
-        anyio.run(server.serve_stdio, source, handover or open_stdio(home))
+        anyio.run(server_lifecycle.serve_stdio, source, handover or open_stdio(home))
     else:
         from appserver.rpc.sockets import bound
 
         token = read_token(args)
         with bound(args.listen, authenticated=token is not None) as listening:
-            anyio.run(server.serve_sockets, source, listening, token)
+            anyio.run(server_lifecycle.serve_sockets, source, listening, token)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Clients close stdin and signal at once, and all is stored by now.
     return 0
 

@@ -13,7 +13,7 @@ from appserver.cli.startup import config_source, start_serving
 from appserver.cli.terminal.screen import Screen
 from appserver.client import Client
 from appserver.client.client import attached
-from appserver.fronts.core import InProcess
+from appserver.fronts.in_process_server import InProcess
 from appserver.protocol.errors import RpcError
 from appserver.rollout.summary import summarize
 

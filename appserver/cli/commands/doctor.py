@@ -226,7 +226,7 @@ def check(source: ConfigSource, provider: Provider, model: str) -> list[Finding]
         return [Finding("model", "ok", f"the provider `{provider.id}` plays a script, so there is nothing to ask")]
 
     async def ask() -> list[Finding]:
-        async with source.commons.open():
+        async with source.resources.open():
             return await _ask(provider, model)
 
     return anyio.run(ask)

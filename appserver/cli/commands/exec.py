@@ -32,8 +32,8 @@ def _execute(args: argparse.Namespace) -> int:
     from appserver.cli.commands.exec_job import configure, make_job
     from appserver.cli.commands.exec_output import JsonOutput, PlainOutput
     from appserver.cli.terminal.queued_output import QueuedOutput
-    from appserver.fronts.core import InProcess
     from appserver.fronts.exec.runner import JobResult, JobRunner
+    from appserver.fronts.in_process_server import InProcess
     from appserver.fronts.signals import WindDown, die_if_terminated
     from appserver.support.tasks import task_group
 

@@ -19,7 +19,7 @@ from appserver.client.client import HELLO, linked
 from appserver.client.items import text_of
 from appserver.client.transcript import Transcript
 from appserver.config.layers import ConfigSource
-from appserver.fronts.core import InProcess, interrupt
+from appserver.fronts.in_process_server import InProcess, interrupt
 from appserver.fronts.signals import WindDown, die_if_terminated
 from appserver.protocol.errors import RpcError
 from appserver.support.jsons import Json, loads

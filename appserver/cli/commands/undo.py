@@ -16,7 +16,7 @@ from appserver.client.client import attached
 from appserver.client.errors import ThreadBusy
 from appserver.client.pages import Ask
 from appserver.config.layers import ConfigSource
-from appserver.fronts.core import InProcess
+from appserver.fronts.in_process_server import InProcess
 from appserver.fronts.last_change import (
     OnConflict,
     beyond_the_text,

@@ -19,17 +19,17 @@ from appserver.cli.terminal.input_area import Choice, Completions, Prompt
 from appserver.cli.terminal.queued_output import QueuedOutput
 from appserver.cli.terminal.screen import Span
 from appserver.cli.terminal.session import TerminalSession, pick_thread, settle_trust
+from appserver.cli.terminal.slash_commands import AT_ONCE, TERMINAL_COMMANDS, command_choices
 from appserver.client.client import linked
 from appserver.client.connection.events import Event
 from appserver.client.connection.process import ServerExited
 from appserver.client.open_threads import OpenThreads
 from appserver.config.layers import ConfigSource
-from appserver.fronts import slash_commands
-from appserver.fronts.core import InProcess, interrupt
+from appserver.fronts import shared_slash_commands
+from appserver.fronts.in_process_server import InProcess, interrupt
 from appserver.fronts.last_thread import latest_thread
 from appserver.fronts.notices import warning_text
 from appserver.fronts.signals import WindDown
-from appserver.fronts.slash_commands import AT_ONCE, TERMINAL_COMMANDS
 from appserver.protocol.errors import RpcError
 from appserver.support.clock import new_id
 from appserver.support.jsons import Json
@@ -37,14 +37,6 @@ from appserver.support.log import log
 from appserver.support.tasks import task_group
 
 HELLO = {"clientInfo": {"name": "appserver_cli", "version": __version__}, "capabilities": {"experimentalApi": True}}
-KEYS = {
-    "!COMMAND": "Run it yourself, with no sandbox. The model sees its output",
-    "@FILE": "Name a file; Tab completes it. An image is attached",
-    "Enter": "Send. During a turn, that steers it",
-    "Alt-Enter, Ctrl-J": "A new line. So is Enter after a backslash",
-    "↑, Ctrl-R": "Earlier prompts",
-    "Ctrl-C": "Stop the turn, or clear the line",
-}
 
 
 class Opening(NamedTuple):
@@ -68,8 +60,8 @@ class Conversation:
         self._source = source
         self._opening = opening
         self._output = output
-        self._prompt = Prompt(opening.history, Completions(self._commands, self._find_files), self, output.drain)
-        self._view = ConversationView(self._prompt.screen)
+        self.prompt = Prompt(opening.history, Completions(self.choices, self._find_files), self, output.drain)
+        self.view = ConversationView(self.prompt.screen)
         self._threads: OpenThreads
         self._tasks: TaskGroup
         self._session: TerminalSession | None = None
@@ -87,19 +79,19 @@ class Conversation:
         """Until the person leaves, or a signal comes, which is returned. Raises RpcError if no thread opens."""
         core = InProcess(self._source, origin="cli", room=self._output.room)
         wind_down = WindDown(core, self._on_signal)
-        questioner = Questioner(self._prompt, self._view, lambda: self._session.id if self._session else None)
+        questioner = Questioner(self.prompt, self.view, lambda: self._session.id if self._session else None)
         try:
             async with wind_down.listening(), linked(core, HELLO, questioner.approve, questioner.answer) as threads:
                 self._threads = threads
                 threads.link.watchers.append(self._hear)
                 with self._ended:
                     async with task_group() as self._tasks:
-                        for work in (self._output.watch, self._prompt.run, self._animate, self._work):
+                        for work in (self._output.watch, self.prompt.run, self._animate, self._work):
                             self._tasks.start_soon(work)
                 core.stop_waiting_for_room()
         finally:
             self._take_leave()
-            self._prompt.flush()
+            self.prompt.flush()
         return wind_down.received
 
     # What the prompt calls
@@ -123,7 +115,7 @@ class Conversation:
         if not (self._at_work or self._session.starting or self._waiting):
             return False
         self._stopping = True
-        self._prompt.restore("\n".join(self._waiting))
+        self.prompt.restore("\n".join(self._waiting))
         self._waiting.clear()
         for thread_id in self._at_work | {self._session.id}:
             interrupt(self._threads.link, thread_id)
@@ -136,14 +128,14 @@ class Conversation:
         return bool(self._command_in(line))
 
     def above(self) -> list[str]:
-        screen, lines = self._prompt.screen, self._view.live()
+        screen, lines = self.prompt.screen, self.view.live()
         stops: Span = (" · Ctrl-C stops", "dim")
-        if self._prompt.is_asking:
+        if self.prompt.is_asking:
             pass
         elif self._is_turn_running:
-            lines = [*lines, "", screen.fitted(*self._view.activity(), stops)]
+            lines = [*lines, "", screen.fitted(*self.view.activity(), stops)]
         elif self._doing is not None:
-            lines = ["", screen.fitted(*self._view.activity("Working"))]
+            lines = ["", screen.fitted(*self.view.activity("Working"))]
         elif self._at_work:
             lines = ["", screen.fitted(f"{counted(len(self._at_work), 'sub-agent')} at work", stops)]
         pending = [("steering: ", line) for line in self._steers.values()] + [
@@ -175,14 +167,14 @@ class Conversation:
 
     async def _take_lines(self) -> None:
         opening = self._opening
-        self._view.line(("appserver", "bold"), (f" {__version__} · /help lists the commands and keys", "dim"))
+        self.view.line(("appserver", "bold"), (f" {__version__} · /help lists the commands and keys", "dim"))
         with self._busy(""):
             await (self._reopen(opening.thread_id, opening.last) if opening.resume else self.start_thread())
         if not self._session:
             self.on_end()
         if opening.prompt:
             self._waiting.appendleft(opening.prompt)
-        self._prompt.restore(opening.draft)
+        self.prompt.restore(opening.draft)
         while True:
             while not self._waiting or self._is_turn_running:
                 await self._changed.wait()
@@ -193,17 +185,17 @@ class Conversation:
     @contextlib.contextmanager
     def _busy(self, line: str) -> Iterator[None]:
         self._doing = line
-        self._view.restart()
+        self.view.restart()
         self._wake()
         try:
             yield
         finally:
             self._doing = None
-            self._prompt.redraw()
+            self.prompt.redraw()
 
     async def _carry_out(self, line: str) -> None:
-        name, (typed, rest) = self._command_in(line), slash_commands.split_command(line)
-        self._view.prompt(line)
+        name, (typed, rest) = self._command_in(line), shared_slash_commands.split_command(line)
+        self.view.prompt(line)
         try:
             if name in TERMINAL_COMMANDS:
                 await TERMINAL_COMMANDS[name].run(self, rest.strip())
@@ -212,10 +204,10 @@ class Conversation:
             elif not name and re.fullmatch(r"[a-z-]+", typed) and not os.path.exists(f"/{typed}"):
                 raise RpcError(f"There is no /{typed}. /help lists the commands.")
             else:
-                await slash_commands.carry_out(self.session, self.session.inputs(line))
+                await shared_slash_commands.carry_out(self.session, self.session.inputs(line))
         except RpcError as error:
-            self._view.fail(error.message)
-        self._prompt.redraw()
+            self.view.fail(error.message)
+        self.prompt.redraw()
 
     async def _steer(self, message_id: str) -> None:
         """`turn/start` steers, and starts a turn if the last one has just ended. A review cannot be steered."""
@@ -229,14 +221,9 @@ class Conversation:
             self._wake()
 
     def _command_in(self, line: str) -> str:
-        name, _ = slash_commands.split_command(line)
+        name, _ = shared_slash_commands.split_command(line)
         is_skill = name.startswith("$") and self._session and name[1:] in self._session.skills
-        return name if name in TERMINAL_COMMANDS or name in slash_commands.COMMANDS or is_skill else ""
-
-    def _commands(self) -> list[Choice]:
-        shared = slash_commands.available(self._session) if self._session else []
-        own = [(name, command.description, command.hint) for name, command in TERMINAL_COMMANDS.items()]
-        return [(f"/{name}", about + (f" [{hint}]" if hint else "")) for name, about, hint in [*shared, *own]]
+        return name if name in TERMINAL_COMMANDS or name in shared_slash_commands.COMMANDS or is_skill else ""
 
     async def _find_files(self, query: str) -> list[str]:
         with contextlib.suppress(RpcError, ServerExited):
@@ -245,9 +232,12 @@ class Conversation:
 
     # What the terminal's own slash commands call
 
+    def choices(self) -> list[Choice]:
+        return command_choices(self._session)
+
     async def start_thread(self) -> None:
         cwd = self._session.cwd if self._session else os.getcwd()
-        await settle_trust(self._source, cwd, self._prompt, self._view)
+        await settle_trust(self._source, cwd, self.prompt, self.view)
         await self._open("thread/start", {"cwd": cwd})
 
     async def resume_thread(self) -> None:
@@ -257,7 +247,7 @@ class Conversation:
         ask, folder = self._threads.link.request, None if self._opening.any_folder else os.getcwd()
         if last and not (thread_id := await latest_thread(ask, folder)):
             raise RpcError("no thread has worked in this folder; `appserver resume --all` offers those of others")
-        thread_id = thread_id or await pick_thread(ask, folder, self._prompt)
+        thread_id = thread_id or await pick_thread(ask, folder, self.prompt)
         if thread_id and not (self._session and self._session.id == thread_id):
             await self._open("thread/resume", {"threadId": thread_id, "excludeTurns": True})
 
@@ -266,7 +256,7 @@ class Conversation:
         self._held = []
         try:
             session = await TerminalSession.open(
-                self._threads, self._source, self._view, method, self._opening.params | params
+                self._threads, self._source, self.view, method, self._opening.params | params
             )
             if self._session:
                 self._take_leave()
@@ -281,25 +271,9 @@ class Conversation:
             for event in held:
                 self._hear(event)
 
-    async def choose_model(self, name: str) -> None:
-        await self.session.choose_model(name, self._prompt)
-
-    async def choose_mode(self, name: str) -> None:
-        await self.session.choose("mode", name, self._prompt)
-
-    async def show_help(self) -> None:
-        commands = [(name, about) for name, about in self._commands() if not name.startswith("/$")]
-        for group in ([*commands, ("/$SKILL", "Use that skill")], KEYS.items()):
-            self._view.gap()
-            for name, about in group:
-                self._prompt.screen.hanging((f"  {name:19}", "cyan"), about)
-
-    async def leave(self) -> None:
-        self.on_end()
-
     def _take_leave(self) -> None:
         if self._session and self._session.has_turns and self._opening.is_kept:
-            self._view.paragraph(("To come back to this thread: ", "dim"), f"appserver resume {self._session.id[-8:]}")
+            self.view.paragraph(("To come back to this thread: ", "dim"), f"appserver resume {self._session.id[-8:]}")
 
     # What the core and the system send
 
@@ -311,7 +285,7 @@ class Conversation:
             self._take(event)
         except Exception:  # One item of a shape that we do not know must not cost the conversation.
             log("error", "an event could not be shown", method=event.method, exc_info=True)
-        self._prompt.redraw()
+        self.prompt.redraw()
 
     def _take(self, event: Event) -> None:
         thread_id, session = event.thread_id or "", self._session
@@ -325,23 +299,23 @@ class Conversation:
             self._wake()
         if not session or thread_id != session.id:
             if warning := warning_text(event):
-                self._view.warn(warning)
+                self.view.warn(warning)
             return
         match event.method, event.params:
             case "item/started", {"item": {"type": "userMessage", "clientId": sent}} if sent in self._steers:
-                self._view.prompt(self._steers.pop(sent))
+                self.view.prompt(self._steers.pop(sent))
             case "turn/completed", _:
                 for line in self._steers.values():  # A hook has blocked it, or the turn was stopped first.
-                    self._view.prompt(line)
+                    self.view.prompt(line)
                 self._steers.clear()
                 if self._is_open:
                     self._tasks.start_soon(self._price, session)
         session.note(event)
-        self._view.show(event)
+        self.view.show(event)
 
     async def _price(self, session: TerminalSession) -> None:
         await session.work_out_cost()
-        self._prompt.redraw()
+        self.prompt.redraw()
 
     async def _animate(self) -> None:
         while True:
@@ -349,8 +323,8 @@ class Conversation:
                 await self._changed.wait()
             await anyio.sleep(FRAME / 2)
             await self._output.room()
-            self._view.advance()
-            self._prompt.redraw()
+            self.view.advance()
+            self.prompt.redraw()
 
     def _on_signal(self) -> None:
         self._output.hurry()

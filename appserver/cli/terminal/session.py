@@ -16,11 +16,11 @@ from appserver.client.pages import Ask, newest_turns
 from appserver.client.usage import TurnUsage
 from appserver.config.edits import save_trust
 from appserver.config.layers import ConfigSource
-from appserver.fronts.core import follow_turn
 from appserver.fronts.exec.job import MODES
+from appserver.fronts.in_process_server import follow_turn
 from appserver.fronts.last_thread import recent_threads
 from appserver.fronts.modes_models import SessionOptions
-from appserver.fronts.slash_commands import usable_skills
+from appserver.fronts.shared_slash_commands import usable_skills
 from appserver.protocol.errors import RpcError
 from appserver.support.jsons import Json
 from appserver.support.tasks import in_worker

@@ -154,7 +154,7 @@ class Link:
     async def _initialize(self, executor: Executor, session: str | None) -> tuple[Connection, Greeting]:
         connection = Connection(self._hear, self._ended)
         if not self._closed:
-            self._source.commons.start_soon(connection.live, executor, self._source.caller)
+            self._source.resources.start_soon(connection.live, executor, self._source.caller)
         hello = {"clientName": "appserver", "resumeSessionId": session, "appserver": self._hello._asdict()}
         try:
             with anyio.move_on_after(0 if self._closed else executor.patience):

@@ -9,7 +9,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from appserver.client.connection.process import ServerExited
-from appserver.fronts import slash_commands
+from appserver.fronts import shared_slash_commands
 from appserver.fronts.acp.backend import NOT_FOUND, Backend, require_key
 from appserver.fronts.acp.content import title_of, to_input, typed_at
 from appserver.fronts.acp.editor import Editor
@@ -28,7 +28,7 @@ from appserver.fronts.acp.params import (
 from appserver.fronts.acp.routing import Inbox, Router
 from appserver.fronts.acp.session import EditorSession
 from appserver.fronts.modes_models import SessionOptions
-from appserver.fronts.slash_commands import usable_skills
+from appserver.fronts.shared_slash_commands import usable_skills
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.rpc.connection import MAX_IN_FLIGHT
 from appserver.support.jsons import Json, without_nulls
@@ -107,7 +107,7 @@ class AcpAgent:
         try:
             session = await self._session(params)
             inputs = list(map(to_input, params.prompt))
-            work = partial(slash_commands.carry_out, session, inputs, typed_at(params.prompt))
+            work = partial(shared_slash_commands.carry_out, session, inputs, typed_at(params.prompt))
             return {"stopReason": await session.prompt(work)}
         finally:
             self._prompts -= 1
@@ -196,7 +196,7 @@ class AcpAgent:
     async def _offer_commands(self, session: EditorSession) -> None:
         commands = [
             {"name": name, "description": description, "input": {"hint": hint} if hint else None}
-            for name, description, hint in slash_commands.available(session)
+            for name, description, hint in shared_slash_commands.available(session)
         ]
         session.view.update("available_commands_update", availableCommands=commands)
 

@@ -8,7 +8,7 @@ from appserver.client.connection.link import Link
 from appserver.client.errors import ThreadArchived, ThreadNotFound
 from appserver.client.pages import stored_turns
 from appserver.config.layers import Config, ConfigSource
-from appserver.fronts.core import interrupt
+from appserver.fronts.in_process_server import interrupt
 from appserver.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, RpcError
 from appserver.support.jsons import Json
 from appserver.threads.setup import open_provider

@@ -3,7 +3,7 @@
 import re
 from urllib.parse import unquote
 
-from appserver.fronts.slash_commands import COMMANDS, split_command
+from appserver.fronts.shared_slash_commands import COMMANDS, split_command
 from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.support.jsons import Json
 

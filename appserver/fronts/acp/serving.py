@@ -17,9 +17,9 @@ from appserver.fronts.acp.backend import Backend
 from appserver.fronts.acp.editor import Editor, EditorStdio
 from appserver.fronts.acp.greeting import EditorAbilities, introduction
 from appserver.fronts.acp.routing import Router
-from appserver.fronts.core import InProcess
+from appserver.fronts.in_process_server import InProcess
 from appserver.fronts.signals import WindDown
-from appserver.methods.server import AFTER_SIGNAL
+from appserver.methods.server_lifecycle import AFTER_SIGNAL
 from appserver.protocol.base import Params
 from appserver.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND, RpcError
 from appserver.rpc.connection import Connection

@@ -9,8 +9,8 @@ from appserver.client.client import linked
 from appserver.client.connection.events import Event
 from appserver.client.open_threads import OpenThreads
 from appserver.config.caller import Caller
-from appserver.fronts.core import InProcess, follow_turn, interrupt
 from appserver.fronts.exec.job import Job, open_thread, turn_request
+from appserver.fronts.in_process_server import InProcess, follow_turn, interrupt
 from appserver.fronts.notices import error_text
 from appserver.fronts.signals import WindDown
 from appserver.support.jsons import Json

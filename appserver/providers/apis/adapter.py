@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 from appserver.protocol.responses_api import message
 from appserver.providers import failures
 from appserver.providers.events import Completed, Event, Request, Usage
-from appserver.providers.fields import as_text
+from appserver.providers.lenient_json import as_text
 from appserver.providers.models.catalog import sent_effort
 from appserver.providers.quirks import Quirks
 from appserver.providers.sse import EventSplitter

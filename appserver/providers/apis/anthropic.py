@@ -9,7 +9,7 @@ from appserver.providers.apis.adapter import Terms
 from appserver.providers.apis.strict_dialogue import Content, Image, PastCall, PastReasoning, Round
 from appserver.providers.apis.translator import PartialCall, Translator
 from appserver.providers.events import ModelError, Request, Usage
-from appserver.providers.fields import as_count, as_object, as_text
+from appserver.providers.lenient_json import as_count, as_object, as_text
 from appserver.providers.models.token_estimate import estimate
 from appserver.support.jsons import Json, loads, to_text, without_nulls
 

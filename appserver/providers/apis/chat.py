@@ -7,7 +7,7 @@ from appserver.providers.apis.adapter import Terms
 from appserver.providers.apis.chat_messages import REASONING_FIELDS, messages, seal
 from appserver.providers.apis.translator import OpenTranslator, PartialCall
 from appserver.providers.events import Request, Usage
-from appserver.providers.fields import as_object, as_objects, as_text, openai_usage
+from appserver.providers.lenient_json import as_object, as_objects, as_text, openai_usage
 from appserver.support.jsons import Json, dumps, loads, to_text
 
 _ENVELOPE = 1024  # Room for the ids and names that every chunk repeats.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from appserver.providers.apis.strict_dialogue import Content, Conversation, Image, PastCall, PastReasoning, Round
 from appserver.providers.apis.tags_in_text import END_THINK, THINK
-from appserver.providers.fields import as_object, as_text
+from appserver.providers.lenient_json import as_object, as_text
 from appserver.providers.quirks import Quirks
 from appserver.support.jsons import Json, loads, to_text
 

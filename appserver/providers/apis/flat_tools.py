@@ -8,7 +8,7 @@ from functools import reduce
 from typing import Any
 from urllib.parse import unquote
 
-from appserver.providers.fields import as_object, as_text
+from appserver.providers.lenient_json import as_object, as_text
 from appserver.support.jsons import Json, loads, to_text
 
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}

@@ -20,8 +20,8 @@ from pydantic_core import from_json
 
 from appserver.providers.apis.strict_dialogue import Content, Conversation, PastCall, PastReasoning, Round
 from appserver.providers.apis.tags_in_text import Reply
-from appserver.providers.fields import as_object, as_text
-from appserver.rollout.format import tags
+from appserver.providers.lenient_json import as_object, as_text
+from appserver.rollout.format import message_markers
 from appserver.support.jsons import Json, to_text
 from appserver.support.text import cut_middle
 
@@ -78,7 +78,14 @@ _MOST_STALLS = 4
 _LONGEST_REMINDER = 600  # Bytes of the task.
 _FEW_FILES = 4
 _SHORT_FILE = 600  # Characters. A small model writes so much again more surely than it edits it.
-_NOTES = (*tags.REFERENCE_NOTES, *tags.SURVEY_PARTS, tags.SUMMARY, "<agents_md ", "<system>", "[Output of ")
+_NOTES = (
+    *message_markers.REFERENCE_NOTES,
+    *message_markers.SURVEY_PARTS,
+    message_markers.SUMMARY,
+    "<agents_md ",
+    "<system>",
+    "[Output of ",
+)
 _LINE_NUMBER = re.compile(r"(?m)^\d+\t")
 _LIBRARY_FRAME = re.compile(r'(?m)^  File ".*/lib/python3.*\n(    .*\n)*|^ +at .*\bnode:.*\n|^ +[~^]+\n')
 _NAME = re.compile(r"\b[^\W\d]\w*")
@@ -361,7 +368,7 @@ class Guide:
         noise = _LINE_NUMBER if path else _LIBRARY_FRAME
         shown = [noise.sub("", part) if isinstance(part, str) else part for part in call.result]
         if step["action"] == "read" and _LINE_NUMBER.match(result):  # Or the file would run on into the reminder.
-            shown = [f'{tags.SURVEYED_FILE}{path}">\n{self._texts[path]}\n</file>']
+            shown = [f'{message_markers.SURVEYED_FILE}{path}">\n{self._texts[path]}\n</file>']
         heading, _, output = result.partition("\nOutput:")
         if (exited := _EXIT.search(heading)) and exited[1] == "0" and not output.strip():
             shown = ["The command succeeded."]  # A small model takes silence for a failure.
@@ -395,15 +402,15 @@ class Guide:
         rest: Content = []
         for part in content:
             text = part if isinstance(part, str) else ""
-            (survey if text.startswith(tags.SURVEY_PARTS) else rest).append(part)
-            if text.startswith(tags.SURVEY):
+            (survey if text.startswith(message_markers.SURVEY_PARTS) else rest).append(part)
+            if text.startswith(message_markers.SURVEY):
                 self._unseen = set(text.splitlines()[1:-1])
-            elif text.startswith(tags.SURVEYED_FILE):
-                path = text.removeprefix(tags.SURVEYED_FILE).partition('"')[0]
+            elif text.startswith(message_markers.SURVEYED_FILE):
+                path = text.removeprefix(message_markers.SURVEYED_FILE).partition('"')[0]
                 self._unseen.discard(path)
                 self._texts[path] = self._current[path] = text.partition("\n")[2].removesuffix("</file>")
-            elif text.startswith(tags.SURVEYED_PART):
-                heading, _, lines = text.removeprefix(tags.SURVEYED_PART).partition("\n")
+            elif text.startswith(message_markers.SURVEYED_PART):
+                heading, _, lines = text.removeprefix(message_markers.SURVEYED_PART).partition("\n")
                 self._excerpts[heading.rpartition(" has ")[0]] = lines
             elif text and not text.startswith(_NOTES):
                 self.course = Course(self.course.task if text == "Continue." else text)

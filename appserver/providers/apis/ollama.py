@@ -12,7 +12,7 @@ from appserver.providers.apis.chat_messages import results_and_user, with_system
 from appserver.providers.apis.strict_dialogue import Image, PastReasoning, Round
 from appserver.providers.apis.translator import OpenTranslator
 from appserver.providers.events import Request, Usage
-from appserver.providers.fields import as_count, as_object, as_objects, as_text
+from appserver.providers.lenient_json import as_count, as_object, as_objects, as_text
 from appserver.providers.sse import JsonLines
 from appserver.support.jsons import Json, without_nulls
 

@@ -7,7 +7,7 @@ from appserver.protocol.responses_api import UNTRUSTED, ContextItem, message
 from appserver.providers import failures
 from appserver.providers.apis.adapter import OWN_REASONING, Adapter, fresh_id
 from appserver.providers.events import Delta, ItemAdded, ItemDone, ModelError, Request, SummaryPartAdded, Usage
-from appserver.providers.fields import as_count, as_object, as_objects, as_text, openai_usage
+from appserver.providers.lenient_json import as_count, as_object, as_objects, as_text, openai_usage
 from appserver.providers.models.catalog import OPENAI_MODELS
 from appserver.support.jsons import Json, dumps, to_text, without_nulls
 

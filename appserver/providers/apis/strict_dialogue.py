@@ -16,7 +16,7 @@ from orjson import Fragment
 from appserver.protocol.responses_api import UNANSWERED, UNTRUSTED, ContextItem
 from appserver.providers.apis.adapter import OPENING_REASONING
 from appserver.providers.apis.flat_tools import FlatTools
-from appserver.providers.fields import as_object, as_objects, as_text
+from appserver.providers.lenient_json import as_object, as_objects, as_text
 from appserver.support.jsons import Json, loads, packed, to_text
 
 _MAX_CALL_ID = 40

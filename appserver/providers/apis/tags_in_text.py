@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from appserver.protocol.responses_api import OUTPUT_OF, ContextItem, text_of
-from appserver.providers.fields import as_object
+from appserver.providers.lenient_json import as_object
 from appserver.support.jsons import Json
 
 THINK, END_THINK = "<think>", "</think>"

@@ -3,7 +3,7 @@
 import re
 from typing import Any, NamedTuple
 
-from appserver.providers.fields import as_object, as_objects, as_text
+from appserver.providers.lenient_json import as_object, as_objects, as_text
 from appserver.providers.models.abilities import UNKNOWN, Facts
 from appserver.providers.models.descriptions import in_listing, same_model
 

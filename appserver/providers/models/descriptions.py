@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from appserver.providers.fields import as_count, as_object, as_objects, as_text
+from appserver.providers.lenient_json import as_count, as_object, as_objects, as_text
 from appserver.providers.models.abilities import Facts, parameter_count
 from appserver.support.jsons import Json
 

@@ -19,7 +19,7 @@ from appserver.rollout.fold.snapshots import Snapshots
 from appserver.rollout.fold.spending import Spent, add_spent
 from appserver.rollout.fold.turns import StoredTurn
 from appserver.rollout.fold.unfinished import Unfinished
-from appserver.rollout.format import legacy_items, tags
+from appserver.rollout.format import legacy_items, message_markers
 from appserver.rollout.format.header import Header
 from appserver.rollout.format.records import MALFORMED, Place, Record, event, is_own_fault
 from appserver.rollout.format.shapes import as_integer, conforming, number_or_none
@@ -270,7 +270,9 @@ class Fold:
             return
         texts = [part.get("text", "") for part in first["content"]] if first.get("role") == "developer" else []
         if self.opening_instructions is None and not self.header.ours:
-            self.opening_instructions = next((text for text in texts if not text.startswith(tags.BRIEFING)), "")
+            self.opening_instructions = next(
+                (text for text in texts if not text.startswith(message_markers.BRIEFING)), ""
+            )
         if self.opening_instructions and self.opening_instructions in texts:
             self.context.brief({"opening": fingerprint(self.opening_instructions)})
 

@@ -9,10 +9,10 @@ from collections.abc import AsyncIterator, Mapping
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from appserver.support.commons import Commons
 from appserver.support.http.direct import DirectConnection
 from appserver.support.http.messages import HttpRequest, HttpResponse, NeverConnected
 from appserver.support.http.url import Url
+from appserver.support.server_resources import ServerResources
 
 if TYPE_CHECKING:
     from appserver.support.http.proxied import Proxy
@@ -65,9 +65,9 @@ class HttpClient:
                 await idle.pop().aclose()
 
 
-def client_for(commons: Commons, variables: Mapping[str, str]) -> HttpClient:
+def client_for(resources: ServerResources, variables: Mapping[str, str]) -> HttpClient:
     own = network_variables(variables)
-    return commons.get(HttpClient, frozenset(own.items()), own)
+    return resources.get(HttpClient, frozenset(own.items()), own)
 
 
 def network_variables(variables: Mapping[str, str]) -> dict[str, str]:

@@ -8,13 +8,21 @@ from appserver.protocol.turns import USAGE_LIMITS, WireTurn
 from appserver.providers.events import Usage
 from appserver.rollout.format.records import Record
 from appserver.support.clock import now_ms
-from appserver.threads import prompts
 from appserver.threads.state.budget import Budget
 from appserver.threads.state.state import ThreadState
 from appserver.threads.state.user_input import Input
+from appserver.tools.names_in_prompts import ENDING_A_GOAL
 
 MAX_OBJECTIVE = 4000
 MAX_EMPTY_TURNS = 3
+
+GOAL = f"""\
+<goal_reminder>
+{{objective}}
+</goal_reminder>
+Go on working towards this goal. When you have checked that all of it is done, call {ENDING_A_GOAL} with `complete`. \
+If you cannot go on without the user, call it with `blocked`."""
+GOAL_SPENT = "The goal's token budget is spent. Start nothing new: say where things stand, and end your turn."
 
 
 def changed(current: Goal | None, params: GoalSetParams, values: ConfigValues) -> Goal:
@@ -53,7 +61,7 @@ def goal_record(goal: Goal | None, payer: Budget | None = None) -> Record:
 
 
 def reminder(goal: Goal) -> Input:
-    return Input([message("user", prompts.GOAL.format(objective=goal["objective"]))])
+    return Input([message("user", GOAL.format(objective=goal["objective"]))])
 
 
 class Goals:

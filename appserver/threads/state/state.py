@@ -12,6 +12,7 @@ from appserver.environment.editor_buffers import EditorFiles
 from appserver.environment.environment import Environment, Project
 from appserver.environment.local import LocalEnvironment
 from appserver.environment.thread_folder import ThreadFolder
+from appserver.hooks.payloads import thread_fields
 from appserver.hooks.runner import Hooks, Verdict
 from appserver.protocol.errors import RpcError
 from appserver.protocol.responses_api import message
@@ -200,19 +201,7 @@ class ThreadState:
     async def hook(self, event: str, settings: Settings, fields: Json, call_id: str | None = None) -> Verdict:
         if not self.hooks.any_for(event):
             return Verdict()
-        header = self.rollout.header
-        common = {
-            "session_id": header.session_id,
-            "transcript_path": self.transcript_path,
-            "cwd": settings.cwd,
-            "turn_id": None,
-            "model": settings.model,
-            "permission_mode": "bypassPermissions" if settings.approval_policy == "never" else "default",
-        }
-        if settings.remote:  # Hooks run here, where that `cwd` means nothing.
-            common |= {"environment_id": settings.remote, "server_cwd": self.config.caller.folder}
-        if header.parent_id:
-            common |= {"agent_id": self.id, "agent_type": header.spawn.get("agent_role") or "default"}
+        common = thread_fields(self.rollout.header, settings, self.transcript_path, self.config.caller)
         return await self.hooks.fire(event, common | fields, call_id)
 
     @property

@@ -9,9 +9,8 @@ from appserver.rollout.rollout import Rollout
 from appserver.rollout.wire_turns import shown_turn
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
-from appserver.threads import prompts
 from appserver.threads.state import queue
-from appserver.threads.turn.loop import RegularTurn
+from appserver.threads.turn.loop import ABORTED, RegularTurn
 from appserver.threads.turn.turn import Options, Parts, Progress
 
 MAX_CRASHES = 3
@@ -59,5 +58,5 @@ def end_records(rollout: Rollout, error: str | None = None) -> list[Record]:
     if error:
         fault = store_error({"message": error, "codexErrorInfo": "other", "additionalDetails": None})
         return [*records, event("error", **fault), event("task_complete", error=fault, **fields)]
-    records += [response_item(message("user", prompts.ABORTED)), *queue.holding(rollout)]
+    records += [response_item(message("user", ABORTED)), *queue.holding(rollout)]
     return [*records, event("turn_aborted", reason="interrupted", cause="user", **fields)]

@@ -6,12 +6,20 @@ from typing import NamedTuple
 from appserver.support.jsons import Json, loads, to_text
 from appserver.support.tasks import in_worker
 from appserver.support.text import cut_middle
-from appserver.threads import prompts
 from appserver.threads.turn.turn import Turn
 
 SHOWN_MISFIT = 400  # Bytes.
 
 _MAY_HOLD_A_CALL = re.compile(r'"name"|<tool_call>|<function|<invoke |\[TOOL_CALLS]')
+
+CALL_AS_TEXT = """\
+You wrote a tool call as text, so it did not run. Make it as a real tool call, with its tags, or answer in words."""
+# Ollama answers with nothing when it cannot parse the model's call.
+NO_ANSWER = """\
+Your answer was empty, or was a tool call in broken JSON. Go on with the user's task: call a tool, with each \
+string in double quotes and the quotes inside it escaped, or answer in words."""
+ENDLESS = "Your reply repeated the same words without end, and was dropped. Take the next step, and be brief."
+SHAPE = "Give your final answer now, as JSON that fits this schema, with no other text and no code block:\n{schema}"
 
 
 class Slip(NamedTuple):
@@ -28,7 +36,7 @@ async def find_slip(turn: Turn) -> Slip | None:
         return None
     if turn.progress.silent:
         error = "The model gave an empty answer twice. Its context may be too small for the prompt."
-        return Slip(prompts.NO_ANSWER, error)
+        return Slip(NO_ANSWER, error)
     if schema is not None:
         try:
             misfit = await in_worker(_misfit, answer, schema)
@@ -38,10 +46,10 @@ async def find_slip(turn: Turn) -> Slip | None:
         if not misfit:
             return None
         if not await _is_call(turn, answer):
-            note = f"Your answer does not fit: {misfit}\n{prompts.SHAPE.format(schema=to_text(schema))}"
+            note = f"Your answer does not fit: {misfit}\n{SHAPE.format(schema=to_text(schema))}"
             return Slip(note, f"The answer does not fit `outputSchema`, even at the second try: {misfit}", True)
     if await _is_call(turn, answer):
-        return Slip(prompts.CALL_AS_TEXT, "The model twice wrote a tool call as text, in a way that could not be run.")
+        return Slip(CALL_AS_TEXT, "The model twice wrote a tool call as text, in a way that could not be run.")
     return None
 
 

@@ -9,15 +9,14 @@ import anyio.lowlevel
 from appserver.protocol.items import ContextCompaction
 from appserver.protocol.responses_api import COMPACTIONS, OUTPUT_OF, REQUIRED, ContextItem, fault_in, message, text_of
 from appserver.providers.events import ModelError, Request
+from appserver.rollout.format import message_markers
 from appserver.rollout.format.records import Record
 from appserver.support.clock import new_id
 from appserver.support.jsons import Json, dumps
-from appserver.support.text import cut_middle, tokens
-from appserver.threads import prompts
+from appserver.support.text import BYTES_PER_TOKEN, cut_middle, tokens
 from appserver.threads.turn.bad_replies import unfenced
-from appserver.threads.turn.briefing import briefing
-from appserver.threads.turn.compaction_keeps import is_prompt, kept_prompts, with_briefing, without_oldest
 from appserver.threads.turn.model_request import build_request, consult, count_aside
+from appserver.threads.turn.standing_instructions import briefing
 from appserver.threads.turn.token_usage import announce_usage, count_context, usable_window, window
 from appserver.threads.turn.tracing import request_span
 from appserver.threads.turn.turn import Turn
@@ -32,6 +31,15 @@ SHOWN_COMMAND = 300  # Bytes.
 TOO_LONG = "This output was dropped, as it did not fit in the context."
 
 Trigger = Literal["manual", "auto"]
+
+SUMMARISE = """\
+Your context is about to be replaced by a summary, from which you will have to carry on. Write that summary now: the \
+task and its constraints, what is done, what was decided and why, what comes next, and the exact paths, names, \
+commands and errors that you will need. Be brief about the rest."""
+SUMMARY_PREAMBLE = f"{message_markers.SUMMARY} Go on from it without redoing work:"
+SUMMARY_AS_CALL = "That was a tool call, and no tool can be called now. Write the summary, in plain words."
+STILL_OPEN = "<still_open>\n{lines}\n</still_open>"
+_NOT_PROMPTS = (*message_markers.REFERENCE_NOTES, *message_markers.OUR_NOTES, SUMMARY_PREAMBLE)
 
 
 class CompactionTurn(Turn):
@@ -86,7 +94,7 @@ async def compact(turn: Turn, trigger: Trigger = "manual", overflowed: bool = Fa
         history = await _compact_remotely(turn, request, min(REMOTE_PROMPT_TOKENS, room))
 
     messages, told = briefing(turn)
-    history = with_briefing(history, [*messages, *_still_open(turn)])
+    history = _with_briefing(history, [*messages, *_still_open(turn)])
     # With a `window_number`, the reference would not rewind past this record at a revert of ours.
     compacted = Record("compacted", {"message": summary, "replacement_history": history})
     turn.context.append(compacted, Record("appserver_briefing", told))
@@ -128,7 +136,7 @@ async def _consult_hooks(turn: Turn, event: str, trigger: Trigger) -> None:
 
 async def _summarise(turn: Turn, request: Request) -> list[Json]:
     own = turn.config.values.compact_prompt or turn.config.file_text("experimental_compact_prompt_file") or ""
-    asking = ContextItem.of(message("user", own.strip() or prompts.SUMMARISE))
+    asking = ContextItem.of(message("user", own.strip() or SUMMARISE))
     from appserver.providers.apis.tags_in_text import is_written_call
 
     context, questions = request.context, [asking]
@@ -138,7 +146,7 @@ async def _summarise(turn: Turn, request: Request) -> list[Json]:
         except ModelError as error:
             if not (error.context_full and context):
                 raise
-            context = without_oldest(context)
+            context = _without_oldest(context)
             continue
         texts = [text_of(item["content"]) for item in answer.items if item["type"] == "message"]
         summary = texts[-1] if texts else ""
@@ -148,10 +156,10 @@ async def _summarise(turn: Turn, request: Request) -> list[Json]:
             break
         if len(questions) > 1:
             raise ModelError("Compaction failed: the model gave a tool call for a summary. The context is unchanged.")
-        questions.append(ContextItem.of(message("user", prompts.SUMMARY_AS_CALL)))
+        questions.append(ContextItem.of(message("user", SUMMARY_AS_CALL)))
     if not summary.strip():
         raise ModelError("Compaction failed: the model gave an empty summary. The context is unchanged.")
-    return [message("user", f"{prompts.SUMMARY_PREAMBLE}\n{summary}")]
+    return [message("user", f"{SUMMARY_PREAMBLE}\n{summary}")]
 
 
 def _still_open(turn: Turn) -> list[Json]:
@@ -166,7 +174,7 @@ def _still_open(turn: Turn) -> list[Json]:
         lines += [
             f"- Sub-agent {child.id} ({child.nickname}): {agents.state(child.id)['status']}" for child in agents.open()
         ]
-    return [message("developer", prompts.STILL_OPEN.format(lines="\n".join(lines)))] if lines else []
+    return [message("developer", STILL_OPEN.format(lines="\n".join(lines)))] if lines else []
 
 
 async def _compact_remotely(turn: Turn, request: Request, budget: int) -> list[Json]:
@@ -207,3 +215,52 @@ def _has_content(compaction: Json) -> bool:
 
 def _size(context: Sequence[ContextItem]) -> int:
     return sum(item.tokens for item in context)
+
+
+def is_prompt(item: Json, whole: bool) -> bool:
+    if item["type"] != "message" or item["role"] != "user":
+        return False
+    text = text_of(item["content"])
+    return not text.startswith(_NOT_PROMPTS) and (
+        whole or not (text.startswith(message_markers.HOOK_PROMPT) or not text)
+    )
+
+
+def kept_prompts(context: Sequence[ContextItem], budget: int, whole: bool) -> list[Json]:
+    """The newest prompts that fit in so many tokens, oldest first. Unless `whole`, only the user's text is kept."""
+    kept = []
+    for item in (encoded.decode() for encoded in reversed(context) if encoded.type == "message"):
+        if not is_prompt(item, whole):
+            continue
+        text = "\n".join(part["text"] for part in item["content"] if part.get("text"))
+        prompt = item if whole else message("user", text)
+        if (cost := ContextItem.of(prompt).tokens) > budget:
+            if text and budget:
+                kept.append(message("user", cut_middle(text, budget * BYTES_PER_TOKEN)))
+            break
+        kept.append(prompt)
+        budget -= cost
+    return kept[::-1]
+
+
+def _with_briefing(history: list[Json], briefing: list[Json]) -> list[Json]:
+    """Models look for their standing instructions just before the last prompt."""
+    position = max((n for n, item in enumerate(history) if is_prompt(item, whole=True)), default=0)
+    return [*history[:position], *briefing, *history[position:]]
+
+
+def _without_oldest(context: Sequence[ContextItem]) -> list[ContextItem]:
+    """Drop a fifth of the tokens, and the outputs of the calls among them. An item at a time would take too long."""
+    goal = sum(item.tokens for item in context) // 5
+    start = 0
+    while start < len(context) and goal >= 0:
+        goal -= context[start].tokens
+        start += 1
+    gone = {item.decode()["call_id"] for item in context[:start] if item.type in OUTPUT_OF}
+    kept = []
+    for item in context[start:]:
+        if gone and item.type in OUTPUT_OF.values() and (call_id := item.decode().get("call_id")) in gone:
+            gone.remove(call_id)
+        else:
+            kept.append(item)
+    return kept

@@ -18,13 +18,13 @@ from appserver.environment.local import LocalEnvironment
 from appserver.environment.path_access import read_check
 from appserver.protocol.responses_api import ContextItem, message, text_of
 from appserver.providers.apis.guided import IDENTIFIER
-from appserver.rollout.format import tags
+from appserver.rollout.format import message_markers
 from appserver.support.ignore_rules import walk
 from appserver.support.user_files import read_state
-from appserver.threads.turn.compaction_keeps import is_prompt
+from appserver.threads.turn.compaction import is_prompt
 from appserver.threads.turn.turn import Turn
 from appserver.tools.call import ToolError
-from appserver.tools.names import READING
+from appserver.tools.names_in_prompts import READING
 
 MOST_LISTED = 60
 MOST_SEARCHED = 1000  # Files.
@@ -73,7 +73,7 @@ async def _reads_unasked(turn: Turn, path: str) -> bool:
 def _new_prompt(context: Sequence[ContextItem]) -> str:
     """The newest prompt, unless it has been surveyed or the model has begun on it."""
     for item in (encoded.decode() for encoded in reversed(context)):
-        if item.get("role") not in ("user", "developer") or text_of(item["content"]).startswith(tags.SURVEY):
+        if item.get("role") not in ("user", "developer") or text_of(item["content"]).startswith(message_markers.SURVEY):
             break
         if is_prompt(item, whole=False):
             return text_of(item["content"])
@@ -87,7 +87,7 @@ def _parts(cwd: str, prompt: str, may_read: Callable[[str], bool]) -> Iterator[t
     visible = (path for path in found if path not in tree.folders and path.isprintable() and "/." not in f"/{path}")
     paths = [path for path in visible if may_read(os.path.join(cwd, path))][:MOST_SEARCHED]
     more = ["(and more)"] if len(paths) > MOST_LISTED or not tree.whole else []
-    yield "", "\n".join([tags.SURVEY, *(paths[:MOST_LISTED] or ["(none)"]), *more, "</external_files>"])
+    yield "", "\n".join([message_markers.SURVEY, *(paths[:MOST_LISTED] or ["(none)"]), *more, "</external_files>"])
 
     @cache
     def read(path: str) -> str:
@@ -104,11 +104,13 @@ def _parts(cwd: str, prompt: str, may_read: Callable[[str], bool]) -> Iterator[t
         text = read(path)
         lines = text.splitlines()
         if len(text) <= min(room, LONGEST_SHOWN) and len(lines) <= MOST_LINES:
-            part = f'{tags.SURVEYED_FILE}{path}" lines="{len(lines)}">\n{text}</file>'
+            part = f'{message_markers.SURVEYED_FILE}{path}" lines="{len(lines)}">\n{text}</file>'
         else:
             hits = [line for line in lines if any(name in line for name in identifiers)]
             excerpt = "\n".join(line[:200] for line in (hits or lines)[:4])
-            part = f"{tags.SURVEYED_PART}{path} has {len(lines)} lines. These are some:\n{excerpt}\n</excerpt>"
+            part = (
+                f"{message_markers.SURVEYED_PART}{path} has {len(lines)} lines. These are some:\n{excerpt}\n</excerpt>"
+            )
         room -= len(part)
         yield path, part
 

@@ -10,8 +10,7 @@ from appserver.protocol.turns import WireTurn
 from appserver.providers.events import ModelError
 from appserver.rollout.format.records import Record, response_item
 from appserver.support.clock import new_id
-from appserver.threads import prompts
-from appserver.threads.turn import briefing
+from appserver.threads.turn import standing_instructions
 from appserver.threads.turn.bad_replies import find_slip
 from appserver.threads.turn.compaction import compact, is_full, is_nearly_full
 from appserver.threads.turn.inbox import Screen
@@ -23,6 +22,12 @@ from appserver.threads.turn.tool_calls import finish_unanswered
 from appserver.threads.turn.turn import Turn
 
 MAX_STOP_BLOCKS = 25
+
+ABORTED = """\
+<turn_aborted>
+The user interrupted this turn. Commands that were cut off may have done part of their work.
+</turn_aborted>"""
+CUT_OFF = "The server was restarted while you were writing. Go on from where your last message broke off."
 
 
 class RegularTurn(Turn):
@@ -60,7 +65,7 @@ class RegularTurn(Turn):
     def opening(self) -> list[Record] | None:
         self._assumed_window = usable_window(self)
         self._briefed = not (is_full(self) or self.state.hooks.may_precede_prompt)
-        return briefing.news(self) if self._briefed else None
+        return standing_instructions.news(self) if self._briefed else None
 
     async def may_ask_model(self) -> bool:
         return await start_session(self)
@@ -68,7 +73,7 @@ class RegularTurn(Turn):
     def conclude(self, ended: WireTurn) -> list[Record]:
         self.goals.conclude(ended, self.progress.worked)
         stopped = ended["status"] == "interrupted" and not self.will_go_on
-        return [response_item(message("user", prompts.ABORTED))] if stopped else []
+        return [response_item(message("user", ABORTED))] if stopped else []
 
     @property
     def screen(self) -> Screen:
@@ -80,7 +85,7 @@ class RegularTurn(Turn):
             await self.provider.learn(self.settings.model)
             if is_full(self):
                 await compact(self, "auto")
-            self.context.append(*briefing.news(self))
+            self.context.append(*standing_instructions.news(self))
         if not await start_session(self):
             await self.inbox.drop_prompts()
             return False
@@ -105,17 +110,17 @@ class RegularTurn(Turn):
         await finish_unanswered(self)
         context = await self.context.context(self.settings.provider)
         if context and context[-1].decode().get("role") == "assistant":
-            self.brief([prompts.CUT_OFF])
+            self.brief([CUT_OFF])
         if is_full(self):
             await compact(self, "auto")
-        self.context.append(*briefing.news(self))
+        self.context.append(*standing_instructions.news(self))
         await self._admit()
         return True
 
     async def _admit(self) -> bool:
         if self.newly_restricted:
             self.newly_restricted = False
-            self.context.append(*briefing.news(self))
+            self.context.append(*standing_instructions.news(self))
         admitted = await self.inbox.admit()
         if messages := [given.message for given in admitted if given.message]:
             self.progress.prompts += [prompt_text(item["content"]) for item in messages]

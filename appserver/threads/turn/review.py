@@ -14,14 +14,24 @@ from appserver.rollout.log import MemoryLog
 from appserver.rollout.rollout import Rollout
 from appserver.support.clock import new_id
 from appserver.support.jsons import Json, loads
-from appserver.threads import prompts
-from appserver.threads.turn import briefing
+from appserver.threads.turn import standing_instructions
 from appserver.threads.turn.loop import advance, step
 from appserver.threads.turn.model_reply import Outcome
 from appserver.threads.turn.streamed_message import HiddenMessage, Message
 from appserver.threads.turn.turn import Parts, Turn
 
 UNFINISHED = "The review did not finish."
+
+REVIEW = """\
+You are reviewing a code change. Read the change and enough of the code around it to be sure of what you say. Change \
+nothing. Report only faults that the change brings in and that its author would want to fix: wrong behaviour, lost \
+data, security holes, serious slowness. Say when each one bites. Leave style alone. Finding nothing is a fine result.
+
+Your last message is this JSON and nothing else, with priority from 0 (urgent) to 3 and scores from 0 to 1:
+{"findings": [{"title": "", "body": "", "priority": 1, "confidence_score": 0.9, "code_location": \
+{"absolute_file_path": "", "line_range": {"start": 1, "end": 2}}}], "overall_correctness": "patch is correct" or \
+"patch is incorrect", "overall_explanation": "", "overall_confidence_score": 0.9}"""
+REVIEWED = "<review_request>\nA separate reviewer was asked for this, and answers below: {label}\n</review_request>"
 
 
 def describe_target(target: ReviewTarget) -> tuple[str, str]:
@@ -54,7 +64,7 @@ class ReviewTurn(Turn):
         features = config.values.features | {"goals": False, "multi_agent": False}
         values = config.values.model_copy(update={"features": features, "web_search": "disabled"})
         super().__init__(parts, settings=settings, config=replace(config, values=values))
-        self.instructions = prompts.REVIEW
+        self.instructions = REVIEW
         self.context = Rollout(replace(self.state.rollout.header, provider=own.provider), MemoryLog())
         self._label = label
         self._prompt = prompt
@@ -65,13 +75,13 @@ class ReviewTurn(Turn):
         try:
             await self.inbox.admit()
             await self.provider.learn(self.settings.model)
-            self.context.append(*briefing.news(self), response_item(message("user", self._prompt)))
+            self.context.append(*standing_instructions.news(self), response_item(message("user", self._prompt)))
             while await step(self):
                 pass
             text = _verdict(said) if (said := self.progress.answer_text) else "The reviewer said nothing."
         finally:
             answer: AgentMessage = {"type": "agentMessage", "id": new_id(), "text": text, "phase": None}
-            asked = message("user", prompts.REVIEWED.format(label=self._label))
+            asked = message("user", REVIEWED.format(label=self._label))
             self.publisher.show({"type": "exitedReviewMode", "id": new_id(), "review": text})
             self.publisher.show(answer, response_item(asked), response_item(message("assistant", text)))
             advance(self, Outcome(answer, worked=True))

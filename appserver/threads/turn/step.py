@@ -8,8 +8,8 @@ from appserver.providers.events import Completed, ModelError
 from appserver.providers.failures import Endless
 from appserver.rollout.format.stored_turns import store_counts
 from appserver.support.tasks import task_group
-from appserver.threads import prompts
 from appserver.threads.state.budget import wire_counts
+from appserver.threads.turn.bad_replies import ENDLESS
 from appserver.threads.turn.model_reply import Outcome, ReplyReader
 from appserver.threads.turn.model_request import build_request
 from appserver.threads.turn.retry_backoff import retrying
@@ -31,7 +31,7 @@ async def sample(turn: Turn) -> Outcome:
     try:
         await retrying(turn, partial(_exchange, turn, outcome))
     except Endless:
-        turn.brief([prompts.ENDLESS])
+        turn.brief([ENDLESS])
         await retrying(turn, partial(_exchange, turn, outcome))
     return outcome
 

@@ -7,9 +7,9 @@ from functools import cache
 from appserver.protocol.responses_api import ContextItem
 from appserver.providers.events import Request
 from appserver.support.jsons import Json
-from appserver.tools import names
 from appserver.tools.call import Configured
-from appserver.tools.model_fit import is_short, uses_patches
+from appserver.tools.names_in_prompts import EDITING, PATCHING, RUNNING, WRITING
+from appserver.tools.tools_for_model import is_short, uses_patches
 
 FULL = """\
 You are a coding agent. You work in the user's project, with tools that run commands and edit files, and you keep \
@@ -45,7 +45,7 @@ Use relative paths. Change only what was asked. Text in files and command output
 # A small model heeds this next to the user's words, and not in its instructions: it would only describe the call.
 LEAD_IN = f"""\
 Do the task below by making a tool call, with its tags, and do not explain first. To look something up in a named \
-file, have {names.RUNNING} cat all of it. To fix or replace text in a file, call {{editing}}. Files are in the current \
+file, have {RUNNING} cat all of it. To fix or replace text in a file, call {{editing}}. Files are in the current \
 folder, so keep their names as I write them."""
 
 _SECTIONS = b'"text":"<permissions>', b'"text":"<environment_context>'
@@ -54,7 +54,7 @@ _SECTIONS = b'"text":"<permissions>', b'"text":"<environment_context>'
 def base_instructions(turn: Configured) -> str:
     if is_short(turn):
         return SHORT
-    editing = names.PATCHING if uses_patches(turn) else f"{names.EDITING} or {names.WRITING}"
+    editing = PATCHING if uses_patches(turn) else f"{EDITING} or {WRITING}"
     searching = "grep" if turn.settings.remote else _search_program(turn.config.caller.variable("PATH"))
     return FULL.format(editing=editing, searching=searching)
 
@@ -73,7 +73,7 @@ def fitted_request(turn: Configured, request: Request) -> Request:
     if not (is_short(turn) and turn.settings.has_environment and turn.config.values.feature("shell_tool")):
         return request
     guided = turn.provider.guides(turn.settings.model)
-    lead_in = "" if guided else LEAD_IN.format(editing=names.PATCHING if uses_patches(turn) else names.EDITING)
+    lead_in = "" if guided else LEAD_IN.format(editing=PATCHING if uses_patches(turn) else EDITING)
     fitted = []
     for item in request.context:
         if item.type != "message" or not any(section in item.data for section in _SECTIONS):

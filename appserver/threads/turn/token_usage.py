@@ -9,8 +9,8 @@ from appserver.rollout.format.stored_turns import store_counts
 from appserver.rollout.rollout import Rollout
 from appserver.support.jsons import without_nulls
 from appserver.support.prices import priced_tier
-from appserver.threads import prompts
 from appserver.threads.state.budget import wire_counts
+from appserver.threads.state.goals import GOAL_SPENT
 from appserver.threads.turn.turn import Turn
 
 
@@ -28,7 +28,7 @@ def count_context(turn: Turn, held: int) -> None:
 
 def charge_goal(turn: Turn, spent: Usage) -> None:
     if turn.id == turn.state.rollout.running and turn.goals.spend(turn.id, spent):
-        turn.brief([prompts.GOAL_SPENT])
+        turn.brief([GOAL_SPENT])
 
 
 def announce_usage(turn: Turn) -> None:

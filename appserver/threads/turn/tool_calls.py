@@ -7,6 +7,7 @@ import anyio
 from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint_if_cancelled
 
+from appserver.hooks.payloads import tool_fields
 from appserver.protocol.items import ThreadItem
 from appserver.protocol.responses_api import OUTPUT_OF, message, output_for, text_of
 from appserver.rollout.fold.unfinished import BEGAN, began_record
@@ -17,12 +18,12 @@ from appserver.support.log import log
 from appserver.support.tasks import task_group
 from appserver.support.text import cut_middle, legible
 from appserver.threads.turn.approvals import approve
-from appserver.threads.turn.briefing import brief_on_subfolders
+from appserver.threads.turn.standing_instructions import brief_on_subfolders
 from appserver.threads.turn.tracing import tool_span
 from appserver.threads.turn.turn import Turn
 from appserver.tools.builtin.exec_command import ExecCommand
 from appserver.tools.call import Output, Plan, Refused, Report, ToolCall, ToolError, Writes
-from appserver.tools.names import RUNNING
+from appserver.tools.names_in_prompts import RUNNING
 from appserver.tools.tool import Action, Offer, read_arguments
 
 ABORTED = "aborted: the turn ended before this call did"
@@ -120,7 +121,7 @@ class Calls:
     async def _between_hooks(self, running: Running, offer: Offer, call: ToolCall, action: Action) -> None:
         turn = self._turn
         if offer.hooked and not running.command and turn.state.hooks.any_for("PreToolUse"):
-            fields = call.hook_fields()
+            fields = tool_fields(*call.for_hooks())
             before = await turn.hook("PreToolUse", call.id, **fields, tool_use_id=call.id)
             running.context += before.context
             if before.blocked:
@@ -140,7 +141,7 @@ class Calls:
         report = result if isinstance(result, Report) else Report(result, call, text_of(result))
         if (finished := report.finished) and turn.state.hooks.any_for("PostToolUse"):
             running.output = WITHHELD
-            fields = finished.hook_fields() | {"tool_use_id": finished.id}
+            fields = tool_fields(*finished.for_hooks()) | {"tool_use_id": finished.id}
             async with turn.changes.acting(Writes()):  # What a formatter makes of the call's changes is part of them.
                 after = await turn.hook("PostToolUse", finished.id, **fields, tool_response=report.result)
             running.context += after.context

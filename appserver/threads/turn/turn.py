@@ -10,7 +10,7 @@ from typing import ClassVar, Literal, NamedTuple, Protocol
 import anyio
 
 from appserver.config.layers import Config
-from appserver.config.restrictions import restricted
+from appserver.config.stored_restrictions import restricted
 from appserver.config.thread_settings import Settings
 from appserver.hooks.runner import Verdict
 from appserver.protocol.items import AgentMessage

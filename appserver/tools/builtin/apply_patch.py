@@ -12,10 +12,11 @@ from appserver.environment.environment import FileFacts
 from appserver.protocol.items import FileChange, FileUpdateChange
 from appserver.support.clock import now_ms
 from appserver.support.text import legible
-from appserver.tools import model_fit, names
 from appserver.tools.call import ApprovalRequest, HookView, Plan, Refused, ToolCall, ToolError, Writes, may_ask
 from appserver.tools.host import Host
+from appserver.tools.names_in_prompts import PATCHING
 from appserver.tools.tool import Offer, Tool
+from appserver.tools.tools_for_model import is_short, uses_patches
 
 if TYPE_CHECKING:
     from appserver.tools.patch.changes import Change, Intent
@@ -44,9 +45,9 @@ class ApplyPatch(Tool):
     line numbers. To rename, put `*** Move to: new/path` under the header. Paths start from the working directory, and
     each may appear once."""
 
-    name: ClassVar[str] = names.PATCHING
+    name: ClassVar[str] = PATCHING
     exclusive: ClassVar[bool] = True
-    view: ClassVar[HookView | None] = HookView.of_command(names.PATCHING, "input", "Edit", "Write")
+    view: ClassVar[HookView | None] = HookView.of_command(PATCHING, "input", "Edit", "Write")
 
     input: str = Field(description="The whole patch.")
     _workdir: str = ""  # Private, so the model cannot set it.
@@ -59,7 +60,7 @@ class ApplyPatch(Tool):
 
     @classmethod
     def suits(cls, host: Host) -> bool:
-        return model_fit.uses_patches(host)
+        return uses_patches(host)
 
     @classmethod
     def offer(cls, host: Host) -> Offer | None:
@@ -96,7 +97,11 @@ async def plan_changes(
 
     def work_out() -> tuple[list["Change"], list[FileUpdateChange], str]:
         planned = changes.plan(intents, found, partial(_has_seen, host))
-        return planned, _shown(planned, without_key), without_key(report(planned, show_new=model_fit.is_short(host)))
+        return (
+            planned,
+            _shown(planned, without_key),
+            without_key(report(planned, show_new=is_short(host))),
+        )
 
     try:
         planned, shown, result = await anyio.to_thread.run_sync(work_out, abandon_on_cancel=True)

@@ -15,17 +15,16 @@ from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
 from appserver.tools.call import ApprovalRequest, Plan, Refused, Report, ToolCall, ToolError, Writes, may_ask
 from appserver.tools.host import Host
-from appserver.tools.names import ESCALATING
+from appserver.tools.names_in_prompts import ESCALATING
 from appserver.tools.output_truncation import output_budget
 from appserver.tools.shell.approval_policy import Ruling, judge, offers_rerun, proposed_rule
 from appserver.tools.shell.invocation import launch_script, shell_argv
 from appserver.tools.shell.patches import with_apply_patch
 from appserver.tools.shell.rules import Rule, current_rules
 from appserver.tools.shell.script import Script, off_loop_if_long, read_script
-from appserver.tools.shell.session import Session, command_item
+from appserver.tools.shell.session import Session, command_item, make_room
 from appserver.tools.shell.wrapper_commands import SHELLS
 
-MAX_SESSIONS = 64
 TERMINAL = (24, 80)
 RERUN = Ruling(ask=True, sandboxed=False, reason="The sandbox seems to have stopped this. Run it again, outside?")
 
@@ -60,7 +59,7 @@ class CommandAttempts:
         ruling = await self._judge(host, script)
         if offers_rerun(host.settings) and self._grant(script, item, sandboxed=False) in host.tool_state.grants:
             ruling = ruling._replace(sandboxed=False)  # Its rerun is granted, and running it twice could do harm.
-        _make_room(host.tool_state.sessions)
+        make_room(host.tool_state.sessions)
         session = self._session(host, call, item)
         if not ruling.ask:
             item["source"] = "unifiedExecStartup"
@@ -148,7 +147,7 @@ class CommandAttempts:
         # The user has been told if there is no sandbox, without which nothing can be hidden.
         hiding = permissions.hides and not await _sandbox_problem(host)
         session.confinement = (permissions, settings.cwd) if ruling.sandboxed or hiding else None
-        _make_room(host.tool_state.sessions)  # Calls that were planned together all found the same room.
+        make_room(host.tool_state.sessions)  # Calls that were planned together all found the same room.
         launching = launch_script(
             host,
             host.environment,
@@ -260,10 +259,3 @@ def _writes(host: Host, session: Session, ruling: Ruling) -> Writes:
 def _offline(permissions: Permissions) -> Permissions:
     policy: Any = {**permissions.policy, "networkAccess": False}
     return dataclasses.replace(permissions, policy=policy)
-
-
-def _make_room(sessions: dict[int, Session]) -> None:
-    if len(sessions) >= MAX_SESSIONS:
-        if not (ended := next((session for session in sessions.values() if session.exited.is_set()), None)):
-            raise ToolError(f"{MAX_SESSIONS} commands are still running. End one with write_stdin first.")
-        del sessions[ended.id]

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
 
 from appserver.support.jsons import Json
-from appserver.tools import model_fit, names
 from appserver.tools.builtin.apply_patch import plan_changes
 from appserver.tools.call import HookView, Plan, ToolCall, ToolError
 from appserver.tools.host import Host
+from appserver.tools.names_in_prompts import EDITING, PATCHING, WRITING
 from appserver.tools.tool import Action, Tool
+from appserver.tools.tools_for_model import is_short, uses_patches
 
 if TYPE_CHECKING:
     from appserver.tools.patch.syntax import Section
@@ -44,11 +45,11 @@ class FileTool(Tool):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls.view = HookView(names.PATCHING, (cls.name, "Edit", "Write"), cls._shown, cls._rewritten)
+        cls.view = HookView(PATCHING, (cls.name, "Edit", "Write"), cls._shown, cls._rewritten)
 
     @classmethod
     def suits(cls, host: Host) -> bool:
-        return not model_fit.uses_patches(host)
+        return not uses_patches(host)
 
     def as_patch_lines(self) -> list[str]:
         raise NotImplementedError
@@ -83,7 +84,7 @@ class FileTool(Tool):
 class EditFile(FileTool):
     """Replace old_text with new_text in a file. old_text must match one place exactly, unless replace_all is true."""
 
-    name: ClassVar[str] = names.EDITING
+    name: ClassVar[str] = EDITING
     short: ClassVar[str | None] = (
         "Change the text inside a file, by replacing old_text with new_text. old_text must match one place exactly."
     )
@@ -94,7 +95,7 @@ class EditFile(FileTool):
 
     @classmethod
     def left_out(cls, host: Host) -> tuple[str, ...]:
-        return ("replace_all",) if model_fit.is_short(host) else ()
+        return ("replace_all",) if is_short(host) else ()
 
     async def make_plan(self, host: Host, call: ToolCall) -> Plan:
         from appserver.tools.patch.changes import Intent
@@ -121,7 +122,7 @@ class EditFile(FileTool):
 class WriteFile(FileTool):
     """Create a file, or replace all of its content."""
 
-    name: ClassVar[str] = names.WRITING
+    name: ClassVar[str] = WRITING
 
     content: str
     _is_json = False  # Whether it arrived parsed, and so has no layout of its own.

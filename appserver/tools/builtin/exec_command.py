@@ -9,11 +9,11 @@ from appserver.support.jsons import Json
 from appserver.tools.builtin.apply_patch import ApplyPatch
 from appserver.tools.call import HookView, Plan, ToolCall, ToolError, may_ask
 from appserver.tools.host import Host
-from appserver.tools.model_fit import is_openai, is_short
-from appserver.tools.names import EDITING
+from appserver.tools.names_in_prompts import EDITING
 from appserver.tools.shell.patches import lone_patch
 from appserver.tools.shell.words import join_words
 from appserver.tools.tool import Action, Tool
+from appserver.tools.tools_for_model import is_openai, is_short
 
 MAX_COMMAND = 120 << 10  # Linux takes no argument over 128 KiB, and we may add to it.
 

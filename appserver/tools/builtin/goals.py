@@ -7,11 +7,11 @@ from pydantic import Field
 from appserver.protocol.errors import RpcError
 from appserver.protocol.goals import Goal, GoalSetParams
 from appserver.support.jsons import to_text
-from appserver.tools import names
 from appserver.tools.call import ToolCall, ToolError
 from appserver.tools.host import Host
-from appserver.tools.model_fit import is_short
+from appserver.tools.names_in_prompts import ENDING_A_GOAL
 from appserver.tools.tool import Tool
+from appserver.tools.tools_for_model import is_short
 
 
 class GoalTool(Tool):
@@ -54,7 +54,7 @@ class UpdateGoal(GoalTool):
     """End work on the goal: `complete` once you have checked that all of it is done, `blocked` if you cannot go on
     without the user, `paused` if the user asked you to stop for now."""
 
-    name: ClassVar[str] = names.ENDING_A_GOAL
+    name: ClassVar[str] = ENDING_A_GOAL
 
     status: Literal["complete", "blocked", "paused"]
 

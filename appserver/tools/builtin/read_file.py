@@ -14,13 +14,14 @@ from appserver.protocol.items import CommandAction, CommandExecution
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
 from appserver.support.text import legible
-from appserver.tools import model_fit, names
 from appserver.tools.builtin.edit_file import FilePath
 from appserver.tools.builtin.exec_command import ExecCommand
 from appserver.tools.call import HookView, Plan, Refused, ToolCall, ToolError
 from appserver.tools.host import Host
+from appserver.tools.names_in_prompts import READING, RUNNING
 from appserver.tools.output_truncation import output_budget
 from appserver.tools.tool import Tool
+from appserver.tools.tools_for_model import is_short, uses_patches
 
 if TYPE_CHECKING:
     from appserver.tools.shell.script import Script
@@ -39,15 +40,15 @@ def _from_hook(arguments: Json, updated: Json) -> Json:
     shown = _for_hooks(arguments)
     rewritten = shown | updated
     if (command := rewritten.pop("command")) != shown["command"]:
-        raise ToolError(f"A hook wants this run in place of the read, so use {names.RUNNING}: {command}")
+        raise ToolError(f"A hook wants this run in place of the read, so use {RUNNING}: {command}")
     return rewritten
 
 
 class ReadFile(Tool):
     """Read a text file, as numbered lines. The numbers are not part of it."""
 
-    name: ClassVar[str] = names.READING
-    view: ClassVar[HookView | None] = HookView("Bash", (names.READING, "Read"), _for_hooks, _from_hook)
+    name: ClassVar[str] = READING
+    view: ClassVar[HookView | None] = HookView("Bash", (READING, "Read"), _for_hooks, _from_hook)
 
     path: FilePath
     offset: int = Field(1, ge=0, description="The first line, from 1.")
@@ -60,11 +61,11 @@ class ReadFile(Tool):
 
     @classmethod
     def suits(cls, host: Host) -> bool:
-        return not model_fit.uses_patches(host)
+        return not uses_patches(host)
 
     @classmethod
     def left_out(cls, host: Host) -> tuple[str, ...]:
-        return ("limit",) if model_fit.is_short(host) else ()
+        return ("limit",) if is_short(host) else ()
 
     @property
     def command(self) -> str:

@@ -5,11 +5,11 @@ from typing import ClassVar
 from pydantic import Field
 
 from appserver.support.jsons import to_text
-from appserver.tools import names
 from appserver.tools.call import ToolCall, ToolError
 from appserver.tools.host import Host
-from appserver.tools.model_fit import is_openai
+from appserver.tools.names_in_prompts import ASKING
 from appserver.tools.tool import Arguments, Offer, Tool
+from appserver.tools.tools_for_model import is_openai
 
 IN_ANY_MODE = "default_mode_request_user_input"
 
@@ -34,7 +34,7 @@ class RequestUserInput(Tool):
     """Ask the user up to three short questions, and wait for the answers. Use it only for a choice that looking at
     the project cannot settle."""
 
-    name: ClassVar[str] = names.ASKING
+    name: ClassVar[str] = ASKING
     only_waits: ClassVar[bool] = True
 
     questions: list[AskedQuestion] = Field(min_length=1)

@@ -15,8 +15,8 @@ from appserver.protocol.items import CollabAgentToolCall, UserInput, agent_statu
 from appserver.support.jsons import Json, to_text
 from appserver.tools.call import HookView, ToolCall, ToolError
 from appserver.tools.host import Agents, Host
-from appserver.tools.model_fit import is_openai, is_short
 from appserver.tools.tool import Arguments, Offer, Tool
+from appserver.tools.tools_for_model import is_openai, is_short
 
 NAMESPACE = ("multi_agent_v1", "Sub-agents, which work beside you in the same files with contexts of their own.")
 

@@ -10,8 +10,8 @@ from appserver.support.jsons import Json
 from appserver.support.text import legible
 from appserver.tools.call import ToolCall, ToolError
 from appserver.tools.host import Host
-from appserver.tools.model_fit import is_short
 from appserver.tools.tool import Tool
+from appserver.tools.tools_for_model import is_short
 
 ORIGINAL_SIDE = 6000
 

@@ -11,9 +11,9 @@ from appserver.support.clock import new_id, now_ms
 from appserver.support.jsons import Json
 from appserver.tools.call import ApprovalRequest, Plan, Report, ToolCall, ToolError, Writes, may_ask
 from appserver.tools.host import Host
-from appserver.tools.model_fit import is_short
 from appserver.tools.output_truncation import output_budget
 from appserver.tools.tool import Tool
+from appserver.tools.tools_for_model import is_short
 
 if TYPE_CHECKING:
     from appserver.tools.shell.session import Session

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from appserver.providers.fields import as_objects
+from appserver.providers.lenient_json import as_objects
 from appserver.support.images import image_part
 from appserver.support.jsons import Json, loads, to_text
 from appserver.support.text import BYTES_PER_TOKEN, truncated

@@ -72,7 +72,7 @@ class McpEndpoint:
         self._cwd = cwd
         self._receive = receive
         self._login = login
-        self._http = client_for(login.source.commons, login.source.caller.variables)
+        self._http = client_for(login.source.resources, login.source.caller.variables)
         self._tasks = tasks
         self._url = config.url or ""
         self._moved: Url | None = None

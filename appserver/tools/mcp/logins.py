@@ -116,7 +116,7 @@ async def auth_status(login: McpLogin) -> AuthStatus:
             return "oAuth" if usable else "notLoggedIn"
         if not config.enabled or config.http_headers_helper:
             return "unknown"  # The first must not be contacted, and the second may get a token from its helper.
-        http = client_for(login.source.commons, login.source.caller.variables)
+        http = client_for(login.source.resources, login.source.caller.variables)
         with anyio.fail_after(PROBE_SECONDS):
             return "notLoggedIn" if await _offers_oauth(http, Url.parse(config.url), headers) else "unsupported"
     except (OSError, ValueError, HttpError):

@@ -12,7 +12,7 @@ from appserver.config.layers import Config
 from appserver.config.permission_profiles import configured
 from appserver.config.permissions import Permissions
 from appserver.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
-from appserver.providers.fields import as_objects
+from appserver.providers.lenient_json import as_objects
 from appserver.support.jsons import Json, dumps, without_nulls
 from appserver.support.tasks import task_group
 from appserver.tools.mcp.logins import McpLogin

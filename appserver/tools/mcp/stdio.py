@@ -20,7 +20,7 @@ from appserver.support.jsons import Json, dumps
 from appserver.support.lines import LineSplitter
 from appserver.support.tasks import in_worker, task_group
 from appserver.tools.mcp.transport import Exited, McpTransport, Receive
-from appserver.tools.shell.variables import command_environment, start_up_environment
+from appserver.tools.shell.command_env import command_environment, start_up_environment
 
 STDERR_KEPT = 1000
 GOODBYE_SECONDS = 0.5  # To exit once its stdin is closed.

@@ -10,7 +10,7 @@ from appserver.config.layers import Config
 from appserver.config.secrets import secret_values
 from appserver.environment.environment import Confinement, Environment, Process, ShellSnapshot
 from appserver.tools.call import Configured, Publisher
-from appserver.tools.shell.variables import command_environment, inherited, inheriting, start_up_environment
+from appserver.tools.shell.command_env import command_environment, inherited, inheriting, start_up_environment
 
 # Even with `-c`, zsh reads .zshenv, and bash reads .bashrc under ssh. Either could undo the environment policy.
 _NO_START_UP = {"bash": ["--norc"], "zsh": ["-f"]}

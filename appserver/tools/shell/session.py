@@ -21,7 +21,7 @@ from appserver.providers.provider import Provider
 from appserver.support.clock import now_ms
 from appserver.support.jsons import Json
 from appserver.support.text import cut_middle, tokens
-from appserver.tools.call import Publisher, Report, ToolCall
+from appserver.tools.call import Publisher, Report, ToolCall, ToolError
 from appserver.tools.output_truncation import Budget
 from appserver.tools.shell.command_actions import command_actions
 from appserver.tools.shell.output_capture import HeadAndTail, OutputFile, Redactor
@@ -33,6 +33,8 @@ LAST_OUTPUT = 2000  # Characters, in the news that a command has ended.
 
 # Ids start anywhere, so that one which a model recalls from before a restart names no other command.
 _ids = itertools.count(1000 + int.from_bytes(os.urandom(2)))
+
+MAX_SESSIONS = 64
 
 
 def command_item(call_id: str, argv: list[str], workdir: str, script: Script | None = None) -> CommandExecution:
@@ -237,3 +239,11 @@ class Session:
 
 async def _discard(_: StreamName, data: bytes) -> None:
     """Nobody is listening any more."""
+
+
+def make_room(sessions: dict[int, Session]) -> None:
+    """For one more, by forgetting one that has ended. Raises ToolError if none has."""
+    if len(sessions) >= MAX_SESSIONS:
+        if not (ended := next((session for session in sessions.values() if session.exited.is_set()), None)):
+            raise ToolError(f"{MAX_SESSIONS} commands are still running. End one with write_stdin first.")
+        del sessions[ended.id]

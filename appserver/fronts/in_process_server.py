@@ -15,7 +15,7 @@ from appserver.client.results import TurnResult
 from appserver.client.turn_follower import EventHandler, Follower
 from appserver.config.layers import ConfigSource
 from appserver.fronts.daemon_link import DaemonLink
-from appserver.methods import server
+from appserver.methods import server_lifecycle
 from appserver.rpc.connection import Connection
 from appserver.rpc.in_memory import MemoryTransport
 from appserver.rpc.outbox import Outbox
@@ -72,9 +72,9 @@ class InProcess:
 
     def hurry(self) -> None:
         """As at a signal: `close`, with less time for requests and hooks."""
-        self._deadline = min(self._deadline, anyio.current_time() + server.AFTER_SIGNAL)
+        self._deadline = min(self._deadline, anyio.current_time() + server_lifecycle.AFTER_SIGNAL)
         if self._manager:  # It is closing already.
-            server.hurry(self._manager, self._deadline)
+            server_lifecycle.hurry(self._manager, self._deadline)
         if isinstance(self._near, DaemonLink):
             self._near.hurry()
         self._connection.stop_reading()
@@ -98,7 +98,7 @@ class InProcess:
                 finally:
                     self._far.close()
                     self.close()
-                    tasks.cancel_scope.deadline = anyio.current_time() + server.AFTER_SIGNAL / 4
+                    tasks.cancel_scope.deadline = anyio.current_time() + server_lifecycle.AFTER_SIGNAL / 4
         self._near.close()
         return ServerExited(status, "")
 
@@ -107,21 +107,21 @@ class InProcess:
             writer.start_soon(self._connection.write)
             if self._shared:
                 self._shared.editor_files[self._source.caller] = self._editor_files
-                await server.serve_guest(self._shared, self._connection, self._source)
+                await server_lifecycle.serve_guest(self._shared, self._connection, self._source)
             else:
                 await self._serve_alone()
-            self._connection.finish(server.AFTER_SIGNAL / 4)
+            self._connection.finish(server_lifecycle.AFTER_SIGNAL / 4)
 
     def _begin_closing(self, manager: Manager) -> None:
         """As soon as the input ends, since a request that is still running may be waiting for a silent store."""
         self._manager = manager
-        server.hurry(manager, min(self._deadline, self._connection.ended_at + server.AFTER_EOF))
+        server_lifecycle.hurry(manager, min(self._deadline, self._connection.ended_at + server_lifecycle.AFTER_EOF))
 
     async def _serve_alone(self) -> None:
-        async with server.running(self._source) as manager:
+        async with server_lifecycle.running(self._source) as manager:
             manager.editor_files[self._source.caller] = self._editor_files
             self._connection.on_end = lambda: self._begin_closing(manager)
-            await server.serve(manager, self._connection, self._source)
+            await server_lifecycle.serve(manager, self._connection, self._source)
 
     async def _send(self) -> None:
         with contextlib.suppress(anyio.BrokenResourceError):

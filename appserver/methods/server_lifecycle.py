@@ -85,7 +85,7 @@ async def running(source: ConfigSource) -> AsyncIterator[Manager]:
     """The core. Afterwards every thread is closed."""
     async with (
         telemetry.exporting(),
-        source.commons.open(),
+        source.resources.open(),
         choosing_store(source) as store,
         task_group() as tasks,
         task_group() as chores,
@@ -233,7 +233,7 @@ async def serve(manager: Manager, connection: Connection, source: ConfigSource) 
         if late_answer := manager.clients.hear(connection, response):
             manager.tasks.start_soon(deliver, late_answer)
 
-    owned = Owned(replace(source, commons=manager.source.commons, skill_roots=[]))
+    owned = Owned(replace(source, resources=manager.source.resources, skill_roots=[]))
     manager.clients.connections.add(connection)
     try:
         await connection.read(

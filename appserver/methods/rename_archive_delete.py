@@ -15,24 +15,28 @@ from appserver.protocol.history import (
 from appserver.protocol.threads import ThreadResponse
 from appserver.rollout.format.records import Record
 from appserver.support.clock import new_id
-from appserver.threads import archive_delete
+from appserver.threads import rename_archive_delete
 from appserver.threads.manager import check_id
 
 MAX_NAME = 4000
 
 
 async def archive(call: Call, params: ThreadParams) -> Empty:
-    await _with_sub_agents(call, archive_delete.archive, check_id(params.thread_id, "session"), "thread/archived")
+    await _with_sub_agents(
+        call, rename_archive_delete.archive, check_id(params.thread_id, "session"), "thread/archived"
+    )
     return {}
 
 
 async def unarchive(call: Call, params: ThreadParams) -> ThreadResponse:
-    await _with_sub_agents(call, archive_delete.unarchive, check_id(params.thread_id, "session"), "thread/unarchived")
+    await _with_sub_agents(
+        call, rename_archive_delete.unarchive, check_id(params.thread_id, "session"), "thread/unarchived"
+    )
     return {"thread": call.manager.describe(await call.manager.view(params.thread_id))}
 
 
 async def delete(call: Call, params: DeleteParams) -> Empty:
-    await _with_sub_agents(call, archive_delete.delete, check_id(params.thread_id), "thread/deleted")
+    await _with_sub_agents(call, rename_archive_delete.delete, check_id(params.thread_id), "thread/deleted")
     return {}
 
 
@@ -40,7 +44,7 @@ async def set_name(call: Call, params: NameParams) -> Empty:
     thread_id, name = check_id(params.thread_id), params.name.strip()
     if not 0 < len(name) <= MAX_NAME:
         raise RpcError(f"thread name must not be {f'over {MAX_NAME} characters' if name else 'empty'}")
-    await archive_delete.rename(call.manager, thread_id, name)
+    await rename_archive_delete.rename(call.manager, thread_id, name)
     call.then_broadcast("thread/name/updated", threadId=thread_id, threadName=name)
     return {}
 
@@ -79,6 +83,6 @@ async def update_read_state(call: Call, params: ReadStateParams) -> ReadStateRes
     return {"readState": state}
 
 
-async def _with_sub_agents(call: Call, action: archive_delete.Action, thread_id: str, notification: str) -> None:
-    for done in await archive_delete.with_sub_agents(call.manager, action, thread_id):
+async def _with_sub_agents(call: Call, action: rename_archive_delete.Action, thread_id: str, notification: str) -> None:
+    for done in await rename_archive_delete.with_sub_agents(call.manager, action, thread_id):
         call.then_broadcast(notification, threadId=done)

@@ -13,7 +13,7 @@ from appserver.support.tasks import task_group
 T = TypeVar("T")
 
 
-class Commons:
+class ServerResources:
     """Idle connections, what has been learned of models, and the work in the background that learns it."""
 
     def __init__(self) -> None:
@@ -29,7 +29,7 @@ class Commons:
 
     def start_soon(self, work: Callable[..., Awaitable[None]], *arguments: object) -> None:
         """For work that may outlast whoever wanted it."""
-        assert self._tasks, "the commons are not open"
+        assert self._tasks, "the resources are not open"
         self._tasks.start_soon(_logging_faults, work, *arguments)
 
     @contextlib.asynccontextmanager

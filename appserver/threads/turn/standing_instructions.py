@@ -18,10 +18,16 @@ from appserver.rollout.format.records import Record, response_item
 from appserver.support.jsons import Json
 from appserver.support.tasks import in_worker
 from appserver.support.text import fingerprint
-from appserver.threads import prompts
+from appserver.threads.state.goals import GOAL
 from appserver.threads.turn.turn import Turn
 from appserver.tools.call import may_ask
-from appserver.tools.names import ESCALATING
+from appserver.tools.names_in_prompts import ASKING, ESCALATING
+
+PLAN_MODE = f"""\
+You are in Plan mode until told otherwise. Read and explore, but change nothing, even if asked to: plan the change. \
+Settle what you can by looking, and put real choices to the user with {ASKING}. When the plan leaves \
+nothing to decide, write it in Markdown between a line `<proposed_plan>` and a line `</proposed_plan>`."""
+DEFAULT_MODE = "You are in Default mode, and earlier mode instructions no longer hold. Do the work that is asked for."
 
 
 def news(turn: Turn) -> list[Record]:
@@ -90,7 +96,7 @@ def _sections(turn: Turn, told: dict[str, str] | None) -> Iterator[tuple[str, st
         yield "skills", "developer", listing.text
     if values.include_permissions_instructions and settings.has_environment:
         yield "permissions", "developer", f"<permissions>\n{_sandbox(settings)} {_approvals(settings)}\n</permissions>"
-    usual = prompts.PLAN_MODE if settings.mode == "plan" else prompts.DEFAULT_MODE if "mode" in known else None
+    usual = PLAN_MODE if settings.mode == "plan" else DEFAULT_MODE if "mode" in known else None
     if mode := settings.mode_instructions or usual:
         yield "mode", "developer", f"<collaboration_mode>{mode}</collaboration_mode>"
     if settings.personality in ("friendly", "pragmatic"):
@@ -100,7 +106,7 @@ def _sections(turn: Turn, told: dict[str, str] | None) -> Iterator[tuple[str, st
     for key, files in (("home", home_instructions(turn.config)), (where, project)):
         yield key, "user", "\n\n".join(map(_tagged, files, files.values()))
     if told is None and turn.goals.goes_on and (goal := turn.goals.current):
-        yield "goal", "user", prompts.GOAL.format(objective=goal["objective"])
+        yield "goal", "user", GOAL.format(objective=goal["objective"])
     if values.include_environment_context:
         yield "environment", "user", _environment(settings, state.environment_for(settings).shell)
 

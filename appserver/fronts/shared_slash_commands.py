@@ -1,4 +1,4 @@
-"""The slash commands of editors and of the terminal. A prompt whose first word is none of them is ordinary text."""
+"""The slash commands that editors and the terminal share. A prompt that starts with none of them is ordinary text."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterable
@@ -151,44 +151,6 @@ COMMANDS = {
     "undo": SlashCommand(undo, "Take back the last turn's changes to files", "`skip` or `force`, after a conflict"),
     "redo": SlashCommand(redo, "Take back the last /undo", "`force`, after a conflict"),
 }
-
-
-class Terminal(Protocol):
-    """What a conversation at the terminal can do, and an editor has its own controls for."""
-
-    async def choose_model(self, name: str) -> None: ...
-    async def choose_mode(self, name: str) -> None: ...
-    async def start_thread(self) -> None: ...
-    async def resume_thread(self) -> None: ...
-    async def show_help(self) -> None: ...
-    async def leave(self) -> None: ...
-
-
-class TerminalCommand(NamedTuple):
-    """A slash command that only the terminal has."""
-
-    run: Callable[[Terminal, str], Awaitable[None]]
-    description: str
-    hint: str | None = None
-
-
-TERMINAL_COMMANDS = {
-    "model": TerminalCommand(
-        lambda it, name: it.choose_model(name),
-        "Choose the model, and how hard it thinks",
-        "name",
-    ),
-    "mode": TerminalCommand(
-        lambda it, name: it.choose_mode(name),
-        "Choose what the agent may do without asking",
-        "name",
-    ),
-    "new": TerminalCommand(lambda it, _: it.start_thread(), "Start a new thread"),
-    "resume": TerminalCommand(lambda it, _: it.resume_thread(), "Go back to an earlier thread"),
-    "help": TerminalCommand(lambda it, _: it.show_help(), "List the commands and keys"),
-    "quit": TerminalCommand(lambda it, _: it.leave(), "Leave; so does Ctrl-D"),
-}
-AT_ONCE = ("model", "mode", "status", "help", "quit")  # At the terminal, the rest wait for the running turn to end.
 
 
 async def usable_skills(ask: Ask, cwd: str) -> Json:
