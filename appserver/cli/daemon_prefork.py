@@ -15,7 +15,6 @@ import threading
 from typing import NoReturn
 
 from appserver.cli.parser import parse
-from appserver.cli.run_in_daemon import installation
 from appserver.cli.startup import config_source, run_command, with_key_variable
 from appserver.config.caller import NO_PLUGINS
 from appserver.config.home import find_home, with_env_file
@@ -27,7 +26,7 @@ from appserver.support.socket_peer import is_confined_alike
 
 def serve_commands(listening: socket.socket, daemon_alive: int) -> NoReturn:
     """Until the pipe `daemon_alive` closes. Call it in a process that has started no thread."""
-    own = installation(), server_wide(os.environ)
+    own = daemon_socket.installation(), server_wide(os.environ)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # No zombies: each child tells its caller how it ended.
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         signal.signal(number, signal.SIG_IGN)

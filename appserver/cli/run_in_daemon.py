@@ -27,7 +27,7 @@ def run_in_daemon(words: list[str]) -> None:
     os.umask(umask := os.umask(0))
     try:
         streams = [(stream.encoding, stream.errors) for stream in (sys.stdin, sys.stdout, sys.stderr)]
-        request = marshal.dumps((installation(), words, dict(os.environ), os.getcwd(), umask, streams))
+        request = marshal.dumps((daemon_socket.installation(), words, dict(os.environ), os.getcwd(), umask, streams))
     except (AttributeError, OSError):  # One of its streams is closed, or its folder has been deleted.
         return
     if not (door := daemon_socket.send(path, request, [0, 1, 2])) or not daemon_socket.is_taken(door):
@@ -54,8 +54,3 @@ def run_in_daemon(words: list[str]) -> None:
     if last_signal != signal.SIGKILL:  # Whatever served us has been killed, so we are too.
         signal.signal(last_signal, signal.SIG_DFL)
     os.kill(os.getpid(), last_signal)
-
-
-def installation() -> tuple[str, str, int]:
-    """Tells one version from another. An upgrade in place writes this file again."""
-    return sys.prefix, __file__, os.stat(__file__).st_mtime_ns

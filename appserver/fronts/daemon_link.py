@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple, Self
 
-from appserver import __version__
 from appserver.config.layers import SERVER_ONLY, ConfigSource
 from appserver.rpc import daemon_socket
 from appserver.rpc.early_stdio import Handover
@@ -32,7 +31,7 @@ def server_wide(variables: Mapping[str, str]) -> object:
     """What a caller must have in common with the daemon, beside its confinement."""
     os.umask(umask := os.umask(0o077))
     named = {name: value for name, value in variables.items() if name in _SERVER_WIDE or name.startswith("OTEL_")}
-    return __version__, __file__, umask, {name: value for name, value in named.items() if value}
+    return daemon_socket.installation(), umask, {name: value for name, value in named.items() if value}
 
 
 def knock(guest: Guest, files: list[int]) -> socket.socket | None:

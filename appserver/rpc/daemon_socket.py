@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 
 # In the home. The first is for a command line, and the second for a connection to the core.
 COMMANDS = "appserver/daemon/commands.sock"
@@ -61,3 +62,8 @@ def receive(door: socket.socket) -> tuple[bytes, list[int]]:
             os.close(file)
         raise
     return request, files
+
+
+def installation() -> tuple[str, str, int]:
+    """Tells one version from another. An upgrade in place writes this file again."""
+    return sys.prefix, __file__, os.stat(__file__).st_mtime_ns

@@ -2,12 +2,15 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 
+import appserver
 from tests.harness.rig import Client, say
 from tests.harness.steps import hold, shell, soon, told
 
@@ -60,6 +63,26 @@ def test_undo_at_a_terminal_works_while_an_editor_has_the_thread(rig, daemon):
     rig.model.will(shell("touch made", login=False))
     client.turn(client.thread(), "Make it.")
     assert cli(rig, "undo").returncode == 0 and not (rig.workspace / "made").exists()
+
+
+@pytest.fixture
+def own_copy(rig):
+    """Of the package, so that a test can upgrade it."""
+    rig.variables["PYTHONPATH"] = str(rig.root / "site")
+    return shutil.copytree(Path(appserver.__file__).parent, rig.root / "site/appserver")
+
+
+def test_a_daemon_from_before_an_upgrade_serves_no_new_caller(rig, own_copy, daemon):
+    client = rig.start()
+    rig.model.will(shell("touch made", login=False))
+    client.turn(thread := client.thread(), "Make it.")
+    for file in own_copy.rglob("*.py"):
+        file.touch()
+    rig.model.will(WHO)
+    assert cli(rig, "exec", "--skip-git-repo-check", "Who?").returncode == 0
+    assert "parent-" in told(rig) and f"parent-{daemon}-" not in told(rig)
+    assert cli(rig, "undo", thread).returncode == 1 and (rig.workspace / "made").exists()  # The daemon has the thread.
+    assert client.turn(thread, "Still there?")["status"] == "completed"
 
 
 @pytest.mark.parametrize("durable, status", [(True, "completed"), (False, "interrupted")])
