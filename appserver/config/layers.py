@@ -143,9 +143,7 @@ class ConfigSource:
     device_profile: Path = DEVICE_PROFILE
     skill_roots: list[Path] = field(default_factory=list)  # What `skills/extraRoots/set` last said.
     caller: Caller = field(default_factory=Caller.of_this_process)
-    resources: ServerResources = field(
-        default_factory=ServerResources
-    )  # Those of the server that the caller is connected to.
+    resources: ServerResources = field(default_factory=ServerResources)  # Of the server that the caller is on.
 
     @property
     def user_file(self) -> Path:
@@ -167,7 +165,7 @@ class ConfigSource:
 
         If `cwd` is `remote`, whatever this machine has at that path is not the project.
         """
-        below = [_file_layer("system", self.system / "config.toml"), *self._user_layers(drafts or {})]
+        below = self._layers_below_projects(drafts or {})
         requested = expand((overrides or {}).items())
         warnings = [f"`{key}` is ignored in a thread's overrides" for key in SERVER_ONLY if key in requested]
         session = merged([self.flags, {key: value for key, value in requested.items() if key not in SERVER_ONLY}])
@@ -214,11 +212,13 @@ class ConfigSource:
 
     def server_value(self, key: str) -> Any:
         """Of a key in `SERVER_ONLY`. Few homes set one, and then the config as a whole need not be checked."""
-        system, managed = _file_layer("system", self.system / "config.toml"), self._managed_config()
-        tables = [self.flags, *(layer.table for layer in (system, *self._user_layers({}), managed))]
-        if any(key in table for table in tables):
+        files = [*self._layers_below_projects({}), self._managed_config()]
+        if key in self.flags or any(key in layer.table for layer in files):
             return getattr(self.load("/").values, key)
         return ConfigValues.model_fields[key].default
+
+    def _layers_below_projects(self, drafts: dict[Path, Json]) -> list[Layer]:
+        return [_file_layer("system", self.system / "config.toml"), *self._user_layers(drafts)]
 
     def _managed_config(self) -> Layer:
         return self._managed_layer("managed_config.toml", "config_toml_base64")

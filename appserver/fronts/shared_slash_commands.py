@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from appserver.client.pages import Ask
 from appserver.fronts.last_change import (
@@ -21,6 +21,8 @@ from appserver.protocol.errors import INVALID_PARAMS, RpcError
 from appserver.support.jsons import Json
 from appserver.support.tasks import in_worker
 from appserver.support.text import cut_middle
+
+T = TypeVar("T")
 
 MAX_DIFF = 256 << 10  # Bytes of a diff that go into a message.
 _CHOICES: dict[str, OnConflict] = {"": None, "force": "force", "skip": "skipConflicts"}
@@ -92,10 +94,10 @@ def _paragraphs(*texts: str) -> str:
     return "\n\n".join(filter(None, texts))
 
 
-class SlashCommand(NamedTuple):
+class SlashCommand(NamedTuple, Generic[T]):
     """`run` is given the text after the command's name, and `hint` tells the user what that may be."""
 
-    run: Callable[[PersonSession, str], Awaitable[None]]
+    run: Callable[[T, str], Awaitable[None]]
     description: str
     hint: str | None = None
 
@@ -141,7 +143,7 @@ async def _status(session: PersonSession, text: str) -> None:
     session.say("\n".join(f"- **{label}:** {value}" for label, value in lines.items()))
 
 
-COMMANDS = {
+COMMANDS: dict[str, SlashCommand[PersonSession]] = {
     "compact": SlashCommand(_compact, "Summarise the conversation, to make room in the context"),
     "review": SlashCommand(_review, "Review the uncommitted changes, or what you describe", "what to review"),
     "review-branch": SlashCommand(_review_branch, "Review the changes against a branch", "branch"),

@@ -1,6 +1,4 @@
-"""The JSON that a hook gets on stdin. Whoever fires an event adds what only that event has, such as its prompt."""
-
-from collections.abc import Sequence
+"""The JSON that a hook gets on stdin. Whoever fires an event adds its own part, such as `ToolCall.hook_fields`."""
 
 from appserver.config.caller import Caller
 from appserver.config.thread_settings import Settings
@@ -23,8 +21,3 @@ def thread_fields(header: Header, settings: Settings, transcript_path: str | Non
     if header.parent_id:
         fields |= {"agent_id": header.id, "agent_type": header.spawn.get("agent_role") or "default"}
     return fields
-
-
-def tool_fields(name: str, aliases: Sequence[str], tool_input: Json) -> Json:
-    """For PreToolUse, PermissionRequest and PostToolUse. `tool_aliases` is for matching, and no hook is sent it."""
-    return {"tool_name": name, "tool_aliases": aliases, "tool_input": tool_input}

@@ -46,7 +46,7 @@ def tidy_if_due(store: SnapshotStore, tracker: Tracker, most_bytes: int, most_da
         if not _stamp(store).exists():
             write_whole(_stamp(store), "")
         stale = abs(time.time() - _stamp(store).stat().st_mtime) > TIDY_SECONDS
-        if tracker.written > most_bytes // 20 or _has_many_packs(tracker.repository):
+        if tracker.written > most_bytes // 20 or len(_packs(tracker.repository)) > MOST_PACKS:
             tracker.written, stale = 0, True
             os.utime(_stamp(store), (0, 0))
         if stale and not _tidying.locked():
@@ -86,7 +86,7 @@ def _drop(store: SnapshotStore, before: float) -> None:
             old = [pin for pin in pins if pin.made < before]
             for pin in old:
                 _unpin(pin)
-            if old or not pins or _has_many_packs(repository):
+            if old or not pins or len(_packs(repository)) > MOST_PACKS:
                 _collect(repository, git, thorough=bool(old))
 
 
@@ -98,7 +98,7 @@ def _collect(repository: Repository, git: Git, thorough: bool) -> None:
     repository.begin_generation()
     leftovers = ("*.tmp", "fast_import_crash_*", "objects/pack/tmp_*", "objects/pack/.tmp-*", "objects/pack/*.keep")
     _remove_older((path for pattern in leftovers for path in repository.path.glob(pattern)), float("inf"))
-    statuses = {pack.name: pack.stat() for pack in repository.path.glob("objects/pack/*.pack")}
+    statuses = {pack.name: pack.stat() for pack in _packs(repository)}
     borrowed = [name for name, status in statuses.items() if status.st_nlink > 1]
     large = [name for name, status in statuses.items() if status.st_size > _LARGE_PACK and not thorough]
     kept = [f"--keep-pack={name}" for name in borrowed + large]
@@ -110,8 +110,8 @@ def _stamp(store: SnapshotStore) -> Path:
     return store.path / "tidied"
 
 
-def _has_many_packs(repository: Repository) -> bool:
-    return sum(name.endswith(".pack") for name in os.listdir(repository.path / "objects/pack")) > MOST_PACKS
+def _packs(repository: Repository) -> list[Path]:
+    return list(repository.path.glob("objects/pack/*.pack"))
 
 
 def _times(store: SnapshotStore) -> list[float]:

@@ -55,9 +55,10 @@ class ToolCall(NamedTuple):
     arguments: Json
     view: HookView
 
-    def for_hooks(self) -> tuple[str, tuple[str, ...], Json]:
-        """The name, the other names and the input by which hooks know it."""
-        return self.view.name, self.view.aliases, self.view.shown(self.arguments)
+    def hook_fields(self) -> Json:
+        """The call's part of a hook's payload. `tool_aliases` is for matching, and no hook is sent it."""
+        view = self.view
+        return {"tool_name": view.name, "tool_aliases": view.aliases, "tool_input": view.shown(self.arguments)}
 
 
 class Report(NamedTuple):

@@ -1,12 +1,11 @@
 """The slash commands that only the terminal has. An editor has controls of its own for these."""
 
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from appserver.cli.terminal.conversation_view import ConversationView
 from appserver.cli.terminal.input_area import Choice, Prompt
 from appserver.cli.terminal.session import TerminalSession
-from appserver.fronts.shared_slash_commands import available
+from appserver.fronts.shared_slash_commands import SlashCommand, available
 
 AT_ONCE = ("model", "mode", "status", "help", "quit")  # The rest wait for the running turn to end.
 KEYS = {
@@ -35,14 +34,6 @@ class Terminal(Protocol):
     def on_end(self) -> None: ...
 
 
-class TerminalCommand(NamedTuple):
-    """`run` is given the text after the command's name, and `hint` tells the user what that may be."""
-
-    run: Callable[[Terminal, str], Awaitable[None]]
-    description: str
-    hint: str | None = None
-
-
 async def _model(terminal: Terminal, name: str) -> None:
     await terminal.session.choose_model(name, terminal.prompt)
 
@@ -63,13 +54,13 @@ async def _quit(terminal: Terminal, text: str) -> None:
     terminal.on_end()
 
 
-TERMINAL_COMMANDS = {
-    "model": TerminalCommand(_model, "Choose the model, and how hard it thinks", "name"),
-    "mode": TerminalCommand(_mode, "Choose what the agent may do without asking", "name"),
-    "new": TerminalCommand(lambda terminal, _: terminal.start_thread(), "Start a new thread"),
-    "resume": TerminalCommand(lambda terminal, _: terminal.resume_thread(), "Go back to an earlier thread"),
-    "help": TerminalCommand(_help, "List the commands and keys"),
-    "quit": TerminalCommand(_quit, "Leave; so does Ctrl-D"),
+TERMINAL_COMMANDS: dict[str, SlashCommand[Terminal]] = {
+    "model": SlashCommand(_model, "Choose the model, and how hard it thinks", "name"),
+    "mode": SlashCommand(_mode, "Choose what the agent may do without asking", "name"),
+    "new": SlashCommand(lambda terminal, _: terminal.start_thread(), "Start a new thread"),
+    "resume": SlashCommand(lambda terminal, _: terminal.resume_thread(), "Go back to an earlier thread"),
+    "help": SlashCommand(_help, "List the commands and keys"),
+    "quit": SlashCommand(_quit, "Leave; so does Ctrl-D"),
 }
 
 

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import anyio.lowlevel
 
 from appserver.config.permissions import from_policy
-from appserver.hooks.payloads import tool_fields
 from appserver.protocol.responses_api import ContextItem, message, text_of
 from appserver.providers.events import ModelError
 from appserver.rollout.format.records import Record
@@ -135,7 +134,7 @@ def _elicited(result: Any) -> str | None:
 
 async def _prejudge(turn: Turn, approval: ApprovalRequest) -> Judgement | None:
     """The word of a hook or of the automatic reviewer, or None if it is for the client to say."""
-    fields = tool_fields(*approval.call.for_hooks())
+    fields = approval.call.hook_fields()
     if approval.reason:
         fields["tool_input"] = fields["tool_input"] | {"description": approval.reason}
     verdict = await turn.hook("PermissionRequest", approval.call.id, **fields)

@@ -7,7 +7,6 @@ import anyio
 from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint_if_cancelled
 
-from appserver.hooks.payloads import tool_fields
 from appserver.protocol.items import ThreadItem
 from appserver.protocol.responses_api import OUTPUT_OF, message, output_for, text_of
 from appserver.rollout.fold.unfinished import BEGAN, began_record
@@ -121,7 +120,7 @@ class Calls:
     async def _between_hooks(self, running: Running, offer: Offer, call: ToolCall, action: Action) -> None:
         turn = self._turn
         if offer.hooked and not running.command and turn.state.hooks.any_for("PreToolUse"):
-            fields = tool_fields(*call.for_hooks())
+            fields = call.hook_fields()
             before = await turn.hook("PreToolUse", call.id, **fields, tool_use_id=call.id)
             running.context += before.context
             if before.blocked:
@@ -141,7 +140,7 @@ class Calls:
         report = result if isinstance(result, Report) else Report(result, call, text_of(result))
         if (finished := report.finished) and turn.state.hooks.any_for("PostToolUse"):
             running.output = WITHHELD
-            fields = tool_fields(*finished.for_hooks()) | {"tool_use_id": finished.id}
+            fields = finished.hook_fields() | {"tool_use_id": finished.id}
             async with turn.changes.acting(Writes()):  # What a formatter makes of the call's changes is part of them.
                 after = await turn.hook("PostToolUse", finished.id, **fields, tool_response=report.result)
             running.context += after.context

@@ -97,11 +97,7 @@ async def plan_changes(
 
     def work_out() -> tuple[list["Change"], list[FileUpdateChange], str]:
         planned = changes.plan(intents, found, partial(_has_seen, host))
-        return (
-            planned,
-            _shown(planned, without_key),
-            without_key(report(planned, show_new=is_short(host))),
-        )
+        return (planned, _shown(planned, without_key), without_key(report(planned, show_new=is_short(host))))
 
     try:
         planned, shown, result = await anyio.to_thread.run_sync(work_out, abandon_on_cancel=True)

@@ -106,7 +106,7 @@ def _with_content(answer: object) -> object:
 def _read_parts(parts: list[Any], without_key: Callable[[str], str]) -> tuple[list[Any], list[Json]]:
     """As they are stored, and as the model gets them. A host's tool has its secrets, and any error may quote one."""
 
-    def redacted(part: Any) -> Any:
+    def redacted(part: Any) -> Any:  # Only text, since an image's signed URL must still work.
         match part:
             case {"text": str(text)}:
                 return part | {"text": without_key(text)}
